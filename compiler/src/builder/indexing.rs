@@ -1,0 +1,229 @@
+//! Reading and writing by index, and padding.
+
+use crate::Result;
+use crate::error::ensure;
+use crate::ir::{BinaryOp, Combine, DType, Graph, Layout, Op, Tensor, TensorType, Value};
+use crate::limits::MAX_FOLDED_BYTES;
+
+/// Where [`Graph::pad`] takes the new elements from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PadMode {
+    /// The nearest element.
+    Edge,
+    /// A mirror image about the first or last element.
+    Reflect,
+    /// A mirror image that repeats the first or last element.
+    Symmetric,
+    /// The other end.
+    Wrap,
+}
+
+impl Graph {
+    /// An `i64` tensor of this shape that counts along one axis.
+    pub fn iota(&mut self, shape: &[usize], axis: usize) -> Result<Value> {
+        ensure!(axis < shape.len(), "{shape:?} has no axis {axis}");
+        let mut line = vec![1; shape.len()];
+        line[axis] = shape[axis];
+        let counts = self.table(&line, |position| position as i64)?;
+        self.broadcast(counts, shape)
+    }
+
+    /// An `i64` constant, from a function of each element's row-major position.
+    fn table(&mut self, shape: &[usize], entry: impl Fn(usize) -> i64) -> Result<Value> {
+        let ty = TensorType::new(DType::I64, shape);
+        ty.check()?;
+        ensure!(
+            ty.bytes() <= MAX_FOLDED_BYTES / 16,
+            "a table of indices of type {ty} is too large"
+        );
+        Ok(self.constant(Tensor::from_scalars(ty.dtype, shape, (0..ty.elements()).map(entry))))
+    }
+
+    /// Replaces an axis of `data` by the shape of `indices`. A negative index counts from the end,
+    /// and one that is out of range is clamped.
+    pub fn gather(&mut self, data: Value, indices: Value, axis: isize) -> Result<Value> {
+        let axis = self.axis(data, axis)?;
+        self.push(Op::Gather { axis }, &[data, indices])
+    }
+
+    /// The rows of `table` at `indices`, each clamped into range.
+    pub fn embedding(&mut self, table: Value, indices: Value) -> Result<Value> {
+        let indices = if self.dtype(indices).is_signed() { self.relu(indices)? } else { indices };
+        self.gather(table, indices, 0)
+    }
+
+    /// For each position of `indices`, the element of `data` there, but at that index along `axis`.
+    pub fn gather_elements(&mut self, data: Value, indices: Value, axis: isize) -> Result<Value> {
+        let positions = self.element_positions(data, indices, axis)?;
+        let flat = self.reshape(data, &[self.ty(data).elements()])?;
+        self.gather(flat, positions, 0)
+    }
+
+    /// `data`, with `updates` merged into or replacing what [`Self::gather_elements`] would read.
+    pub fn scatter_elements(
+        &mut self,
+        data: Value,
+        indices: Value,
+        updates: Value,
+        axis: isize,
+        combine: Option<Combine>,
+    ) -> Result<Value> {
+        let (wanted, given) = (self.shape(indices), self.shape(updates));
+        ensure!(wanted == given, "indices of {wanted:?} cannot place updates of {given:?}");
+        let positions = self.element_positions(data, indices, axis)?;
+        self.scatter_rows(data, self.rank(data), positions, updates, combine)
+    }
+
+    /// The slices of `data` whose leading coordinates are along the last axis of `indices`. The
+    /// first `batch` dimensions of the two go together.
+    pub fn gather_nd(&mut self, data: Value, indices: Value, batch: usize) -> Result<Value> {
+        let (rows, depth) = self.slice_positions(data, indices, batch)?;
+        let (outer, inner) = self.shape(data).split_at(depth);
+        let shape = [&[outer.iter().product()], inner].concat();
+        let slices = self.reshape(data, &shape)?;
+        self.gather(slices, rows, 0)
+    }
+
+    /// `data`, with `updates` merged into or replacing what [`Self::gather_nd`] would read.
+    pub fn scatter_nd(
+        &mut self,
+        data: Value,
+        indices: Value,
+        updates: Value,
+        combine: Option<Combine>,
+    ) -> Result<Value> {
+        let (rows, depth) = self.slice_positions(data, indices, 0)?;
+        let (wanted, given) =
+            ([self.shape(rows), &self.shape(data)[depth..]].concat(), self.shape(updates));
+        ensure!(wanted == given, "the updates must be {wanted:?}, not {given:?}");
+        self.scatter_rows(data, depth, rows, updates, combine)
+    }
+
+    /// Scatters into `data` as a matrix whose rows are its first `depth` dimensions.
+    fn scatter_rows(
+        &mut self,
+        data: Value,
+        depth: usize,
+        rows: Value,
+        updates: Value,
+        combine: Option<Combine>,
+    ) -> Result<Value> {
+        let shape = self.shape(data).to_vec();
+        let (count, width) = (self.ty(rows).elements(), shape[depth..].iter().product());
+        let operands = [
+            self.reshape(data, &[shape[..depth].iter().product(), width])?,
+            self.reshape(rows, &[count])?,
+            self.reshape(updates, &[count, width])?,
+        ];
+        let result = self.push(Op::Scatter(combine), &operands)?;
+        self.reshape(result, &shape)
+    }
+
+    /// The row-major position in `data` of each element that `indices` names.
+    fn element_positions(&mut self, data: Value, indices: Value, axis: isize) -> Result<Value> {
+        let (sizes, shape) = (self.shape(data).to_vec(), self.shape(indices).to_vec());
+        let axis = self.axis(data, axis)?;
+        let fits = shape.len() == sizes.len()
+            && (0..sizes.len()).all(|i| i == axis || shape[i] <= sizes[i]);
+        ensure!(fits, "indices of {shape:?} do not fit {sizes:?} along axis {axis}");
+        let strides = Layout::dense(&sizes).strides;
+        let along = self.in_range(indices, sizes[axis])?;
+        let mut positions = self.binary_scalar(BinaryOp::Mul, along, strides[axis] as i64)?;
+        for other in (0..sizes.len()).filter(|&other| other != axis && shape[other] != 1) {
+            let mut line = vec![1; shape.len()];
+            line[other] = shape[other];
+            let offsets = self.table(&line, |at| at as i64 * strides[other] as i64)?;
+            positions = self.add(positions, offsets)?;
+        }
+        Ok(positions)
+    }
+
+    /// The position of each slice that `indices` names, and the dimensions that this counts over.
+    fn slice_positions(
+        &mut self,
+        data: Value,
+        indices: Value,
+        batch: usize,
+    ) -> Result<(Value, usize)> {
+        let (sizes, shape) = (self.shape(data).to_vec(), self.shape(indices).to_vec());
+        let depth = batch.saturating_add(shape[self.axis(indices, -1)?]);
+        let fits = batch < shape.len() && depth <= sizes.len() && shape[..batch] == sizes[..batch];
+        ensure!(fits, "indices of {shape:?} with {batch} batch dimensions do not fit {sizes:?}");
+        let leading = [&shape[..batch], &vec![1; shape.len() - 1 - batch]].concat();
+        let mut positions = self.table(&leading, |at| at as i64)?;
+        for (coordinate, &size) in sizes[batch..depth].iter().enumerate() {
+            let along = self.index(indices, -1, coordinate)?;
+            let along = self.in_range(along, size)?;
+            positions = self.binary_scalar(BinaryOp::Mul, positions, size)?;
+            positions = self.add(positions, along)?;
+        }
+        Ok((self.broadcast(positions, &shape[..shape.len() - 1])?, depth))
+    }
+
+    /// `i64` indices in `0..size`: negative ones count from the end, and the rest are clamped.
+    fn in_range(&mut self, indices: Value, size: usize) -> Result<Value> {
+        ensure!(
+            self.dtype(indices).is_integer(),
+            "indices must be integers, not {}",
+            self.ty(indices)
+        );
+        let indices = self.cast(indices, DType::I64)?;
+        let negative = self.binary_scalar(BinaryOp::Lt, indices, 0)?;
+        let from_end = self.binary_scalar(BinaryOp::Add, indices, size)?;
+        let indices = self.select(negative, from_end, indices)?;
+        self.clamp(indices, 0, size.saturating_sub(1))
+    }
+
+    /// Extends an axis at both ends with the one element of `value`.
+    pub fn pad_constant(
+        &mut self,
+        x: Value,
+        axis: isize,
+        before: usize,
+        after: usize,
+        value: Value,
+    ) -> Result<Value> {
+        let at = self.axis(x, axis)?;
+        let value = self.reshape(value, &[])?;
+        let mut parts = vec![x];
+        for (position, length) in
+            [(1, after), (0, before)].into_iter().filter(|&(_, length)| length > 0)
+        {
+            let mut shape = self.shape(x).to_vec();
+            shape[at] = length;
+            parts.insert(position, self.broadcast(value, &shape)?);
+        }
+        self.concat(&parts, axis)
+    }
+
+    /// Extends an axis at both ends with elements of its own.
+    pub fn pad(
+        &mut self,
+        x: Value,
+        axis: isize,
+        before: usize,
+        after: usize,
+        mode: PadMode,
+    ) -> Result<Value> {
+        let size = self.shape(x)[self.axis(x, axis)?];
+        if before == 0 && after == 0 {
+            return Ok(x);
+        }
+        ensure!(size > 0, "an empty axis has no elements to pad with");
+        let (length, size) = (size.saturating_add(before).saturating_add(after), size as i64);
+        let mirrored = |at: i64, period: i64, turn: i64| {
+            let at = at.rem_euclid(period.max(1));
+            if at < size { at } else { turn - at }
+        };
+        let sources = self.table(&[length], |at| {
+            let at = at as i64 - before as i64;
+            match mode {
+                PadMode::Edge => at.clamp(0, size - 1),
+                PadMode::Reflect => mirrored(at, 2 * size - 2, 2 * size - 2),
+                PadMode::Symmetric => mirrored(at, 2 * size, 2 * size - 1),
+                PadMode::Wrap => at.rem_euclid(size),
+            }
+        })?;
+        self.gather(x, sources, axis)
+    }
+}

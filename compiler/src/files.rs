@@ -1,0 +1,39 @@
+//! Reading and writing whole files.
+
+use std::io::Write;
+use std::path::Path;
+
+use bytes::Bytes;
+
+use crate::{Error, Result};
+
+/// Maps a file into memory, so that only the parts in use are ever read.
+pub fn map(path: &Path) -> Result<Bytes> {
+    let failed = |error| Error::new(format!("cannot read {}: {error}", path.display()));
+    let file = std::fs::File::open(path).map_err(failed)?;
+    if !file.metadata().map_err(failed)?.is_file() {
+        return Err(failed(std::io::Error::other("it is not a file")));
+    }
+    // SAFETY: as with any compiler's inputs, the file must not change during the build. The
+    // mapping is read-only, and no reader relies on its contents for memory safety.
+    let mapping = unsafe { memmap2::Mmap::map(&file) }.map_err(failed)?;
+    if mapping.starts_with(b"version https://git-lfs") {
+        let error = Error::new("this is a Git LFS pointer, not the file itself");
+        return Err(error.with_help("run `git lfs pull`").at(path.display()));
+    }
+    Ok(Bytes::from_owner(mapping))
+}
+
+/// Replaces a file in one step: a reader sees the old contents or the new, never a part.
+pub fn write_atomically(path: &Path, contents: &[u8]) -> Result<()> {
+    let write = || {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+        let mut builder = tempfile::Builder::new();
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+        let mut file = builder.tempfile_in(folder.unwrap_or(Path::new(".")))?;
+        file.write_all(contents)?;
+        file.persist(path).map(drop).map_err(|error| error.error)
+    };
+    write().map_err(|error| Error::new(format!("cannot write {}: {error}", path.display())))
+}

@@ -1,0 +1,81 @@
+//! Readers of model files, and what the user can say about the graph that they give.
+
+pub mod onnx;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use crate::ir::{Graph, Tensor};
+
+/// How to turn a model file into a graph of fixed shapes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ImportOptions {
+    /// The whole shape of an input, by its name.
+    pub shapes: BTreeMap<String, Vec<usize>>,
+    /// The size of each open dimension with this name.
+    pub dims: BTreeMap<String, usize>,
+    /// The size of any other open dimension. Without it, one is an error.
+    pub default_dim: Option<usize>,
+    /// Inputs that become constants. Each is cast to its input's type, and broadcast to its shape.
+    pub bindings: BTreeMap<String, Tensor>,
+    /// The values that inputs will have. They give open dimensions their sizes, and an input
+    /// becomes a constant if, and only if, a shape depends on it.
+    pub samples: BTreeMap<String, Tensor>,
+    /// The tensors that end the graph, in place of the file's outputs.
+    pub outputs: Option<Vec<String>>,
+    /// Inputs that become states, each with the output that feeds it in the next run.
+    pub feedback: BTreeMap<String, String>,
+    /// The capacity of a loop whose trip count is not known.
+    pub default_loop_capacity: usize,
+    /// The greatest capacity of any loop.
+    pub max_loop_capacity: usize,
+}
+
+impl Default for ImportOptions {
+    fn default() -> Self {
+        Self {
+            shapes: BTreeMap::new(),
+            dims: BTreeMap::new(),
+            default_dim: None,
+            bindings: BTreeMap::new(),
+            samples: BTreeMap::new(),
+            outputs: None,
+            feedback: BTreeMap::new(),
+            default_loop_capacity: 256,
+            max_loop_capacity: 65_535,
+        }
+    }
+}
+
+/// A graph, and where it came from.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Imported {
+    /// The network. Its inputs are the file's, in order, less those that became constants or states.
+    pub graph: Graph,
+    /// Every file that was read, so that a build can track them.
+    pub files: Vec<PathBuf>,
+}
+
+/// An input as a model file declares it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeclaredInput {
+    /// Its name.
+    pub name: String,
+    /// Its element type.
+    pub dtype: crate::ir::DType,
+    /// Its dimensions, unless even their number is open.
+    pub shape: Option<Vec<Dim>>,
+}
+
+/// A dimension as a model file declares it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dim {
+    /// Always this size.
+    Fixed(usize),
+    /// Open, and equal to the others of this name.
+    Named(String),
+    /// Open.
+    Unknown,
+}

@@ -1,0 +1,21 @@
+//! The graph that every front end builds and every pass rewrites.
+
+mod copy;
+mod graph;
+mod infer;
+mod layout;
+mod op;
+mod print;
+mod scalar;
+mod tensor;
+mod types;
+mod window;
+
+pub use graph::{Graph, Input, Node, Output, State, Value};
+pub use hardwire_kernels::{BinaryOp, Combine, DType, ReduceOp, UnaryOp};
+pub use layout::Layout;
+pub use op::{Custom, Loop, NormKind, Op, PoolKind};
+pub use scalar::Scalar;
+pub use tensor::{Element, Tensor};
+pub use types::TensorType;
+pub use window::{Window, WindowAxis};

@@ -1,0 +1,161 @@
+//! The closed set of primitive operations. Everything else is a builder method.
+
+use std::sync::Arc;
+
+use super::{BinaryOp, Combine, DType, Graph, ReduceOp, Tensor, TensorType, UnaryOp, Window};
+
+/// What a node computes from its inputs.
+///
+/// Operands of an elementwise operation have one rank, and each size is the result's or 1.
+#[derive(Clone, Debug, PartialEq)]
+#[expect(missing_docs, reason = "each variant describes its own fields")]
+pub enum Op {
+    /// A graph input or a state.
+    Parameter,
+    /// A value known at compile time.
+    Constant(Tensor),
+
+    /// Elementwise, on `[x]`.
+    Unary(UnaryOp),
+    /// Elementwise, on `[a, b]`.
+    Binary(BinaryOp),
+    /// Elementwise, on `[condition, if_true, if_false]`.
+    Select,
+    /// Elementwise conversion of `[x]`.
+    Cast(DType),
+
+    /// The bits of `[x]` as another type of the same size.
+    Bitcast(DType),
+    /// The elements of `[x]` under this shape.
+    Reshape(Vec<usize>),
+    /// Dimension `i` of the result is dimension `order[i]` of `[x]`.
+    Transpose(Vec<usize>),
+    /// `shape` elements of `[x]` from `starts`, `steps` apart.
+    Slice { starts: Vec<usize>, steps: Vec<isize>, shape: Vec<usize> },
+    /// `[x]` repeated along its dimensions of size 1 to fill this shape of the same rank.
+    Broadcast(Vec<usize>),
+    /// The inputs joined along this axis.
+    Concat(usize),
+
+    /// Shrinks the ascending `axes` of `[x]` to size 1. An index is taken along one axis.
+    Reduce { op: ReduceOp, axes: Vec<usize> },
+    /// The inclusive running total of `[x]` along its last axis.
+    Scan(Combine),
+    /// The `i64` indices of the first `keep` elements of each last-axis row of `[x]`, once sorted.
+    /// Equal elements stay in order, and NaN is the greatest value.
+    Sort { descending: bool, keep: usize },
+    /// Replaces `axis` of `[data, indices]` by the shape of `indices`. A negative index counts
+    /// from the end, and then each is clamped into range.
+    Gather { axis: usize },
+    /// `[data: [n, w], indices: [m], updates: [m, w]]`: merges each update in turn into its row, or
+    /// replaces the row. A negative index counts from the end; one out of range is skipped.
+    Scatter(Option<Combine>),
+
+    /// `[a: [.., m, k], b: [.., k, n]]`, of one rank, with batch sizes of 1 broadcast.
+    MatMul,
+    /// `[x: [n, spatial.., c], weight: [o, taps.., c / groups]]`, channels last, in 1 to 3 dimensions.
+    Conv { window: Window, groups: usize },
+    /// `[x: [n, spatial.., c]]`, channels last, in 1 to 3 dimensions.
+    Pool { kind: PoolKind, window: Window },
+    /// The softmax of `[x]` along its last axis, or its logarithm.
+    Softmax { log: bool },
+    /// `[x, scale: [w], bias: [w]]`: normalises each last-axis row, then scales and shifts it.
+    Norm { kind: NormKind, epsilon: f32 },
+    /// `softmax(scale * q k^T + mask) v` for each head, giving `[b, s, h, e]`, from
+    /// `[q: [b, s, h, d], k: [b, t, h, d], v: [b, t, h, e]]` and an optional float mask that
+    /// broadcasts to `[b, h, s, t]`. A row whose scores are all minus infinity gives zeros if
+    /// `zero_masked_rows`, and NaN otherwise.
+    Attention { scale: f32, zero_masked_rows: bool },
+
+    /// `[condition, captures..]`: the outputs of the first graph or else the second, each of which
+    /// takes the captures as its inputs.
+    If(Arc<[Graph; 2]>),
+    /// See [`Loop`].
+    Loop(Arc<Loop>),
+    /// The user's own code.
+    Custom(Arc<Custom>),
+    /// One of the results of `[tuple]`, which is an `If`, a `Loop` or a `Custom`.
+    Result(usize),
+}
+
+/// What a pool makes of the taps that fall inside its input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PoolKind {
+    /// The greatest.
+    Max,
+    /// The sum.
+    Sum,
+}
+
+/// Which statistics a norm removes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum NormKind {
+    /// `(x - mean) / sqrt(variance + epsilon)`.
+    Layer,
+    /// `x / sqrt(mean(x^2) + epsilon)`.
+    Rms,
+}
+
+/// A loop with a fixed capacity.
+///
+/// | | values |
+/// |---|---|
+/// | node inputs | trip count (`i64`), condition (`bool`), carried.., captures.. |
+/// | body inputs | iteration (`i64`), condition, carried.., captures.. |
+/// | body outputs | condition, carried.., rows.. |
+/// | results | carried.., rows stacked to `[capacity, ..]` with zeros after, iterations (`i64`) |
+///
+/// Counts and conditions are scalars. A run that would start iteration `capacity` fails.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Loop {
+    /// One iteration.
+    pub body: Graph,
+    /// The number of values that pass from one iteration to the next.
+    pub carried: usize,
+    /// The most iterations that there is room for.
+    pub capacity: usize,
+}
+
+/// An operator that the user implements.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Custom {
+    /// The name that it is declared with.
+    pub name: String,
+    /// The type of each result.
+    pub results: Vec<TensorType>,
+}
+
+impl Op {
+    /// Whether each element of the result depends only on the same element of each input.
+    pub fn is_elementwise(&self) -> bool {
+        matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Select | Self::Cast(_))
+    }
+
+    /// Whether the result only rearranges or repeats the elements of one input.
+    pub fn is_view(&self) -> bool {
+        matches!(
+            self,
+            Self::Reshape(_) | Self::Transpose(_) | Self::Slice { .. } | Self::Broadcast(_)
+        )
+    }
+
+    /// The types of the results, if this gives a tuple that [`Op::Result`] takes apart.
+    pub fn results(&self) -> Option<Vec<TensorType>> {
+        let outputs = |graph: &Graph| -> Vec<TensorType> {
+            graph.outputs().iter().map(|output| graph.ty(output.value).clone()).collect()
+        };
+        match self {
+            Self::If(branches) => Some(outputs(&branches[0])),
+            Self::Loop(repeat) => {
+                let mut results = outputs(&repeat.body).split_off(1);
+                for stacked in &mut results[repeat.carried..] {
+                    stacked.shape.insert(0, repeat.capacity);
+                }
+                results.push(TensorType::new(DType::I64, []));
+                Some(results)
+            }
+            Self::Custom(custom) => Some(custom.results.clone()),
+            _ => None,
+        }
+    }
+}

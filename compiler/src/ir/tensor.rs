@@ -1,0 +1,256 @@
+//! Tensors whose values are known: weights, literals, inputs and results.
+
+use std::fmt;
+use std::ops::Range;
+
+use bytes::Bytes;
+use half::{bf16, f16};
+
+use super::copy::{self, Strided};
+use super::{DType, Layout, Scalar, TensorType};
+use crate::Result;
+use crate::error::ensure;
+
+/// A Rust type that a [`Tensor`] can be made from.
+pub trait Element: Copy + Into<Scalar> {
+    /// The matching element type.
+    const DTYPE: DType;
+}
+
+macro_rules! elements {
+    ($($type:ty: $dtype:ident),*) => {
+        $(impl Element for $type { const DTYPE: DType = DType::$dtype; })*
+    };
+}
+
+elements!(bool: Bool, u8: U8, i8: I8, u16: U16, i16: I16, u32: U32, i32: I32, u64: U64, i64: I64);
+elements!(f16: F16, bf16: BF16, f32: F32, f64: F64);
+
+/// An immutable array that is cheap to clone.
+///
+/// It is a recipe: a strided view of little-endian bytes, often a mapped file, times an optional
+/// broadcast factor. Transposing a weight or folding a batch norm into it edits the recipe, and
+/// [`Tensor::copy_into`] touches the bytes once.
+#[derive(Clone)]
+pub struct Tensor {
+    dtype: DType,
+    data: Strided,
+    /// `f32` factors of the same shape as `data`, which is then `f32` too.
+    scale: Option<Strided>,
+}
+
+impl Tensor {
+    /// Wraps densely stored little-endian elements without a copy.
+    pub fn from_bytes(ty: TensorType, bytes: impl Into<Bytes>) -> Result<Self> {
+        let bytes = bytes.into();
+        ty.check()?;
+        let (needed, found) = (ty.bytes(), bytes.len());
+        ensure!(needed == found, "a tensor of type {ty} takes {needed} bytes, but has {found}");
+        if ty.dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
+            return Ok(Self::from_scalars(ty.dtype, &ty.shape, bytes.iter().copied()));
+        }
+        Ok(Self::dense(ty.dtype, &ty.shape, bytes))
+    }
+
+    /// A tensor of these elements, in row-major order.
+    ///
+    /// # Panics
+    /// If their number does not match the shape.
+    pub fn new<T: Element>(shape: &[usize], elements: &[T]) -> Self {
+        Self::from_scalars(T::DTYPE, shape, elements.iter().copied())
+    }
+
+    /// A tensor of these values, each cast to `dtype`, in row-major order.
+    ///
+    /// # Panics
+    /// If their number does not match the shape.
+    pub fn from_scalars<S: Into<Scalar>>(
+        dtype: DType,
+        shape: &[usize],
+        values: impl IntoIterator<Item = S>,
+    ) -> Self {
+        let expected = shape.iter().product::<usize>() * dtype.size();
+        let mut bytes = Vec::with_capacity(expected);
+        for value in values {
+            bytes.extend_from_slice(&value.into().to_bits(dtype).to_le_bytes()[..dtype.size()]);
+        }
+        assert_eq!(bytes.len(), expected, "the elements do not fill {shape:?}");
+        Self::dense(dtype, shape, bytes.into())
+    }
+
+    /// A tensor with one value everywhere, stored once.
+    pub fn splat(dtype: DType, shape: &[usize], value: impl Into<Scalar>) -> Self {
+        Self::from_scalars(dtype, &[], [value]).broadcast(shape)
+    }
+
+    fn dense(dtype: DType, shape: &[usize], bytes: Bytes) -> Self {
+        Self { dtype, data: Strided { bytes, layout: Layout::dense(shape) }, scale: None }
+    }
+
+    /// The type of each element.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The size of each dimension.
+    pub fn shape(&self) -> &[usize] {
+        &self.data.layout.shape
+    }
+
+    /// The element type and the shape.
+    pub fn ty(&self) -> TensorType {
+        TensorType::new(self.dtype, self.shape())
+    }
+
+    /// The number of elements.
+    pub fn elements(&self) -> usize {
+        self.data.layout.elements()
+    }
+
+    /// The elements, in row-major order.
+    pub fn scalars(&self) -> impl Iterator<Item = Scalar> + use<> {
+        let (dtype, bytes) = (self.dtype, self.to_bytes());
+        (0..self.elements()).map(move |position| copy::read(dtype, &bytes, position))
+    }
+
+    /// The elements as `f64`, in row-major order.
+    pub fn to_f64s(&self) -> Vec<f64> {
+        self.scalars().map(Scalar::to_f64).collect()
+    }
+
+    /// The elements as `i64`, in row-major order.
+    pub fn to_i64s(&self) -> Vec<i64> {
+        self.scalars().map(Scalar::to_i64).collect()
+    }
+
+    /// The one value, if the tensor has a single element or repeats one.
+    pub fn as_splat(&self) -> Option<Scalar> {
+        let distinct = self.unbroadcast();
+        if distinct.elements() == 1 { distinct.scalars().next() } else { None }
+    }
+
+    /// The elements, dense and little-endian. This copies only if it must.
+    pub fn to_bytes(&self) -> Bytes {
+        if self.scale.is_some() || !self.data.layout.is_dense() {
+            return self.copied(self.dtype).data.bytes;
+        }
+        let (span, size) = (self.data.layout.span(), self.dtype.size());
+        self.data.bytes.slice(span.start * size..span.end * size)
+    }
+
+    /// Casts each element to `dtype`, and writes it where `layout` puts it in `destination`.
+    ///
+    /// # Panics
+    /// If `layout` has another shape, or does not fit in `destination`.
+    pub fn copy_into(&self, dtype: DType, destination: &mut [u8], layout: &Layout) {
+        copy::copy(self.dtype, &self.data, self.scale.as_ref(), dtype, destination, layout);
+    }
+
+    fn copied(&self, dtype: DType) -> Self {
+        let mut bytes = vec![0; self.elements() * dtype.size()];
+        self.copy_into(dtype, &mut bytes, &Layout::dense(self.shape()));
+        Self::dense(dtype, self.shape(), bytes.into())
+    }
+
+    /// Every element cast to `dtype`.
+    #[must_use]
+    pub fn cast(&self, dtype: DType) -> Self {
+        if dtype == self.dtype {
+            return self.clone();
+        }
+        self.unbroadcast().copied(dtype).broadcast(self.shape())
+    }
+
+    /// The same elements under another shape. This copies only if strides cannot express it.
+    #[must_use]
+    pub fn reshaped(&self, shape: &[usize]) -> Self {
+        self.try_reshaped(shape).unwrap_or_else(|| Self::dense(self.dtype, shape, self.to_bytes()))
+    }
+
+    /// The same elements under another shape, if that takes no copy.
+    pub fn try_reshaped(&self, shape: &[usize]) -> Option<Self> {
+        assert_eq!(shape.iter().product::<usize>(), self.elements(), "reshape to {shape:?}");
+        let reshape = |part: &Strided| Some(part.with(part.layout.reshaped(shape)?));
+        let scale = match &self.scale {
+            Some(scale) => Some(reshape(scale)?),
+            None => None,
+        };
+        Some(Self { dtype: self.dtype, data: reshape(&self.data)?, scale })
+    }
+
+    /// Applies a change of view, such as [`Layout::sliced`], without a copy.
+    #[must_use]
+    pub fn viewed(&self, change: impl Fn(&Layout) -> Layout) -> Self {
+        let view = |part: &Strided| part.with(change(&part.layout));
+        Self { dtype: self.dtype, data: view(&self.data), scale: self.scale.as_ref().map(view) }
+    }
+
+    /// See [`Layout::transposed`].
+    #[must_use]
+    pub fn transposed(&self, order: &[usize]) -> Self {
+        self.viewed(|layout| layout.transposed(order))
+    }
+
+    /// See [`Layout::narrowed`].
+    #[must_use]
+    pub fn narrowed(&self, axis: usize, range: Range<usize>) -> Self {
+        self.viewed(|layout| layout.narrowed(axis, range.clone()))
+    }
+
+    /// See [`Layout::broadcast`].
+    #[must_use]
+    pub fn broadcast(&self, shape: &[usize]) -> Self {
+        self.viewed(|layout| layout.broadcast(shape))
+    }
+
+    /// Shrinks each dimension that only repeats to size 1.
+    #[must_use]
+    pub fn unbroadcast(&self) -> Self {
+        let mut shape = self.data.layout.unbroadcast().shape;
+        if let Some(scale) = &self.scale {
+            let sizes = shape.iter_mut().zip(scale.layout.unbroadcast().shape);
+            sizes.for_each(|(size, other)| *size = other.max(*size));
+        }
+        self.viewed(|layout| Layout { shape: shape.clone(), ..layout.clone() })
+    }
+
+    /// This `f32` tensor times a broadcast `f32` factor, left for the final copy to apply.
+    pub(crate) fn scaled(&self, factor: &Self) -> Self {
+        let plain = |tensor: &Self| match tensor.scale {
+            Some(_) => tensor.copied(DType::F32).data,
+            None => tensor.data.clone(),
+        };
+        let factor = plain(factor);
+        let scale = Some(factor.with(factor.layout.broadcast(self.shape())));
+        Self { dtype: DType::F32, data: plain(self), scale }
+    }
+
+    /// The same bits read as another type of the same size.
+    pub(crate) fn bitcast(&self, dtype: DType) -> Self {
+        Self::dense(dtype, self.shape(), self.to_bytes())
+    }
+}
+
+/// Tensors are equal when their types are, and their elements bit for bit.
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.dtype == other.dtype
+            && self.shape() == other.shape()
+            && self.to_bytes() == other.to_bytes()
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const MOST_SHOWN: usize = 16;
+        write!(f, "{}", self.ty())?;
+        if let Some(value) = self.as_splat() {
+            write!(f, " {value}")
+        } else if self.elements() <= MOST_SHOWN {
+            let values: Vec<String> = self.scalars().map(|value| value.to_string()).collect();
+            write!(f, " {{{}}}", values.join(", "))
+        } else {
+            Ok(())
+        }
+    }
+}

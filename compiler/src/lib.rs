@@ -1,0 +1,38 @@
+//! Hardwire's compiler: from a graph to a fixed schedule of kernels over one arena.
+//!
+//! The `hardwire` macros and command are built on this crate. Use it directly in a build script,
+//! or to build a [`Graph`] by program.
+
+mod builder;
+mod choose;
+#[doc(hidden)]
+pub mod cpu;
+mod error;
+mod eval;
+#[doc(hidden)]
+pub mod files;
+#[doc(hidden)]
+pub mod gpu;
+pub mod import;
+#[cfg(feature = "run")]
+mod instance;
+pub mod ir;
+pub mod limits;
+mod lower;
+mod memory;
+mod options;
+mod passes;
+mod pipeline;
+pub mod plan;
+mod schedule;
+mod weights;
+
+pub use builder::{AttentionOptions, BatchNorm, PadMode, Rounding};
+pub use error::{Error, Result};
+pub use eval::evaluate;
+#[cfg(feature = "run")]
+pub use instance::Instance;
+pub use ir::{DType, Graph, Tensor, TensorType, Value};
+pub use options::{Config, Isa, Options, Precision, Target};
+pub use pipeline::{compile, compile_all};
+pub use plan::{Compiled, Plan};

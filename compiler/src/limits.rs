@@ -1,0 +1,14 @@
+//! Bounds on a model, set above real ones. Past them the compiler refuses at once.
+
+/// Nodes in one graph, after operators are expanded into primitives.
+pub const MAX_NODES: usize = 2_000_000;
+/// Sub-graphs, functions and helper calls within each other.
+pub const MAX_NESTING: usize = 32;
+/// Dimensions of one tensor.
+pub const MAX_RANK: usize = 16;
+/// Bytes of one tensor.
+pub const MAX_TENSOR_BYTES: usize = 1 << 34;
+/// Bytes that constant folding may produce for one graph.
+pub const MAX_FOLDED_BYTES: usize = 1 << 32;
+/// Threads of one CPU model.
+pub const MAX_THREADS: usize = 256;

@@ -1,0 +1,171 @@
+//! What the user chooses about a compilation.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use crate::{Error, Result};
+
+/// The hardware that a model is compiled for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Target {
+    /// A processor with this instruction set.
+    Cpu(Isa),
+    /// A GPU of this architecture, such as `sm_90` or `gfx942`.
+    Gpu(String),
+}
+
+/// The instructions that CPU kernels may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Isa {
+    /// Plain Rust, for any processor.
+    Portable,
+    /// x86-64 with AVX2 and FMA.
+    Avx2,
+}
+
+impl Isa {
+    /// Every instruction set, the fastest last.
+    pub const ALL: &[Self] = &[Self::Portable, Self::Avx2];
+
+    /// Its name as a target.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Portable => "portable",
+            Self::Avx2 => "avx2",
+        }
+    }
+
+    /// The fastest one that this processor has.
+    pub fn host() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+            return Self::Avx2;
+        }
+        Self::Portable
+    }
+}
+
+impl Target {
+    /// The GPU architectures that kernels are written for.
+    pub const GPUS: &[&str] = &["sm_90", "gfx942"];
+}
+
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        if let Some(&isa) = Isa::ALL.iter().find(|isa| isa.name() == name) {
+            return Ok(Self::Cpu(isa));
+        }
+        if Self::GPUS.contains(&name) {
+            return Ok(Self::Gpu(name.to_owned()));
+        }
+        let known: Vec<&str> =
+            Isa::ALL.iter().map(|isa| isa.name()).chain(Self::GPUS.iter().copied()).collect();
+        Err(Error::new(format!("there is no target `{name}`"))
+            .with_help(format!("the targets are {}", known.join(", "))))
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpu(isa) => f.write_str(isa.name()),
+            Self::Gpu(architecture) => f.write_str(architecture),
+        }
+    }
+}
+
+/// How an `f32` model's products take their operands. Ports keep their types, and sums stay `f32`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// As the model says.
+    #[default]
+    F32,
+    /// Weights, and the activations on either side of a product, are `f16`.
+    F16,
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "f32" => Ok(Self::F32),
+            "f16" => Ok(Self::F16),
+            _ => Err(Error::new(format!("there is no precision `{name}`"))
+                .with_help("the precisions are f32 and f16")),
+        }
+    }
+}
+
+/// Settings of one kernel by name, such as `tile = 6x16` or `stages = 3`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Config(BTreeMap<String, String>);
+
+impl Config {
+    /// The same settings, with this one added or replaced.
+    #[must_use]
+    pub fn with(mut self, key: &str, value: impl ToString) -> Self {
+        self.0.insert(key.to_owned(), value.to_string());
+        self
+    }
+
+    /// The value of a setting.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
+    /// The settings, sorted by name.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// Whether nothing is set.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl fmt::Display for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let settings: Vec<String> =
+            self.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        f.pad(&settings.join(" "))
+    }
+}
+
+/// Everything that decides a plan, besides the graph.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The hardware. By default, this processor.
+    pub target: Target,
+    /// The threads that a CPU model divides its work between.
+    pub threads: usize,
+    /// The precision of products.
+    pub precision: Precision,
+    /// Whether cheaper approximations of functions are allowed.
+    pub fast_math: bool,
+    /// Kernel choices for every step that has such a setting. A layer's own take precedence.
+    pub config: Config,
+    /// Whether to simplify and fuse. Without it, each operation is a step of its own.
+    pub optimise: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            target: Target::Cpu(Isa::host()),
+            threads: 1,
+            precision: Precision::default(),
+            fast_math: false,
+            config: Config::default(),
+            optimise: true,
+        }
+    }
+}

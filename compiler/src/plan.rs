@@ -1,0 +1,135 @@
+//! The result of a compilation.
+
+use std::ops::Range;
+
+use crate::ir::TensorType;
+use crate::{Config, Target, cpu, gpu};
+
+/// A model, compiled for one or more sets of input sizes.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Compiled {
+    /// The hardware that it runs on.
+    pub target: Target,
+    /// The packed weights, which all plans share. They must be loaded at [`Compiled::ALIGN`].
+    pub weights: Vec<u8>,
+    /// One plan for each graph. They can share one arena, since their states lie alike.
+    pub plans: Vec<Plan>,
+}
+
+impl Compiled {
+    /// The alignment of the weights and of the arena on a CPU.
+    pub const ALIGN: usize = 64;
+
+    /// The size of an arena that serves every plan.
+    pub fn arena_bytes(&self) -> usize {
+        self.plans.iter().map(|plan| plan.arena_bytes).max().unwrap_or(0)
+    }
+}
+
+/// A fixed schedule of kernels over one arena.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Plan {
+    /// Where the caller puts the inputs. On a CPU, a run overwrites them.
+    pub inputs: Ports,
+    /// Where a run leaves the outputs.
+    pub outputs: Ports,
+    /// Where the states last from run to run. They start the arena.
+    pub states: Ports,
+    /// Where in the weights the states' first values are, or `None` if they are all zero.
+    pub initial_state: Option<usize>,
+    /// The size of the arena.
+    pub arena_bytes: usize,
+    /// The most bytes that are in use at any one step: no arena could be smaller.
+    pub peak_live_bytes: usize,
+    /// The ways that a run can fail, by index. Most models have none.
+    pub failures: Vec<String>,
+    /// The steps, in order.
+    pub steps: Vec<Step>,
+    #[doc(hidden)]
+    pub code: Code,
+}
+
+impl Plan {
+    /// The multiply-adds of one run, with a loop's body counted once.
+    pub fn macs(&self) -> u64 {
+        self.steps.iter().map(|step| step.macs).sum()
+    }
+}
+
+/// Tensors that lie together in the arena like the fields of a `repr(C)` struct.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ports {
+    /// The bytes of the arena that the struct takes.
+    pub block: Range<usize>,
+    /// Its fields, in the graph's order. The lengths of stacked outputs follow the outputs.
+    pub ports: Vec<Port>,
+}
+
+/// An input, an output or a state.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Port {
+    /// The name in the model.
+    pub name: String,
+    /// The element type and the shape.
+    pub ty: TensorType,
+    /// Bytes from the start of the block.
+    pub offset: usize,
+    /// If this `i64` scalar is the true length of a stacked output, that output's index.
+    pub length_of: Option<usize>,
+}
+
+/// What a person or a tuner needs to know about one kernel call.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Step {
+    /// The layer or source node that it runs.
+    pub name: String,
+    /// The kernel's name.
+    pub kernel: String,
+    /// What it computes, with its fused operations.
+    pub operation: String,
+    /// The type that it writes.
+    pub output: TensorType,
+    /// The kernel's settings, and those that it could have had.
+    pub choice: Choice,
+    /// Multiply-adds.
+    pub macs: u64,
+    /// Bytes read and written, each counted once.
+    pub bytes: u64,
+}
+
+/// The configurations that a step could have, and the one that it has.
+#[derive(Clone, Debug)]
+pub struct Choice {
+    /// The problem that the kernel solves. Steps with one id are tuned together.
+    pub id: String,
+    /// The possible settings, in the cost model's order, best first. Never empty.
+    pub candidates: Vec<Config>,
+    /// The index of the one in use.
+    pub chosen: usize,
+}
+
+impl Choice {
+    /// The settings in use.
+    pub fn config(&self) -> &Config {
+        &self.candidates[self.chosen]
+    }
+}
+
+/// What a back end made of the steps.
+#[doc(hidden)]
+#[derive(Debug)]
+pub enum Code {
+    Cpu(cpu::Code),
+    Gpu(gpu::Code),
+}
+
+/// A back end's answer to a schedule.
+pub(crate) struct Selection {
+    pub steps: Vec<Step>,
+    pub placement: crate::memory::Placement,
+    pub code: Code,
+}

@@ -1,0 +1,36 @@
+//! The graph as a list of fused tasks on views of buffers: what every back end starts from.
+//!
+//! Views have gone into strides, and elementwise operations into programs. A back end reshapes
+//! the list to suit its kernels with [`Schedule::rewrite`], places the buffers with
+//! [`crate::memory::place`], and packs the constants.
+
+mod operand;
+mod program;
+mod rewrite;
+mod task;
+
+pub(crate) use operand::{BufferId, Operand, View};
+pub(crate) use program::{Expr, Instruction, Program};
+pub(crate) use rewrite::Rewriter;
+pub(crate) use task::{Control, Kind, Task};
+
+use crate::ir::{Layout, TensorType};
+
+/// Tasks in the order that they run, and the buffers between them.
+#[derive(Clone, Debug)]
+pub(crate) struct Schedule {
+    /// The size of each buffer in bytes. The first three are the blocks of ports.
+    pub buffers: Vec<usize>,
+    pub tasks: Vec<Task>,
+    /// The messages of [`Control::FailIf`].
+    pub failures: Vec<String>,
+}
+
+impl Schedule {
+    /// A dense view of a new buffer.
+    pub fn buffer(&mut self, ty: &TensorType) -> View {
+        self.buffers.push(ty.bytes());
+        let buffer = BufferId(self.buffers.len() - 1);
+        View { buffer, dtype: ty.dtype, layout: Layout::dense(&ty.shape) }
+    }
+}

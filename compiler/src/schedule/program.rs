@@ -1,0 +1,97 @@
+//! Fused elementwise operations.
+
+use std::fmt;
+
+use super::Operand;
+use crate::ir::{BinaryOp, DType, Op, Scalar, UnaryOp};
+
+/// A function that gives each element of a task's output.
+///
+/// Arithmetic on `f16` and `bf16` is done in `f32`, and need not round in between; only
+/// [`Expr::Cast`] must. Loads and the final store convert between float types as needed.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Program {
+    /// Each has the shape of the task's output, with a stride of 0 where it is broadcast.
+    pub operands: Vec<Operand>,
+    /// Each refers to earlier ones by index, and the last is the result.
+    pub instructions: Vec<Instruction>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Instruction {
+    pub expr: Expr,
+    pub dtype: DType,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Expr {
+    /// In an epilogue, what the task itself computed for this element.
+    Computed,
+    /// The element of this operand.
+    Load(usize),
+    Literal(Scalar),
+    Unary(UnaryOp, usize),
+    Binary(BinaryOp, usize, usize),
+    Select(usize, usize, usize),
+    Cast(usize),
+}
+
+impl Expr {
+    /// The same operation on other instructions.
+    pub fn renumbered(self, mut new: impl FnMut(usize) -> usize) -> Self {
+        match self {
+            Self::Computed | Self::Load(_) | Self::Literal(_) => self,
+            Self::Unary(op, x) => Self::Unary(op, new(x)),
+            Self::Binary(op, a, b) => Self::Binary(op, new(a), new(b)),
+            Self::Select(condition, a, b) => Self::Select(new(condition), new(a), new(b)),
+            Self::Cast(x) => Self::Cast(new(x)),
+        }
+    }
+}
+
+impl Program {
+    /// Fusion keeps every program within this many operands.
+    pub const MAX_OPERANDS: usize = 8;
+    /// Fusion keeps every program within this many instructions.
+    pub const MAX_INSTRUCTIONS: usize = 48;
+
+    /// Gives the elements of `source`, cast to `dtype`.
+    pub fn copy(source: Operand, dtype: DType) -> Self {
+        let mut instructions = vec![Instruction { expr: Expr::Load(0), dtype: source.dtype() }];
+        if dtype != source.dtype() {
+            instructions.push(Instruction { expr: Expr::Cast(0), dtype });
+        }
+        Self { operands: vec![source], instructions }
+    }
+
+    /// The type of the result.
+    pub fn dtype(&self) -> DType {
+        self.instructions[self.instructions.len() - 1].dtype
+    }
+
+    /// The same program, reading `source` where it read [`Expr::Computed`].
+    pub fn reading(mut self, source: Operand) -> Self {
+        for instruction in &mut self.instructions {
+            if instruction.expr == Expr::Computed {
+                instruction.expr = Expr::Load(self.operands.len());
+            }
+        }
+        self.operands.push(source);
+        self
+    }
+}
+
+/// Lists the operations, such as `add, max`.
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = |instruction: &Instruction| match instruction.expr {
+            Expr::Computed | Expr::Load(_) | Expr::Literal(_) => None,
+            Expr::Unary(op, _) => Some(Op::Unary(op).name()),
+            Expr::Binary(op, ..) => Some(Op::Binary(op).name()),
+            Expr::Select(..) => Some(Op::Select.name()),
+            Expr::Cast(_) => Some(format!("as {}", instruction.dtype)),
+        };
+        let names: Vec<String> = self.instructions.iter().filter_map(name).collect();
+        if names.is_empty() { f.write_str("copy") } else { f.write_str(&names.join(", ")) }
+    }
+}

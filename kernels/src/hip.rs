@@ -1,0 +1,1 @@
+//! The HIP sources, as text for the compiler to instantiate.

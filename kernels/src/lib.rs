@@ -1,0 +1,14 @@
+//! Hardwire's kernels: Rust for CPUs and HIP sources for GPUs.
+//!
+//! This crate is an internal part of `hardwire`, with no stable interface of its own.
+#![no_std]
+
+#[cfg(feature = "cpu")]
+pub mod cpu;
+mod dtype;
+pub mod hip;
+mod ops;
+pub mod params;
+
+pub use dtype::DType;
+pub use ops::{BinaryOp, Combine, ReduceOp, UnaryOp};

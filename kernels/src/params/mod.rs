@@ -1,0 +1,1 @@
+//! What each CPU kernel is told about its step.

@@ -1,0 +1,1 @@
+//! The GPU drivers and the executor of GPU schedules.

@@ -1,0 +1,2 @@
+//! A neural-network compiler that lives inside `cargo build`.
+#![no_std]
