@@ -1,7 +1,11 @@
 //! The stages of a compilation.
 
+use crate::error::ensure;
 use crate::ir::Graph;
-use crate::{Compiled, Error, Options, Result};
+use crate::limits::MAX_THREADS;
+use crate::plan::{Ports, Selection};
+use crate::weights::Weights;
+use crate::{Compiled, Options, Plan, Result, Target, cpu, gpu, lower, passes};
 
 /// Compiles a graph into a plan and its packed weights.
 pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled> {
@@ -9,6 +13,56 @@ pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled> {
 }
 
 /// Compiles one model at several sizes, with a plan for each graph and their weights shared.
-pub fn compile_all(_: &[Graph], _: &Options) -> Result<Compiled> {
-    Err(Error::new("graphs cannot be lowered"))
+pub fn compile_all(graphs: &[Graph], options: &Options) -> Result<Compiled> {
+    /// What wide loads and bulk copies on a GPU ask for.
+    const GPU_ALIGN: usize = 256;
+
+    let threads = options.threads;
+    ensure!(
+        (1..=MAX_THREADS).contains(&threads),
+        "threads must be 1 to {MAX_THREADS}, not {threads}"
+    );
+    let mut weights = Weights::new(match options.target {
+        Target::Cpu(_) => Compiled::ALIGN,
+        Target::Gpu(_) => GPU_ALIGN,
+    });
+    let plans = graphs.iter().map(|graph| plan(graph, options, &mut weights));
+    let plans = plans.collect::<Result<Vec<_>>>()?;
+    ensure!(!plans.is_empty(), "there is no graph to compile");
+    ensure!(
+        plans.iter().all(|plan| plan.states == plans[0].states),
+        "the shape of a state cannot depend on a dimension that has several sizes"
+    );
+    Ok(Compiled { target: options.target.clone(), weights: weights.into_bytes(), plans })
+}
+
+fn plan(graph: &Graph, options: &Options, weights: &mut Weights) -> Result<Plan> {
+    let graph = if options.optimise { passes::optimise(graph)? } else { graph.clone() };
+    let (schedule, mut blocks) = lower::lower(&graph, options)?;
+    let failures = schedule.failures.clone();
+    let Selection { steps, placement, code } = match options.target {
+        Target::Cpu(_) => cpu::select(schedule, options, weights)?,
+        Target::Gpu(_) => gpu::select(schedule, options, weights)?,
+    };
+    blocks.place(&placement);
+    Ok(Plan {
+        initial_state: initial_state(&graph, &blocks.states, weights),
+        inputs: blocks.inputs,
+        outputs: blocks.outputs,
+        states: blocks.states,
+        arena_bytes: placement.arena_bytes,
+        peak_live_bytes: placement.peak_live_bytes,
+        failures,
+        steps,
+        code,
+    })
+}
+
+/// Stores the block of states as a reset leaves it, unless that is all zeros.
+fn initial_state(graph: &Graph, states: &Ports, weights: &mut Weights) -> Option<usize> {
+    let mut block = vec![0; states.block.len()];
+    for (state, port) in graph.states().iter().zip(&states.ports) {
+        block[port.offset..][..port.ty.bytes()].copy_from_slice(&state.initial.to_bytes());
+    }
+    block.iter().any(|&byte| byte != 0).then(|| weights.add_bytes(&block))
 }

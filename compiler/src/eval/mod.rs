@@ -7,6 +7,8 @@ mod products;
 mod scalar;
 
 use crate::Result;
+pub(crate) use scalar::identity;
+
 use crate::error::{bail, ensure};
 use crate::ir::{BinaryOp, DType, Graph, Loop, Op, Scalar, Tensor, TensorType};
 

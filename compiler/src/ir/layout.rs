@@ -85,6 +85,17 @@ impl Layout {
         })
     }
 
+    /// The dimensions from the longest stride to the shortest. Those of size 1 keep their places.
+    pub fn order_by_stride(&self) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..self.shape.len()).collect();
+        let places: Vec<usize> =
+            order.iter().copied().filter(|&axis| self.shape[axis] != 1).collect();
+        let mut sorted = places.clone();
+        sorted.sort_by_key(|&axis| std::cmp::Reverse(self.strides[axis].abs()));
+        places.into_iter().zip(sorted).for_each(|(place, axis)| order[place] = axis);
+        order
+    }
+
     /// Dimension `i` of the result is dimension `order[i]` of this.
     #[must_use]
     pub fn transposed(&self, order: &[usize]) -> Self {

@@ -37,6 +37,21 @@ impl View {
     pub fn with(&self, layout: Layout) -> Self {
         Self { buffer: self.buffer, dtype: self.dtype, layout }
     }
+
+    /// Whether both name the same elements. The stride of a dimension of size 1 means nothing.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let agree = |(a, b): ((usize, isize), (usize, isize))| a == b || (a.0, b.0) == (1, 1);
+        (self.buffer, self.dtype, self.layout.offset)
+            == (other.buffer, other.dtype, other.layout.offset)
+            && self.layout.shape == other.layout.shape
+            && self.layout.axes().zip(other.layout.axes()).all(agree)
+    }
+
+    /// This dense view under another shape.
+    pub fn reshaped_dense(&self, shape: &[usize]) -> Self {
+        debug_assert!(self.layout.is_dense());
+        self.with(Layout { offset: self.layout.offset, ..Layout::dense(shape) })
+    }
 }
 
 /// Something that a task reads. Any operand may be of either kind, with any strides.
@@ -93,6 +108,11 @@ impl Operand {
             Self::View(view) => Self::View(view.with(change(&view.layout))),
             Self::Constant(tensor) => Self::Constant(tensor.viewed(change)),
         }
+    }
+
+    /// See [`Layout::broadcast`].
+    pub fn broadcast(&self, shape: &[usize]) -> Self {
+        self.viewed(|layout| layout.broadcast(shape))
     }
 
     /// The same elements under another shape, if that takes no copy.

@@ -3,13 +3,13 @@
 use std::fmt;
 
 use super::Operand;
-use crate::ir::{BinaryOp, DType, Op, Scalar, UnaryOp};
+use crate::ir::{BinaryOp, DType, Layout, Op, Scalar, UnaryOp};
 
 /// A function that gives each element of a task's output.
 ///
 /// Arithmetic on `f16` and `bf16` is done in `f32`, and need not round in between; only
 /// [`Expr::Cast`] must. Loads and the final store convert between float types as needed.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Program {
     /// Each has the shape of the task's output, with a stride of 0 where it is broadcast.
     pub operands: Vec<Operand>,
@@ -57,11 +57,50 @@ impl Program {
 
     /// Gives the elements of `source`, cast to `dtype`.
     pub fn copy(source: Operand, dtype: DType) -> Self {
-        let mut instructions = vec![Instruction { expr: Expr::Load(0), dtype: source.dtype() }];
-        if dtype != source.dtype() {
-            instructions.push(Instruction { expr: Expr::Cast(0), dtype });
+        let mut program = Self::default();
+        let loaded = program.load(source);
+        if dtype != program.dtype() {
+            program.instructions.push(Instruction { expr: Expr::Cast(loaded), dtype });
         }
-        Self { operands: vec![source], instructions }
+        program
+    }
+
+    /// The index of an instruction that gives the elements of `operand`, added if there is none.
+    pub fn load(&mut self, operand: Operand) -> usize {
+        let dtype = operand.dtype();
+        let expr = match &operand {
+            Operand::Constant(tensor) => tensor.as_splat().map(Expr::Literal),
+            Operand::View(view) => {
+                let is_same =
+                    |other: &Operand| other.as_view().is_some_and(|other| other.is_same(view));
+                let known = self.operands.iter().position(is_same).map(Expr::Load);
+                match self.instructions.iter().position(|loaded| Some(loaded.expr) == known) {
+                    Some(index) => return index,
+                    None => None,
+                }
+            }
+        };
+        let expr = expr.unwrap_or_else(|| {
+            self.operands.push(operand);
+            Expr::Load(self.operands.len() - 1)
+        });
+        self.instructions.push(Instruction { expr, dtype });
+        self.instructions.len() - 1
+    }
+
+    /// Applies a change of view to every operand.
+    pub fn viewed(&self, change: impl Fn(&Layout) -> Layout) -> Self {
+        let operands = self.operands.iter().map(|operand| operand.viewed(&change)).collect();
+        Self { operands, instructions: self.instructions.clone() }
+    }
+
+    /// The same program over another shape, if no operand needs a copy for that.
+    pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
+        let operands = self.operands.iter().map(|operand| operand.reshaped(shape));
+        Some(Self {
+            operands: operands.collect::<Option<_>>()?,
+            instructions: self.instructions.clone(),
+        })
     }
 
     /// The type of the result.

@@ -1,0 +1,174 @@
+//! Recognises attention that is spelled out as two products around a softmax.
+
+use super::Rebuild;
+use crate::Result;
+use crate::ir::{BinaryOp, Graph, Op, Value};
+
+/// A fill value this low absorbs any score, so that adding it is the same as selecting it.
+const ABSORBING: f64 = -1e30;
+
+/// What lies between the first product and the softmax.
+#[derive(Clone)]
+struct Scores {
+    product: Value,
+    scale: f64,
+    masks: Vec<Mask>,
+    /// The shape under which the masks broadcast.
+    shape: Vec<usize>,
+}
+
+/// One term that is added to the scores.
+#[derive(Clone, Copy)]
+enum Mask {
+    Added { term: Value, scale: f64 },
+    Filled { condition: Value, fill: f64, keeps_where_true: bool },
+}
+
+pub(super) fn recognise(pass: &mut Rebuild<'_>, value: Value) -> Result<Option<Value>> {
+    let node = pass.old.node(value);
+    let (Op::MatMul, &[shares, v]) = (&node.op, &node.inputs[..]) else { return Ok(None) };
+    let Some((scores, zero_masked_rows)) = softmax_of_scores(pass, shares) else { return Ok(None) };
+    let old = pass.old;
+    let rank = node.ty.rank();
+    let &[q, k] = &old.node(scores.product).inputs[..] else { return Ok(None) };
+    // Values that broadcast the shares to a larger batch would repeat the whole attention.
+    if old.shape(shares)[..rank - 2] != node.ty.shape[..rank - 2]
+        || old.shape(q).contains(&0)
+        || old.shape(v).contains(&0)
+    {
+        return Ok(None);
+    }
+
+    let (batch, &[queries, keys]) = scores.shape.split_last_chunk().expect("scores are matrices");
+    let (heads, images) =
+        batch.split_last().map_or((1, 1), |(&heads, images)| (heads, images.iter().product()));
+    let (q, k, v) = (pass.get(q), pass.get(k), pass.get(v));
+    let mut operands = Vec::new();
+    for (x, product, order) in [
+        (q, scores.product, [0, 2, 1, 3]),
+        (k, scores.product, [0, 3, 1, 2]),
+        (v, value, [0, 2, 1, 3]),
+    ] {
+        let (graph, batch) = (&mut pass.new, &old.shape(product)[..old.rank(product) - 2]);
+        let matrix = graph.shape(x)[batch.len()..].to_vec();
+        let x = graph.broadcast(x, &[batch, &matrix].concat())?;
+        let x = graph.reshape(x, &[images, heads, matrix[0], matrix[1]])?;
+        operands.push(graph.transpose(x, &order)?);
+    }
+    if let Some(mask) = total_mask(pass, &scores.masks, value)? {
+        let mask = match batch.len() {
+            ..=2 => pass.new.with_rank(mask, 4)?,
+            _ => {
+                let mask = pass.new.broadcast(mask, &scores.shape)?;
+                pass.new.reshape(mask, &[images, heads, queries, keys])?
+            }
+        };
+        operands.push(mask);
+    }
+    let y =
+        pass.new.push(Op::Attention { scale: scores.scale as f32, zero_masked_rows }, &operands)?;
+    let y = pass.new.transpose(y, &[0, 2, 1, 3])?;
+    pass.new.reshape(y, &node.ty.shape).map(Some)
+}
+
+fn total_mask(pass: &mut Rebuild<'_>, masks: &[Mask], like: Value) -> Result<Option<Value>> {
+    let dtype = pass.old.dtype(like);
+    let mut total = None;
+    for &mask in masks {
+        let term = match mask {
+            Mask::Added { term, scale } => {
+                let term = pass.get(term);
+                pass.new.binary_scalar(BinaryOp::Mul, term, scale)?
+            }
+            Mask::Filled { condition, fill, keeps_where_true } => {
+                let (zero, fill) = (pass.new.scalar(dtype, 0), pass.new.scalar(dtype, fill));
+                let (a, b) = if keeps_where_true { (zero, fill) } else { (fill, zero) };
+                let condition = pass.get(condition);
+                pass.new.select(condition, a, b)?
+            }
+        };
+        total = Some(total.map_or(Ok(term), |total| pass.new.add(total, term))?);
+    }
+    Ok(total)
+}
+
+/// The operand of a reshape that only regroups the batch.
+fn regrouped(graph: &Graph, value: Value) -> Option<Value> {
+    let node = graph.node(value);
+    let x = *node.inputs.first().filter(|_| matches!(node.op, Op::Reshape(_)))?;
+    (graph.shape(x).last_chunk::<2>()? == node.ty.shape.last_chunk()?).then_some(x)
+}
+
+/// The scores under `shares`, and whether rows of NaN are replaced by zeros.
+fn softmax_of_scores(pass: &Rebuild<'_>, mut shares: Value) -> Option<(Scores, bool)> {
+    let graph = pass.old;
+    let mut expected_uses = 1;
+    while pass.uses(shares) == expected_uses {
+        let node = graph.node(shares);
+        match (&node.op, &node.inputs[..]) {
+            (Op::Softmax { log: false }, &[x]) => {
+                let start = Scores {
+                    product: x,
+                    scale: 1.0,
+                    masks: Vec::new(),
+                    shape: node.ty.shape.clone(),
+                };
+                return Some((find_product(pass, start, 8)?, expected_uses > 1));
+            }
+            // `where(p == p, p, 0)` reads `p` three times.
+            (Op::Select, &[is_number, x, zero])
+                if graph.as_binary(BinaryOp::Eq, is_number) == Some((x, x))
+                    && graph.as_number(zero) == Some(0.0)
+                    && graph.shape(x) == node.ty.shape
+                    && pass.uses(is_number) == 1 =>
+            {
+                (shares, expected_uses) = (x, 3);
+            }
+            _ if expected_uses == 1 => shares = regrouped(graph, shares)?,
+            _ => break,
+        }
+    }
+    None
+}
+
+/// Follows `scores.product` back through scales and masks until it is a product.
+fn find_product(pass: &Rebuild<'_>, mut scores: Scores, depth: usize) -> Option<Scores> {
+    let (graph, value) = (pass.old, scores.product);
+    let (node, depth) = (graph.node(value), depth.checked_sub(1)?);
+    if pass.uses(value) != 1 {
+        return None;
+    }
+    let masked = |x: Value, mask: Mask| {
+        // A fill discards the masks under it, which a sum would not.
+        let fits = !matches!(scores.masks.last(), Some(Mask::Filled { .. }))
+            && graph.shape(x) == node.ty.shape
+            && (scores.masks.is_empty() || scores.shape == node.ty.shape);
+        let masks = [&scores.masks[..], &[mask]].concat();
+        let scores =
+            Scores { product: x, scale: scores.scale, masks, shape: node.ty.shape.clone() };
+        find_product(pass, fits.then_some(scores)?, depth)
+    };
+    match (&node.op, &node.inputs[..]) {
+        (Op::MatMul, _) => Some(scores),
+        (Op::Binary(BinaryOp::Add), &[a, b]) => {
+            let added = |x, term| masked(x, Mask::Added { term, scale: scores.scale });
+            added(a, b).or_else(|| added(b, a))
+        }
+        (Op::Select, &[condition, a, b]) => {
+            let filled = |x, fill, keeps_where_true| {
+                let fill = graph
+                    .as_number(fill)
+                    .map(|fill| fill * scores.scale)
+                    .filter(|&fill| fill <= ABSORBING)?;
+                masked(x, Mask::Filled { condition, fill, keeps_where_true })
+            };
+            filled(a, b, true).or_else(|| filled(b, a, false))
+        }
+        _ => {
+            let (x, factor) =
+                graph.as_scaled(value).or_else(|| Some((regrouped(graph, value)?, 1.0)))?;
+            (scores.product, scores.scale) = (x, scores.scale * factor);
+            find_product(pass, scores, depth)
+        }
+    }
+}

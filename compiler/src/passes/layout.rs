@@ -1,0 +1,155 @@
+//! Moves transposes and reshapes later, until they meet their opposites and cancel.
+//!
+//! Each convolution is built between two transposes, so this is what leaves a network
+//! channels-last throughout. It also brings a product and the operations after it to one shape.
+
+use super::Rebuild;
+use crate::Result;
+use crate::ir::{Graph, Layout, Op, Value};
+
+pub(super) fn sink_views(pass: &mut Rebuild<'_>, value: Value) -> Result<Option<Value>> {
+    let (node, inputs) = (pass.old.node(value), pass.inputs(value));
+    let graph = &mut pass.new;
+    match &node.op {
+        Op::Reshape(shape) => reshape(graph, inputs[0], shape).map(Some),
+        Op::Transpose(order) => transpose(graph, inputs[0], order).map(Some),
+        op => past_transpose(graph, op, &inputs, &node.ty.shape),
+    }
+}
+
+/// The order that undoes `order`.
+pub(super) fn inverse(order: &[usize]) -> Vec<usize> {
+    let mut inverse = vec![0; order.len()];
+    order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
+    inverse
+}
+
+fn permuted<T: Copy>(values: &[T], order: &[usize]) -> Vec<T> {
+    order.iter().map(|&axis| values[axis]).collect()
+}
+
+/// A value as a view of the one before its transpose, or else of itself.
+fn stored(graph: &Graph, x: Value) -> (Value, Layout) {
+    match &graph.node(x).op {
+        Op::Transpose(order) => {
+            let source = graph.node(x).inputs[0];
+            (source, Layout::dense(graph.shape(source)).transposed(order))
+        }
+        _ => (x, Layout::dense(graph.shape(x))),
+    }
+}
+
+/// The one spelling of a rearranged view: a reshape and then a transpose, either only if needed.
+fn spell(graph: &mut Graph, source: Value, layout: &Layout) -> Result<Value> {
+    let order = layout.order_by_stride();
+    let x = graph.reshape(source, &permuted(&layout.shape, &order))?;
+    graph.transpose(x, &inverse(&order))
+}
+
+fn transpose(graph: &mut Graph, x: Value, order: &[usize]) -> Result<Value> {
+    if graph.constant_of(x).is_some() {
+        return graph.transpose(x, order);
+    }
+    let (source, layout) = stored(graph, x);
+    spell(graph, source, &layout.transposed(order))
+}
+
+fn reshape(graph: &mut Graph, x: Value, shape: &[usize]) -> Result<Value> {
+    let (source, layout) = stored(graph, x);
+    match layout.reshaped(shape) {
+        Some(layout) => spell(graph, source, &layout),
+        None => graph.reshape(x, shape),
+    }
+}
+
+/// The transpose that most of `operands` end in. Constants can take any.
+fn common_order(graph: &Graph, operands: impl Iterator<Item = Value>) -> Option<Vec<usize>> {
+    let computed: Vec<&Op> =
+        operands.map(|x| &graph.node(x).op).filter(|op| !matches!(op, Op::Constant(_))).collect();
+    let first = computed.iter().find(|op| matches!(op, Op::Transpose(_)))?;
+    match first {
+        Op::Transpose(order)
+            if 2 * computed.iter().filter(|op| *op == first).count() > computed.len() =>
+        {
+            Some(order.clone())
+        }
+        _ => None,
+    }
+}
+
+/// `op` applied before its operands' transpose, for a result of `shape`.
+fn past_transpose(
+    graph: &mut Graph,
+    op: &Op,
+    inputs: &[Value],
+    shape: &[usize],
+) -> Result<Option<Value>> {
+    let voters = inputs.iter().copied();
+    let order = match op {
+        _ if op.is_elementwise() => {
+            common_order(graph, voters.filter(|&x| graph.shape(x) == shape))
+        }
+        Op::Gather { .. } if graph.rank(inputs[1]) == 1 => common_order(graph, voters.take(1)),
+        Op::Concat(_) | Op::Reduce { .. } | Op::Slice { .. } | Op::Broadcast(_) => {
+            common_order(graph, voters)
+        }
+        _ => return Ok(None),
+    };
+    let Some(order) = order else { return past_reshape(graph, op, inputs, shape) };
+    let back = inverse(&order);
+    let op = match op {
+        Op::Gather { axis } => Op::Gather { axis: order[*axis] },
+        Op::Concat(axis) => Op::Concat(order[*axis]),
+        Op::Broadcast(shape) => Op::Broadcast(permuted(shape, &back)),
+        Op::Reduce { op, axes } => Op::Reduce {
+            op: *op,
+            axes: (0..order.len()).filter(|&axis| axes.contains(&back[axis])).collect(),
+        },
+        Op::Slice { starts, steps, shape } => Op::Slice {
+            starts: permuted(starts, &back),
+            steps: permuted(steps, &back),
+            shape: permuted(shape, &back),
+        },
+        elementwise => elementwise.clone(),
+    };
+    let mut operands = inputs.to_vec();
+    let moved = if matches!(op, Op::Gather { .. }) { 1 } else { operands.len() };
+    for operand in &mut operands[..moved] {
+        *operand = transpose(graph, *operand, &back)?;
+    }
+    let y = match past_reshape(graph, &op, &operands, &permuted(shape, &back))? {
+        Some(y) => y,
+        None => graph.push(op, &operands)?,
+    };
+    transpose(graph, y, &order).map(Some)
+}
+
+/// An elementwise `op` applied before the reshape that all its computed operands end in.
+fn past_reshape(
+    graph: &mut Graph,
+    op: &Op,
+    inputs: &[Value],
+    shape: &[usize],
+) -> Result<Option<Value>> {
+    let source = |graph: &Graph, x: Value| match &graph.node(x).op {
+        Op::Reshape(to) if to == shape => Some(graph.node(x).inputs[0]),
+        _ => None,
+    };
+    let Some(first) = inputs.iter().find_map(|&x| source(graph, x)).filter(|_| op.is_elementwise())
+    else {
+        return Ok(None);
+    };
+    let before = graph.shape(first).to_vec();
+    let mut operands = Vec::new();
+    for &x in inputs {
+        let constant =
+            graph.constant_of(x).and_then(|tensor| tensor.broadcast(shape).try_reshaped(&before));
+        match (constant, source(graph, x)) {
+            (Some(tensor), _) => operands.push(graph.constant(tensor.unbroadcast())),
+            (None, Some(x)) if graph.shape(x) == before => operands.push(x),
+            _ => return Ok(None),
+        }
+    }
+    let y = graph.push(op.clone(), &operands)?;
+    graph.reshape(y, shape).map(Some)
+}
