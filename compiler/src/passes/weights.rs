@@ -112,19 +112,24 @@ fn absorb_padding(
     groups: usize,
     value: Value,
 ) -> Result<Option<Value>> {
-    let mut inputs = pass.inputs(value);
-    let (graph, mut window) = (&pass.new, window.to_vec());
-    while let Op::Concat(axis) = graph.node(inputs[0]).op
-        && let Some(padded) = axis.checked_sub(1).and_then(|axis| window.get_mut(axis))
+    let inputs = pass.inputs(value);
+    let (graph, mut window) = (&mut pass.new, window.to_vec());
+    let (mut x, order) = match &graph.node(inputs[0]).op {
+        Op::Transpose(order) => (graph.node(inputs[0]).inputs[0], order.clone()),
+        _ => (inputs[0], (0..window.len() + 2).collect()),
+    };
+    while let Op::Concat(axis) = graph.node(x).op
+        && let Some(spatial) = order[1..=window.len()].iter().position(|&from| from == axis)
     {
-        let parts = &graph.node(inputs[0]).inputs;
+        let parts = &graph.node(x).inputs;
         let mut real = (0..parts.len()).filter(|&at| graph.as_number(parts[at]) != Some(0.0));
         let (Some(at), None) = (real.next(), real.next()) else { break };
         let length =
             |zeros: &[Value]| zeros.iter().map(|&part| graph.shape(part)[axis]).sum::<usize>();
-        padded.before += length(&parts[..at]);
-        padded.after += length(&parts[at + 1..]);
-        inputs[0] = parts[at];
+        window[spatial].before += length(&parts[..at]);
+        window[spatial].after += length(&parts[at + 1..]);
+        x = parts[at];
     }
-    pass.new.push(Op::Conv { window, groups }, &inputs).map(Some)
+    let x = graph.transpose(x, &order)?;
+    graph.push(Op::Conv { window, groups }, &[x, inputs[1]]).map(Some)
 }

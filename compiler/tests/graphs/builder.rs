@@ -1,0 +1,145 @@
+//! The builder's meanings and its refusals.
+
+use hardwire_compiler::ir::{ReduceOp, WindowAxis};
+use hardwire_compiler::{
+    DType, Graph, Options, PadMode, Result, Tensor, TensorType, compile, compile_all,
+};
+
+use crate::support::{Random, assert_gives, floats, input};
+
+#[test]
+fn a_graph_prints_as_text_and_equals_its_twin() -> Result<()> {
+    let build = |shift: f64| -> Result<Graph> {
+        let mut graph = Graph::new();
+        let x = input(&mut graph, "x", &[2, 3]);
+        let y = graph.affine(x, 2.0, shift)?;
+        graph.output("y", y);
+        Ok(graph)
+    };
+    let expected = "%0: f32[2, 3] = input \"x\"\n\
+                    %1: f32[2, 3] = mul(%0, f32[1, 1] 2.0)\n\
+                    %2: f32[2, 3] = add(%1, f32[1, 1] 0.5)\n\
+                    output \"y\" = %2\n";
+    assert_eq!(build(0.5)?.to_string(), expected);
+    assert_eq!(build(0.5)?, build(0.5)?);
+    assert_ne!(build(0.5)?, build(0.25)?);
+    Ok(())
+}
+
+/// The values are NumPy's `pad`.
+#[test]
+fn padding_takes_its_elements_as_numpy_does() -> Result<()> {
+    for (mode, expected) in [
+        (PadMode::Edge, [1., 1., 1., 1., 1., 2., 3., 3.]),
+        (PadMode::Reflect, [1., 2., 3., 2., 1., 2., 3., 2.]),
+        (PadMode::Symmetric, [3., 3., 2., 1., 1., 2., 3., 3.]),
+        (PadMode::Wrap, [3., 1., 2., 3., 1., 2., 3., 1.]),
+    ] {
+        let mut graph = Graph::new();
+        let x = input(&mut graph, "x", &[3]);
+        let y = graph.pad(x, 0, 4, 1, mode)?;
+        graph.output("y", y);
+        assert_gives(&graph, &[floats(&[3], &[1., 2., 3.])], &[floats(&[8], &expected)], 1);
+    }
+    Ok(())
+}
+
+/// By definition, each input adds a copy of the kernel to the output.
+#[test]
+fn a_transposed_convolution_scatters_its_kernel() -> Result<()> {
+    let mut random = Random(3);
+    for _ in 0..60 {
+        let [size, stride, dilation] = [(); 3].map(|()| random.between(1, 4));
+        let (before, after, extra) = (random.below(3), random.below(3), random.below(stride));
+        let axis = WindowAxis { size, stride, dilation, before, after };
+        let (x, weight) = (random.tensor(&[1, 2, 5], 1.0), random.tensor(&[2, 1, size], 1.0));
+        let mut full = vec![vec![0.0; 4 * stride + axis.reach() + extra]; 2];
+        for (at, value) in x.to_f64s().into_iter().enumerate() {
+            for (tap, factor) in weight.to_f64s()[at / 5 * size..][..size].iter().enumerate() {
+                full[at / 5][at % 5 * stride + tap * dilation] += value * factor;
+            }
+        }
+        let expected: Vec<f64> =
+            full.iter().flat_map(|row| row[before..row.len() - after].to_vec()).collect();
+        let expected = Tensor::from_scalars(DType::F32, &[1, 2, expected.len() / 2], expected);
+
+        let mut graph = Graph::new();
+        let (image, weight) = (input(&mut graph, "x", x.shape()), graph.constant(weight));
+        let y = graph.conv_transpose(image, weight, None, &[axis], &[extra], 2)?;
+        graph.output("y", y);
+        assert_gives(&graph, &[x], &[expected], 1);
+    }
+    Ok(())
+}
+
+#[test]
+fn an_embedding_index_out_of_range_is_clamped() -> Result<()> {
+    let mut graph = Graph::new();
+    let indices = graph.input("indices", TensorType::new(DType::I64, [5]))?;
+    let table = graph.constant(floats(&[3, 1], &[10., 20., 30.]));
+    let rows = graph.embedding(table, indices)?;
+    graph.output("rows", rows);
+    let indices = Tensor::new(&[5], &[i64::MIN, -1, 1, 3, i64::MAX]);
+    assert_gives(&graph, &[indices], &[floats(&[5, 1], &[10., 10., 20., 30., 30.])], 1);
+    Ok(())
+}
+
+#[test]
+fn reducing_nothing_gives_the_identity() -> Result<()> {
+    let mut graph = Graph::new();
+    let x = input(&mut graph, "x", &[2, 0]);
+    for op in [ReduceOp::Sum, ReduceOp::Product] {
+        let y = graph.reduce(op, x, &[1], false)?;
+        graph.output("y", y);
+    }
+    graph.output("same", x);
+    let nothing = floats(&[2, 0], &[]);
+    let expected = [floats(&[2], &[0., 0.]), floats(&[2], &[1., 1.]), nothing.clone()];
+    assert_gives(&graph, &[nothing], &expected, 1);
+    Ok(())
+}
+
+#[test]
+fn a_mistake_is_refused_with_its_shapes() {
+    let mut graph = Graph::new();
+    let (a, b) = (input(&mut graph, "a", &[2, 3]), input(&mut graph, "b", &[4, 5]));
+    for (result, expected) in [
+        (graph.add(a, b), "cannot add [2, 3] and [4, 5]"),
+        (graph.matmul(a, b), "cannot multiply the matrices [2, 3] and [4, 5]"),
+        (graph.concat(&[a, b], 0), "cannot join [2, 3] and [4, 5] along axis 0"),
+        (graph.reshape_inferring(a, &[4, -1]), "cannot reshape [2, 3] to [4, -1]"),
+        (graph.softmax(a, 2), "[2, 3]: there is no axis 2 among 2 dimensions"),
+        (graph.narrow(a, 1, 2..4), "2..4 is outside axis 1 of [2, 3]"),
+        (graph.tile(a, 0, usize::MAX), "over the limit of 16 GiB"),
+    ] {
+        let error = result.unwrap_err();
+        assert!(error.message().ends_with(expected), "{error}");
+    }
+}
+
+#[test]
+fn folding_does_not_store_a_large_broadcast() -> Result<()> {
+    let mut graph = Graph::new();
+    let (rows, columns) = (graph.iota(&[30_000, 1], 0)?, graph.iota(&[1, 30_000], 1)?);
+    let below = graph.less(columns, rows)?;
+    assert_eq!(graph.constant_of(below), None);
+    Ok(())
+}
+
+#[test]
+fn plans_for_several_sizes_share_their_weights() -> Result<()> {
+    let network = |batch: usize| -> Result<Graph> {
+        let mut graph = Graph::new();
+        let (x, weight) = (
+            input(&mut graph, "x", &[batch, 64]),
+            graph.constant(Random(1).tensor(&[64, 64], 1.0)),
+        );
+        let y = graph.linear(x, weight, None)?;
+        graph.output("y", y);
+        Ok(graph)
+    };
+    let alone = compile(&network(48)?, &Options::default())?;
+    let both = compile_all(&[network(48)?, network(96)?], &Options::default())?;
+    assert_eq!(both.weights.len(), alone.weights.len());
+    Ok(())
+}

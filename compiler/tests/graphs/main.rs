@@ -1,0 +1,8 @@
+//! The builder, the optimiser and lowering, on graphs made in code.
+
+mod builder;
+mod control;
+mod generator;
+mod passes;
+mod random;
+mod support;
