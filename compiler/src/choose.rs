@@ -1,7 +1,10 @@
 //! Which of a step's possible configurations is used.
+//!
+//! A layer's own settings come first, then the model's, then the tuning table, then the cost model.
 
 use crate::plan::Choice;
 use crate::schedule::Task;
+use crate::tuning::{Entry, Table};
 use crate::{Config, Error, Options, Result};
 
 /// Picks among `candidates`, which the back end's cost model has ranked, best first.
@@ -14,36 +17,68 @@ pub(crate) fn choose(
     id: String,
     candidates: Vec<Config>,
 ) -> Result<Choice> {
-    let mut allowed: Vec<usize> = (0..candidates.len()).collect();
-    for (key, value) in task.config.iter() {
-        if !narrow(&mut allowed, &candidates, key, value) {
-            return Err(impossible(&allowed, &candidates, key, value).at(&task.name));
+    let mut allowed = Allowed::all(&candidates);
+    allowed.require(&task.config, "this layer's kernel")?;
+    allowed.prefer(&options.config);
+    let device = Table::device(options);
+    match options.tuning.entry(&device, &id) {
+        Some(Entry { config, origin, .. }) => {
+            let possible =
+                Allowed::all(&candidates).require(config, &format!("on {device}, `{id}`"));
+            possible.map_err(|error| error.at(origin.as_deref().unwrap_or("the tuning table")))?;
+            allowed.prefer(config);
+            // One candidate's settings may be a part of another's.
+            allowed.indices.sort_by_key(|&index| candidates[index] != *config);
         }
+        None if options.require_tuning && allowed.indices.len() > 1 => {
+            let error = Error::new(format!("the tuning table has no entry for `{id}` on {device}"));
+            return Err(error.with_help("run `hardwire tune` on that device"));
+        }
+        None => {}
     }
-    for (key, value) in options.config.iter().filter(|(key, _)| task.config.get(key).is_none()) {
-        // A setting for the whole model applies to the steps that can take it.
-        narrow(&mut allowed, &candidates, key, value);
-    }
-    Ok(Choice { id, chosen: allowed[0], candidates })
+    Ok(Choice { id, chosen: allowed.indices[0], candidates })
 }
 
-/// Keeps the candidates with this setting, unless there are none.
-fn narrow(allowed: &mut Vec<usize>, candidates: &[Config], key: &str, value: &str) -> bool {
-    let matches = |index: &usize| candidates[*index].get(key) == Some(value);
-    let possible = allowed.iter().any(matches);
-    if possible {
-        allowed.retain(matches);
-    }
-    possible
+/// The candidates that are still in question, best first. There is always one.
+struct Allowed<'a> {
+    candidates: &'a [Config],
+    indices: Vec<usize>,
 }
 
-fn impossible(allowed: &[usize], candidates: &[Config], key: &str, value: &str) -> Error {
-    let mut values: Vec<&str> = allowed.iter().filter_map(|&i| candidates[i].get(key)).collect();
-    values.sort_unstable();
-    values.dedup();
-    let help = match values[..] {
-        [] => format!("its settings are like `{}`", candidates[allowed[0]]),
-        _ => format!("`{key}` can be {}", values.join(", ")),
-    };
-    Error::new(format!("this layer's kernel cannot have `{key} = {value}`")).with_help(help)
+impl<'a> Allowed<'a> {
+    fn all(candidates: &'a [Config]) -> Self {
+        Self { candidates, indices: (0..candidates.len()).collect() }
+    }
+
+    /// Keeps the candidates with this setting, and says so, unless there are none.
+    fn narrow(&mut self, key: &str, value: &str) -> bool {
+        let matches = |index: &usize| self.candidates[*index].get(key) == Some(value);
+        let possible = self.indices.iter().any(matches);
+        if possible {
+            self.indices.retain(matches);
+        }
+        possible
+    }
+
+    /// Applies the settings that can be applied.
+    fn prefer(&mut self, config: &Config) {
+        config.iter().for_each(|(key, value)| _ = self.narrow(key, value));
+    }
+
+    /// Applies every setting, or says which one `kernel` cannot have.
+    fn require(&mut self, config: &Config, kernel: &str) -> Result<()> {
+        let Some((key, value)) = config.iter().find(|(key, value)| !self.narrow(key, value)) else {
+            return Ok(());
+        };
+        let mut values: Vec<&str> =
+            self.indices.iter().filter_map(|&index| self.candidates[index].get(key)).collect();
+        values.sort_unstable_by_key(|value| (value.len(), *value));
+        values.dedup();
+        let help = match (&values[..], &self.candidates[self.indices[0]]) {
+            ([], example) if example.is_empty() => "it has no settings".to_owned(),
+            ([], example) => format!("its settings are like `{example}`"),
+            _ => format!("`{key}` can be {}", values.join(", ")),
+        };
+        Err(Error::new(format!("{kernel} cannot have `{key} = {value}`")).with_help(help))
+    }
 }

@@ -25,6 +25,7 @@ mod passes;
 mod pipeline;
 pub mod plan;
 mod schedule;
+pub mod tuning;
 mod weights;
 
 pub use builder::{AttentionOptions, BatchNorm, PadMode, Rounding};

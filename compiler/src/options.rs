@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use crate::tuning::Table;
 use crate::{Error, Result};
 
 /// The hardware that a model is compiled for.
@@ -153,6 +154,10 @@ pub struct Options {
     pub fast_math: bool,
     /// Kernel choices for every step that has such a setting. A layer's own take precedence.
     pub config: Config,
+    /// Measured kernel choices. Where it has none, the cost model chooses.
+    pub tuning: Table,
+    /// Whether a kernel with a choice to make and no entry in `tuning` is an error.
+    pub require_tuning: bool,
     /// Whether to simplify and fuse. Without it, each operation is a step of its own.
     pub optimise: bool,
 }
@@ -165,6 +170,8 @@ impl Default for Options {
             precision: Precision::default(),
             fast_math: false,
             config: Config::default(),
+            tuning: Table::new(),
+            require_tuning: false,
             optimise: true,
         }
     }

@@ -33,7 +33,8 @@ pub fn compile_all(graphs: &[Graph], options: &Options) -> Result<Compiled> {
         plans.iter().all(|plan| plan.states == plans[0].states),
         "the shape of a state cannot depend on a dimension that has several sizes"
     );
-    Ok(Compiled { target: options.target.clone(), weights: weights.into_bytes(), plans })
+    let warnings = options.tuning.mismatch(options).into_iter().collect();
+    Ok(Compiled { target: options.target.clone(), weights: weights.into_bytes(), plans, warnings })
 }
 
 fn plan(graph: &Graph, options: &Options, weights: &mut Weights) -> Result<Plan> {

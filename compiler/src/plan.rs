@@ -15,6 +15,8 @@ pub struct Compiled {
     pub weights: Vec<u8>,
     /// One plan for each graph. They can share one arena, since their states lie alike.
     pub plans: Vec<Plan>,
+    /// What the user should know, although the model is correct.
+    pub warnings: Vec<String>,
 }
 
 impl Compiled {

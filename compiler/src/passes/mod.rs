@@ -1,6 +1,8 @@
 //! The optimiser: passes that each rebuild a graph into a cheaper one with the same results.
 
 mod attention;
+#[cfg(feature = "run")]
+mod detach;
 mod functions;
 mod layout;
 mod rebuild;

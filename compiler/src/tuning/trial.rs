@@ -1,0 +1,141 @@
+//! Building, checking and timing the whole model under one set of choices.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::Table;
+use crate::error::ensure;
+use crate::ir::{Graph, Tensor};
+use crate::{Compiled, Config, Instance, Options, Result, compile};
+
+/// Settings by kernel id.
+pub(super) type Picks = BTreeMap<String, Config>;
+
+/// A model with inputs and the right answer to them.
+pub(super) struct Bench<'a> {
+    graph: &'a Graph,
+    options: &'a Options,
+    inputs: &'a [Tensor],
+    expected: Vec<Tensor>,
+    tolerance: f64,
+    /// The runs that one measurement takes.
+    runs: usize,
+}
+
+impl<'a> Bench<'a> {
+    /// Takes the answer from this processor in full precision, and the tolerance from how far the
+    /// cost model's own schedule is from it: rounding grows differently in every network.
+    pub fn new(graph: &'a Graph, options: &'a Options, inputs: &'a [Tensor]) -> Result<Self> {
+        const LEAST_TOLERANCE: f64 = 1e-4;
+        const MOST_ERROR: f64 = 0.25;
+        const MEASURING_TIME: Duration = Duration::from_millis(60);
+
+        let threads = std::thread::available_parallelism()
+            .map_or(1, usize::from)
+            .min(crate::limits::MAX_THREADS);
+        let exact = compile(graph, &Options { threads, ..Options::default() })?;
+        let expected = Instance::new(&exact)?.run(inputs)?;
+        let untuned = compile(
+            graph,
+            &Options { tuning: Table::new(), require_tuning: false, ..options.clone() },
+        )?;
+        let mut instance = Instance::new(&untuned)?;
+        let error = distance(&instance.run(inputs)?, &expected);
+        ensure!(
+            error <= MOST_ERROR,
+            "the untuned model is {error:.1e} from its answer in f32, so candidates cannot be checked"
+        );
+        let started = Instant::now();
+        instance.rerun()?;
+        let runs = (MEASURING_TIME.div_duration_f64(started.elapsed()) as usize).clamp(3, 200);
+        Ok(Self {
+            graph,
+            options,
+            inputs,
+            expected,
+            tolerance: LEAST_TOLERANCE.max(3.0 * error),
+            runs,
+        })
+    }
+
+    pub fn compile(&self, picks: &Picks) -> Result<Compiled> {
+        let (mut options, device) = (self.options.clone(), Table::device(self.options));
+        options.require_tuning = false;
+        picks.iter().for_each(|(id, config)| options.tuning.insert(&device, id, config.clone()));
+        compile(self.graph, &options)
+    }
+
+    /// An instance that has given the right answer.
+    fn checked<'c>(&self, compiled: &'c Compiled) -> Result<Instance<'c>> {
+        let mut instance = Instance::new(compiled)?;
+        let error = distance(&instance.run(self.inputs)?, &self.expected);
+        ensure!(
+            error <= self.tolerance,
+            "its answer is off by {error:.1e}, where {:.1e} is allowed",
+            self.tolerance
+        );
+        Ok(instance)
+    }
+
+    /// The time that each kernel id takes in all, inside the whole schedule, by its settings.
+    pub fn profile(&self, picks: &Picks) -> Result<BTreeMap<(String, Config), Duration>> {
+        let compiled = self.compile(picks)?;
+        let times = self.checked(&compiled)?.profile(self.runs)?;
+        let mut totals = BTreeMap::new();
+        for (step, time) in compiled.plans[0].steps.iter().zip(times) {
+            *totals.entry((step.choice.id.clone(), step.choice.config().clone())).or_default() +=
+                time;
+        }
+        Ok(totals)
+    }
+
+    /// The time of one run of each of two schedules, measured in turns.
+    pub fn race(&self, compiled: [&Compiled; 2]) -> Result<[Duration; 2]> {
+        const TURNS: usize = 3;
+        let mut instances = [self.checked(compiled[0])?, self.checked(compiled[1])?];
+        let mut best = [Duration::MAX; 2];
+        for turn in 0..2 * TURNS {
+            let mut times = instances[turn % 2].time(self.runs)?;
+            times.sort_unstable();
+            best[turn % 2] = best[turn % 2].min(times[times.len() / 2]);
+        }
+        Ok(best)
+    }
+}
+
+/// The worst relative L2 distance among the outputs. NaN and infinity must match exactly.
+fn distance(found: &[Tensor], expected: &[Tensor]) -> f64 {
+    let of_output = |(found, expected): (&Tensor, &Tensor)| {
+        let (mut error, mut size) = (0.0, f64::MIN_POSITIVE);
+        for (a, b) in found.to_f64s().into_iter().zip(expected.to_f64s()) {
+            if a.is_finite() && b.is_finite() {
+                (error, size) = (error + (a - b) * (a - b), size + b * b);
+            } else if a != b && !(a.is_nan() && b.is_nan()) {
+                return f64::INFINITY;
+            }
+        }
+        if found.ty() == expected.ty() { (error / size).sqrt() } else { f64::INFINITY }
+    };
+    found.iter().zip(expected).map(of_output).fold(0.0, f64::max)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrong_answer_is_never_timed() {
+        let mut graph = Graph::new();
+        let x = graph.input("x", crate::TensorType::new(crate::DType::F32, [2])).unwrap();
+        let y = graph.relu(x).unwrap();
+        graph.output("y", y);
+        let (options, inputs) = (Options::default(), [Tensor::new(&[2], &[3f32, 4.0])]);
+        let mut bench = Bench::new(&graph, &options, &inputs).unwrap();
+        assert!(bench.profile(&Picks::new()).is_ok());
+        for (wrong, reason) in [(4.01, "off by 2.0e-3"), (f32::NAN, "off by inf")] {
+            bench.expected = vec![Tensor::new(&[2], &[3f32, wrong])];
+            let error = bench.profile(&Picks::new()).unwrap_err();
+            assert!(error.message().contains(reason), "{error}");
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! The tuning table and the tuner.
+
+mod table;
+mod tuner;
