@@ -6,6 +6,7 @@ mod elementwise;
 mod indexing;
 mod products;
 mod rows;
+mod strided;
 mod views;
 mod windows;
 

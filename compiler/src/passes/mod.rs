@@ -1,10 +1,12 @@
 //! The optimiser: passes that each rebuild a graph into a cheaper one with the same results.
 
 mod attention;
+mod demand;
 #[cfg(feature = "run")]
 mod detach;
 mod functions;
 mod layout;
+mod order;
 mod rebuild;
 mod siblings;
 mod simplify;
@@ -33,6 +35,7 @@ pub(crate) fn optimise(graph: &Graph) -> Result<Graph> {
     let graph = rebuild(&graph, layout::sink_views)?;
     let graph = simplify::simplify(&graph)?;
     let graph = weights::absorb_constants(&graph)?;
+    let graph = demand::skip_unused_rows(&graph)?;
     siblings::join_projections(&graph)
 }
 

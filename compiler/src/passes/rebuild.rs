@@ -14,6 +14,15 @@ pub(super) struct Rebuild<'a> {
 /// Copies what the outputs depend on. `rule` may build something else in place of each node.
 pub(super) fn rebuild(
     old: &Graph,
+    rule: impl FnMut(&mut Rebuild<'_>, Value) -> Result<Option<Value>>,
+) -> Result<Graph> {
+    rebuild_in_order(old, old.values(), rule)
+}
+
+/// [`rebuild`] in another order, in which each value still follows its operands.
+pub(super) fn rebuild_in_order(
+    old: &Graph,
+    order: impl IntoIterator<Item = Value>,
     mut rule: impl FnMut(&mut Rebuild<'_>, Value) -> Result<Option<Value>>,
 ) -> Result<Graph> {
     let uses = old.use_counts();
@@ -25,7 +34,7 @@ pub(super) fn rebuild(
     for state in old.states() {
         pass.moved[state.value.index()] = Some(pass.new.state(&state.name, state.initial.clone())?);
     }
-    for value in old.values() {
+    for value in order {
         let node = old.node(value);
         if pass.uses(value) == 0 || matches!(node.op, Op::Parameter) {
             continue;

@@ -1,6 +1,6 @@
 //! The builder's meanings and its refusals.
 
-use hardwire_compiler::ir::{ReduceOp, WindowAxis};
+use hardwire_compiler::ir::{Layout, ReduceOp, WindowAxis};
 use hardwire_compiler::{
     DType, Graph, Options, PadMode, Result, Tensor, TensorType, compile, compile_all,
 };
@@ -141,5 +141,83 @@ fn plans_for_several_sizes_share_their_weights() -> Result<()> {
     let alone = compile(&network(48)?, &Options::default())?;
     let both = compile_all(&[network(48)?, network(96)?], &Options::default())?;
     assert_eq!(both.weights.len(), alone.weights.len());
+    Ok(())
+}
+
+#[test]
+fn sorting_forgets_the_order_of_building_and_unused_nodes() -> Result<()> {
+    let build = |forwards: bool| -> Result<Graph> {
+        let mut graph = Graph::new();
+        let x = input(&mut graph, "x", &[3]);
+        let (a, b) = if forwards {
+            (graph.relu(x)?, graph.silu(x)?)
+        } else {
+            graph.mish(x)?;
+            let b = graph.silu(x)?;
+            (graph.relu(x)?, b)
+        };
+        let y = graph.sub(a, b)?;
+        graph.output("y", y);
+        Ok(graph)
+    };
+    assert_ne!(build(true)?, build(false)?);
+    assert_eq!(build(true)?.sorted()?, build(false)?.sorted()?);
+    Ok(())
+}
+
+#[test]
+fn a_sub_graph_can_be_called_twice() -> Result<()> {
+    let mut double = Graph::new();
+    let x = input(&mut double, "x", &[2]);
+    let y = double.affine(x, 2.0, 1.0)?;
+    double.output("y", y);
+
+    let mut graph = Graph::new();
+    let x = input(&mut graph, "x", &[2]);
+    let once = graph.call(&double, &[x])?;
+    let twice = graph.call(&double, &once)?;
+    graph.output("y", twice[0]);
+    assert_gives(&graph, &[floats(&[2], &[0., 1.])], &[floats(&[2], &[3., 7.])], 1);
+    let wrong = input(&mut graph, "wrong", &[3]);
+    assert_eq!(
+        graph.call(&double, &[wrong]).unwrap_err().message(),
+        "input `x` is f32[2], but was given f32[3]"
+    );
+    Ok(())
+}
+
+#[test]
+fn a_strided_value_reads_the_positions_that_its_layout_names() -> Result<()> {
+    let mut random = Random(5);
+    let (mut views, mut refusals) = (0, 0);
+    for _ in 0..300 {
+        let shape: Vec<usize> = (0..random.between(1, 3)).map(|_| random.between(1, 4)).collect();
+        let strides = shape.iter().map(|_| random.pick(&[-5, 0, 1, 1, 2, 6, 6, 24])).collect();
+        let layout = Layout { shape, strides, offset: random.below(9) };
+        let mut graph = Graph::new();
+        let x = input(&mut graph, "x", &[8, 9]);
+        let inside = layout.positions().all(|position| position < 72);
+        let Ok(y) = graph.strided(x, &layout) else {
+            assert!(!inside, "{layout:?}");
+            refusals += 1;
+            continue;
+        };
+        if let (storage, found) = graph.layout(y)
+            && storage == x
+        {
+            assert!(found.positions().eq(layout.positions()), "{found:?} is not {layout:?}");
+            views += 1;
+        }
+        graph.output("y", y);
+        let expected = Tensor::from_scalars(DType::F32, &layout.shape, layout.positions());
+        assert_eq!(
+            hardwire_compiler::evaluate(
+                &graph,
+                &[Tensor::from_scalars(DType::F32, &[8, 9], 0..72)]
+            )?,
+            [expected]
+        );
+    }
+    assert!(views > 50 && refusals > 20, "{views} views, {refusals} refusals");
     Ok(())
 }

@@ -2,7 +2,8 @@
 
 use hardwire_compiler::ir::{BinaryOp, NormKind, ReduceOp, UnaryOp, WindowAxis};
 use hardwire_compiler::{
-    BatchNorm, DType, Graph, Options, Result, Rounding, Tensor, Value, compile, evaluate,
+    AttentionOptions, BatchNorm, DType, Graph, Options, Result, Rounding, Tensor, Value, compile,
+    evaluate,
 };
 
 use crate::support::{Random, assert_gives, input};
@@ -186,4 +187,35 @@ fn equal_operations_are_computed_once() {
         graph.maximum(a, b)
     });
     assert_eq!(found, "mul max");
+}
+
+#[test]
+fn only_the_rows_that_an_output_keeps_are_computed() -> Result<()> {
+    let (tokens, width) = (9, 8);
+    let mut graph = Graph::new();
+    let x = input(&mut graph, "x", &[2, tokens, width]);
+    let linear = |graph: &mut Graph, x| {
+        let (matrix, bias) = (weight(graph, &[width, width]), weight(graph, &[width]));
+        graph.linear(x, matrix, Some(bias))
+    };
+    let mut heads = || linear(&mut graph, x).and_then(|y| graph.reshape(y, &[2, tokens, 2, 4]));
+    let (q, k, v) = (heads()?, heads()?, heads()?);
+    let y = graph.attention(q, k, v, AttentionOptions { causal: true, ..Default::default() })?;
+    let y = graph.flatten(y, 2)?;
+    let skip = graph.add(x, y)?;
+    let y = graph.norm(NormKind::Layer, skip, -1, None, None, 1e-5)?;
+    let y = linear(&mut graph, y)?;
+    let y = graph.add(y, skip)?;
+    let token = graph.index(y, 1, 4)?;
+    graph.output("token", token);
+
+    let inputs = Random(1).inputs(&graph);
+    assert_gives(&graph, &inputs, &evaluate(&graph, &inputs)?, 1);
+    let (keys_and_values, one_token) =
+        (2 * tokens * width * width, 2 * width * width + 2 * tokens * width);
+    assert_eq!(
+        compile(&graph, &Options::default())?.plans[0].macs(),
+        2 * (keys_and_values + one_token) as u64
+    );
+    Ok(())
 }

@@ -1,0 +1,64 @@
+//! Copies of a graph: in one canonical order, or into another graph.
+
+use crate::Result;
+use crate::error::ensure;
+use crate::ir::{Graph, Value};
+
+impl Graph {
+    /// Only what the outputs and states depend on, in an order that follows from them alone.
+    ///
+    /// Two graphs that compute the same things in the same way are equal once sorted, in whatever
+    /// order they were built.
+    pub fn sorted(&self) -> Result<Self> {
+        let mut seen = vec![false; self.values().len()];
+        let mut order = Vec::new();
+        // Depth first, on a stack of our own, since a chain may be as long as the graph.
+        let mut open: Vec<(Value, bool)> = self.roots().map(|root| (root, false)).collect();
+        open.reverse();
+        while let Some((value, operands_done)) = open.pop() {
+            if operands_done {
+                order.push(value);
+            } else if !std::mem::replace(&mut seen[value.index()], true) {
+                open.push((value, true));
+                open.extend(self.node(value).inputs.iter().rev().map(|&input| (input, false)));
+            }
+        }
+        super::rebuild::rebuild_in_order(self, order, |_, _| Ok(None))
+    }
+
+    /// Adds a copy of `callee` on these operands, and returns its outputs.
+    pub fn call(&mut self, callee: &Self, operands: &[Value]) -> Result<Vec<Value>> {
+        let (needed, given) = (callee.inputs().len(), operands.len());
+        ensure!(needed == given, "the sub-graph takes {needed} inputs, but was given {given}");
+        let mut moved: Vec<Option<Value>> = vec![None; callee.values().len()];
+        for (input, &operand) in callee.inputs().iter().zip(operands) {
+            let (wanted, given) = (callee.ty(input.value), self.ty(operand));
+            ensure!(wanted == given, "input `{}` is {wanted}, but was given {given}", input.name);
+            moved[input.value.index()] = Some(operand);
+        }
+        for state in callee.states() {
+            moved[state.value.index()] = Some(self.state(&state.name, state.initial.clone())?);
+        }
+        let mut results = Vec::new();
+        for (value, known) in callee.values().zip(moved) {
+            let node = callee.node(value);
+            let inputs: Vec<Value> =
+                node.inputs.iter().map(|input| results[input.index()]).collect();
+            self.set_name(node.name.clone());
+            self.set_config(node.config.clone());
+            results.push(known.map_or_else(|| self.push_merging_views(&node.op, &inputs), Ok)?);
+        }
+        for state in callee.states() {
+            self.set_state(results[state.value.index()], results[state.next.index()])?;
+        }
+        for output in callee.outputs() {
+            let name = &output.name;
+            ensure!(
+                output.length.is_none(),
+                "the length of `{name}` is known only at run time, so it must end the model"
+            );
+        }
+        self.set_config(crate::Config::default());
+        Ok(callee.outputs().iter().map(|output| results[output.value.index()]).collect())
+    }
+}
