@@ -1,11 +1,15 @@
 //! Readers of model files, and what the user can say about the graph that they give.
 
+mod needs;
 pub mod onnx;
+pub(crate) mod ports;
+mod shapes;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::ir::{Graph, Tensor};
+use crate::Result;
+use crate::ir::{Graph, Tensor, Value};
 
 /// How to turn a model file into a graph of fixed shapes.
 #[derive(Clone, Debug)]
@@ -24,7 +28,8 @@ pub struct ImportOptions {
     pub samples: BTreeMap<String, Tensor>,
     /// The tensors that end the graph, in place of the file's outputs.
     pub outputs: Option<Vec<String>>,
-    /// Inputs that become states, each with the output that feeds it in the next run.
+    /// Inputs that become states, each with the output that feeds it in the next run. A state
+    /// starts from its binding, or else from zeros.
     pub feedback: BTreeMap<String, String>,
     /// The capacity of a loop whose trip count is not known.
     pub default_loop_capacity: usize,
@@ -78,4 +83,15 @@ pub enum Dim {
     Named(String),
     /// Open.
     Unknown,
+}
+
+/// The user's stand-ins for operators of a model file.
+///
+/// An operator is named as in `vendor::Peaks`, or as in `NonZero` in the default domain.
+pub trait CustomOperators {
+    /// Whether nodes of this operator are left to [`Self::lower`].
+    fn supplies(&self, operator: &str) -> bool;
+
+    /// Adds one node to the graph, and gives its results.
+    fn lower(&mut self, graph: &mut Graph, operator: &str, inputs: &[Value]) -> Result<Vec<Value>>;
 }

@@ -1,0 +1,82 @@
+//! `Scan`: a loop over the rows of tensors, whose number is always known.
+
+use super::loops::capacity;
+use super::recurrence::Recurrence;
+use crate::Result;
+use crate::error::ensure;
+use crate::import::onnx::lowering::{Nested, Site};
+use crate::import::onnx::node::{Item, Node, unsupported};
+use crate::import::onnx::proto::GraphProto;
+use crate::ir::{Graph, Value};
+
+/// The largest batch of opset 8's form, in which each entry gets a loop of its own.
+const MAX_BATCH: usize = 256;
+
+pub(super) fn lower<'a>(nested: &mut Nested<'_, 'a>, site: &mut Site, node: &Node<'a>) -> Result<Vec<Item>> {
+    let results = match node.opset {
+        ..9 => batched(nested, site, node)?,
+        _ => scan(nested, site, node, node.inputs_from(0)?)?,
+    };
+    Ok(results.into_iter().flatten().map(Item::Tensor).collect())
+}
+
+fn batched<'a>(nested: &mut Nested<'_, 'a>, site: &mut Site, node: &Node<'a>) -> Result<Option<Vec<Value>>> {
+    if node.optional(0)?.is_some() {
+        return Err(unsupported("a length for each sequence"));
+    }
+    let batch = site.graph.shape(node.input(1)?).first().copied().unwrap_or(0);
+    ensure!((1..=MAX_BATCH).contains(&batch), "a batch must have 1 to {MAX_BATCH} entries");
+    let (operands, mut entries) = (node.inputs_from(1)?, Vec::new());
+    for entry in 0..batch {
+        let own = operands.iter().map(|&x| site.graph.index(x, 0, entry)).collect::<Result<_>>()?;
+        let Some(results) = scan(nested, site, node, own)? else { return Ok(None) };
+        entries.push(results);
+    }
+    let stack = |at| site.graph.stack(&entries.iter().map(|all| all[at]).collect::<Vec<_>>(), 0);
+    (0..entries[0].len()).map(stack).collect::<Result<_>>().map(Some)
+}
+
+fn scan<'a>(
+    nested: &mut Nested<'_, 'a>,
+    site: &mut Site,
+    node: &Node<'a>,
+    mut carried: Vec<Value>,
+) -> Result<Option<Vec<Value>>> {
+    let (proto, scanned): (&GraphProto, usize) = (node.require("body")?, node.require("num_scan_inputs")?);
+    ensure!(scanned <= carried.len(), "it scans {scanned} operands, but has {}", carried.len());
+    let (g, count) = (&mut *site.graph, carried.len() - scanned);
+    ensure!(proto.output.len() >= count, "its body gives too little for {count} carried values");
+    let mut sequences = carried.split_off(count);
+    let directions = if node.opset < 9 { "directions" } else { "scan_input_directions" };
+    for (at, sequence) in sequences.iter_mut().enumerate() {
+        *sequence = g.move_axis(*sequence, entry(node, "scan_input_axes", at)?, 0)?;
+        *sequence = directed(g, *sequence, entry(node, directions, at)?)?;
+    }
+    let recurrence = Recurrence { carried, sequences, shared: Vec::new() };
+    capacity(nested.importer.options, Some(recurrence.steps(g)?), None)?;
+    let (mut body, inner) = recurrence.open(g)?;
+    let captures = body.capture_all(g, &nested.captures)?;
+    let inputs = inner.carried.into_iter().chain(inner.sequences).map(Item::Tensor).collect();
+    let Some(items) = nested.run(&mut body.site(), proto, captures, inputs)? else {
+        body.pass_needs(site);
+        return Ok(None);
+    };
+    let Some(outputs) = super::subgraph::tensors(&items) else {
+        return Err(unsupported("a body that gives more than plain tensors"));
+    };
+    let mut results = recurrence.close(g, body, &outputs)?;
+    for (at, rows) in results[count..].iter_mut().enumerate() {
+        *rows = directed(g, *rows, entry(node, "scan_output_directions", at)?)?;
+        *rows = g.move_axis(*rows, 0, entry(node, "scan_output_axes", at)?)?;
+    }
+    Ok(Some(results))
+}
+
+/// One entry of a list whose entries are 0 by default.
+fn entry(node: &Node, name: &str, at: usize) -> Result<isize> {
+    Ok(node.get::<Vec<i64>>(name, Vec::new())?.get(at).map_or(0, |&entry| entry as isize))
+}
+
+fn directed(g: &mut Graph, rows: Value, direction: isize) -> Result<Value> {
+    if direction == 0 { Ok(rows) } else { g.flip(rows, 0) }
+}

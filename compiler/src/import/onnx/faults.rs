@@ -1,0 +1,40 @@
+//! One error that lists everything in a model that cannot be compiled.
+
+use std::collections::HashSet;
+use std::fmt::Write;
+
+use super::proto::NodeProto;
+use crate::Error;
+use crate::import::ports::quoted;
+
+/// The way out for a node that cannot be compiled, where there is no better one.
+pub(super) const CUT_OR_REPLACE: &str =
+    "end the model earlier with `outputs`, or supply a custom operator";
+
+/// A node by its position in its graph, its name and its operator.
+pub(super) fn describe(index: usize, node: &NodeProto) -> String {
+    let name = if node.name.is_empty() { String::new() } else { format!(" {}", quoted(&node.name)) };
+    format!("node {index}{name} ({})", node.operator().escape_debug())
+}
+
+/// Lists each fault once, and gives each remedy after the last of a run of faults that share it.
+pub(super) fn report(mut faults: Vec<Error>) -> Error {
+    let mut seen = HashSet::new();
+    faults.retain(|fault| seen.insert(fault.message().to_owned()));
+    if let [only] = &faults[..] {
+        return only.clone();
+    }
+    let mut message = format!("{} parts of the model cannot be compiled:", faults.len());
+    let runs: Vec<&[Error]> = faults.chunk_by(|a, b| a.help() == b.help()).collect();
+    for run in &runs {
+        for fault in *run {
+            _ = write!(message, "\n  {}", fault.message());
+        }
+        match run[0].help() {
+            Some(help) if runs.len() == 1 => return Error::new(message).with_help(help),
+            Some(help) => _ = write!(message, "\n    help: {help}"),
+            None => {}
+        }
+    }
+    Error::new(message)
+}

@@ -1,0 +1,149 @@
+//! Applying [`ImportOptions`] to the inputs and outputs of a model file of any format.
+
+use std::collections::BTreeSet;
+
+pub(crate) use super::needs::Needs;
+use super::{DeclaredInput, ImportOptions, shapes};
+use crate::error::{bail, ensure};
+use crate::ir::{Graph, Output, Tensor, TensorType, Value};
+use crate::{Error, Result};
+
+/// The tensors that an importer has to compute: the outputs, and those that feed states.
+pub(crate) fn wanted(options: &ImportOptions, file_outputs: &[String]) -> Vec<String> {
+    let mut names = options.outputs.clone().unwrap_or_else(|| file_outputs.to_vec());
+    for next in options.feedback.values() {
+        if !names.contains(next) {
+            names.push(next.clone());
+        }
+    }
+    names
+}
+
+/// Builds a graph whose middle is made by `lower`, which gets a value for each declared input and
+/// gives the [`wanted`] tensors.
+///
+/// If `lower` fails for want of an input's value and there is a sample of it, it is called again
+/// on a new graph in which that input is a constant.
+pub(crate) fn build(
+    declared: &[DeclaredInput],
+    options: &ImportOptions,
+    mut lower: impl FnMut(&mut Graph, &[Value], &mut Needs) -> Result<Vec<Output>>,
+) -> Result<Graph> {
+    check_names(declared, options)?;
+    let types = shapes::input_types(declared, options)?;
+    let mut sampled = BTreeSet::new();
+    loop {
+        let (mut graph, mut needs, mut inputs) = (Graph::new(), Needs::default(), Vec::new());
+        for (DeclaredInput { name, .. }, ty) in declared.iter().zip(&types) {
+            let sample = options.samples.get(name).filter(|_| sampled.contains(name));
+            let value = add_input(&mut graph, name, ty, sample, options);
+            inputs.push(value.map_err(|error| error.at(format!("input {}", quoted(name))))?);
+        }
+        let error = match lower(&mut graph, &inputs, &mut needs) {
+            Ok(outputs) => return add_outputs(graph, outputs, options),
+            Err(error) => error,
+        };
+        let before = sampled.len();
+        let needed = graph.inputs().iter().filter(|input| needs.includes(input.value));
+        let names = needed.map(|input| input.name.clone());
+        sampled.extend(names.filter(|name| options.samples.contains_key(name)));
+        if sampled.len() == before {
+            return Err(error);
+        }
+    }
+}
+
+/// A name from a file, as it appears in a message.
+pub(crate) fn quoted(name: &str) -> String {
+    let visible = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.into() };
+    format!("`{}`", name.chars().map(visible).collect::<String>())
+}
+
+/// An error for a name that is not among the `known` ones, with the nearest of them.
+pub(crate) fn unknown_name<'a>(
+    kind: &str,
+    name: &str,
+    known: impl Iterator<Item = &'a str>,
+) -> Error {
+    let error = Error::new(format!("the model has no {kind} {}", quoted(name)));
+    match known.min_by_key(|candidate| strsim::levenshtein(name, candidate)) {
+        Some(nearest) => error.with_help(format!("the nearest name is {}", quoted(nearest))),
+        None => error,
+    }
+}
+
+fn check_names(declared: &[DeclaredInput], options: &ImportOptions) -> Result<()> {
+    let mut names = BTreeSet::new();
+    for input in declared {
+        ensure!(names.insert(input.name.as_str()), "two inputs are named {}", quoted(&input.name));
+    }
+    let valued = options.bindings.keys().chain(options.samples.keys());
+    let mut used = options.shapes.keys().chain(valued).chain(options.feedback.keys());
+    match used.find(|name| !names.contains(name.as_str())) {
+        Some(name) => Err(unknown_name("input", name, names.into_iter())),
+        None => Ok(()),
+    }
+}
+
+fn add_input(
+    graph: &mut Graph,
+    name: &str,
+    ty: &TensorType,
+    sample: Option<&Tensor>,
+    options: &ImportOptions,
+) -> Result<Value> {
+    ty.check()?;
+    graph.set_name(name);
+    let known = options.bindings.get(name).or(sample).map(|value| fit(value, ty)).transpose()?;
+    let zeros = Tensor::splat(ty.dtype, &ty.shape, 0);
+    if options.feedback.contains_key(name) {
+        return graph.state(name, known.unwrap_or(zeros));
+    }
+    if let Some(known) = known {
+        return Ok(graph.constant(known));
+    }
+    let input = graph.input(name, ty.clone())?;
+    // An empty tensor has only one possible value.
+    Ok(if ty.elements() == 0 { graph.constant(zeros) } else { input })
+}
+
+/// A binding, cast and broadcast to its input's type.
+fn fit(value: &Tensor, ty: &TensorType) -> Result<Tensor> {
+    let cast = value.cast(ty.dtype);
+    let exact = ty.dtype.is_float() || cast.cast(value.dtype()).to_f64s() == value.to_f64s();
+    let keeps_signs = || value.scalars().zip(cast.scalars()).all(|(a, b)| a.to_f64() * b.to_f64() >= 0.0);
+    ensure!(
+        exact && (ty.dtype.is_float() || keeps_signs()),
+        "{} cannot hold the value {value:?}",
+        ty.dtype
+    );
+    let cast = if cast.elements() == 1 { cast.reshaped(&[]) } else { cast };
+    let mut sizes = cast.shape().iter().rev().zip(ty.shape.iter().rev());
+    let fits = cast.shape().len() <= ty.rank() && sizes.all(|(&from, &to)| from == to || from == 1);
+    ensure!(fits, "a value of {:?} does not fit the shape {:?}", value.shape(), ty.shape);
+    Ok(cast.broadcast(&ty.shape))
+}
+
+fn add_outputs(mut graph: Graph, outputs: Vec<Output>, options: &ImportOptions) -> Result<Graph> {
+    for state in graph.states().to_vec() {
+        let next = &options.feedback[&state.name];
+        let place = format!("{} cannot feed {}", quoted(next), quoted(&state.name));
+        let Some(Output { value, length: None, .. }) = outputs.iter().find(|o| o.name == *next)
+        else {
+            bail!("{place}: its length is only known at run time");
+        };
+        graph.set_state(state.value, *value).map_err(|error| error.at(place))?;
+    }
+    let is_shown = |name: &String| match &options.outputs {
+        Some(chosen) => chosen.contains(name),
+        None => !options.feedback.values().any(|next| next == name),
+    };
+    for Output { name, value, length } in outputs.into_iter().filter(|o| is_shown(&o.name)) {
+        match length {
+            Some(length) => graph.stacked_output(name, value, length),
+            None => graph.output(name, value),
+        }
+    }
+    ensure!(graph.roots().next().is_some(), "the model has no outputs");
+    Ok(graph)
+}
