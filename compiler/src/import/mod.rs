@@ -1,5 +1,7 @@
 //! Readers of model files, and what the user can say about the graph that they give.
 
+pub(crate) mod einsum;
+pub(crate) mod faults;
 mod needs;
 pub mod onnx;
 pub(crate) mod ports;

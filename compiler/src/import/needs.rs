@@ -28,10 +28,11 @@ impl Needs {
         let inputs = graph.inputs().iter().map(|input| (input.value, &input.name));
         let mut ports = inputs.chain(graph.states().iter().map(|state| (state.value, &state.name)));
         match ports.find(|&(port, _)| Some(port) == source) {
-            Some((_, name)) => {
-                Error::new(format!("{problem}, but depends on the data in `{}`", name.escape_debug()))
-                    .with_help("bind the input to a value, or end the model earlier with `outputs`")
-            }
+            Some((_, name)) => Error::new(format!(
+                "{problem}, but depends on the data in `{}`",
+                name.escape_debug()
+            ))
+            .with_help("bind the input to a value, or end the model earlier with `outputs`"),
             None => Error::new(format!("{problem}, but is too costly to work out then"))
                 .with_help("store its value in the file, or end the model earlier with `outputs`"),
         }

@@ -111,7 +111,8 @@ fn add_input(
 fn fit(value: &Tensor, ty: &TensorType) -> Result<Tensor> {
     let cast = value.cast(ty.dtype);
     let exact = ty.dtype.is_float() || cast.cast(value.dtype()).to_f64s() == value.to_f64s();
-    let keeps_signs = || value.scalars().zip(cast.scalars()).all(|(a, b)| a.to_f64() * b.to_f64() >= 0.0);
+    let keeps_signs =
+        || value.scalars().zip(cast.scalars()).all(|(a, b)| a.to_f64() * b.to_f64() >= 0.0);
     ensure!(
         exact && (ty.dtype.is_float() || keeps_signs()),
         "{} cannot hold the value {value:?}",

@@ -71,7 +71,8 @@ impl<'a> Node<'a> {
 
     /// An attribute that must be present.
     pub fn require<T: Attribute<'a>>(&self, name: &str) -> Result<T> {
-        self.attribute(name)?.ok_or_else(|| Error::new(format!("the attribute `{name}` is missing")))
+        self.attribute(name)?
+            .ok_or_else(|| Error::new(format!("the attribute `{name}` is missing")))
     }
 
     /// A text attribute with a fixed set of values, of which the first is the default.

@@ -32,7 +32,8 @@ impl<'a> ExternalData<'a> {
         let entry = |key: &str| entries.iter().find(|entry| entry.key == key).map(|e| &e.value);
         let number = |key: &str, default: usize| {
             entry(key).map_or(Ok(default), |text| {
-                text.parse().map_err(|_| Error::new(format!("{} is not a valid {key}", quoted(text))))
+                text.parse()
+                    .map_err(|_| Error::new(format!("{} is not a valid {key}", quoted(text))))
             })
         };
         let location = entry("location").ok_or_else(|| Error::new("its data has no location"))?;
@@ -62,8 +63,10 @@ impl<'a> ExternalData<'a> {
         let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
         if !Path::new(location).components().all(descends) || links_outside(&path, model) {
             let location = quoted(location);
-            return Err(Error::new(format!("the external data {location} is outside the model's folder"))
-                .with_help("save the model again with its data beside it"));
+            return Err(Error::new(format!(
+                "the external data {location} is outside the model's folder"
+            ))
+            .with_help("save the model again with its data beside it"));
         }
         let bytes = files::map(&path).map_err(|error| match error.help() {
             Some(_) => error,

@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::collections::HashMap;
 
 use super::external::ExternalData;
-use super::faults::{self, CUT_OR_REPLACE};
 use super::functions::Functions;
 use super::node::{Item, Node, unsupported};
 use super::ops::{self, Operator};
@@ -14,6 +13,7 @@ use super::proto::{
 };
 use super::{Model, NEWEST_OPSET, tensor};
 use crate::error::{bail, ensure};
+use crate::import::faults::{self, CUT_OR_REPLACE};
 use crate::import::ports::{Needs, quoted, unknown_name};
 use crate::import::{CustomOperators, ImportOptions};
 use crate::ir::{Graph, Output, Tensor, Value};
@@ -76,7 +76,17 @@ impl<'a> Importer<'a> {
         custom: Option<&'a mut dyn CustomOperators>,
     ) -> Self {
         let faults = Vec::new();
-        Self { model, options, functions, external, custom, table_bytes, faults, visited: 0, unrolled: 0 }
+        Self {
+            model,
+            options,
+            functions,
+            external,
+            custom,
+            table_bytes,
+            faults,
+            visited: 0,
+            unrolled: 0,
+        }
     }
 
     /// Lowers the model's own graph. The `refused` inputs have types that cannot be compiled.
@@ -168,20 +178,23 @@ impl<'a> Importer<'a> {
         ensure!(self.visited <= MAX_NODES, "the model expands past the limit of {MAX_NODES} nodes");
         for &index in &order.nodes {
             let proto = &nodes[index];
-            let place = || format!("{}{}", frame.path, faults::describe(index, proto));
-            let items = self.node(site, frame, proto, order, &scope, &place).unwrap_or_else(|error| {
-                let help = error.help().unwrap_or(CUT_OR_REPLACE).to_owned();
-                self.faults.push(error.with_help(help).at(place()));
-                Vec::new()
-            });
+            let place = || format!("{}{}", frame.path, proto.describe(index));
+            let items =
+                self.node(site, frame, proto, order, &scope, &place).unwrap_or_else(|error| {
+                    let help = error.help().unwrap_or(CUT_OR_REPLACE).to_owned();
+                    self.faults.push(error.with_help(help).at(place()));
+                    Vec::new()
+                });
             let items = items.into_iter().chain(std::iter::repeat(Item::Failed));
-            for (name, item) in proto.output.iter().zip(items).filter(|(name, _)| !name.is_empty()) {
+            for (name, item) in proto.output.iter().zip(items).filter(|(name, _)| !name.is_empty())
+            {
                 let is_new = scope.insert(name, item).is_none();
                 ensure!(is_new, "{}: {} already has a value", place(), quoted(name));
             }
         }
         let made = || nodes.iter().flat_map(|node| &node.output).map(String::as_str);
-        let find = |&name| scope.get(name).cloned().ok_or_else(|| unknown_name("tensor", name, made()));
+        let find =
+            |&name| scope.get(name).cloned().ok_or_else(|| unknown_name("tensor", name, made()));
         outputs.iter().map(find).collect()
     }
 
@@ -212,21 +225,22 @@ impl<'a> Importer<'a> {
             asked: Cell::new(0),
             unknown: Cell::new(None),
         };
-        let inside = || Frame { path: format!("{}, in ", place()), depth: frame.depth + 1, ..frame.clone() };
+        let inside =
+            || Frame { path: format!("{}, in ", place()), depth: frame.depth + 1, ..frame.clone() };
         let name = proto.operator();
         let label = [&proto.name].into_iter().chain(&proto.output).find(|name| !name.is_empty());
         let label = label.unwrap_or(&name).as_str();
         site.graph.set_name(label);
         let is_blocked = node.operands.iter().any(Item::is_failed);
-        let result = match (self.supplier(&name), self.functions.called_by(proto)) {
-            (Some(_), _) if is_blocked => return Ok(Vec::new()),
-            (Some(custom), _) => {
+        let result = match (self.functions.called_by(proto), self.supplier(&name)) {
+            (_, Some(_)) if is_blocked => return Ok(Vec::new()),
+            (_, Some(custom)) => {
                 let inputs = (0..proto.input.len()).filter_map(|at| node.optional(at).transpose());
                 (inputs.collect::<Result<Vec<_>>>())
                     .and_then(|inputs| custom.lower(site.graph, &name, &inputs))
                     .map(|values| values.into_iter().map(Item::Tensor).collect())
             }
-            (None, Some(function)) => {
+            (Some(function), None) => {
                 let frame = Frame { attributes: frame.resolve(proto), ..inside() };
                 return self.call(site, frame, function, &node);
             }
@@ -242,7 +256,8 @@ impl<'a> Importer<'a> {
                         let captures = order::captures(proto).into_iter();
                         let captures = captures.map(|name| Ok((name, find(name)?)));
                         let captures = captures.collect::<Result<_>>()?;
-                        let mut nested = Nested { importer: self, frame: inside(), label, captures };
+                        let mut nested =
+                            Nested { importer: self, frame: inside(), label, captures };
                         match lower(&mut nested, site, &node) {
                             Ok(items) if items.is_empty() => return Ok(items),
                             result => result,
@@ -258,7 +273,9 @@ impl<'a> Importer<'a> {
         })?;
         node.check_all_read()?;
         match (items.len()..proto.output.len()).find(|&output| node.wants(output)) {
-            Some(output) => Err(unsupported(&format!("output {output} ({})", quoted(&proto.output[output])))),
+            Some(output) => {
+                Err(unsupported(&format!("output {output} ({})", quoted(&proto.output[output]))))
+            }
             None => Ok(items),
         }
     }
@@ -270,7 +287,7 @@ impl<'a> Importer<'a> {
     /// Records the operators without a lowering in the sub-graphs of a node that cannot be reached.
     fn list_unsupported(&mut self, frame: &Frame<'a>, outer: &'a NodeProto) {
         for (index, node) in outer.graphs().flat_map(|graph| graph.node.iter().enumerate()) {
-            let (name, place) = (node.operator(), frame.path.clone() + &faults::describe(index, node));
+            let (name, place) = (node.operator(), frame.path.clone() + &node.describe(index));
             if self.supplier(&name).is_none() && self.functions.called_by(node).is_none() {
                 self.faults.extend(ops::find(&name).err().map(|error| error.at(&place)));
             }
@@ -310,7 +327,8 @@ impl<'a> Importer<'a> {
         let wanted = function.output.iter().zip(&node.wanted).filter(|(_, wanted)| **wanted);
         let names: Vec<&str> = wanted.map(|(name, _)| name.as_str()).collect();
         let order = Order::new(&function.node, &names)?;
-        let mut items = self.nodes(site, &frame, &function.node, &order, scope, &names)?.into_iter();
+        let mut items =
+            self.nodes(site, &frame, &function.node, &order, scope, &names)?.into_iter();
         let item = |&wanted: &bool| wanted.then(|| items.next()).flatten().unwrap_or(Item::Absent);
         Ok(node.wanted.iter().map(item).collect())
     }

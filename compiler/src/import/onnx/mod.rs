@@ -8,7 +8,6 @@ mod attributes;
 mod census;
 mod control;
 mod external;
-mod faults;
 mod formula;
 mod functions;
 mod lowering;
@@ -58,7 +57,8 @@ pub struct Model {
 impl Model {
     /// Maps and decodes a file.
     pub fn open(path: &Path) -> Result<Self> {
-        let model = Self::from_bytes(files::map(path)?).map_err(|error| error.at(path.display()))?;
+        let model =
+            Self::from_bytes(files::map(path)?).map_err(|error| error.at(path.display()))?;
         Ok(Self { path: Some(path.to_owned()), ..model })
     }
 
@@ -134,7 +134,10 @@ impl Model {
             let names = declared.iter().map(|input| input.name.as_str());
             importer.main_graph(graph, needs, names.zip(values.iter().copied()), &refused, &wanted)
         })?;
-        Ok(Imported { graph, files: self.path.iter().cloned().chain(external.into_files()).collect() })
+        Ok(Imported {
+            graph,
+            files: self.path.iter().cloned().chain(external.into_files()).collect(),
+        })
     }
 
     /// The inputs that have no stored value, or whose stored value is `overridden`.

@@ -4,9 +4,9 @@ use std::cell::Cell;
 
 use super::attributes::count;
 use super::external::ExternalData;
-use super::faults::CUT_OR_REPLACE;
 use super::proto::{AttributeProto, NodeProto};
 use crate::error::{bail, ensure};
+use crate::import::faults::CUT_OR_REPLACE;
 use crate::import::ports::quoted;
 use crate::ir::{DType, Graph, Scalar, Tensor, TensorType, Value};
 use crate::limits::MAX_FOLDED_BYTES;
@@ -21,7 +21,11 @@ pub(super) enum Item {
     Tensor(Value),
     /// A loop's rows, of which only the first `length` are real. If the loop always runs to its
     /// trip count, knowing `trips` would make this a plain tensor.
-    Stacked { rows: Value, length: Value, trips: Option<Value> },
+    Stacked {
+        rows: Value,
+        length: Value,
+        trips: Option<Value>,
+    },
     Sequence(Vec<Value>),
     /// An omitted operand, or an optional that holds nothing. Any other optional is its contents.
     Absent,
@@ -152,7 +156,8 @@ impl Node<'_> {
     /// A known operand that is one size.
     pub fn size(&self, g: &Graph, index: usize) -> Result<usize> {
         let size = self.scalar(g, index)?.to_i64();
-        count(size).ok_or_else(|| Error::new(format!("{} cannot be {size}", self.operand_name(index))))
+        count(size)
+            .ok_or_else(|| Error::new(format!("{} cannot be {size}", self.operand_name(index))))
     }
 
     /// A known list of integers.

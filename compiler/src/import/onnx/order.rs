@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::faults;
 use super::proto::{GraphProto, NodeProto};
 use crate::error::ensure;
 use crate::import::ports::quoted;
@@ -32,14 +31,15 @@ impl<'a> Order<'a> {
             used.insert(name);
             if let Some(&index) = makers.get(name).filter(|&&index| sources[index].is_none()) {
                 let names = reads(&nodes[index]);
-                sources[index] = Some(names.iter().filter_map(|x| makers.get(x).copied()).collect());
+                sources[index] =
+                    Some(names.iter().filter_map(|x| makers.get(x).copied()).collect());
                 pending.extend(names);
             }
         }
         let cycle = |index: usize| {
             Error::new("it depends on its own output, so the graph has a cycle")
                 .with_help("export the model again")
-                .at(faults::describe(index, &nodes[index]))
+                .at(nodes[index].describe(index))
         };
         Ok(Self { nodes: sorted(sources).map_err(cycle)?, used })
     }

@@ -5,6 +5,8 @@
 use bytes::Bytes;
 use prost::Message;
 
+use crate::import::ports::quoted;
+
 #[derive(Message)]
 pub(super) struct ModelProto {
     #[prost(int64, tag = "1")]
@@ -205,6 +207,13 @@ impl NodeProto {
             "" => self.op_type.clone(),
             domain => format!("{domain}::{}", self.op_type),
         }
+    }
+
+    /// The node as a message names it, given its position in its graph.
+    pub fn describe(&self, index: usize) -> String {
+        let name =
+            if self.name.is_empty() { String::new() } else { format!(" {}", quoted(&self.name)) };
+        format!("node {index}{name} ({})", self.operator().escape_debug())
     }
 
     /// The branches or the body.

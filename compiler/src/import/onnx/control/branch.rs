@@ -8,10 +8,17 @@ use crate::import::onnx::node::{Item, Node};
 use crate::import::onnx::proto::GraphProto;
 use crate::ir::{Graph, Value};
 
-pub(super) fn lower<'a>(nested: &mut Nested<'_, 'a>, site: &mut Site, node: &Node<'a>) -> Result<Vec<Item>> {
+pub(super) fn lower<'a>(
+    nested: &mut Nested<'_, 'a>,
+    site: &mut Site,
+    node: &Node<'a>,
+) -> Result<Vec<Item>> {
     let condition = site.graph.reshape(node.input(0)?, &[])?;
     let bodies: [&GraphProto; 2] = [node.require("then_branch")?, node.require("else_branch")?];
-    ensure!(bodies[0].output.len() == bodies[1].output.len(), "its branches differ in their number of outputs");
+    ensure!(
+        bodies[0].output.len() == bodies[1].output.len(),
+        "its branches differ in their number of outputs"
+    );
     if let Some(known) = site.graph.constant_of(condition) {
         let taken = bodies[usize::from(known.to_i64s()[0] == 0)];
         return Ok(nested.inline(site, taken, Vec::new())?.unwrap_or_default());
@@ -32,7 +39,9 @@ pub(super) fn lower<'a>(nested: &mut Nested<'_, 'a>, site: &mut Site, node: &Nod
         _ => return Ok(Vec::new()),
     };
     let Some((then, otherwise)) = then.zip(otherwise) else {
-        return Err(node.needing(condition, "a branch gives more than plain tensors, so the condition"));
+        return Err(
+            node.needing(condition, "a branch gives more than plain tensors, so the condition")
+        );
     };
     let types = [describe(&branches[0].graph, &then), describe(&branches[1].graph, &otherwise)];
     if let [first, second] = &types

@@ -25,7 +25,11 @@ enum Attempt {
     MustUnroll(&'static str),
 }
 
-pub(super) fn lower<'a>(nested: &mut Nested<'_, 'a>, site: &mut Site, node: &Node<'a>) -> Result<Vec<Item>> {
+pub(super) fn lower<'a>(
+    nested: &mut Nested<'_, 'a>,
+    site: &mut Site,
+    node: &Node<'a>,
+) -> Result<Vec<Item>> {
     let g = &mut *site.graph;
     let mut start = |index, dtype, default: i64| match node.optional(index)? {
         Some(value) => g.reshape(value, &[]).and_then(|value| g.cast(value, dtype)),
@@ -38,9 +42,13 @@ pub(super) fn lower<'a>(nested: &mut Nested<'_, 'a>, site: &mut Site, node: &Nod
         carried: (2..node.operands.len()).map(|index| node.item(index).clone()).collect(),
     };
     let count = header.carried.len();
-    ensure!(header.body.output.len() > count, "its body gives too little for {count} carried values");
+    ensure!(
+        header.body.output.len() > count,
+        "its body gives too little for {count} carried values"
+    );
     let mut operands = header.carried.iter().chain(nested.captures.iter().map(|(_, item)| item));
-    let folds = known(g, header.trips).is_some_and(|trips| (1..=MOST_FOLDED_ITERATIONS).contains(&trips))
+    let folds = known(g, header.trips)
+        .is_some_and(|trips| (1..=MOST_FOLDED_ITERATIONS).contains(&trips))
         && known(g, header.condition) == Some(1)
         && operands.all(|item| matches!(item, Item::Tensor(x) if g.constant_of(*x).is_some()));
     let faults = nested.importer.faults.len();
@@ -72,7 +80,11 @@ fn counters(g: &mut Graph, body: &GraphProto, iteration: Value) -> Result<Vec<It
     Ok(items)
 }
 
-fn as_step<'a>(nested: &mut Nested<'_, 'a>, site: &mut Site, header: &Header<'a>) -> Result<Attempt> {
+fn as_step<'a>(
+    nested: &mut Nested<'_, 'a>,
+    site: &mut Site,
+    header: &Header<'a>,
+) -> Result<Attempt> {
     let Some(carried) = tensors(&header.carried) else {
         return Ok(Attempt::MustUnroll("it carries more than plain tensors"));
     };
@@ -94,7 +106,11 @@ fn as_step<'a>(nested: &mut Nested<'_, 'a>, site: &mut Site, header: &Header<'a>
     let Some(mut outputs) = tensors(&items) else {
         return Ok(Attempt::MustUnroll("its body gives more than plain tensors"));
     };
-    if carried.iter().zip(&outputs[1..]).any(|(&before, &after)| g.ty(before) != body.graph.ty(after)) {
+    if carried
+        .iter()
+        .zip(&outputs[1..])
+        .any(|(&before, &after)| g.ty(before) != body.graph.ty(after))
+    {
         return Ok(Attempt::MustUnroll("a value that it carries changes shape"));
     }
     outputs[0] = body.graph.reshape(outputs[0], &[])?;
@@ -123,14 +139,20 @@ fn as_step<'a>(nested: &mut Nested<'_, 'a>, site: &mut Site, header: &Header<'a>
 }
 
 /// Room for `count` iterations if that is known, or for at most `trips` of them.
-pub(super) fn capacity(options: &ImportOptions, count: Option<usize>, trips: Option<i64>) -> Result<usize> {
+pub(super) fn capacity(
+    options: &ImportOptions,
+    count: Option<usize>,
+    trips: Option<i64>,
+) -> Result<usize> {
     let most = options.max_loop_capacity;
     // Exporters write a huge trip count for a loop that only ends by its condition.
     let bound = trips.map(|trips| trips.max(0) as usize).filter(|&trips| trips <= most);
     match count.or(bound).unwrap_or(options.default_loop_capacity) {
         capacity if capacity <= most => Ok(capacity.max(1)),
-        capacity => Err(Error::new(format!("it needs room for {capacity} iterations, and the limit is {most}"))
-            .with_help("raise `max_loop_capacity`")),
+        capacity => Err(Error::new(format!(
+            "it needs room for {capacity} iterations, and the limit is {most}"
+        ))
+        .with_help("raise `max_loop_capacity`")),
     }
 }
 

@@ -74,7 +74,11 @@ impl<'a> Nested<'_, 'a> {
     }
 }
 
-fn map_sequences<'a>(nested: &mut Nested<'_, 'a>, site: &mut Site, node: &Node<'a>) -> Result<Vec<Item>> {
+fn map_sequences<'a>(
+    nested: &mut Nested<'_, 'a>,
+    site: &mut Site,
+    node: &Node<'a>,
+) -> Result<Vec<Item>> {
     let (body, length) = (node.require::<&GraphProto>("body")?, node.sequence(0)?.len());
     let mut results = vec![Vec::new(); body.output.len()];
     for position in 0..length {

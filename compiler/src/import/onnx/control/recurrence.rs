@@ -66,7 +66,9 @@ impl Recurrence {
         let carried = carried.collect::<Result<_>>()?;
         let row = |&sequence: &Value| match steps {
             0 => body.graph.full(g.dtype(sequence), &g.shape(sequence)[1..], 0),
-            _ => body.capture(g, "sequence", sequence).and_then(|x| body.graph.gather(x, iteration, 0)),
+            _ => body
+                .capture(g, "sequence", sequence)
+                .and_then(|x| body.graph.gather(x, iteration, 0)),
         };
         let sequences = self.sequences.iter().map(row).collect::<Result<_>>()?;
         let shared = self.shared.iter().map(|&value| body.capture(g, "shared", value));
@@ -75,7 +77,12 @@ impl Recurrence {
     }
 
     /// Adds the loop whose body gives these outputs.
-    pub(super) fn close(&self, g: &mut Graph, mut body: Subgraph, outputs: &[Value]) -> Result<Vec<Value>> {
+    pub(super) fn close(
+        &self,
+        g: &mut Graph,
+        mut body: Subgraph,
+        outputs: &[Value],
+    ) -> Result<Vec<Value>> {
         let (steps, carried) = (self.steps(g)?, self.carried.len());
         let condition = body.graph.scalar(DType::Bool, true);
         let (body, operands) = body.finish(&[&[condition], outputs].concat());

@@ -12,7 +12,11 @@ use crate::ir::{Graph, Value};
 /// The largest batch of opset 8's form, in which each entry gets a loop of its own.
 const MAX_BATCH: usize = 256;
 
-pub(super) fn lower<'a>(nested: &mut Nested<'_, 'a>, site: &mut Site, node: &Node<'a>) -> Result<Vec<Item>> {
+pub(super) fn lower<'a>(
+    nested: &mut Nested<'_, 'a>,
+    site: &mut Site,
+    node: &Node<'a>,
+) -> Result<Vec<Item>> {
     let results = match node.opset {
         ..9 => batched(nested, site, node)?,
         _ => scan(nested, site, node, node.inputs_from(0)?)?,
@@ -20,7 +24,11 @@ pub(super) fn lower<'a>(nested: &mut Nested<'_, 'a>, site: &mut Site, node: &Nod
     Ok(results.into_iter().flatten().map(Item::Tensor).collect())
 }
 
-fn batched<'a>(nested: &mut Nested<'_, 'a>, site: &mut Site, node: &Node<'a>) -> Result<Option<Vec<Value>>> {
+fn batched<'a>(
+    nested: &mut Nested<'_, 'a>,
+    site: &mut Site,
+    node: &Node<'a>,
+) -> Result<Option<Vec<Value>>> {
     if node.optional(0)?.is_some() {
         return Err(unsupported("a length for each sequence"));
     }
@@ -42,7 +50,8 @@ fn scan<'a>(
     node: &Node<'a>,
     mut carried: Vec<Value>,
 ) -> Result<Option<Vec<Value>>> {
-    let (proto, scanned): (&GraphProto, usize) = (node.require("body")?, node.require("num_scan_inputs")?);
+    let (proto, scanned): (&GraphProto, usize) =
+        (node.require("body")?, node.require("num_scan_inputs")?);
     ensure!(scanned <= carried.len(), "it scans {scanned} operands, but has {}", carried.len());
     let (g, count) = (&mut *site.graph, carried.len() - scanned);
     ensure!(proto.output.len() >= count, "its body gives too little for {count} carried values");

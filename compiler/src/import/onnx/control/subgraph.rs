@@ -48,7 +48,9 @@ impl Subgraph {
                     length: capture(length)?,
                     trips: trips.as_ref().map(capture).transpose()?,
                 },
-                Item::Sequence(all) => Item::Sequence(all.iter().map(capture).collect::<Result<_>>()?),
+                Item::Sequence(all) => {
+                    Item::Sequence(all.iter().map(capture).collect::<Result<_>>()?)
+                }
                 Item::Absent | Item::Failed => item.clone(),
             };
             Ok((*name, item))
@@ -77,5 +79,8 @@ impl Subgraph {
 
 /// The values of items that are all plain tensors.
 pub(super) fn tensors(items: &[Item]) -> Option<Vec<Value>> {
-    items.iter().map(|item| if let Item::Tensor(value) = item { Some(*value) } else { None }).collect()
+    items
+        .iter()
+        .map(|item| if let Item::Tensor(value) = item { Some(*value) } else { None })
+        .collect()
 }

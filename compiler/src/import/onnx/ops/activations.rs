@@ -85,7 +85,8 @@ pub(super) fn swish(g: &mut Graph, x: Value, alpha: f64) -> Result<Value> {
 fn shrink(g: &mut Graph, node: &Node) -> Result<Value> {
     let (x, bias, limit) = (node.input(0)?, node.get("bias", 0.0)?, node.get("lambd", 0.5)?);
     let real = if g.dtype(x).is_float() { x } else { g.cast(x, DType::F64)? };
-    let y = formula(g, [real], |[x]| (x + bias).when(x.lt(-limit), (x - bias).when(x.gt(limit), 0.0)))?;
+    let y =
+        formula(g, [real], |[x]| (x + bias).when(x.lt(-limit), (x - bias).when(x.gt(limit), 0.0)))?;
     g.cast(y, g.dtype(x))
 }
 

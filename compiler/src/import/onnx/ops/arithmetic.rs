@@ -141,7 +141,8 @@ fn shift(g: &mut Graph, node: &Node) -> Result<Value> {
 }
 
 fn is_infinite(g: &mut Graph, node: &Node) -> Result<Value> {
-    let (negative, positive) = (node.get("detect_negative", true)?, node.get("detect_positive", true)?);
+    let (negative, positive) =
+        (node.get("detect_negative", true)?, node.get("detect_positive", true)?);
     // Nothing equals NaN.
     let sought = |wanted: bool, infinity: f64| if wanted { infinity } else { f64::NAN };
     formula(g, node.inputs()?, |[x]| {

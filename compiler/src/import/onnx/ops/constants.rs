@@ -24,7 +24,9 @@ fn literal(node: &Node) -> Result<Tensor> {
     Ok(match name {
         "value_float" => Tensor::new::<f32>(&[], &[node.require(name)?]),
         "value_int" => Tensor::new::<i64>(&[], &[node.require(name)?]),
-        "value_floats" => node.require(name).map(|all: Vec<f32>| Tensor::new(&[all.len()], &all))?,
+        "value_floats" => {
+            node.require(name).map(|all: Vec<f32>| Tensor::new(&[all.len()], &all))?
+        }
         "value_ints" => node.require(name).map(|all: Vec<i64>| Tensor::new(&[all.len()], &all))?,
         "value_string" | "value_strings" => return Err(tensor::strings()),
         _ => node.tensor(name)?.expect("the attribute is there"),
@@ -45,7 +47,8 @@ fn range(g: &mut Graph, node: &Node) -> Result<Value> {
     ensure!(delta.to_f64() != 0.0, "the step cannot be 0");
     if let (Scalar::Int(start), Scalar::Int(limit), Scalar::Int(delta)) = (start, limit, delta) {
         let count = ((limit - start + delta - delta.signum()) / delta).clamp(0, i64::MAX.into());
-        return node.table(g, dtype, &[count as usize], |at| Scalar::Int(start + at as i128 * delta));
+        return node
+            .table(g, dtype, &[count as usize], |at| Scalar::Int(start + at as i128 * delta));
     }
     let (start, limit, delta) = (start.to_f64(), limit.to_f64(), delta.to_f64());
     let count = ((limit - start) / delta).ceil() as usize;

@@ -23,7 +23,9 @@ pub(super) enum Padding {
     Given,
     None,
     /// Enough to keep the size, with an odd pad before the input if `extra_before`.
-    Same { extra_before: bool },
+    Same {
+        extra_before: bool,
+    },
 }
 
 pub(super) fn padding(node: &Node) -> Result<Padding> {
@@ -48,13 +50,15 @@ fn per_axis(node: &Node, name: &str, count: usize, default: usize) -> Result<Vec
 /// A window of these taps, with the node's strides, dilations and explicit pads.
 pub(super) fn given_window(node: &Node, taps: &[usize]) -> Result<Window> {
     let rank = taps.len();
-    let (strides, dilations) = (per_axis(node, "strides", rank, 1)?, per_axis(node, "dilations", rank, 1)?);
+    let (strides, dilations) =
+        (per_axis(node, "strides", rank, 1)?, per_axis(node, "dilations", rank, 1)?);
     let pads = match padding(node)? {
         Padding::Given => per_axis(node, "pads", 2 * rank, 0)?,
         _ => vec![0; 2 * rank],
     };
     let axis = |at: usize| {
-        let (stride, dilation, before, after) = (strides[at], dilations[at], pads[at], pads[rank + at]);
+        let (stride, dilation, before, after) =
+            (strides[at], dilations[at], pads[at], pads[rank + at]);
         let axis = WindowAxis { size: taps[at], stride, dilation, before, after };
         axis.check().map(|()| axis)
     };
@@ -129,10 +133,15 @@ fn causal_conv(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
         Some(past) => past,
         None => g.full(g.dtype(x), &[batch, channels, taps.saturating_sub(1)], 0)?,
     };
-    ensure!(size_of(g, past, 2)? + 1 == taps, "{taps} taps cannot have a past of {:?}", g.shape(past));
+    ensure!(
+        size_of(g, past, 2)? + 1 == taps,
+        "{taps} taps cannot have a past of {:?}",
+        g.shape(past)
+    );
     let signal = g.concat(&[past, x], 2)?;
     let y = g.conv(signal, weight, node.optional(2)?, &[WindowAxis::new(taps)], channels)?;
-    let is_gated = node.choice("activation", &[("none", false), ("silu", true), ("swish", true)])?;
+    let is_gated =
+        node.choice("activation", &[("none", false), ("silu", true), ("swish", true)])?;
     let y = if is_gated { g.silu(y)? } else { y };
     Ok(vec![y, g.narrow(signal, 2, length..length + taps - 1)?])
 }
@@ -142,7 +151,9 @@ fn columns_to_image(g: &mut Graph, node: &Node) -> Result<Value> {
     let x = node.input(0)?;
     let (image, taps) = (sizes(&node.ints(g, 1)?)?, sizes(&node.ints(g, 2)?)?);
     ensure!(image.len() == taps.len(), "blocks of {taps:?} do not fit an image of {image:?}");
-    TensorType::new(g.dtype(x), &image[..]).check().and(TensorType::new(g.dtype(x), &taps[..]).check())?;
+    TensorType::new(g.dtype(x), &image[..])
+        .check()
+        .and(TensorType::new(g.dtype(x), &taps[..]).check())?;
     let (window, rank) = (given_window(node, &taps)?, image.len());
     let (mut positions, mut padded) = (g.scalar(DType::I64, 0), Vec::new());
     for (at, (axis, &size)) in window.iter().zip(&image).enumerate() {

@@ -16,7 +16,9 @@ pub(super) fn find(name: &str) -> Option<Operator> {
             check_indices(g, data, indices, axis)?;
             g.gather_elements(data, indices, axis)
         },
-        "GatherND" => |g, node| g.gather_nd(node.input(0)?, node.input(1)?, node.get("batch_dims", 0)?),
+        "GatherND" => {
+            |g, node| g.gather_nd(node.input(0)?, node.input(1)?, node.get("batch_dims", 0)?)
+        }
         "Scatter" | "ScatterElements" => |g, node| {
             let ([data, indices, updates], axis) = (node.inputs()?, node.get("axis", 0)?);
             check_indices(g, data, indices, axis)?;
@@ -40,7 +42,8 @@ fn check_indices(g: &Graph, data: Value, indices: Value, axis: isize) -> Result<
     let size = size_of(g, data, axis)? as i64;
     let known = g.constant_of(indices).map(|indices| indices.unbroadcast());
     let known = known.filter(|indices| indices.elements() <= MAX_TABLE / 256);
-    match known.iter().flat_map(|indices| indices.to_i64s()).find(|at| !(-size..size).contains(at)) {
+    match known.iter().flat_map(|indices| indices.to_i64s()).find(|at| !(-size..size).contains(at))
+    {
         Some(index) => bail!("index {index} is outside axis {axis} of {:?}", g.shape(data)),
         None => Ok(()),
     }
@@ -50,7 +53,8 @@ fn gather(g: &mut Graph, node: &Node) -> Result<Value> {
     let ([data, indices], axis) = (node.inputs()?, node.get("axis", 0)?);
     check_indices(g, data, indices, axis)?;
     // One known index is a view, which costs nothing.
-    match g.constant_of(indices).filter(|known| known.elements() == 1 && known.dtype().is_integer()) {
+    match g.constant_of(indices).filter(|known| known.elements() == 1 && known.dtype().is_integer())
+    {
         Some(known) => {
             let (shape, at) = (g.shape(data), g.axis(data, axis)?);
             let position = known.to_i64s()[0].rem_euclid(shape[at] as i64) as usize;
@@ -120,7 +124,8 @@ pub(super) fn reverse_prefixes(g: &mut Graph, x: Value, lengths: Value) -> Resul
     let (batch, steps) = (size_of(g, x, 0)?, size_of(g, x, 1)?);
     let lengths = g.cast(lengths, DType::I64)?;
     let operands = [g.iota(&[1, steps, 1], 1)?, g.reshape(lengths, &[batch, 1, 1])?];
-    let sources = formula(g, operands, |[step, length]| (length - 1.0 - step).when(step.lt(length), step))?;
+    let sources =
+        formula(g, operands, |[step, length]| (length - 1.0 - step).when(step.lt(length), step))?;
     let reversed = g.gather_nd(x, sources, 1)?;
     reshape_like(g, reversed, x)
 }

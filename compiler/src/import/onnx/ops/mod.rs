@@ -13,10 +13,10 @@ mod shapes;
 mod slicing;
 
 use super::control;
-use super::faults::CUT_OR_REPLACE;
 use super::lowering::{Nested, Site};
 use super::node::{Item, Node};
 use crate::error::{bail, ensure};
+use crate::import::faults::CUT_OR_REPLACE;
 use crate::ir::{Graph, Value};
 use crate::{Error, Result};
 

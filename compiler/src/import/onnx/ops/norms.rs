@@ -64,7 +64,9 @@ fn batch_norm(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
         let (batch, momentum) = (moments(g, x, &axes)?, node.get("momentum", 0.9)?);
         for (at, stored) in [&mut mean, &mut variance].into_iter().enumerate() {
             let current = reshape_like(g, batch[at], *stored)?;
-            let running = formula(g, [*stored, current], |[old, new]| old * momentum + new * (1.0 - momentum))?;
+            let running = formula(g, [*stored, current], |[old, new]| {
+                old * momentum + new * (1.0 - momentum)
+            })?;
             results.push(g.cast(running, g.dtype(parameters[2 + at]))?);
             *stored = current;
         }
@@ -77,11 +79,13 @@ fn batch_norm(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
 
 fn layer_norm(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let ([x, scale], axis, epsilon) = (node.inputs()?, node.get("axis", -1)?, epsilon(node)?);
-    let mut results = vec![g.norm(NormKind::Layer, x, axis, Some(scale), node.optional(2)?, epsilon)?];
+    let mut results =
+        vec![g.norm(NormKind::Layer, x, axis, Some(scale), node.optional(2)?, epsilon)?];
     if node.wants(1) || node.wants(2) {
         let axes: Vec<isize> = (g.axis(x, axis)? as isize..g.rank(x) as isize).collect();
         let [mean, variance] = moments(g, x, &axes)?;
-        let inverse = formula(g, [variance], |[variance]| 1.0 / (variance + f64::from(epsilon)).sqrt())?;
+        let inverse =
+            formula(g, [variance], |[variance]| 1.0 / (variance + f64::from(epsilon)).sqrt())?;
         let stash = node.dtype("stash_type")?.unwrap_or(DType::F32);
         results.extend([g.cast(mean, stash)?, g.cast(inverse, stash)?]);
     }

@@ -29,7 +29,8 @@ pub(super) fn find(name: &str) -> Option<Operator> {
 
 fn geometry(g: &Graph, node: &Node, x: Value) -> Result<(Window, Rounding)> {
     let window = window(g, node, x, &node.require::<Vec<usize>>("kernel_shape")?)?;
-    let rounds_up = node.get("ceil_mode", false)? && !matches!(padding(node)?, Padding::Same { .. });
+    let rounds_up =
+        node.get("ceil_mode", false)? && !matches!(padding(node)?, Padding::Same { .. });
     Ok((window, if rounds_up { Rounding::Ceil } else { Rounding::Floor }))
 }
 
@@ -37,8 +38,9 @@ pub(super) fn average_pool(g: &mut Graph, node: &Node, x: Value) -> Result<Value
     let (window, rounding) = geometry(g, node, x)?;
     // The divisors are counted tap by tap.
     for (axis, input) in window.iter().zip(spatial(g, x)?) {
-        let taps = ((axis.before + input + axis.after).saturating_sub(axis.reach()) / axis.stride + 1)
-            .saturating_mul(axis.size);
+        let taps = ((axis.before + input + axis.after).saturating_sub(axis.reach()) / axis.stride
+            + 1)
+        .saturating_mul(axis.size);
         ensure!(taps <= 4 * MAX_TABLE, "{taps} taps along one axis are too many");
     }
     g.average_pool(x, &window, rounding, node.get("count_include_pad", false)?)
@@ -55,7 +57,8 @@ fn norm_pool(
     sum: impl FnOnce(&mut Graph, Value) -> Result<Value>,
 ) -> Result<Value> {
     let input = node.input(0)?;
-    let order = if node.opset < 2 { node.get("p", 2.0)? } else { node.get::<usize>("p", 2)? as f64 };
+    let order =
+        if node.opset < 2 { node.get("p", 2.0)? } else { node.get::<usize>("p", 2)? as f64 };
     let x = widened(g, input)?;
     let powers = formula(g, [x], |[x]| x.abs().pow(order))?;
     let sums = sum(g, powers)?;
@@ -70,7 +73,8 @@ fn max_pool(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
         return Ok(vec![y]);
     }
     let positions = element_positions(g, node, x)?;
-    let (values, positions) = (windows(g, node, x, y, &window)?, windows(g, node, positions, y, &window)?);
+    let (values, positions) =
+        (windows(g, node, x, y, &window)?, windows(g, node, positions, y, &window)?);
     let winners = g.reduce(ReduceOp::ArgMax, values, &[-1], true)?;
     let indices = g.gather_elements(positions, winners, -1)?;
     Ok(vec![y, reshape_like(g, indices, y)?])
@@ -81,11 +85,13 @@ fn element_positions(g: &mut Graph, node: &Node, x: Value) -> Result<Value> {
     let shape = g.shape(x).to_vec();
     let mut strides = Layout::dense(&shape).strides;
     if node.get("storage_order", false)? {
-        (2..shape.len()).for_each(|axis| strides[axis] = shape[2..axis].iter().product::<usize>() as isize);
+        (2..shape.len())
+            .for_each(|axis| strides[axis] = shape[2..axis].iter().product::<usize>() as isize);
     }
     let mut positions = g.scalar(DType::I64, 0);
     for (axis, (&size, stride)) in shape.iter().zip(strides).enumerate() {
-        let offsets = node.table(g, DType::I64, &line(shape.len(), axis, size), |at| at * stride as usize)?;
+        let offsets =
+            node.table(g, DType::I64, &line(shape.len(), axis, size), |at| at * stride as usize)?;
         positions = g.add(positions, offsets)?;
     }
     Ok(positions)
@@ -93,7 +99,13 @@ fn element_positions(g: &mut Graph, node: &Node, x: Value) -> Result<Value> {
 
 /// The taps behind each element of `pooled`, along a new last axis. A tap in the padding repeats
 /// the nearest real one, so that the first greatest tap is never in the padding.
-fn windows(g: &mut Graph, node: &Node, mut x: Value, pooled: Value, window: &[WindowAxis]) -> Result<Value> {
+fn windows(
+    g: &mut Graph,
+    node: &Node,
+    mut x: Value,
+    pooled: Value,
+    window: &[WindowAxis],
+) -> Result<Value> {
     let shape = g.shape(pooled).to_vec();
     for (at, axis) in window.iter().enumerate().rev() {
         let input = g.shape(x)[2 + at];
@@ -113,7 +125,8 @@ fn windows(g: &mut Graph, node: &Node, mut x: Value, pooled: Value, window: &[Wi
 
 fn max_unpool(g: &mut Graph, node: &Node) -> Result<Value> {
     let [x, indices] = node.inputs()?;
-    let (inputs, window) = (spatial(g, x)?, given_window(node, &node.require::<Vec<usize>>("kernel_shape")?)?);
+    let (inputs, window) =
+        (spatial(g, x)?, given_window(node, &node.require::<Vec<usize>>("kernel_shape")?)?);
     ensure!(window.len() == inputs.len(), "the kernel does not fit {:?}", g.shape(x));
     let mut shape = g.shape(x)[..2].to_vec();
     shape.extend(window.iter().zip(inputs).map(|(axis, input)| {

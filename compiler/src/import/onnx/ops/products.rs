@@ -4,6 +4,7 @@ use super::Operator::{self, One};
 use super::{dims, size_of};
 use crate::Result;
 use crate::error::ensure;
+use crate::import::einsum::einsum;
 use crate::import::onnx::formula::{formula, widened};
 use crate::import::onnx::node::Node;
 use crate::ir::{BinaryOp, DType, Graph, ReduceOp, UnaryOp, Value};
@@ -15,6 +16,7 @@ pub(super) fn find(name: &str) -> Option<Operator> {
     Some(One(match name {
         "MatMul" => |g, node| g.matmul(node.input(0)?, node.input(1)?),
         "Gemm" => gemm,
+        "Einsum" => |g, node| einsum(g, node.require("equation")?, &node.inputs_from(0)?),
         "Det" => determinant,
         _ => return None,
     }))

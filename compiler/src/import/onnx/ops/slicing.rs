@@ -65,7 +65,12 @@ fn split(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
 }
 
 /// Consecutive parts of an axis that have these lengths.
-pub(super) fn split_into(g: &mut Graph, x: Value, axis: isize, lengths: &[i64]) -> Result<Vec<Value>> {
+pub(super) fn split_into(
+    g: &mut Graph,
+    x: Value,
+    axis: isize,
+    lengths: &[i64],
+) -> Result<Vec<Value>> {
     let total = lengths.iter().try_fold(0usize, |sum, &n| sum.checked_add(n.try_into().ok()?));
     ensure!(
         total == Some(size_of(g, x, axis)?),

@@ -3,22 +3,14 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 
-use super::proto::NodeProto;
 use crate::Error;
-use crate::import::ports::quoted;
 
 /// The way out for a node that cannot be compiled, where there is no better one.
-pub(super) const CUT_OR_REPLACE: &str =
+pub(crate) const CUT_OR_REPLACE: &str =
     "end the model earlier with `outputs`, or supply a custom operator";
 
-/// A node by its position in its graph, its name and its operator.
-pub(super) fn describe(index: usize, node: &NodeProto) -> String {
-    let name = if node.name.is_empty() { String::new() } else { format!(" {}", quoted(&node.name)) };
-    format!("node {index}{name} ({})", node.operator().escape_debug())
-}
-
 /// Lists each fault once, and gives each remedy after the last of a run of faults that share it.
-pub(super) fn report(mut faults: Vec<Error>) -> Error {
+pub(crate) fn report(mut faults: Vec<Error>) -> Error {
     let mut seen = HashSet::new();
     faults.retain(|fault| seen.insert(fault.message().to_owned()));
     if let [only] = &faults[..] {
