@@ -1,0 +1,111 @@
+//! Running a plan on the first GPU, through the runtime that a built binary uses.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use hardwire_runtime::gpu::{self, Description, ErrorKind, Gpu, Network, Wait};
+
+use super::machine::Machine;
+use super::toolchain::Toolchain;
+use super::{Code, objects};
+use crate::instance::Engine;
+use crate::{Compiled, Error, Plan, Result};
+
+struct Loaded<'a> {
+    network: Network,
+    plan: gpu::Plan<'a>,
+    failures: &'a [String],
+    /// Whether the device has the inputs that were last set.
+    uploaded: bool,
+}
+
+/// Compiles a plan's kernels, and loads it.
+pub(crate) fn engine<'a>(
+    compiled: &'a Compiled,
+    plan: &'a Plan,
+    code: &'a Code,
+) -> Result<Box<dyn Engine + 'a>> {
+    // Opening a GPU takes a large part of a second, so it stays open.
+    static GPU: OnceLock<Result<Gpu, gpu::Error>> = OnceLock::new();
+    let gpu = GPU.get_or_init(|| Gpu::open(0, Wait::Spin)).as_ref().map_err(plain)?;
+    let machine = Machine::of(&compiled.target)?;
+    if gpu.architecture() != machine.name {
+        let (built, found) = (machine.name, gpu.architecture());
+        return Err(Error::new(format!("the model is built for {built}, but this GPU is {found}")));
+    }
+    let toolchain = Toolchain::find(machine)?;
+    let cache = cache_folder().filter(|folder| std::fs::create_dir_all(folder).is_ok());
+    let objects = objects::bundle(&toolchain, objects::kernels([code]), cache.as_deref())?;
+    let support = objects::support(&toolchain, machine, cache.as_deref())?;
+    let failures: Vec<&str> = plan.failures.iter().map(String::as_str).collect();
+    let steps = gpu::Plan {
+        steps: &code.steps,
+        arguments: &code.arguments,
+        inputs: plan.inputs.block.clone(),
+        outputs: plan.outputs.block.clone(),
+        failures: &[],
+    };
+    let model = Description {
+        architecture: machine.name,
+        objects: &objects,
+        support: &support,
+        weights: &compiled.weights,
+        arena_bytes: plan.arena_bytes,
+        state_bytes: plan.states.block.len(),
+        initial_state: plan.initial_state,
+        plans: &[gpu::Plan { failures: &failures, ..steps.clone() }],
+    };
+    // SAFETY: this compiler made all of it.
+    let network = unsafe { Network::load(gpu, &model) }.map_err(|error| plain(&error))?;
+    Ok(Box::new(Loaded { network, plan: steps, failures: &plan.failures, uploaded: false }))
+}
+
+/// Where kernels that were compiled for this process are kept for the next.
+fn cache_folder() -> Option<PathBuf> {
+    let variable = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+    let caches = || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    variable("HARDWIRE_CACHE").or_else(|| Some(caches()?.join("hardwire")))
+}
+
+fn plain(error: &gpu::Error) -> Error {
+    Error::new(error.to_string())
+}
+
+impl Loaded<'_> {
+    fn upload(&mut self) -> Result<()> {
+        if self.uploaded { Ok(()) } else { self.run().map(drop) }
+    }
+}
+
+impl Engine for Loaded<'_> {
+    fn set_inputs(&mut self, block: &[u8]) -> Result<()> {
+        self.network.inputs(0).copy_from_slice(block);
+        self.uploaded = false;
+        Ok(())
+    }
+
+    fn run(&mut self) -> Result<&[u8]> {
+        self.uploaded = true;
+        self.network.run(0).map_err(|error| match error.kind() {
+            ErrorKind::Failed(failure) => Error::new(&self.failures[failure]),
+            _ => plain(&error),
+        })
+    }
+
+    fn time(&mut self, runs: usize) -> Result<Vec<Duration>> {
+        self.upload()?;
+        // SAFETY: the network was loaded with this plan.
+        unsafe { self.network.time(&self.plan, runs) }.map_err(|error| plain(&error))
+    }
+
+    fn profile(&mut self, runs: usize) -> Result<Vec<Duration>> {
+        self.upload()?;
+        // SAFETY: the network was loaded with this plan.
+        unsafe { self.network.profile(&self.plan, runs) }.map_err(|error| plain(&error))
+    }
+
+    fn reset(&mut self) -> Result<()> {
+        self.network.reset().map_err(|error| plain(&error))
+    }
+}

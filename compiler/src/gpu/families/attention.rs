@@ -1,0 +1,141 @@
+//! The kernels of `attention.hip`.
+
+use super::float;
+use crate::gpu::instance::{Instance, Kernel, WIDEST, dividing};
+use crate::gpu::machine::Machine;
+use crate::gpu::output::Output;
+use crate::ir::DType;
+use crate::schedule::Task;
+use crate::{Config, Result};
+
+const FILES: &[&str] = &["atom", "attention"];
+/// The side of a matrix core's tile.
+const ATOM: usize = 16;
+
+/// Whether the flash kernel can run this, once its rows are aligned.
+pub(in crate::gpu) fn suits_matrix_cores(task: &Task) -> bool {
+    const WIDEST_HEAD: usize = 128;
+    let suits = |width: usize| width.is_multiple_of(WIDEST) && width <= WIDEST_HEAD;
+    task.dtype == DType::F16 && task.inputs[..3].iter().all(|x| suits(x.shape()[3]))
+}
+
+struct Problem {
+    heads: usize,
+    queries: usize,
+    keys: usize,
+    depth: usize,
+    features: usize,
+}
+
+/// A workgroup's queries, the keys that it takes at a time, and the waves that divide those.
+#[derive(Clone, Copy)]
+struct Flash {
+    queries: usize,
+    keys: usize,
+    split: usize,
+    stages: usize,
+}
+
+pub(super) fn attention(instance: &mut Instance<'_>, scale: f32, zeroes: bool) -> Result<Kernel> {
+    const THREADS: usize = 128;
+    let (task, machine) = (instance.task, instance.machine);
+    let (&[images, queries, heads, depth], &[_, keys, _, features]) =
+        (task.inputs[0].shape(), task.inputs[2].shape())
+    else {
+        unreachable!("attention's operands have four dimensions");
+    };
+    let problem = Problem { heads: images * heads, queries, keys, depth, features };
+    let mask = task.inputs.get(3);
+    let mut candidates = vec![(f64::MAX, Config::default().with("algorithm", "scalar"), None)];
+    if suits_matrix_cores(task) {
+        let candidate = |flash: Flash| (flash.cycles(&problem, machine), flash.config(), Some(flash));
+        candidates.extend(Flash::all(&problem, machine).into_iter().map(candidate));
+    }
+    let (dtype, masked) = (task.dtype, if mask.is_some() { " masked" } else { "" });
+    let id = format!("attention {dtype} {images}x{heads} q{queries}x{depth} v{keys}x{features}");
+    let (choice, flash) = instance.choose(id + masked, candidates)?;
+
+    instance.sizes(&[("IMAGES", images), ("HEADS", heads), ("QUERIES", queries), ("KEYS", keys)]);
+    instance.sizes(&[("DEPTH", depth), ("FEATURES", features)]);
+    instance.constants("f32", &[("SCALE", float(scale))]);
+    instance.flags(&[("MASKED", mask.is_some()), ("ZERO_MASKED_ROWS", zeroes)]);
+    for (name, x) in ["q", "k", "v"].iter().zip(&task.inputs) {
+        instance.matrix(name, &x.viewed(|layout| layout.transposed(&[0, 2, 1, 3])));
+    }
+    mask.inspect(|mask| instance.matrix("mask", mask));
+    Output::new(instance).add_to(instance);
+    let Some(flash) = flash else {
+        instance.value_type();
+        instance.settings(&[("VECTOR", dividing(depth, 4))]);
+        let items = problem.heads * queries * machine.wave;
+        return Ok(Kernel::new("attention", FILES, choice, items, THREADS));
+    };
+    instance.settings(&[("TILE_QUERIES", flash.queries), ("TILE_KEYS", flash.keys)]);
+    instance.settings(&[("SPLIT", flash.split), ("STAGES", flash.stages)]);
+    let threads = flash.waves() * machine.wave;
+    let kernel =
+        Kernel::new("flash_attention", FILES, choice, flash.blocks(&problem) * threads, threads);
+    Ok(Kernel { shared_bytes: flash.shared_bytes(&problem, machine), ..kernel })
+}
+
+impl Flash {
+    fn all(problem: &Problem, machine: &Machine) -> Vec<Self> {
+        let (queries, keys) = (problem.queries.div_ceil(ATOM), problem.keys.div_ceil(ATOM));
+        let mut all = Vec::new();
+        for (groups, split) in [(1, 1), (1, 4), (2, 1), (2, 2), (2, 4), (4, 1), (4, 2), (8, 1)] {
+            // The same number of workgroups, with the queries spread evenly over them.
+            let groups = queries.div_ceil(queries.div_ceil(groups));
+            for most in [2, 4] {
+                let tiles = keys.div_ceil(most * split);
+                let blocks = keys.div_ceil(tiles * split);
+                for stages in [2, 4].map(|stages| tiles.min(stages)) {
+                    all.push((groups * ATOM, blocks * split * ATOM, split, stages));
+                }
+            }
+        }
+        all.sort_unstable();
+        all.dedup();
+        let all = all.into_iter().map(|(queries, keys, split, stages)| Self { queries, keys, split, stages });
+        let fits = |flash: &Self| flash.shared_bytes(problem, machine) <= machine.shared_bytes;
+        all.filter(|flash| flash.split <= keys).filter(fits).collect()
+    }
+
+    fn config(self) -> Config {
+        let config = Config::default().with("algorithm", "flash");
+        let config = config.with("tile", format_args!("{}x{}", self.queries, self.keys));
+        config.with("split", self.split).with("stages", self.stages)
+    }
+
+    fn waves(self) -> usize {
+        self.queries / ATOM * self.split
+    }
+
+    fn blocks(self, problem: &Problem) -> usize {
+        problem.heads * problem.queries.div_ceil(self.queries)
+    }
+
+    /// The tiles, and then the partial results of every wave but the first for each query.
+    fn shared_bytes(self, problem: &Problem, machine: &Machine) -> usize {
+        let [depth, features] = [problem.depth, problem.features].map(|x| x.next_multiple_of(ATOM));
+        let tiles = self.queries * (depth + 8) + self.stages * self.keys * (depth + features + 16);
+        let lane = 4 * (64 / machine.wave) * (2 + features / 4);
+        2 * tiles + (self.split - 1) * self.queries / ATOM * machine.wave * lane
+    }
+
+    fn cycles(self, problem: &Problem, machine: &Machine) -> f64 {
+        const BYTES_A_CYCLE: f64 = 40.0;
+        const LATENCY: f64 = 600.0;
+        let (tiles, width) = (problem.keys.div_ceil(self.keys), problem.depth + problem.features);
+        let key_blocks = problem.keys.div_ceil(ATOM).div_ceil(self.split);
+        let copies = problem.keys * width / 8 / (self.waves() * machine.wave);
+        let merging = (self.split - 1) * (30 + problem.features);
+        let instructions =
+            150 + key_blocks * (50 + width / 2) + tiles * (50 + problem.features / 2) + 8 * copies;
+        let threads = self.blocks(problem) * self.waves() * machine.wave;
+        let rounds = self.blocks(problem).div_ceil(machine.processors);
+        let resident = (machine.shared_bytes / self.shared_bytes(problem, machine)).min(rounds);
+        let fetching = (rounds * problem.keys * width * 2) as f64 / BYTES_A_CYCLE;
+        let waiting = (rounds.div_ceil(resident) * tiles.div_ceil(self.stages)) as f64 * LATENCY;
+        machine.issue_cycles(threads, instructions + merging) + fetching + waiting / 2.0
+    }
+}

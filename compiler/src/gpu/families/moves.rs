@@ -1,0 +1,82 @@
+//! Maps, gathers, scatters and sorts: the kernels of `map.hip`.
+
+use super::{crossed, powers_to};
+use crate::gpu::instance::{Instance, Kernel, WIDEST, dividing};
+use crate::gpu::output::{Finish, Output};
+use crate::ir::Combine;
+use crate::plan::Choice;
+use crate::{Config, Result};
+
+const FILES: &[&str] = &["map"];
+const THREADS: usize = 256;
+
+pub(super) fn map(instance: &mut Instance<'_>) -> Result<Kernel> {
+    let output = Output::new(instance).coalesced();
+    in_runs(instance, "map", &output)
+}
+
+pub(super) fn gather(instance: &mut Instance<'_>) -> Result<Kernel> {
+    let [data, indices] = &instance.task.inputs[..] else { unreachable!("a gather has two inputs") };
+    instance.sizes(&[("LENGTH", data.shape()[1]), ("COUNT", indices.shape()[0])]);
+    instance.matrix("data", data);
+    instance.matrix("indices", indices);
+    let output = Output::new(instance);
+    in_runs(instance, "gather", &output)
+}
+
+/// A kernel whose threads each finish one run of a row.
+fn in_runs(instance: &mut Instance<'_>, function: &'static str, output: &Output) -> Result<Kernel> {
+    const SETUP: usize = 30;
+    let ((rows, columns), finish) = (output.shape(), Finish::of(instance.task));
+    // A thread that writes over 16 bytes leaves gaps in each of its wave's stores.
+    let widest = dividing(columns, WIDEST.min(16 / finish.written_bytes));
+    let candidate = |vector: usize| {
+        let instructions = SETUP + vector * finish.instructions;
+        let cycles = instance.machine.issue_cycles(rows * columns / vector, instructions);
+        (cycles, Config::default().with("vector", vector), vector)
+    };
+    let id = format!("{function} {rows}x{columns}{}", finish.id);
+    let (choice, vector) = instance.choose(id, powers_to(widest).take(2).map(candidate).collect())?;
+    instance.sizes(&[("ROWS", rows), ("COLUMNS", columns)]);
+    instance.settings(&[("VECTOR", vector)]);
+    output.add_to(instance);
+    Ok(Kernel::new(function, FILES, choice, rows * columns / vector, THREADS))
+}
+
+pub(super) fn scatter(instance: &mut Instance<'_>, combine: Option<Combine>) -> Result<Kernel> {
+    /// Every thread reads every index, so more than fill the device only add work.
+    const MOST_THREADS: usize = 1 << 15;
+    let task = instance.task;
+    let (rows, columns) = (task.output.layout.shape[0], task.output.layout.shape[1]);
+    let updates = task.inputs[0].shape()[0];
+    let parts = rows.min(updates).min(MOST_THREADS.div_ceil(columns)).next_power_of_two();
+    let choice = only(instance, "scatter", [rows, columns, updates])?;
+    instance.sizes(&[("ROWS", rows), ("COLUMNS", columns), ("UPDATES", updates), ("PARTS", parts)]);
+    instance.value_type();
+    instance.alias("Op", combine.map_or("Replace".to_owned(), |op| format!("{op:?}")));
+    instance.matrix("indices", &task.inputs[0]);
+    instance.matrix("updates", &task.inputs[1]);
+    instance.matrix("data", &task.output.clone().into());
+    Ok(Kernel::new("scatter", FILES, choice, parts * columns, THREADS))
+}
+
+pub(super) fn sort(instance: &mut Instance<'_>, descending: bool) -> Result<Kernel> {
+    let (x, keep) = (&instance.task.inputs[0], instance.task.output.layout.shape[1]);
+    let (rows, columns) = (x.shape()[0], x.shape()[1]);
+    let choice = only(instance, "sort", [rows, columns, keep])?;
+    instance.sizes(&[("ROWS", rows), ("COLUMNS", columns), ("KEEP", keep)]);
+    instance.flags(&[("DESCENDING", descending)]);
+    instance.matrix("x", x);
+    Output::new(instance).add_to(instance);
+    Ok(Kernel::new("sort", FILES, choice, rows * columns, THREADS))
+}
+
+/// The choice of a kernel that has no settings of its own.
+pub(super) fn only(
+    instance: &Instance<'_>,
+    function: &str,
+    sizes: impl IntoIterator<Item = usize>,
+) -> Result<Choice> {
+    let id = format!("{function} {} {}", instance.task.dtype, crossed(sizes));
+    Ok(instance.choose(id, vec![(0.0, Config::default(), ())])?.0)
+}

@@ -1,0 +1,279 @@
+//! The text that instantiates a kernel for one layer: a struct `Layer`, and the entry point.
+
+use std::fmt::{Display, Write};
+
+use hardwire_kernels::hip::{Argument, SOURCES, Tiles};
+
+use super::machine::Machine;
+use crate::choose::choose;
+use crate::ir::{DType, Layout, WindowAxis};
+use crate::memory::Placement;
+use crate::plan::Choice;
+use crate::schedule::{Operand, Task};
+use crate::weights::Weights;
+use crate::{Config, Error, Options, Result};
+
+/// The most elements that a thread moves at once.
+pub(super) const WIDEST: usize = 8;
+
+/// A kernel's text: the shared files that it needs, between a prologue and a body of its own.
+#[derive(Clone, Debug)]
+pub(super) struct Source {
+    pub prologue: String,
+    pub files: Vec<&'static str>,
+    pub body: String,
+}
+
+impl Source {
+    pub fn text(&self) -> String {
+        let needed = SOURCES.iter().filter(|(name, _)| self.files.contains(name));
+        let mut text = String::new();
+        for (name, file) in needed {
+            _ = write!(text, "#line 1 \"{name}.hip\"\n{file}");
+            if *name == "platform" {
+                text += &self.prologue;
+            }
+        }
+        text + "#line 1 \"layer.hip\"\n" + &self.body
+    }
+
+    /// Names the kernel. It changes with the text, and with nothing else.
+    pub fn key(&self) -> u64 {
+        stable_hash(self.text().as_bytes())
+    }
+}
+
+/// FNV-1a, which unlike the standard hasher is the same in every version of Rust.
+pub(super) fn stable_hash(bytes: &[u8]) -> u64 {
+    let (mut hash, mut at) = (0xcbf2_9ce4_8422_2325_u64, 0);
+    // An iterator would be many times slower in an unoptimised macro.
+    while at < bytes.len() {
+        hash = (hash ^ bytes[at] as u64).wrapping_mul(0x100_0000_01b3);
+        at += 1;
+    }
+    hash
+}
+
+/// The function that runs a layer, and its grid.
+pub(super) struct Kernel {
+    pub function: &'static str,
+    /// The source files that it needs, besides those that all do.
+    pub files: &'static [&'static str],
+    pub choice: Choice,
+    pub blocks: usize,
+    pub threads: usize,
+    pub cluster: usize,
+    pub shared_bytes: usize,
+    /// The workgroups that should fit on a multiprocessor together.
+    pub resident: usize,
+}
+
+impl Kernel {
+    /// Enough workgroups of `threads` for this many threads in all.
+    pub fn new(
+        function: &'static str,
+        files: &'static [&'static str],
+        choice: Choice,
+        items: usize,
+        threads: usize,
+    ) -> Self {
+        let blocks = items.div_ceil(threads);
+        Self { function, files, choice, blocks, threads, cluster: 1, shared_bytes: 0, resident: 1 }
+    }
+}
+
+/// Elements on the device. The address is that of the first, and the layout's offset only says how
+/// well that is aligned.
+#[derive(Clone)]
+pub(super) struct Placed {
+    pub address: Argument,
+    pub dtype: DType,
+    pub layout: Layout,
+}
+
+impl Placed {
+    /// Its type as a `Matrix`, whose columns are the last dimension and whose rows are the others.
+    pub fn matrix(&self) -> String {
+        let mut rows = self.layout.clone();
+        let (columns, step) = (rows.shape.pop().unwrap_or(1), rows.strides.pop().unwrap_or(1));
+        let [rows] = Layout::coalesce([&rows]);
+        let starts = rows.strides.iter().fold(rows.offset, |bits, &s| bits | s.unsigned_abs());
+        let step = if columns == 1 { 1 } else { step };
+        let axes = rows.axes().rev().map(|(size, stride)| format!(", {size}, {stride}"));
+        let (align, axes) = (dividing(starts, WIDEST), axes.collect::<String>());
+        format!("Matrix<{}, {step}, {align}{axes}>", self.dtype)
+    }
+}
+
+/// The greatest power of two, up to `limit`, that divides `size`.
+pub(super) fn dividing(size: usize, limit: usize) -> usize {
+    1 << (size | limit).trailing_zeros()
+}
+
+/// Collects the members of a layer's struct, and the arguments that fill them.
+pub(super) struct Instance<'a> {
+    pub task: &'a Task,
+    pub machine: &'static Machine,
+    pub weights: &'a mut Weights,
+    options: &'a Options,
+    placement: &'a Placement,
+    index: &'static str,
+    members: String,
+    /// The type of each pointer, in the order of the members that they initialise.
+    pointers: Vec<(DType, Argument)>,
+    tiles: Option<Tiles>,
+}
+
+impl<'a> Instance<'a> {
+    pub fn new(
+        task: &'a Task,
+        options: &'a Options,
+        machine: &'static Machine,
+        placement: &'a Placement,
+        weights: &'a mut Weights,
+    ) -> Result<Self> {
+        let index = index_type(task, options).map_err(|error| error.at(&task.name))?;
+        let (members, pointers, tiles) = (String::new(), Vec::new(), None);
+        Ok(Self { task, machine, weights, options, placement, index, members, pointers, tiles })
+    }
+
+    /// Picks one of `candidates`, each with its cost and its settings.
+    pub fn choose<T>(
+        &self,
+        mut id: String,
+        mut candidates: Vec<(f64, Config, T)>,
+    ) -> Result<(Choice, T)> {
+        if self.index != "i32" {
+            id = format!("{id} by {}", self.index);
+        }
+        candidates.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let configs = candidates.iter().map(|(_, config, _)| config.clone());
+        let configs = configs.map(|config| config.with("index", self.index)).collect();
+        let choice = choose(self.options, self.task, id, configs)?;
+        let (.., chosen) = candidates.swap_remove(choice.chosen);
+        Ok((choice, chosen))
+    }
+
+    /// Where an operand lies. A constant is added to the weights.
+    pub fn place(&mut self, operand: &Operand) -> Placed {
+        let dtype = operand.dtype();
+        match operand {
+            Operand::View(view) => {
+                let address = Argument::Arena(self.placement.address(view));
+                Placed { address, dtype, layout: view.layout.clone() }
+            }
+            Operand::Constant(tensor) => {
+                let (offset, layout) = self.weights.add_tensor(tensor, dtype);
+                Placed { address: Argument::Weights(offset), dtype, layout }
+            }
+        }
+    }
+
+    /// Adds a line to the struct.
+    pub fn member(&mut self, text: impl Display) {
+        _ = writeln!(self.members, "  {text}");
+    }
+
+    /// Adds the argument for the next member that holds a pointer.
+    pub fn pointer(&mut self, dtype: DType, address: Argument) {
+        self.pointers.push((dtype, address));
+    }
+
+    /// Gives the kernel a descriptor for the copy engine.
+    pub fn tiles(&mut self, tiles: Tiles) {
+        self.tiles = Some(tiles);
+    }
+
+    /// Adds an operand as a `Matrix`.
+    pub fn matrix(&mut self, name: &str, operand: &Operand) {
+        let placed = self.place(operand);
+        self.member(format_args!("{} {name};", placed.matrix()));
+        self.pointer(placed.dtype, placed.address);
+    }
+
+    /// Adds sizes of the problem.
+    pub fn sizes(&mut self, sizes: &[(&str, usize)]) {
+        self.constants("Count", sizes);
+    }
+
+    /// Adds small numbers that configure the kernel.
+    pub fn settings(&mut self, settings: &[(&str, usize)]) {
+        self.constants("int", settings);
+    }
+
+    pub fn flags(&mut self, flags: &[(&str, bool)]) {
+        self.constants("bool", flags);
+    }
+
+    pub fn constants(&mut self, ty: &str, values: &[(&str, impl Display)]) {
+        let values: Vec<String> = values.iter().map(|(name, x)| format!("{name} = {x}")).collect();
+        self.member(format_args!("static constexpr {ty} {};", values.join(", ")));
+    }
+
+    pub fn alias(&mut self, name: &str, ty: impl Display) {
+        self.member(format_args!("typedef {ty} {name};"));
+    }
+
+    /// Adds `Value`, the type that the task computes in.
+    pub fn value_type(&mut self) {
+        self.alias("Value", format_args!("Wide<{}>", self.task.dtype));
+    }
+
+    /// Adds `D`, `H` and `W`, for a window over an input of shape `[n, d, h, w, c]`.
+    pub fn window(&mut self, window: &[WindowAxis; 3], input: &[usize]) {
+        for ((name, axis), &inputs) in ["D", "H", "W"].iter().zip(window).zip(&input[1..]) {
+            let outputs = axis.outputs(inputs).expect("the graph checked its windows");
+            let WindowAxis { size, stride, dilation, before, .. } = axis;
+            let slide = format!("{inputs}, {outputs}, {size}, {stride}, {dilation}, {before}");
+            self.alias(name, format_args!("Slide<{slide}>"));
+        }
+    }
+
+    /// The source of the whole kernel, and its arguments.
+    pub fn finish(mut self, kernel: &Kernel) -> (Source, Vec<Argument>) {
+        let Kernel { function, threads, resident, .. } = kernel;
+        self.settings(&[("THREADS", *threads)]);
+        let (mut parameters, mut values) = (String::new(), Vec::new());
+        for (at, (dtype, _)) in self.pointers.iter().enumerate() {
+            _ = write!(parameters, "{dtype}* p{at}, ");
+            values.push(format!("p{at}"));
+        }
+        let (map_parameter, map) = match self.tiles {
+            Some(_) => ("const __grid_constant__ TensorMap map, ", "map, "),
+            None => ("", ""),
+        };
+        let (members, values) = (self.members, values.join(", "));
+        let body = format!(
+            "namespace hw {{\nstruct Layer {{\n{members}}};\n\
+             KERNEL({threads}, {resident}) hardwire({parameters}{map_parameter}u64* stamp) {{\n  \
+             {function}(Layer{{{values}}}, {map}stamp);\n}}\n}}\n"
+        );
+        let (index, fast_math) = (self.index, self.options.fast_math);
+        let prologue = format!("typedef {index} Index;\nconstexpr bool FAST_MATH = {fast_math};\n");
+        let files = [&["platform", "scalar", "math", "matrix"], kernel.files].concat();
+        let pointers = self.pointers.into_iter().map(|(_, address)| address);
+        (Source { prologue, files, body }, pointers.chain(self.tiles.map(Argument::Tiles)).collect())
+    }
+}
+
+/// The type of a task's offsets: the one that the user asks for, or else the narrowest that is safe.
+fn index_type(task: &Task, options: &Options) -> Result<&'static str> {
+    /// Leaves room for the threads and the tiles that reach past the end.
+    const NARROW: usize = (1 << 31) - (1 << 24);
+    let views = task.operands().filter_map(Operand::as_view).chain([&task.output]);
+    let spans = views.map(|view| view.layout.span().len().max(view.layout.elements()));
+    let sizes = task.operands().map(|operand| operand.shape().iter().product());
+    let reach = spans.chain(sizes).max().unwrap_or(0);
+    let Some(asked) = task.config.get("index").or(options.config.get("index")) else {
+        return Ok(if reach < NARROW { "i32" } else { "i64" });
+    };
+    match ["i32", "u32", "i64", "u64"].into_iter().find(|name| *name == asked) {
+        Some("i32" | "u32") if reach >= NARROW => {
+            Err(Error::new(format!("`index = {asked}` cannot reach a tensor's {reach} elements"))
+                .with_help("use `index = i64`, or leave it out"))
+        }
+        Some(name) => Ok(name),
+        None => Err(Error::new(format!("there is no index type `{asked}`"))
+            .with_help("`index` can be i32, u32, i64 or u64")),
+    }
+}

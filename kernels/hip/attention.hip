@@ -1,0 +1,221 @@
+// Attention in one kernel, with a running softmax, so that the scores never reach memory.
+//
+// The rows of `q`, `k`, `v` and `mask` are (image, head, token); the output's are (image, token, head).
+
+namespace hw {
+
+template <class L> DEVICE Index output_row(Count head, Count query) {
+  return (head / L::HEADS * L::QUERIES + query) * L::HEADS + head % L::HEADS;
+}
+
+// What to subtract from scores, so that a row that is all minus infinity so far stays zero.
+template <class T> DEVICE T finite(T top) { return top == lowest<T>() ? T(0) : top; }
+
+template <class L, class T> DEVICE T normaliser(T total) {
+  return L::ZERO_MASKED_ROWS && total == 0 ? T(0) : 1 / total;
+}
+
+// Any type and any layout. A wave takes a query: its lanes score keys, and then mix features.
+template <class L> DEVICE void attention(const L& layer, u64* stamp) {
+  typedef typename L::Value Value;
+  constexpr int V = L::VECTOR, TURNS = divide_up(L::FEATURES, WAVE);
+  const Count row = item_id<L>() / WAVE, head = row / L::QUERIES;
+  begin(stamp);
+  if (head >= L::IMAGES * L::HEADS) return;
+  Value top = lowest<Value>(), total = 0, mixed[TURNS] = {};
+  for (Count first = 0; first < L::KEYS; first += WAVE) {
+    Count key = lesser<Count>(first + lane_id(), L::KEYS - 1);
+    Value score = 0;
+    _Pragma("unroll 8") for (Count at = 0; at < L::DEPTH; at += V) {
+      auto q = layer.q.template load<V>(row, at);
+      auto k = layer.k.template load<V>(head * L::KEYS + key, at);
+      UNROLL for (int i = 0; i < V; i++) score = fma((Value)q[i], (Value)k[i], score);
+    }
+    score *= L::SCALE;
+    if constexpr (L::MASKED) score += layer.mask(row, key);
+    if (first + lane_id() >= L::KEYS) score = lowest<Value>();
+    Value new_top = max(top, across_lanes<Max, 1, WAVE>(score));
+    Value decay = exp(top - finite(new_top)), share = exp(score - finite(new_top));
+    top = new_top;
+    total = fma(total, decay, across_lanes<Add, 1, WAVE>(share));
+    UNROLL for (int turn = 0; turn < TURNS; turn++) mixed[turn] *= decay;
+    _Pragma("unroll 8") for (u32 lane = 0; lane < lesser<Count>(WAVE, L::KEYS - first); lane++) {
+      Value weight = read_lane(share, lane);
+      UNROLL for (int turn = 0; turn < TURNS; turn++) {
+        Count feature = lesser<Count>(turn * WAVE + lane_id(), L::FEATURES - 1);
+        mixed[turn] = fma(weight, (Value)layer.v(head * L::KEYS + first + lane, feature), mixed[turn]);
+      }
+    }
+  }
+  UNROLL for (int turn = 0; turn < TURNS; turn++) {
+    Count feature = turn * WAVE + lane_id();
+    Pack<Value, 1> result{{mixed[turn] * normaliser<L>(total)}};
+    if (feature < L::FEATURES) emit(layer.output, output_row<L>(head, row % L::QUERIES), feature, result);
+  }
+}
+
+// `ROWS` tokens of one head in shared memory, with zeros past the last token and the last column.
+template <int ROWS, int COLUMNS> struct alignas(16) Tokens {
+  static constexpr int BLOCKS = divide_up(COLUMNS, 16), PITCH = BLOCKS * 16 + 8;
+  f16 at[ROWS * PITCH];
+
+  template <int THREADS, i64 TOKENS, class M> DEVICE void fetch(const M& matrix, Count head, Count first) {
+    constexpr int RUNS = BLOCKS * 2;
+    const f16* start = matrix.address(head * TOKENS, 0);
+    const Offset step = TOKENS > 1 ? matrix.address(1, 0) - matrix.address(0, 0) : 0;
+    UNROLL for (int turn = 0; turn < divide_up(ROWS * RUNS, THREADS); turn++) {
+      u32 item = turn * THREADS + thread_id(), row = item / RUNS, column = item % RUNS * 8;
+      if (ROWS * RUNS % THREADS && row >= ROWS) break;
+      bool valid = first + row < TOKENS && column < COLUMNS;
+      start_copy(at + row * PITCH + column, start + (valid ? Offset(first + row) * step + Offset(column) : 0), valid);
+    }
+  }
+  DEVICE const f16* tile(int row, int block) const { return at + row * PITCH + block * 16; }
+};
+
+// The running state of one wave's 16 queries, on matrix cores.
+template <class L> struct Flash {
+  typedef Atom<f16> Core;
+  typedef Tokens<L::TILE_QUERIES, L::DEPTH> Queries;
+  typedef Tokens<L::TILE_KEYS, L::DEPTH> Keys;
+  typedef Tokens<L::TILE_KEYS, L::FEATURES> Values;
+  // A mask may hold the least finite number, so its scores must not be scaled up to base 2.
+  static constexpr f32 LOG2_E = 1.44269504f, UNIT = L::MASKED ? LOG2_E : 1, SCALE = L::SCALE * (LOG2_E / UNIT);
+  struct Mix {
+    f32 top[LANE_ROWS], total[LANE_ROWS];
+    Sums<f32> mixed[Values::BLOCKS];
+  };
+
+  Core::Left q[Keys::BLOCKS];
+  Mix mix;
+
+  // Takes in `BLOCKS` times 16 keys from `row` of the tiles, which are the head's from `first`.
+  template <int BLOCKS, bool RAGGED>
+  DEVICE void absorb(const L& layer, const Keys& keys, const Values& values, int row, Count head, Count query, Count first) {
+    Sums<f32> scores[BLOCKS] = {}, bias[BLOCKS] = {};
+    if constexpr (L::MASKED) each<BLOCKS>([&](int j, int h, int i) {
+      Count line = head * L::QUERIES + lesser<Count>(query + sum_row(h), L::QUERIES - 1), key = first + 16 * j + sum_column(i);
+      bias[j].at[h][i] = layer.mask(line, RAGGED ? lesser<Count>(key, L::KEYS - 1) : key);
+    });
+    UNROLL for (int k = 0; k < Keys::BLOCKS; k++) {
+      UNROLL for (int j = 0; j < BLOCKS; j++) Core::multiply(scores[j], q[k], Core::right<Keys::PITCH>(keys.tile(row + 16 * j, k)));
+    }
+    f32 top[LANE_ROWS];
+    UNROLL for (int h = 0; h < LANE_ROWS; h++) top[h] = mix.top[h];
+    each<BLOCKS>([&](int j, int h, int i) {
+      f32& score = scores[j].at[h][i];
+      score = fma(score, SCALE, bias[j].at[h][i]);
+      if (RAGGED && first + 16 * j + sum_column(i) >= L::KEYS) score = lowest<f32>();
+      top[h] = max(top[h], score);
+    });
+    UNROLL for (int h = 0; h < LANE_ROWS; h++) raise(h, across_sum_row<Max>(top[h]));
+    each<BLOCKS>([&](int j, int h, int i) {
+      scores[j].at[h][i] = weight(scores[j].at[h][i], h);
+      mix.total[h] += scores[j].at[h][i];
+    });
+    UNROLL for (int j = 0; j < BLOCKS; j++) {
+      auto shares = Core::left(scores[j]);
+      UNROLL for (int e = 0; e < Values::BLOCKS; e++)
+        Core::multiply(mix.mixed[e], shares, Core::right_transposed<Values::PITCH>(values.tile(row + 16 * j, e)));
+    }
+  }
+
+  // Takes in another wave's share of the keys.
+  DEVICE void merge(const Mix& other) {
+    UNROLL for (int h = 0; h < LANE_ROWS; h++) {
+      raise(h, max(mix.top[h], other.top[h]));
+      f32 decay = weight(other.top[h], h);
+      mix.total[h] = fma(other.total[h], decay, mix.total[h]);
+      UNROLL for (int e = 0; e < Values::BLOCKS; e++) {
+        UNROLL for (int i = 0; i < 4; i++) mix.mixed[e].at[h][i] = fma(other.mixed[e].at[h][i], decay, mix.mixed[e].at[h][i]);
+      }
+    }
+  }
+
+  DEVICE f32 weight(f32 score, int h) const { return fast_exp2((score - finite(mix.top[h])) * UNIT); }
+
+  DEVICE void raise(int h, f32 top) {
+    f32 old = mix.top[h];
+    mix.top[h] = top;
+    scale(h, weight(old, h));
+  }
+
+  DEVICE void scale(int h, f32 factor) {
+    mix.total[h] *= factor;
+    UNROLL for (int e = 0; e < Values::BLOCKS; e++) {
+      UNROLL for (int i = 0; i < 4; i++) mix.mixed[e].at[h][i] *= factor;
+    }
+  }
+
+  template <int BLOCKS, class Visit> static DEVICE void each(Visit visit) {
+    UNROLL for (int at = 0; at < BLOCKS * LANE_ROWS * 4; at++) visit(at / 4 / LANE_ROWS, at / 4 % LANE_ROWS, at % 4);
+  }
+};
+
+// `f16` on matrix cores. `SPLIT` waves share each 16 queries, and divide each tile of keys.
+template <class L> DEVICE void flash_attention(const L& layer, u64* stamp) {
+  typedef Flash<L> State;
+  constexpr int GROUPS = L::TILE_QUERIES / 16, BLOCKS = L::TILE_KEYS / 16 / L::SPLIT;
+  constexpr Count PARTS = divide_up(L::QUERIES, L::TILE_QUERIES), TILES = divide_up(L::KEYS, L::TILE_KEYS);
+  constexpr Count WHOLE = L::KEYS / L::TILE_KEYS;
+  struct Tiles {
+    typename State::Queries queries;
+    typename State::Keys keys[L::STAGES];
+    typename State::Values values[L::STAGES];
+  };
+  extern SHARED Bytes16 memory[];
+  Tiles& tiles = *(Tiles*)memory;
+
+  const Count head = block_id() / PARTS, first = block_id() % PARTS * L::TILE_QUERIES;
+  const u32 group = thread_id() / WAVE % GROUPS, part = thread_id() / WAVE / GROUPS, row = part * BLOCKS * 16;
+  const Count query = first + 16 * group;
+  auto fetch = [&](Count tile) {
+    if (tile < TILES) {
+      tiles.keys[tile % L::STAGES].template fetch<L::THREADS, L::KEYS>(layer.k, head, tile * L::TILE_KEYS);
+      tiles.values[tile % L::STAGES].template fetch<L::THREADS, L::KEYS>(layer.v, head, tile * L::TILE_KEYS);
+    }
+    group_copies();
+  };
+  State state{};
+  UNROLL for (int h = 0; h < LANE_ROWS; h++) state.mix.top[h] = lowest<f32>();
+  begin(stamp);
+  tiles.queries.template fetch<L::THREADS, L::QUERIES>(layer.q, head, first);
+  UNROLL for (int tile = 0; tile < L::STAGES; tile++) fetch(tile);
+
+  auto arrive = [&] {
+    await_copies<L::STAGES - 1>();
+    barrier();
+  };
+  arrive();
+  UNROLL for (int k = 0; k < State::Keys::BLOCKS; k++) state.q[k] = Atom<f16>::left<State::Queries::PITCH>(tiles.queries.tile(16 * group, k));
+  ROLLED for (Count tile = 0; tile < WHOLE; tile++) {
+    int stage = tile % L::STAGES;
+    if (query < L::QUERIES)
+      state.template absorb<BLOCKS, false>(layer, tiles.keys[stage], tiles.values[stage], row, head, query, tile * L::TILE_KEYS + row);
+    if (tile + 1 == TILES) break;
+    if constexpr (TILES > L::STAGES) barrier();
+    fetch(tile + L::STAGES);
+    arrive();
+  }
+  if constexpr (WHOLE < TILES) {
+    constexpr int STAGE = WHOLE % L::STAGES, REST = lesser<int>(BLOCKS, divide_up(L::KEYS % L::TILE_KEYS, 16));
+    if (query < L::QUERIES)
+      state.template absorb<REST, true>(layer, tiles.keys[STAGE], tiles.values[STAGE], row, head, query, WHOLE * L::TILE_KEYS + row);
+  }
+
+  if constexpr (L::SPLIT > 1) {
+    auto* mixes = (typename State::Mix*)(&tiles + 1);
+    if (part > 0) mixes[thread_id() - GROUPS * WAVE] = state.mix;
+    barrier();
+    if (part > 0) return;
+    UNROLL for (int other = 1; other < L::SPLIT; other++) state.merge(mixes[(other - 1) * GROUPS * WAVE + thread_id()]);
+  }
+  UNROLL for (int h = 0; h < LANE_ROWS; h++) state.scale(h, normaliser<L>(across_sum_row<Add>(state.mix.total[h])));
+  UNROLL for (int h = 0; h < LANE_ROWS; h++) {
+    if (query + sum_row(h) >= L::QUERIES) continue;
+    UNROLL for (int e = 0; e < State::Values::BLOCKS; e++)
+      emit_sums<L::FEATURES>(layer.output, output_row<L>(head, query + sum_row(h)), 16 * e, 0, state.mix.mixed[e].at[h]);
+  }
+}
+
+}  // namespace hw

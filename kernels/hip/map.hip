@@ -1,0 +1,72 @@
+// Kernels in which each thread moves a few elements: maps, gathers, scatters and sorts.
+
+namespace hw {
+
+template <class L> DEVICE void map(const L& layer, u64* stamp) {
+  constexpr Count RUNS = L::COLUMNS / L::VECTOR;
+  Count item = item_id<L>();
+  Index row = item / RUNS, column = item % RUNS * L::VECTOR;
+  auto constants = layer.output.template constants<L::VECTOR>(column);
+  begin(stamp);
+  if (item >= L::ROWS * RUNS) return;
+  auto operands = layer.output.template operands<L::VECTOR>(row, column);
+  layer.output.finish(constants, operands, row, column, Pack<bool, L::VECTOR>{});
+}
+
+// A negative index counts from the end.
+template <class T> DEVICE i64 from_end(T index, i64 length) {
+  if constexpr (same<T, u64>) return lesser<u64>(index, length);
+  else return index < T(0) ? index + length : index;
+}
+
+template <class L> DEVICE void gather(const L& layer, u64* stamp) {
+  constexpr Count RUNS = L::COLUMNS / L::VECTOR;
+  Count item = item_id<L>(), row = item / RUNS, column = item % RUNS * L::VECTOR;
+  begin(stamp);
+  if (item >= L::ROWS * RUNS) return;
+  i64 index = from_end(layer.indices(0, row % L::COUNT), L::LENGTH);
+  Index source = row / L::COUNT * L::LENGTH + min<i64>(max<i64>(index, 0), L::LENGTH - 1);
+  auto run = layer.data.template load<L::VECTOR>(source, column);
+  Pack<decltype(run[0]), L::VECTOR> values;
+  UNROLL for (int i = 0; i < L::VECTOR; i++) values.at[i] = run[i];
+  emit(layer.output, row, column, values);
+}
+
+struct Replace {
+  template <class T> static DEVICE T merge(T, T update) { return update; }
+};
+
+// A thread owns one column of every `PARTS`th row, so updates land in order without atomics.
+template <class L> DEVICE void scatter(const L& layer, u64* stamp) {
+  typedef typename L::Value Value;
+  Count item = item_id<L>(), part = item / L::COLUMNS, column = item % L::COLUMNS;
+  begin(stamp);
+  if (part >= L::PARTS) return;
+  for (Index update = 0; update < L::UPDATES; update++) {
+    u64 row = from_end(layer.indices(0, update), L::ROWS);
+    if (row >= L::ROWS || row % L::PARTS != part) continue;
+    Value merged = L::Op::merge((Value)layer.data(row, column), (Value)layer.updates(update, column));
+    layer.data.store(row, column, Pack<Value, 1>{{merged}});
+  }
+}
+
+// Each element counts those that come before it, and gives up once it is past the kept ones.
+template <class L> DEVICE void sort(const L& layer, u64* stamp) {
+  constexpr int BATCH = 16;
+  Count item = item_id<L>(), row = item / L::COLUMNS, column = item % L::COLUMNS, rank = 0;
+  begin(stamp);
+  if (row >= L::ROWS) return;
+  auto below = [](auto a, auto b) { return a < b || (a == a && b != b); };
+  auto own = layer.x(row, column);
+  for (Count first = 0; first < L::COLUMNS && rank < L::KEEP; first += BATCH) {
+    UNROLL for (Count at = first; at < first + BATCH; at++) {
+      auto other = layer.x(row, lesser<Count>(at, L::COLUMNS - 1));
+      bool less = below(other, own), greater = below(own, other);
+      bool ahead = less || greater ? greater == L::DESCENDING : at < column;
+      rank += at < L::COLUMNS && ahead;
+    }
+  }
+  if (rank < L::KEEP) emit(layer.output, row, rank, Pack<i64, 1>{{(i64)column}});
+}
+
+}  // namespace hw

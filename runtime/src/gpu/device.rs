@@ -1,0 +1,144 @@
+//! An open GPU.
+
+use core::{fmt, ptr};
+use std::format;
+use std::string::String;
+use std::sync::Arc;
+
+use super::driver::{Driver, Handle, Vendor};
+use super::{Error, ErrorKind};
+
+/// How a thread waits for the GPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Wait {
+    /// As the driver sees fit.
+    #[default]
+    Auto = 0,
+    /// In a busy loop, for the least latency.
+    Spin = 1,
+    /// In a loop that lets other threads run.
+    Yield = 2,
+    /// Asleep.
+    Block = 4,
+}
+
+/// A GPU that models can be loaded on. Clones are handles to the same one.
+#[derive(Clone)]
+pub struct Gpu(Arc<Device>);
+
+struct Device {
+    driver: Driver,
+    index: i32,
+    /// NVIDIA's primary context, or null.
+    context: Handle,
+    name: String,
+    architecture: String,
+}
+
+// SAFETY: both drivers are thread-safe, and a context may be current on many threads.
+unsafe impl Send for Device {}
+// SAFETY: as above.
+unsafe impl Sync for Device {}
+
+impl Gpu {
+    /// Opens the GPU of this number. NVIDIA's driver is tried first, and then AMD's.
+    pub fn open(index: usize, wait: Wait) -> Result<Self, Error> {
+        let mut first_error = None;
+        for driver in [Vendor::Nvidia, Vendor::Amd].into_iter().filter_map(Driver::load) {
+            match driver.and_then(|driver| Self::open_with(driver, index, wait)) {
+                Ok(gpu) => return Ok(gpu),
+                Err(error) => first_error.get_or_insert(error),
+            };
+        }
+        let text = "no GPU driver was found: install NVIDIA's (libcuda) or ROCm (libamdhip64)";
+        Err(first_error.unwrap_or_else(|| Error::new(ErrorKind::NoDriver, format_args!("{text}"))))
+    }
+
+    fn open_with(driver: Driver, index: usize, wait: Wait) -> Result<Self, Error> {
+        let mut count = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { driver.init(0).and_then(|()| driver.device_count(&mut count)) }
+            .map_err(|error| Error::new(ErrorKind::NoDevice, format_args!("no GPU: {error}")))?;
+        let Some(index) = i32::try_from(index).ok().filter(|&index| index < count) else {
+            let text = format_args!("there is no GPU {index}: the driver has {count}, from 0");
+            return Err(Error::new(ErrorKind::NoDevice, text));
+        };
+        let (mut name, mut context) = ([0; 256], ptr::null_mut());
+        let architecture = architecture(&driver, index)?;
+        // SAFETY: the device exists, and the pointers are to locals of the right size.
+        unsafe {
+            driver.device_name(name.as_mut_ptr(), name.len() as i32, index)?;
+            if driver.vendor == Vendor::Nvidia {
+                driver.set_context_flags(index, wait as u32)?;
+                driver.retain_context(&mut context, index)?;
+            } else {
+                driver.set_device(index)?;
+                driver.set_device_flags(wait as u32)?;
+            }
+        }
+        let name = name.iter().take_while(|&&byte| byte != 0).map(|&byte| byte as char).collect();
+        Ok(Self(Arc::new(Device { driver, index, context, name, architecture })))
+    }
+
+    /// The product's name, such as `NVIDIA H100 80GB HBM3`.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The `target` that a model needs to run here, such as `sm_90` or `gfx942`.
+    pub fn architecture(&self) -> &str {
+        &self.0.architecture
+    }
+
+    /// The driver, with this GPU made the calling thread's.
+    pub(super) fn enter(&self) -> Result<&Driver, Error> {
+        let Device { driver, index, context, .. } = &*self.0;
+        // SAFETY: the device exists, and its context is retained.
+        unsafe {
+            match driver.vendor {
+                Vendor::Nvidia => driver.set_context(*context)?,
+                Vendor::Amd => driver.set_device(*index)?,
+            }
+        }
+        Ok(driver)
+    }
+}
+
+fn architecture(driver: &Driver, device: i32) -> Result<String, Error> {
+    const CAPABILITY_MAJOR: i32 = 75;
+    const CAPABILITY_MINOR: i32 = 76;
+    const NAME_BYTES: usize = 256;
+    if driver.vendor == Vendor::Nvidia {
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: the pointers are to locals.
+        unsafe {
+            driver.attribute(&mut major, CAPABILITY_MAJOR, device)?;
+            driver.attribute(&mut minor, CAPABILITY_MINOR, device)?;
+        }
+        return Ok(format!("sm_{major}{minor}"));
+    }
+    // The fields after the product's name move between versions of ROCm, so search for this one.
+    let mut properties = [0; 512];
+    // SAFETY: no version's struct takes even half of this buffer.
+    unsafe { driver.properties(properties.as_mut_ptr(), device) }?;
+    let bytes = properties.map(u64::to_ne_bytes);
+    let bytes = &bytes.as_flattened()[NAME_BYTES..];
+    let start = bytes.windows(3).position(|letters| letters == b"gfx").unwrap_or(bytes.len());
+    let letters = bytes[start..].iter().take_while(|byte| byte.is_ascii_alphanumeric());
+    Ok(letters.map(|&byte| byte as char).collect())
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        if !self.context.is_null() {
+            // SAFETY: this pairs with the retain in `open`, and every resource holds a `Gpu`.
+            _ = unsafe { self.driver.release_context(self.index) };
+        }
+    }
+}
+
+impl fmt::Debug for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GPU {} ({}, {})", self.0.index, self.name(), self.architecture())
+    }
+}

@@ -1,0 +1,171 @@
+//! One table of functions for both vendors' drivers.
+
+use core::ffi::{CStr, c_char, c_void};
+
+use libloading::Library;
+
+use super::{Error, ErrorKind};
+
+/// A context, stream, event, module, function or graph.
+pub(super) type Handle = *mut c_void;
+/// An address on the device.
+pub(super) type Address = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Vendor {
+    Nvidia,
+    Amd,
+}
+
+impl Vendor {
+    fn libraries(self) -> &'static [&'static str] {
+        match self {
+            Self::Nvidia => &["libcuda.so.1", "nvcuda.dll"],
+            Self::Amd => &[
+                "libamdhip64.so.7",
+                "libamdhip64.so.6",
+                "libamdhip64.so.5",
+                "/opt/rocm/lib/libamdhip64.so",
+            ],
+        }
+    }
+}
+
+/// Declares each function as `name = NVIDIA's symbol / AMD's symbol (parameters)`. A symbol of
+/// `""` marks a function that the vendor lacks, and that is never called on its driver.
+macro_rules! table {
+    ($($name:ident = $nvidia:literal / $amd:literal ($($parameter:ident: $type:ty),*);)*) => {
+        /// A loaded driver. Each method is the vendor's function, with its status checked.
+        pub(super) struct Driver {
+            pub vendor: Vendor,
+            $($name: Option<unsafe extern "C" fn($($type),*) -> i32>,)*
+            library: &'static Library,
+        }
+
+        impl Driver {
+            fn bind(vendor: Vendor, library: &'static Library) -> Result<Self, Error> {
+                let pick = |nvidia, amd| if vendor == Vendor::Nvidia { nvidia } else { amd };
+                // SAFETY: each signature is the one in the vendor's header.
+                unsafe {
+                    Ok(Self { vendor, $($name: symbol(library, pick($nvidia, $amd))?,)* library })
+                }
+            }
+
+            $(pub unsafe fn $name(&self, $($parameter: $type),*) -> Result<(), Error> {
+                let function = self.$name.expect("the function is this vendor's");
+                // SAFETY: the caller keeps to the vendor's rules for this function.
+                match unsafe { function($($parameter),*) } {
+                    0 => Ok(()),
+                    code if self.vendor == Vendor::Nvidia => Err(self.refusal($nvidia, code)),
+                    code => Err(self.refusal($amd, code)),
+                }
+            })*
+        }
+    };
+}
+
+table! {
+    init = "cuInit" / "hipInit" (flags: u32);
+    device_count = "cuDeviceGetCount" / "hipGetDeviceCount" (count: *mut i32);
+    device_name = "cuDeviceGetName" / "hipDeviceGetName" (name: *mut u8, bytes: i32, device: i32);
+    attribute = "cuDeviceGetAttribute" / "" (value: *mut i32, attribute: i32, device: i32);
+    properties = "" / "hipGetDeviceProperties" (properties: *mut u64, device: i32);
+
+    retain_context = "cuDevicePrimaryCtxRetain" / "" (context: *mut Handle, device: i32);
+    release_context = "cuDevicePrimaryCtxRelease_v2" / "" (device: i32);
+    set_context = "cuCtxSetCurrent" / "" (context: Handle);
+    set_context_flags = "cuDevicePrimaryCtxSetFlags_v2" / "" (device: i32, flags: u32);
+    set_device = "" / "hipSetDevice" (device: i32);
+    set_device_flags = "" / "hipSetDeviceFlags" (flags: u32);
+
+    allocate = "cuMemAlloc_v2" / "hipMalloc" (address: *mut Address, bytes: usize);
+    free = "cuMemFree_v2" / "hipFree" (address: Address);
+    allocate_pinned = "cuMemHostAlloc" / "hipHostMalloc" (at: *mut Handle, bytes: usize, flags: u32);
+    free_pinned = "cuMemFreeHost" / "hipHostFree" (at: Handle);
+    upload = "cuMemcpyHtoDAsync_v2" / "hipMemcpyHtoDAsync"
+        (to: Address, from: *const u8, bytes: usize, stream: Handle);
+    download = "cuMemcpyDtoHAsync_v2" / "hipMemcpyDtoHAsync"
+        (to: *mut u8, from: Address, bytes: usize, stream: Handle);
+    copy = "cuMemcpyDtoDAsync_v2" / "hipMemcpyDtoDAsync"
+        (to: Address, from: Address, bytes: usize, stream: Handle);
+    fill = "cuMemsetD8Async" / "hipMemsetD8Async"
+        (to: Address, value: u8, bytes: usize, stream: Handle);
+
+    create_stream = "cuStreamCreate" / "hipStreamCreateWithFlags" (stream: *mut Handle, flags: u32);
+    destroy_stream = "cuStreamDestroy_v2" / "hipStreamDestroy" (stream: Handle);
+    synchronize = "cuStreamSynchronize" / "hipStreamSynchronize" (stream: Handle);
+    create_event = "cuEventCreate" / "hipEventCreateWithFlags" (event: *mut Handle, flags: u32);
+    destroy_event = "cuEventDestroy_v2" / "hipEventDestroy" (event: Handle);
+    record_event = "cuEventRecord" / "hipEventRecord" (event: Handle, stream: Handle);
+    elapsed = "cuEventElapsedTime" / "hipEventElapsedTime" (ms: *mut f32, from: Handle, to: Handle);
+
+    load_module = "cuModuleLoadData" / "hipModuleLoadData" (module: *mut Handle, code: *const u64);
+    unload_module = "cuModuleUnload" / "hipModuleUnload" (module: Handle);
+    function = "cuModuleGetFunction" / "hipModuleGetFunction"
+        (function: *mut Handle, module: Handle, name: *const c_char);
+    set_function_attribute = "cuFuncSetAttribute" / "" (function: Handle, which: i32, value: i32);
+    launch_with = "cuLaunchKernelEx" / ""
+        (config: *const c_void, function: Handle, arguments: *mut Handle, extra: *mut Handle);
+
+    begin_capture = "cuStreamBeginCapture_v2" / "hipStreamBeginCapture" (stream: Handle, mode: i32);
+    end_capture = "cuStreamEndCapture" / "hipStreamEndCapture" (stream: Handle, graph: *mut Handle);
+    destroy_graph = "cuGraphDestroy" / "hipGraphDestroy" (graph: Handle);
+    instantiate = "cuGraphInstantiate_v2" / "hipGraphInstantiate"
+        (replay: *mut Handle, graph: Handle, culprit: *mut Handle, log: *mut u8, bytes: usize);
+    replay = "cuGraphLaunch" / "hipGraphLaunch" (replay: Handle, stream: Handle);
+    destroy_replay = "cuGraphExecDestroy" / "hipGraphExecDestroy" (replay: Handle);
+}
+
+/// # Safety
+/// `F` is the type of the function of this name.
+unsafe fn symbol<F: Copy>(library: &Library, name: &str) -> Result<Option<F>, Error> {
+    if name.is_empty() {
+        return Ok(None);
+    }
+    let old = |_| {
+        Error::new(ErrorKind::NoDriver, format_args!("the GPU driver has no {name}: update it"))
+    };
+    // SAFETY: the caller vouches for the type.
+    unsafe { library.get::<F>(name) }.map(|function| Some(*function)).map_err(old)
+}
+
+impl Driver {
+    /// Loads a vendor's driver, or gives `None` if it is not installed.
+    pub fn load(vendor: Vendor) -> Option<Result<Self, Error>> {
+        // SAFETY: loading runs the library's initialisers, which the vendor makes safe to run.
+        let open = |name: &&str| unsafe { Library::new(*name) }.ok();
+        let library = vendor.libraries().iter().find_map(open)?;
+        // Drivers start threads and register exit handlers, so they must never be unloaded.
+        Some(Self::bind(vendor, std::boxed::Box::leak(library.into())))
+    }
+
+    /// A function that is outside the table, because its parameters are too many to name there.
+    ///
+    /// # Safety
+    /// `F` is the type of the function of this name.
+    pub unsafe fn lookup<F: Copy>(&self, name: &str) -> Result<F, Error> {
+        // SAFETY: the caller vouches for the type.
+        Ok(unsafe { symbol(self.library, name) }?.expect("the name is not empty"))
+    }
+
+    /// The error for a function's status, in the driver's own words.
+    pub fn refusal(&self, function: &str, code: i32) -> Error {
+        type Nvidia = unsafe extern "C" fn(i32, *mut *const c_char) -> i32;
+        type Amd = unsafe extern "C" fn(i32) -> *const c_char;
+        let mut text = core::ptr::null();
+        // SAFETY: the signatures are the vendors', and both give a static string or null.
+        let text = unsafe {
+            match self.vendor {
+                Vendor::Nvidia => {
+                    _ = self.lookup::<Nvidia>("cuGetErrorString").map(|get| get(code, &mut text));
+                }
+                Vendor::Amd => {
+                    text = self.lookup::<Amd>("hipGetErrorString").map_or(text, |get| get(code));
+                }
+            }
+            (!text.is_null()).then(|| CStr::from_ptr(text).to_str().ok()).flatten()
+        };
+        let text = text.unwrap_or("unknown error");
+        Error::new(ErrorKind::Driver(code), format_args!("{function}: {text} ({code})"))
+    }
+}

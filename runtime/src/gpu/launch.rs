@@ -1,0 +1,176 @@
+//! Putting one kernel on a stream.
+
+use core::ptr;
+use std::vec::Vec;
+
+use super::driver::{Address, Driver, Handle, Vendor};
+use super::{Error, Tiles};
+
+/// The value of a kernel's parameter: a pointer in the first word, or a whole tensor map.
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+pub(super) struct Parameter([u64; 16]);
+
+impl From<u64> for Parameter {
+    fn from(word: u64) -> Self {
+        Self(core::array::from_fn(|at| if at == 0 { word } else { 0 }))
+    }
+}
+
+/// A kernel with its grid.
+pub(super) struct Call {
+    pub function: Handle,
+    pub blocks: u32,
+    pub threads: u32,
+    pub cluster: u32,
+    pub shared_bytes: u32,
+    /// Whether it may start before the kernel ahead of it ends. Each kernel waits by itself.
+    pub overlaps: bool,
+}
+
+/// `CUlaunchAttribute`.
+#[repr(C, align(8))]
+struct Attribute {
+    id: [u32; 2],
+    value: [u32; 16],
+}
+
+impl Attribute {
+    const CLUSTER: u32 = 4;
+    const DEPENDENT_LAUNCH: u32 = 6;
+
+    fn new(id: u32, values: &[u32]) -> Self {
+        let value = core::array::from_fn(|at| values.get(at).copied().unwrap_or(0));
+        Self { id: [id, 0], value }
+    }
+}
+
+/// `CUlaunchConfig`.
+#[repr(C)]
+struct Config {
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared_bytes: u32,
+    stream: Handle,
+    attributes: *const Attribute,
+    count: u32,
+}
+
+impl Call {
+    /// # Safety
+    /// The function and the stream are live, and `parameters` are valid for the kernel.
+    pub unsafe fn submit(
+        &self,
+        driver: &Driver,
+        stream: Handle,
+        parameters: &mut [Parameter],
+    ) -> Result<(), Error> {
+        let mut pointers: Vec<Handle> =
+            parameters.iter_mut().map(|parameter| ptr::from_mut(parameter).cast()).collect();
+        // SAFETY: the caller vouches for all of them, and the driver copies the parameters.
+        unsafe {
+            match driver.vendor {
+                Vendor::Nvidia => self.submit_to_nvidia(driver, stream, pointers.as_mut_ptr()),
+                Vendor::Amd => self.submit_to_amd(driver, stream, pointers.as_mut_ptr()),
+            }
+        }
+    }
+
+    unsafe fn submit_to_nvidia(
+        &self,
+        driver: &Driver,
+        stream: Handle,
+        parameters: *mut Handle,
+    ) -> Result<(), Error> {
+        const MOST_SHARED_BYTES: i32 = 8;
+        const SHARED_PERCENT: i32 = 9;
+        let attributes = [
+            Attribute::new(Attribute::DEPENDENT_LAUNCH, &[self.overlaps.into()]),
+            Attribute::new(Attribute::CLUSTER, &[self.cluster, 1, 1]),
+        ];
+        let config = Config {
+            grid: [self.blocks, 1, 1],
+            block: [self.threads, 1, 1],
+            shared_bytes: self.shared_bytes,
+            stream,
+            attributes: attributes.as_ptr(),
+            count: if self.cluster > 1 { 2 } else { 1 },
+        };
+        // SAFETY: as for `submit`; the structs are laid out as in NVIDIA's header.
+        unsafe {
+            let shared_bytes = self.shared_bytes as i32;
+            driver.set_function_attribute(self.function, MOST_SHARED_BYTES, shared_bytes)?;
+            // Kernels share a multiprocessor only if they divide its memory in the same way.
+            driver.set_function_attribute(self.function, SHARED_PERCENT, 100)?;
+            let config = ptr::from_ref(&config).cast();
+            driver.launch_with(config, self.function, parameters, ptr::null_mut())
+        }
+    }
+
+    unsafe fn submit_to_amd(
+        &self,
+        driver: &Driver,
+        stream: Handle,
+        parameters: *mut Handle,
+    ) -> Result<(), Error> {
+        const NAME: &str = "hipModuleLaunchKernel";
+        #[rustfmt::skip]
+        type Launch = unsafe extern "C" fn(
+            Handle, u32, u32, u32, u32, u32, u32, u32, Handle, *mut Handle, *mut Handle,
+        ) -> i32;
+        let &Self { function, blocks, threads, shared_bytes: shared, .. } = self;
+        let extra = ptr::null_mut();
+        // SAFETY: as for `submit`; the signature is the one in AMD's header.
+        let code = unsafe {
+            let launch = driver.lookup::<Launch>(NAME)?;
+            launch(function, blocks, 1, 1, threads, 1, 1, shared, stream, parameters, extra)
+        };
+        if code == 0 { Ok(()) } else { Err(driver.refusal(NAME, code)) }
+    }
+}
+
+/// Describes `tiles` to NVIDIA's copy engine, with rows swizzled over 128 bytes and zeros outside.
+pub(super) fn tensor_map(
+    driver: &Driver,
+    arena: Address,
+    tiles: &Tiles,
+) -> Result<Parameter, Error> {
+    const F16: u32 = 6;
+    const SWIZZLE_128: u32 = 3;
+    const FETCH_128: u32 = 2;
+    /// Drivers up to CUDA 13.1 set this bit wrongly for a tensor that spans under 128 KiB.
+    const LARGE_TENSOR: u64 = 1 << 21;
+    #[rustfmt::skip]
+    type Matrix = unsafe extern "C" fn(
+        &mut Parameter, u32, u32, Address, &[u64; 4], &[u64; 3], &[u32; 2], &[u32; 2],
+        u32, u32, u32, u32,
+    ) -> i32;
+    #[rustfmt::skip]
+    type Image = unsafe extern "C" fn(
+        &mut Parameter, u32, u32, Address, &[u64; 4], &[u64; 3], &[i32; 2], &[i32; 2], u32, u32,
+        &[u32; 4], u32, u32, u32, u32,
+    ) -> i32;
+    let Tiles { offset, sizes, strides, rows, window } = tiles;
+    let (start, mut map) = (arena + *offset as Address, Parameter::from(0));
+    let name = if window.is_some() { "cuTensorMapEncodeIm2col" } else { "cuTensorMapEncodeTiled" };
+    // SAFETY: the signatures are those in NVIDIA's header, and the calls only write `map`.
+    #[rustfmt::skip]
+    let code = unsafe {
+        match window {
+            None => driver.lookup::<Matrix>(name)?(
+                &mut map, F16, 2, start, sizes, strides, &[Tiles::DEPTH, *rows], &[1, 1],
+                0, SWIZZLE_128, FETCH_128, 0,
+            ),
+            Some(sweep) => driver.lookup::<Image>(name)?(
+                &mut map, F16, 4, start, sizes, strides, &sweep.start, &sweep.end,
+                Tiles::DEPTH, *rows, &[1, sweep.stride[0], sweep.stride[1], 1],
+                0, SWIZZLE_128, FETCH_128, 0,
+            ),
+        }
+    };
+    let reaches = sizes[1..].iter().zip(strides).map(|(size, stride)| (size - 1) * stride);
+    if 2 * sizes[0] + reaches.sum::<u64>() < 128 << 10 {
+        map.0[1] &= !LARGE_TENSOR;
+    }
+    if code == 0 { Ok(map) } else { Err(driver.refusal(name, code)) }
+}
