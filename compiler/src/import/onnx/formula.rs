@@ -98,7 +98,7 @@ impl Term<'_> {
     }
 
     /// A number of this term's type.
-    fn number(self, number: f64) -> Self {
+    pub fn number(self, number: f64) -> Self {
         self.then(|g| Ok(g.scalar_like(self.value, number)))
     }
 

@@ -2,14 +2,24 @@
 
 mod activations;
 mod arithmetic;
+mod attention;
 mod constants;
 mod convolutions;
+mod fused;
+mod fused_attention;
 mod indexing;
+mod losses;
 mod norms;
 mod pools;
 mod products;
+mod quantised;
+mod recurrent;
 mod reductions;
+mod resize;
+mod sampling;
+mod sequences;
 mod shapes;
+mod signal;
 mod slicing;
 
 use super::control;
@@ -52,6 +62,16 @@ const FAMILIES: &[fn(&str) -> Option<Operator>] = &[
     norms::find,
     pools::find,
     control::find,
+    attention::find,
+    fused::find,
+    fused_attention::find,
+    losses::find,
+    quantised::find,
+    recurrent::find,
+    resize::find,
+    sampling::find,
+    sequences::find,
+    signal::find,
 ];
 
 /// The lowering of an operator, or why it has none.
