@@ -1,0 +1,13 @@
+//! The GPU back end. Every machine compiles the kernels for both vendors; one with a GPU runs them.
+
+mod build;
+mod cases;
+mod control;
+mod device;
+#[path = "../graphs/generator.rs"]
+mod generator;
+mod harness;
+mod scalars;
+#[expect(dead_code, reason = "its checks on the CPU are for the tests of graphs")]
+#[path = "../graphs/support.rs"]
+mod support;
