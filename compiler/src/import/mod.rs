@@ -6,6 +6,7 @@ mod needs;
 pub mod onnx;
 pub(crate) mod ports;
 mod shapes;
+pub mod tensorflow;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
