@@ -1,3 +1,54 @@
-//! The `hardwire` command.
+//! The `hardwire` command: compiles and runs a model in this process, with no need for rustc.
 
-fn main() {}
+mod args;
+mod bench;
+mod compare;
+mod data_set;
+mod inputs;
+mod inspect;
+mod model;
+mod npy;
+mod run;
+mod terminal;
+mod verify;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Inspects, runs, checks and times neural networks.
+#[derive(Parser)]
+#[command(name = "hardwire", version)]
+#[command(after_help = "Exit status: 0 for success, 1 for a mismatch, 2 for bad input or use.")]
+enum Command {
+    /// Show a model's ports, schedule, kernel settings and memory
+    Inspect(inspect::Args),
+    /// Run a model on tensors from files, and write its outputs
+    Run(run::Args),
+    /// Compare models with the outputs that are stored beside them
+    Verify(verify::Args),
+    /// Time a model
+    Bench(bench::Args),
+}
+
+/// How a command ended, from best to worst. The value is the exit status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Status {
+    Success = 0,
+    Mismatch = 1,
+    BadInput = 2,
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Inspect(args) => inspect::inspect(&args),
+        Command::Run(args) => run::run(&args),
+        Command::Verify(args) => verify::verify(&args),
+        Command::Bench(args) => bench::bench(&args),
+    };
+    let status = outcome.unwrap_or_else(|error| {
+        terminal::report(&error);
+        Status::BadInput
+    });
+    ExitCode::from(status as u8)
+}

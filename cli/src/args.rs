@@ -1,0 +1,186 @@
+//! The options of every command that compiles.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use clap::builder::RangedU64ValueParser;
+use hardwire_compiler::import::ImportOptions;
+use hardwire_compiler::ir::Scalar;
+use hardwire_compiler::limits::MAX_THREADS;
+use hardwire_compiler::tuning::Table;
+use hardwire_compiler::{DType, Options, Precision, Result, Target, Tensor};
+
+use crate::inputs::{self, Inputs};
+
+/// What MODEL can be, for `--help`.
+pub const MODEL_HELP: &str = "An ONNX file, a TensorFlow GraphDef, a Rust file with a declaration \
+    (FILE.rs::NAME if it has several), or a folder in the ONNX test-data layout";
+
+/// How to turn a model into a plan.
+#[derive(clap::Args)]
+pub struct CompileArgs {
+    #[command(flatten, next_help_heading = "Compiling")]
+    pub code: CodeArgs,
+    #[command(flatten, next_help_heading = "Importing")]
+    pub import: ImportArgs,
+}
+
+/// What decides the code. Each overrides a declaration's own setting.
+#[derive(clap::Args)]
+pub struct CodeArgs {
+    /// An instruction set such as avx2 or portable, or a GPU such as sm_90 or gfx942 [default: this CPU]
+    #[arg(long)]
+    target: Option<Target>,
+    /// CPU threads [default: 1]
+    #[arg(long, value_name = "N")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_THREADS as u64))]
+    threads: Option<usize>,
+    /// f32 or f16 [default: f32]
+    #[arg(long)]
+    precision: Option<Precision>,
+    /// Take kernel settings from this table
+    #[arg(long, value_name = "FILE")]
+    pub tuning: Option<PathBuf>,
+    /// Refuse a kernel that the table lacks
+    #[arg(long)]
+    require_tuning: bool,
+    /// Allow cheaper approximations of functions
+    #[arg(long)]
+    fast_math: bool,
+    /// Force a kernel setting on every step that has it
+    #[arg(long, value_name = "KEY=VALUE", value_parser = named::<String>)]
+    config: Vec<(String, String)>,
+    /// Give each operation a step of its own
+    #[arg(long)]
+    no_optimise: bool,
+}
+
+impl CodeArgs {
+    /// `options`, with whatever the command line changes.
+    pub fn apply(&self, mut options: Options) -> Result<Options> {
+        options.target = self.target.clone().unwrap_or(options.target);
+        options.threads = self.threads.unwrap_or(options.threads);
+        options.precision = self.precision.unwrap_or(options.precision);
+        options.fast_math |= self.fast_math;
+        options.optimise &= !self.no_optimise;
+        for (key, value) in &self.config {
+            options.config = options.config.with(key, value);
+        }
+        if let Some(path) = &self.tuning {
+            options.tuning = Table::open(path)?;
+        }
+        options.require_tuning |= self.require_tuning;
+        Ok(options)
+    }
+}
+
+/// What turns a model file into a graph of fixed shapes.
+#[derive(clap::Args, Clone, Default, PartialEq)]
+pub struct ImportArgs {
+    /// Fix the shape of an input
+    #[arg(long, value_name = "NAME=1x3x224x224", value_parser = named::<Shape>)]
+    pub shape: Vec<(String, Shape)>,
+    /// Fix every open dimension of this name
+    #[arg(long, value_name = "NAME=N", value_parser = named::<usize>)]
+    pub dim: Vec<(String, usize)>,
+    /// Fix every other open dimension
+    #[arg(long, value_name = "N")]
+    pub default_dim: Option<usize>,
+    /// Make an input a constant: a number, true, false, a list like 1,2,3 or a .npy or .pb file
+    #[arg(long, value_name = "NAME=VALUE", value_parser = named::<String>)]
+    pub bind: Vec<(String, String)>,
+    /// End the model at these tensors
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub outputs: Option<Vec<String>>,
+    /// Make an input a state, which this output sets for the next run
+    #[arg(long, value_name = "INPUT=OUTPUT", value_parser = named::<String>)]
+    pub state: Vec<(String, String)>,
+    /// The capacity of a loop whose trip count is not known [default: 256]
+    #[arg(long, value_name = "N")]
+    pub loop_capacity: Option<usize>,
+    /// The greatest capacity of any loop [default: 65535]
+    #[arg(long, value_name = "N")]
+    pub max_loop_capacity: Option<usize>,
+}
+
+impl ImportArgs {
+    /// The same choices, as the importers take them, for a model that will be run on `inputs`.
+    pub fn options(&self, inputs: &Inputs) -> Result<ImportOptions> {
+        let mut options = ImportOptions::default();
+        options.samples.clone_from(inputs);
+        options.shapes = self.shape.iter().map(|(name, to)| (name.clone(), to.0.clone())).collect();
+        options.dims = self.dim.iter().cloned().collect();
+        options.default_dim = self.default_dim;
+        for (name, value) in &self.bind {
+            let tensor = literal(value).map_or_else(|| inputs::read_file(value.as_ref()), Ok);
+            let tensor = tensor.map_err(|error| error.at(format_args!("--bind {name}")))?;
+            options.bindings.insert(name.clone(), tensor);
+        }
+        options.outputs.clone_from(&self.outputs);
+        options.feedback = self.state.iter().cloned().collect();
+        options.default_loop_capacity = self.loop_capacity.unwrap_or(options.default_loop_capacity);
+        options.max_loop_capacity = self.max_loop_capacity.unwrap_or(options.max_loop_capacity);
+        Ok(options)
+    }
+
+    /// Whether an input of the file is bound or a state, so that a run does not take it.
+    pub fn supplies(&self, input: &str) -> bool {
+        self.bind.iter().chain(&self.state).any(|(name, _)| name == input)
+    }
+}
+
+/// Sizes written as `1x3x224x224`. A scalar's shape is written as nothing.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shape(Vec<usize>);
+
+impl FromStr for Shape {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let sizes = text.split_terminator(['x', ',']).map(str::parse);
+        sizes.collect::<Result<_, _>>().map(Self).or(Err("write the sizes like 1x3x224x224"))
+    }
+}
+
+/// Splits `NAME=VALUE` at the last `=`, since a name can hold any character.
+fn named<T: FromStr<Err: ToString>>(text: &str) -> Result<(String, T), String> {
+    let (name, value) = text.rsplit_once('=').ok_or("a name and `=` must come before the value")?;
+    Ok((name.to_owned(), value.parse().map_err(|error: T::Err| error.to_string())?))
+}
+
+/// A number or a `bool` as a scalar, or several between commas as a vector.
+pub fn literal(text: &str) -> Option<Tensor> {
+    let scalar = |word: &str| {
+        let word = word.trim();
+        let whole = word.parse::<bool>().map(i128::from).or_else(|_| word.parse());
+        whole.map(Scalar::Int).or_else(|_| word.parse().map(Scalar::Float)).ok()
+    };
+    let values = text.trim_matches(['[', ']']).split(',').map(scalar);
+    let values = values.collect::<Option<Vec<_>>>()?;
+    let holds = |dtype: &DType| values.iter().all(|&value| value.cast(*dtype) == value);
+    let dtype = [DType::I64, DType::U64].into_iter().find(holds).unwrap_or(DType::F64);
+    let shape: &[usize] = if text.contains([',', '[']) { &[values.len()] } else { &[] };
+    Some(Tensor::from_scalars(dtype, shape, values))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn literals_keep_every_digit() {
+        assert_eq!(literal("9007199254740993"), Some(Tensor::new(&[], &[(1i64 << 53) + 1])));
+        assert_eq!(literal("18446744073709551615"), Some(Tensor::new(&[], &[u64::MAX])));
+        assert_eq!(literal("true"), Some(Tensor::new(&[], &[1i64])));
+        assert_eq!(literal("[2]"), Some(Tensor::new(&[1], &[2i64])));
+        assert_eq!(literal("1, -0.5"), Some(Tensor::new(&[2], &[1.0, -0.5])));
+        assert_eq!(literal("rate.npy"), None);
+    }
+
+    #[test]
+    fn a_name_may_hold_an_equals_sign() {
+        assert_eq!(named("a=b=1x3"), Ok(("a=b".to_owned(), Shape(vec![1, 3]))));
+        assert_eq!(named("scalar="), Ok(("scalar".to_owned(), Shape(vec![]))));
+        assert!(named::<Shape>("x=1x-3").is_err());
+    }
+}

@@ -1,0 +1,61 @@
+//! `hardwire run`.
+
+use std::path::PathBuf;
+
+use hardwire_compiler::import::onnx;
+use hardwire_compiler::{Error, Instance, Result, files};
+
+use crate::args::{CompileArgs, MODEL_HELP};
+use crate::inputs::InputArgs;
+use crate::model::Model;
+use crate::{Status, npy, terminal};
+
+/// The command's arguments.
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(help = MODEL_HELP)]
+    model: PathBuf,
+    #[command(flatten)]
+    inputs: InputArgs,
+    /// Where to write output_0, output_1 and so on
+    #[arg(long, value_name = "DIR")]
+    output_dir: PathBuf,
+    /// The format of the outputs
+    #[arg(long, default_value = "npy")]
+    format: Format,
+    #[command(flatten)]
+    compile: CompileArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// A NumPy array
+    Npy,
+    /// An ONNX `TensorProto`
+    Pb,
+}
+
+/// Runs the model once, and writes its outputs. Nothing is written unless the run succeeds.
+pub fn run(args: &Args) -> Result<Status> {
+    let model = Model::open(&args.model)?;
+    let inputs = args.inputs.read(&model, &args.compile.import)?;
+    let network = model.network(&args.compile, &inputs)?;
+    let arguments = network.arguments(&inputs)?;
+    let outputs = Instance::new(&network.compile()?)?.run(&arguments)?;
+
+    let folder = &args.output_dir;
+    std::fs::create_dir_all(folder)
+        .map_err(|error| Error::new(format!("cannot create {}: {error}", folder.display())))?;
+    let mut rows = Vec::new();
+    for (index, (port, tensor)) in network.graph.outputs().iter().zip(&outputs).enumerate() {
+        let (extension, contents) = match args.format {
+            Format::Npy => ("npy", npy::encode(tensor)),
+            Format::Pb => ("pb", onnx::write_tensor(&port.name, tensor)),
+        };
+        let path = folder.join(format!("output_{index}.{extension}"));
+        files::write_atomically(&path, &contents)?;
+        rows.push([path.display().to_string(), port.name.clone(), format!("{tensor:?}")]);
+    }
+    terminal::print(&terminal::table(b"<<<", rows))?;
+    Ok(Status::Success)
+}

@@ -1,0 +1,123 @@
+"""Each function writes one test's files into the current folder, or checks what a test wrote.
+
+Expected values come from ONNX Runtime and NumPy.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import numpy_helper, parser
+
+RANDOM = np.random.default_rng(0)
+TYPES = ["bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"]
+TYPES += ["float16", "float32", "float64"]
+
+
+def floats(*shape):
+    return RANDOM.standard_normal(shape).astype(np.float32)
+
+
+def folder(name, text, *data_sets, **weights):
+    """Writes a model in ONNX's text syntax, with ONNX Runtime's outputs for each data set."""
+    model = parser.parse_model('<ir_version: 10, opset_import: ["" : 18]>' + text)
+    model.graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in weights.items())
+    Path(name).mkdir()
+    onnx.save(model, f"{name}/model.onnx")
+    for number, inputs in enumerate(data_sets):
+        session = onnxruntime.InferenceSession(f"{name}/model.onnx")
+        outputs = session.run(None, {port.name: x for port, x in zip(model.graph.input, inputs, strict=True)})
+        Path(f"{name}/test_data_set_{number}").mkdir()
+        for kind, tensors in ("input", inputs), ("output", outputs):
+            for index, tensor in enumerate(tensors):
+                store(f"{name}/test_data_set_{number}/{kind}_{index}.pb", tensor)
+
+
+def store(path, array):
+    onnx.save_tensor(numpy_helper.from_array(array), path)
+
+
+def load(path):
+    return numpy_helper.to_array(onnx.load_tensor(path))
+
+
+def dense(name="dense"):
+    """An open batch, two inputs, and a float and an integer output."""
+    text = """dense (float[N, 4] x, float[3] shift) => (float[N, 3] scores, int64[N] best) {
+        product = MatMul(x, w)
+        scores = Sub(product, shift)
+        best = ArgMax<axis = 1, keepdims = 0>(scores)
+    }"""
+    sets = [[floats(batch, 4), floats(3)] for batch in (2, 5, 5)]
+    folder(name, text, *sets, w=floats(4, 3))
+    np.save("x.npy", sets[1][0])
+    np.save("shift.npy", sets[1][1])
+    np.save("wide.npy", floats(5, 6))
+    np.save("doubles.npy", sets[1][0].astype(np.float64))
+    np.save("text.npy", np.array(["a"]))
+
+
+def check_dense():
+    for index in range(2):
+        expected = load(f"dense/test_data_set_1/output_{index}.pb")
+        for found in np.load(f"npy/output_{index}.npy"), load(f"pb/output_{index}.pb"):
+            np.testing.assert_allclose(found, expected, atol=1e-5, strict=True)
+    assert onnx.load_tensor("pb/output_1.pb").name == "best"
+
+
+def spoilt():
+    """Copies of `dense`, each with one wrong stored output."""
+    for name, index, change in [
+        ("value", 0, lambda y: y * np.float32(1.001)),
+        ("nan", 0, lambda y: np.where(y == y.max(), np.float32("nan"), y)),
+        ("shape", 0, lambda y: y[None]),
+        ("type", 0, lambda y: y.astype(np.float64)),
+        ("integer", 1, lambda y: y + 1),
+    ]:
+        dense(name)
+        path = f"{name}/test_data_set_1/output_{index}.pb"
+        store(path, change(load(path)))
+    dense()
+
+
+def reshape():
+    """Its second input decides a shape, and the data sets differ only in that input's value."""
+    text = "reshape (float[6] x, int64[2] to) => (float[A, B] y) { n = Neg(x) y = Reshape(n, to) }"
+    folder("reshape", text, [floats(6), np.array([2, 3])], [floats(6), np.array([3, 2])])
+
+
+def unknown():
+    folder("unknown", "unknown (float[2] x) => (float[2] y) { y = Frobnicate(x) }")
+
+
+def arrays():
+    """Every element type in both byte orders and both layouts, and ranks 0 and 1."""
+    values = np.arange(24).reshape(2, 3, 4) % 7
+    layouts = [(name, order, layout) for name in TYPES for order in "<>" for layout in "CF"]
+    cases = [values.astype(np.dtype(t).newbyteorder(o), order=c) for t, o, c in layouts]
+    return [*cases, np.array(2.5, np.float32), np.arange(3), np.zeros((0, 2), np.float32)]
+
+
+def identity():
+    inputs, outputs, nodes = [], [], []
+    for index, array in enumerate(arrays()):
+        np.save(f"{index}.npy", array)
+        element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype.newbyteorder("="))
+        inputs.append(onnx.helper.make_tensor_value_info(f"x{index}", element, array.shape))
+        outputs.append(onnx.helper.make_tensor_value_info(f"y{index}", element, array.shape))
+        nodes.append(onnx.helper.make_node("Identity", [f"x{index}"], [f"y{index}"]))
+    graph = onnx.helper.make_graph(nodes, "identity", inputs, outputs)
+    opsets = [onnx.helper.make_opsetid("", 18)]
+    onnx.save(onnx.helper.make_model(graph, opset_imports=opsets), "identity.onnx")
+
+
+def check_identity():
+    for index, array in enumerate(arrays()):
+        native = array.astype(array.dtype.newbyteorder("="))
+        np.testing.assert_array_equal(np.load(f"out/output_{index}.npy"), native, strict=True)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
