@@ -1,1 +1,41 @@
 //! The CPU kernels.
+//!
+//! The `f32` kernels are written once over a vector trait, and each instruction set has a module of
+//! plain functions that instantiate them. A binary links only those that its schedules name.
+
+macro_rules! kernel_table {
+    ($($kernel:ident),*) => { &[$((stringify!($kernel), $kernel)),*] };
+}
+
+mod context;
+mod float;
+pub mod general;
+mod isa;
+mod walk;
+
+pub use context::Context;
+pub use isa::*;
+
+/// A kernel's entry point. [`Context`] states its contract.
+pub type Kernel = unsafe fn(&Context<'_>);
+
+/// The instructions that a module's kernels use.
+#[derive(Clone, Copy, Debug)]
+pub struct InstructionSet {
+    /// The module's name.
+    pub name: &'static str,
+    /// Whether this processor has them.
+    pub is_present: fn() -> bool,
+}
+
+/// The instruction set of this name, if this architecture has it.
+pub fn instruction_set(name: &str) -> Option<InstructionSet> {
+    isa::MODULES.iter().map(|&(set, _)| set).find(|set| set.name == name)
+}
+
+/// The kernel of this name in a module. Calling this links every kernel.
+pub fn kernel(module: &str, name: &str) -> Option<Kernel> {
+    let found = isa::MODULES.iter().find(|(set, _)| set.name == module);
+    let kernels = if module == "general" { general::KERNELS } else { found?.1 };
+    kernels.iter().find(|(known, _)| *known == name).map(|&(_, kernel)| kernel)
+}

@@ -1,1 +1,25 @@
-//! What each CPU kernel is told about its step.
+//! The parameter structs of the CPU kernels, and the memory that each one touches.
+#![expect(missing_docs, reason = "fields and accessors are described where a name is not enough")]
+
+mod products;
+mod program;
+mod rows;
+mod view;
+mod words;
+
+pub use products::{Attention, Finish, MatMul, Patches, Product, Run, Sliding, Window, Winograd};
+pub use program::{Instruction, Opcode, Program, Transfer};
+pub use rows::{Gather, Norm, Reduce, Scan, Scatter, Softmax, Sort};
+pub use view::{Access, Axis, Footprint, Strided, View};
+pub use words::{Address, Byte, List, Real, Table, Tag, Words};
+
+/// The parameters of a kernel.
+pub trait Parameters: Words {
+    /// Reports all the memory that the kernel reads and writes.
+    fn touch(&self, footprint: &mut Footprint<'_>);
+}
+
+/// The most rows, and the vectors of columns, that a product keeps in 16 registers.
+pub const TILES_IN_16_REGISTERS: &[(usize, usize)] = &[(6, 2), (4, 3), (8, 1), (1, 8)];
+/// The same in 32 registers.
+pub const TILES_IN_32_REGISTERS: &[(usize, usize)] = &[(6, 4), (8, 3), (8, 2), (8, 1), (2, 8)];

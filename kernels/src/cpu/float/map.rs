@@ -1,0 +1,306 @@
+//! Elementwise programs on values that an `f32` holds exactly. A `bool` is 0 or 1.
+//!
+//! Each instruction runs over a whole strip in the first-level cache before the next is decoded.
+
+use core::mem::MaybeUninit;
+use core::ops::Range;
+
+use half::{bf16, f16};
+
+use super::{Context, Vector, each_vector, load_up_to, math, store_up_to};
+use crate::cpu::context::blocks;
+use crate::cpu::walk::{Stretch, walk};
+use crate::params::{Instruction, Opcode, Program, Strided};
+use crate::{BinaryOp, DType, UnaryOp};
+
+/// # Safety
+/// See [`Context`].
+#[inline(always)]
+pub unsafe fn map<V: Vector>(context: &Context<'_>) {
+    let program: &Program = context.table.parameters();
+    // SAFETY: the share lies in the output.
+    unsafe { apply::<V>(context, program, context.share(program.elements)) }
+}
+
+#[repr(align(64))]
+struct Registers([MaybeUninit<f32>; Program::REGISTER_BYTES / size_of::<f32>()]);
+
+/// Where a register's vectors are. One that is the same everywhere has a step of 0.
+#[derive(Clone, Copy)]
+struct Source {
+    next: *const f32,
+    step: usize,
+}
+
+impl Source {
+    /// # Safety
+    /// The strip has another vector.
+    #[inline(always)]
+    unsafe fn take<V: Vector>(&mut self) -> V {
+        // SAFETY: the caller's promise.
+        let value = unsafe { V::load(self.next) };
+        self.next = self.next.wrapping_add(self.step);
+        value
+    }
+}
+
+/// Computes a range of the program's output.
+///
+/// # Safety
+/// The program is one of this step's, and this part writes that range.
+#[inline(always)]
+pub(super) unsafe fn apply<V: Vector>(context: &Context<'_>, program: &Program, range: Range<usize>) {
+    if program.instructions.is_empty() {
+        return;
+    }
+    V::outline(
+        #[inline(always)]
+        || {
+            let mut registers = Registers([MaybeUninit::uninit(); _]);
+            for strip in blocks(range, program.strip) {
+                // SAFETY: the compiler fits the program's strips into the registers.
+                unsafe { run::<V>(context, program, strip, registers.0.as_mut_ptr().cast()) }
+            }
+        },
+    );
+}
+
+/// # Safety
+/// As for [`apply`], and `registers` has room for each that the program names.
+#[inline(always)]
+unsafe fn run<V: Vector>(
+    context: &Context<'_>,
+    program: &Program,
+    strip: Range<usize>,
+    registers: *mut f32,
+) {
+    let instructions = context.table.list(program.instructions);
+    let operands = context.table.list(program.operands);
+    let vectors = strip.len().div_ceil(V::LANES);
+    let mut sources = [MaybeUninit::<Source>::uninit(); Program::MAX_REGISTERS];
+    let direct = in_place::<V>(context, &program.output, &strip);
+    let mut result = Source { next: registers, step: 0 };
+    // SAFETY: an instruction reads only registers that earlier ones have set, in whole vectors.
+    unsafe {
+        for (index, instruction) in instructions.iter().enumerate() {
+            let own = registers.add(instruction.target * program.strip);
+            let target = direct.filter(|_| index + 1 == instructions.len()).unwrap_or(own);
+            result = match instruction.opcode.get() {
+                Opcode::Load => {
+                    load::<V>(context, &operands[instruction.arguments[0]], strip.clone(), own)
+                }
+                Opcode::Literal => {
+                    V::splat(f32::from_bits(instruction.literal() as u32)).store(own);
+                    Source { next: own, step: 0 }
+                }
+                _ => {
+                    let [a, b, c] = instruction.arguments;
+                    let arguments = [sources[a], sources[b], sources[c]].map(|x| x.assume_init());
+                    compute::<V>(instruction, program.fast_math.get(), arguments, target, vectors);
+                    Source { next: target, step: V::LANES }
+                }
+            };
+            sources[instruction.target].write(result);
+        }
+        if direct != Some(result.next.cast_mut()) {
+            store::<V>(context, &program.output, strip, result);
+        }
+    }
+}
+
+/// The strip's own address, if it is whole vectors of adjacent `f32`.
+#[inline(always)]
+fn in_place<V: Vector>(
+    context: &Context<'_>,
+    tensor: &Strided,
+    strip: &Range<usize>,
+) -> Option<*mut f32> {
+    let first = walk(context.table.list(tensor.axes), strip.clone()).next()?;
+    let whole = first.count == strip.len() && first.count.is_multiple_of(V::LANES);
+    (whole && first.stride == 1 && tensor.dtype.get() == DType::F32)
+        .then_some(context.pointer::<f32>(tensor.address).wrapping_offset(first.position))
+}
+
+/// # Safety
+/// The strip lies in the operand, and `own` has room for it in whole vectors.
+#[inline(always)]
+unsafe fn load<V: Vector>(
+    context: &Context<'_>,
+    operand: &Strided,
+    strip: Range<usize>,
+    own: *mut f32,
+) -> Source {
+    if let Some(next) = in_place::<V>(context, operand, &strip) {
+        return Source { next, step: V::LANES };
+    }
+    let base = context.pointer::<u8>(operand.address);
+    // SAFETY: the caller's promise.
+    unsafe {
+        V::splat(0.0).store(own.add((strip.len() - 1) / V::LANES * V::LANES));
+        for Stretch { position, stride, done, count } in
+            walk(context.table.list(operand.axes), strip)
+        {
+            let to = own.add(done);
+            macro_rules! convert {
+                ($x:ident: $type:ty => $value:expr) => {
+                    for at in 0..count {
+                        let $x = *base.cast::<$type>().offset(position + at as isize * stride);
+                        *to.add(at) = $value;
+                    }
+                };
+            }
+            match (operand.dtype.get(), stride) {
+                (DType::F32, 0) => {
+                    let value = V::splat(*base.cast::<f32>().offset(position));
+                    each_vector!(count, |at, lanes| { store_up_to(value, to.add(at), lanes) });
+                }
+                (DType::F32, 1) => each_vector!(count, |at, lanes| {
+                    let from = base.cast::<f32>().offset(position).add(at);
+                    store_up_to(load_up_to::<V>(from, lanes), to.add(at), lanes);
+                }),
+                (DType::F32, _) => convert!(x: f32 => x),
+                (DType::F16, _) => convert!(x: f16 => x.to_f32_const()),
+                (DType::BF16, _) => convert!(x: bf16 => x.to_f32_const()),
+                (DType::Bool, _) => convert!(x: u8 => x.min(1).into()),
+                _ => convert!(x: u8 => x.into()),
+            }
+        }
+    }
+    Source { next: own, step: V::LANES }
+}
+
+/// # Safety
+/// This part writes the strip of the output, and `result` holds it.
+#[inline(always)]
+unsafe fn store<V: Vector>(
+    context: &Context<'_>,
+    output: &Strided,
+    strip: Range<usize>,
+    result: Source,
+) {
+    let (base, spread) = (context.pointer::<u8>(output.address), result.step / V::LANES);
+    for Stretch { position, stride, done, count } in walk(context.table.list(output.axes), strip) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let from = result.next.add(done * spread);
+            macro_rules! convert {
+                ($x:ident => $value:expr => $type:ty) => {
+                    for at in 0..count {
+                        let $x = *from.add(at * spread);
+                        *base.cast::<$type>().offset(position + at as isize * stride) = $value;
+                    }
+                };
+            }
+            match output.dtype.get() {
+                DType::F32 if stride == 1 => each_vector!(count, |at, lanes| {
+                    let to = base.cast::<f32>().offset(position).add(at);
+                    store_up_to(load_up_to::<V>(from.add(at * spread), lanes), to, lanes);
+                }),
+                DType::F32 => convert!(x => x => f32),
+                DType::F16 => convert!(x => f16::from_f32_const(x) => f16),
+                DType::BF16 => convert!(x => bf16::from_f32_const(x) => bf16),
+                _ => convert!(x => x as u8 => u8),
+            }
+        }
+    }
+}
+
+/// # Safety
+/// The arguments and the target each hold this many vectors.
+#[inline(always)]
+unsafe fn compute<V: Vector>(
+    instruction: &Instruction,
+    fast: bool,
+    [mut a, mut b, mut c]: [Source; 3],
+    target: *mut f32,
+    vectors: usize,
+) {
+    let (zero, one, minus_one) = (V::splat(0.0), V::splat(1.0), V::splat(-1.0));
+    // SAFETY: the caller's promise.
+    unsafe {
+        macro_rules! each {
+            ($($source:ident),* => $value:expr) => {
+                for vector in 0..vectors {
+                    $(let $source = $source.take::<V>();)*
+                    V::store($value, target.add(vector * V::LANES));
+                }
+            };
+        }
+        macro_rules! approximate {
+            ($function:ident) => {
+                match fast {
+                    true => each!(a => math::$function::<V, true>(a)),
+                    false => each!(a => math::$function::<V, false>(a)),
+                }
+            };
+        }
+        match (instruction.opcode.get(), instruction.unary.get(), instruction.binary.get()) {
+            (Opcode::Unary, UnaryOp::Neg, _) => each!(a => a.mul(minus_one)),
+            (Opcode::Unary, UnaryOp::Abs, _) => each!(a => a.abs()),
+            (Opcode::Unary, UnaryOp::Sign, _) => {
+                each!(a => a.if_less(zero, minus_one, zero.if_less(a, one, a.abs())));
+            }
+            (Opcode::Unary, UnaryOp::Not, _) => each!(a => one.sub(a)),
+            (Opcode::Unary, UnaryOp::Floor, _) => each!(a => math::floor(a)),
+            (Opcode::Unary, UnaryOp::Ceil, _) => {
+                each!(a => math::floor(a.mul(minus_one)).mul(minus_one));
+            }
+            (Opcode::Unary, UnaryOp::Round, _) => each!(a => math::round(a)),
+            (Opcode::Unary, UnaryOp::Sqrt, _) => each!(a => a.sqrt()),
+            (Opcode::Unary, UnaryOp::Erf, _) => each!(a => math::erf(a)),
+            (Opcode::Unary, UnaryOp::Exp, _) => approximate!(exp),
+            (Opcode::Unary, UnaryOp::Tanh, _) => approximate!(tanh),
+            (Opcode::Unary, UnaryOp::Sigmoid, _) => approximate!(sigmoid),
+            (Opcode::Unary, UnaryOp::Gelu, _) => approximate!(gelu),
+            (Opcode::Unary, UnaryOp::GeluTanh, _) => approximate!(gelu_tanh),
+            (Opcode::Binary, _, BinaryOp::Add) => each!(a, b => a.add(b)),
+            (Opcode::Binary, _, BinaryOp::Sub) => each!(a, b => a.sub(b)),
+            (Opcode::Binary, _, BinaryOp::Mul | BinaryOp::And) => each!(a, b => a.mul(b)),
+            (Opcode::Binary, _, BinaryOp::Div) => each!(a, b => a.div(b)),
+            (Opcode::Binary, _, BinaryOp::Min) => each!(a, b => math::min(a, b)),
+            (Opcode::Binary, _, BinaryOp::Max | BinaryOp::Or) => each!(a, b => math::max(a, b)),
+            (Opcode::Binary, _, BinaryOp::Xor) => each!(a, b => a.sub(b).abs()),
+            (Opcode::Binary, _, BinaryOp::Eq) => each!(a, b => a.if_equal(b, one, zero)),
+            (Opcode::Binary, _, BinaryOp::Lt) => each!(a, b => a.if_less(b, one, zero)),
+            (Opcode::Binary, _, BinaryOp::Le) => {
+                each!(a, b => a.if_less(b, one, a.if_equal(b, one, zero)));
+            }
+            (Opcode::Select, ..) => each!(a, b, c => a.if_equal(zero, c, b)),
+            (Opcode::Cast, ..) if instruction.dtype.get() == DType::F32 => each!(a => a),
+            _ => by_lane(instruction, [a, b], target, vectors * V::LANES),
+        }
+    }
+}
+
+/// The operations that have no vector form.
+///
+/// # Safety
+/// The arguments and the target each hold this many elements.
+#[inline(never)]
+unsafe fn by_lane(instruction: &Instruction, [a, b]: [Source; 2], target: *mut f32, count: usize) {
+    let function: fn(f32, f32) -> f32 = match (instruction.opcode.get(), instruction.unary.get()) {
+        (Opcode::Binary, _) if instruction.binary.get() == BinaryOp::Rem => libm::fmodf,
+        (Opcode::Binary, _) => libm::powf,
+        (Opcode::Unary, UnaryOp::Expm1) => |x, _| libm::expm1f(x),
+        (Opcode::Unary, UnaryOp::Log) => |x, _| libm::logf(x),
+        (Opcode::Unary, UnaryOp::Log1p) => |x, _| libm::log1pf(x),
+        (Opcode::Unary, UnaryOp::Sin) => |x, _| libm::sinf(x),
+        (Opcode::Unary, UnaryOp::Cos) => |x, _| libm::cosf(x),
+        (Opcode::Unary, UnaryOp::Tan) => |x, _| libm::tanf(x),
+        (Opcode::Unary, UnaryOp::Asin) => |x, _| libm::asinf(x),
+        (Opcode::Unary, UnaryOp::Acos) => |x, _| libm::acosf(x),
+        (Opcode::Unary, _) => |x, _| libm::atanf(x),
+        _ => match instruction.dtype.get() {
+            DType::F16 => |x, _| f16::from_f32_const(x).to_f32_const(),
+            DType::BF16 => |x, _| bf16::from_f32_const(x).to_f32_const(),
+            _ => |x, _| u8::from(x != 0.0).into(),
+        },
+    };
+    for at in 0..count {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let [a, b] = [a, b].map(|source| *source.next.add(at * source.step.min(1)));
+            *target.add(at) = function(a, b);
+        }
+    }
+}

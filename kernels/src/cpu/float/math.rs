@@ -1,0 +1,154 @@
+//! Elementary functions. Each polynomial is a minimax fit, with its highest power first.
+//!
+//! | function | error | with `FAST` |
+//! |---|---|---|
+//! | exp, sigmoid | 4e-7, relative | 2e-4 |
+//! | tanh | 5e-7, relative | 2e-4 |
+//! | erf | 5e-7, relative | the same |
+//! | both GELUs | 1e-6 of the larger of 1 and the result | 3e-4 |
+
+use core::f32::consts::{LOG2_E, SQRT_2};
+
+use super::Vector;
+
+/// Adding this to a small number rounds it, and leaves the biased exponent of 2 to that power in
+/// the lowest bits.
+const ROUNDER: f32 = 12_582_912.0 + 127.0;
+
+#[inline(always)]
+fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
+    let mut sum = V::splat(coefficients[0]);
+    for &coefficient in &coefficients[1..] {
+        sum = sum.mul_add(x, V::splat(coefficient));
+    }
+    sum
+}
+
+/// `exp(x - n ln 2)`, where that argument is at most `ln(2) / 2` in size.
+#[inline(always)]
+fn exp_remainder<V: Vector, const FAST: bool>(x: V, n: V) -> V {
+    let r = n.mul_add(V::splat(-355.0 / 512.0), x);
+    let r = n.mul_add(V::splat(2.121_944_4e-4), r);
+    match FAST {
+        true => polynomial(r, [0.165_179_54, 0.504_131_1, 1.000_195_9, 1.0]),
+        false => {
+            polynomial(r, [0.008_290_308, 0.041_897_967, 0.166_676_37, 0.499_991_5, 0.999_999_7, 1.0])
+        }
+    }
+}
+
+#[inline(always)]
+pub fn exp<V: Vector, const FAST: bool>(x: V) -> V {
+    let (x, rounder) = (x.at_least(V::splat(-105.0)).at_most(V::splat(89.0)), V::splat(ROUNDER));
+    let n = x.mul_add(V::splat(LOG2_E), rounder).sub(rounder);
+    // Two factors reach the denormal numbers and infinity, which one cannot.
+    let half = n.mul_add(V::splat(0.5), rounder);
+    let rest = n.sub(half.sub(rounder)).add(rounder);
+    exp_remainder::<V, FAST>(x, n).mul(half.low_bits_as_exponent()).mul(rest.low_bits_as_exponent())
+}
+
+/// `exp(x)` for `x <= 0`. It gives 0 below about 1e-38.
+#[inline(always)]
+pub fn exp_negative<V: Vector, const FAST: bool>(x: V) -> V {
+    let x = x.at_least(V::splat(-88.0));
+    let rounded = x.mul_add(V::splat(LOG2_E), V::splat(ROUNDER));
+    exp_remainder::<V, FAST>(x, rounded.sub(V::splat(ROUNDER))).mul(rounded.low_bits_as_exponent())
+}
+
+/// `2^x` for `x <= 0`. It gives 0 below about 1e-38.
+#[inline(always)]
+fn exp2_negative<V: Vector, const FAST: bool>(x: V) -> V {
+    let x = x.at_least(V::splat(-127.0));
+    let rounded = x.add(V::splat(ROUNDER));
+    let r = x.sub(rounded.sub(V::splat(ROUNDER)));
+    let power = match FAST {
+        true => polynomial(r, [0.055_008_93, 0.242_211, 0.693_282_9, 1.0]),
+        false => {
+            let first = core::f32::consts::LN_2 - 1.8e-7;
+            polynomial(r, [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, first, 1.0])
+        }
+    };
+    power.mul(rounded.low_bits_as_exponent())
+}
+
+#[inline(always)]
+pub fn sigmoid<V: Vector, const FAST: bool>(x: V) -> V {
+    let (zero, one) = (V::splat(0.0), V::splat(1.0));
+    let small = exp_negative::<V, FAST>(zero.sub(x.abs()));
+    x.if_less(zero, small, one).div(one.add(small))
+}
+
+#[inline(always)]
+pub fn tanh<V: Vector, const FAST: bool>(x: V) -> V {
+    let (zero, one) = (V::splat(0.0), V::splat(1.0));
+    let small = exp_negative::<V, FAST>(x.abs().mul(V::splat(-2.0)));
+    let far = one.sub(small).div(one.add(small));
+    let near = polynomial(x.mul(x), [-0.047_811_836, 0.132_780_22, -0.333_319, 1.0]).mul(x);
+    x.abs().if_less(V::splat(0.4), near, x.if_less(zero, zero.sub(far), far))
+}
+
+#[inline(always)]
+pub fn erf<V: Vector>(x: V) -> V {
+    const LOG2_OF_COMPLEMENT: [f32; 8] = [
+        6.467_316e-6, -3.618_364e-5, -4.794_669_5e-4, 0.007_477_549, -0.052_752_938,
+        -0.459_136_25, -1.151_111_7, 0.0,
+    ];
+    let (zero, deviations) = (V::splat(0.0), x.abs().mul(V::splat(SQRT_2)).at_most(V::splat(6.0)));
+    let far = V::splat(1.0).sub(exp2_negative::<V, false>(polynomial(deviations, LOG2_OF_COMPLEMENT)));
+    let slope = core::f32::consts::FRAC_2_SQRT_PI - 1.4e-7;
+    let near = polynomial(x.mul(x), [-0.024_401_197, 0.112_460_76, -0.376_107_75, slope]).mul(x);
+    x.abs().if_less(V::splat(0.5), near, x.if_less(zero, zero.sub(far), far))
+}
+
+#[inline(always)]
+pub fn gelu<V: Vector, const FAST: bool>(x: V) -> V {
+    // The logarithm of the normal distribution's tail. Both fits fall without end.
+    let log2_of_tail = match FAST {
+        true => polynomial(x.abs(), [-0.029_984_236, -0.481_291_62, -1.145_416_7, -1.0]),
+        false => polynomial(
+            x.abs(),
+            [-5.028_713e-4, 0.007_300_683, -0.052_388_072, -0.459_368_17, -1.151_070_1, -1.0],
+        ),
+    };
+    let tail = exp2_negative::<V, FAST>(log2_of_tail);
+    x.mul(x.if_less(V::splat(0.0), tail, V::splat(1.0).sub(tail)))
+}
+
+#[inline(always)]
+pub fn gelu_tanh<V: Vector, const FAST: bool>(x: V) -> V {
+    const SLOPE: f32 = core::f32::consts::FRAC_2_SQRT_PI * SQRT_2;
+    x.mul(sigmoid::<V, FAST>(polynomial(x.mul(x), [0.044715 * SLOPE, SLOPE]).mul(x)))
+}
+
+/// To the nearest integer, with ties to even.
+#[inline(always)]
+pub fn round<V: Vector>(x: V) -> V {
+    let (zero, whole) = (V::splat(0.0), V::splat(8_388_608.0));
+    let size = x.abs().add(whole).sub(whole);
+    let signed = x.if_less(zero, size.mul(V::splat(-1.0)), x.if_equal(zero, x, size));
+    x.abs().if_less(whole, signed, x)
+}
+
+#[inline(always)]
+pub fn floor<V: Vector>(x: V) -> V {
+    let nearest = round(x);
+    x.if_less(nearest, nearest.sub(V::splat(1.0)), nearest)
+}
+
+/// The greater, or NaN if either is.
+#[inline(always)]
+pub fn max<V: Vector>(a: V, b: V) -> V {
+    b.if_equal(b, a.at_least(b), b)
+}
+
+/// The lesser, or NaN if either is.
+#[inline(always)]
+pub fn min<V: Vector>(a: V, b: V) -> V {
+    b.if_equal(b, a.at_most(b), b)
+}
+
+/// The sum of the lanes.
+#[inline(always)]
+pub fn sum<V: Vector>(x: V) -> f32 {
+    x.fold(#[inline(always)] |a, b| a.add(b))
+}

@@ -1,0 +1,124 @@
+//! The rows of a convolution, gathered from its input a cache block at a time.
+
+use core::ops::Range;
+
+use super::{Context, Vector, each_vector, load_up_to};
+use crate::cpu::context::{segments, unravel};
+use crate::params::{Patches, Run, Window};
+
+/// Copies a slice of the depth of some rows to this part's scratch space. Returns its address and
+/// stride. Runs are written in order and in whole vectors, so each may overrun into the next.
+///
+/// # Safety
+/// The patches are this step's, and the block is whole runs and fits the scratch space.
+#[inline(always)]
+pub(super) unsafe fn gather<V: Vector>(
+    context: &Context<'_>,
+    patches: &Patches,
+    group: usize,
+    rows: &Range<usize>,
+    slice: &Range<usize>,
+) -> (*const f32, isize) {
+    V::outline(
+        #[inline(always)]
+        move || {
+            let Patches { x, window, outputs, scratch, .. } = patches;
+            let length = patches.run_pixels * patches.run_channels;
+            let runs = context.table.list(patches.runs);
+            let channels = runs.len() * length / (window[0].size * window[1].size * window[2].size);
+            let runs = &runs[slice.start / length..slice.end / length];
+            let interior = [0, 1, 2].map(|axis| window[axis].interior(x.shape[axis + 1]));
+            let mut to = context.floats(scratch, [context.part]);
+            for (line, pixels) in segments(rows.clone(), outputs[2]) {
+                let [image, d, h] = unravel(line, [x.shape[0], outputs[0], outputs[1]]);
+                let line_inside = interior[0].contains(&d) && interior[1].contains(&h);
+                let (d, h) = (window[0].corner(d), window[1].corner(h));
+                let line = (context.floats(x, [image, 0, 0, 0, group * channels]))
+                    .wrapping_offset(d * x.strides[1] + h * x.strides[2]);
+                for pixel in pixels {
+                    let w = window[2].corner(pixel);
+                    let corner = line.wrapping_offset(w * x.strides[3]);
+                    // SAFETY: only taps inside the input are read.
+                    unsafe {
+                        match line_inside && interior[2].contains(&pixel) {
+                            true => copy_runs::<V>(corner, runs, length, to),
+                            false => copy_clipped::<V>(patches, corner, [d, h, w], runs, to),
+                        }
+                    }
+                    to = to.wrapping_offset(scratch.strides[1]);
+                }
+            }
+            (context.floats(scratch, [context.part]).cast_const(), scratch.strides[1])
+        },
+    )
+}
+
+/// # Safety
+/// `from` has `count` elements, and `to` has room for them in whole vectors.
+#[inline(always)]
+unsafe fn copy<V: Vector>(from: *const f32, to: *mut f32, count: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { each_vector!(count, |at, lanes| { load_up_to::<V>(from.add(at), lanes).store(to.add(at)) }) }
+}
+
+/// # Safety
+/// Every run lies inside the input, and `to` has room for them all and one more vector.
+#[inline(always)]
+unsafe fn copy_runs<V: Vector>(corner: *const f32, runs: &[Run], length: usize, mut to: *mut f32) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if length < V::LANES {
+            for run in runs {
+                V::load_first(corner.offset(run.offset), length).store(to);
+                to = to.add(length);
+            }
+            return;
+        }
+        for run in runs {
+            copy::<V>(corner.offset(run.offset), to, length);
+            to = to.add(length);
+        }
+    }
+}
+
+/// [`copy_runs`] for a window that overhangs the input, whose corner is at `origin`.
+///
+/// # Safety
+/// `to` has room for the runs and one more vector.
+#[inline(always)]
+unsafe fn copy_clipped<V: Vector>(
+    patches: &Patches,
+    corner: *const f32,
+    origin: [isize; 3],
+    runs: &[Run],
+    mut to: *mut f32,
+) {
+    let Patches { x, run_pixels, run_channels, .. } = *patches;
+    let along = Window { size: run_pixels, stride: 1, dilation: 1, before: 0 };
+    for run in runs {
+        let [d, h, w] = [0, 1, 2].map(|axis| origin[axis] + run.displacement[axis] as isize);
+        let pixels = match (d as usize) < x.shape[1] && (h as usize) < x.shape[2] {
+            true => along.taps_from(w, x.shape[3]),
+            false => 0..0,
+        };
+        let (start, end) = (pixels.start * run_channels, pixels.end * run_channels);
+        // SAFETY: those pixels are inside the input.
+        unsafe {
+            clear::<V>(to, start);
+            let from = corner.wrapping_offset(run.offset).wrapping_add(start);
+            copy::<V>(from, to.add(start), end - start);
+            clear::<V>(to.add(end), run_pixels * run_channels - end);
+            to = to.add(run_pixels * run_channels);
+        }
+    }
+}
+
+/// # Safety
+/// `to` has room for `count` elements in whole vectors.
+#[inline(always)]
+unsafe fn clear<V: Vector>(to: *mut f32, count: usize) {
+    for at in (0..count).step_by(V::LANES) {
+        // SAFETY: the caller's promise.
+        unsafe { V::splat(0.0).store(to.add(at)) }
+    }
+}

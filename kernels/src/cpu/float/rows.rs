@@ -1,0 +1,210 @@
+//! Reductions, softmax and norms.
+
+use super::{Context, FlushDenormals, Vector, each_vector, load_up_to, math, store_up_to};
+use crate::cpu::context::{blocks, segments};
+use crate::params::{Norm, Reduce, Softmax};
+use crate::{Combine, ReduceOp};
+
+/// Independent chains of additions, which hide their latency.
+const CHAINS: usize = 4;
+/// A long sum is taken in blocks of this many terms to a lane, which keeps its rounding error small.
+const TERMS: usize = 256;
+
+/// `value` in the first `lanes` lanes, and `filler` in the rest.
+#[inline(always)]
+fn filled<V: Vector>(value: V, lanes: usize, filler: V) -> V {
+    static INDICES: [f32; 16] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+    if lanes >= V::LANES {
+        return value;
+    }
+    // SAFETY: no vector has more lanes.
+    unsafe { V::load(INDICES.as_ptr()) }.if_less(V::splat(lanes as f32), value, filler)
+}
+
+/// Merges `term(at, lanes)` for each vector of a row. Both closures must be `#[inline(always)]`.
+#[inline(always)]
+fn fold_row<V: Vector>(
+    length: usize,
+    identity: f32,
+    term: impl Fn(usize, usize) -> V,
+    merge: impl Fn(V, V) -> V,
+) -> f32 {
+    let (identity, step) = (V::splat(identity), CHAINS * V::LANES);
+    let (mut total, whole) = (identity, length / step * step);
+    for block in blocks(0..whole, TERMS * step) {
+        let mut chains = [identity; CHAINS];
+        for at in block.step_by(step) {
+            for (index, chain) in chains.iter_mut().enumerate() {
+                *chain = merge(*chain, term(at + index * V::LANES, V::LANES));
+            }
+        }
+        total = merge(total, merge(merge(chains[0], chains[1]), merge(chains[2], chains[3])));
+    }
+    each_vector!(length - whole, |at, lanes| {
+        total = merge(total, filled(term(whole + at, lanes), lanes, identity));
+    });
+    total.fold(merge)
+}
+
+#[inline(always)]
+fn sum_row<V: Vector>(length: usize, term: impl Fn(usize, usize) -> V) -> f32 {
+    fold_row(length, 0.0, term, #[inline(always)] |a: V, b| a.add(b))
+}
+
+/// The greatest of the terms. A NaN among them may or may not be the result.
+#[inline(always)]
+pub(super) fn greatest<V: Vector>(length: usize, term: impl Fn(usize, usize) -> V) -> f32 {
+    fold_row(length, f32::NEG_INFINITY, term, #[inline(always)] |a: V, b| a.at_least(b))
+}
+
+/// Writes `exp(x - greatest)` for each element, and returns their sum.
+///
+/// # Safety
+/// Both rows have this length. They may be the same.
+#[inline(always)]
+pub(super) unsafe fn exponentials<V: Vector>(
+    [from, to]: [*mut f32; 2],
+    length: usize,
+    greatest: f32,
+    fast: bool,
+) -> f32 {
+    let mut total = 0.0;
+    for block in blocks(0..length, TERMS * V::LANES) {
+        let mut sum = V::splat(0.0);
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (from, to) = (from.add(block.start), to.add(block.start));
+            each_vector!(block.len(), |at, lanes| {
+                let x = load_up_to::<V>(from.add(at), lanes).sub(V::splat(greatest));
+                let power = match fast {
+                    true => math::exp_negative::<V, true>(x),
+                    false => math::exp_negative::<V, false>(x),
+                };
+                store_up_to(power, to.add(at), lanes);
+                sum = sum.add(filled(power, lanes, V::splat(0.0)));
+            });
+        }
+        total += math::sum(sum);
+    }
+    total
+}
+
+/// # Safety
+/// See [`Context`]. Each row is adjacent elements.
+#[inline(always)]
+pub unsafe fn softmax<V: Vector>(context: &Context<'_>) {
+    let _flush = FlushDenormals::new();
+    let Softmax { x, output, log, fast_math } = context.table.parameters();
+    let [rows, length] = x.shape;
+    for row in context.share(rows) {
+        let (from, to) = (context.floats(x, [row]), context.floats(output, [row]));
+        // SAFETY: the row is in this part's share.
+        unsafe {
+            let greatest = greatest::<V>(length, #[inline(always)] |at, lanes| load_up_to(from.add(at), lanes));
+            let total = exponentials::<V>([from, to], length, greatest, fast_math.get());
+            if log.get() {
+                let (greatest, logarithm) = (V::splat(greatest), V::splat(libm::logf(total)));
+                each_vector!(length, |at, lanes| {
+                    let x = load_up_to::<V>(from.add(at), lanes);
+                    store_up_to(x.sub(greatest).sub(logarithm), to.add(at), lanes);
+                });
+            } else {
+                let factor = V::splat(1.0 / total);
+                each_vector!(length, |at, lanes| {
+                    store_up_to(load_up_to::<V>(to.add(at), lanes).mul(factor), to.add(at), lanes);
+                });
+            }
+        }
+    }
+}
+
+/// # Safety
+/// See [`Context`]. Each row, the scale and the bias are adjacent elements.
+#[inline(always)]
+pub unsafe fn norm<V: Vector>(context: &Context<'_>) {
+    let _flush = FlushDenormals::new();
+    let Norm { x, scale, bias, output, centred, epsilon } = context.table.parameters();
+    let ([rows, length], count) = (x.shape, x.shape[1] as f32);
+    let (scale, bias) = (context.floats(scale, []), context.floats(bias, []));
+    for row in context.share(rows) {
+        let (from, to) = (context.floats(x, [row]), context.floats(output, [row]));
+        // SAFETY: the row is in this part's share.
+        unsafe {
+            let mean = match centred.get() {
+                true => sum_row::<V>(length, #[inline(always)] |at, lanes| load_up_to(from.add(at), lanes)) / count,
+                false => 0.0,
+            };
+            let mean = V::splat(mean);
+            let squares = sum_row(length, #[inline(always)] |at, lanes| {
+                let x = load_up_to::<V>(from.add(at), lanes).sub(mean);
+                x.mul(x)
+            });
+            let factor = V::splat(1.0).div(V::splat(squares / count + epsilon.get()).sqrt());
+            each_vector!(length, |at, lanes| {
+                let x = load_up_to::<V>(from.add(at), lanes).sub(mean).mul(factor);
+                let y = x.mul_add(load_up_to(scale.add(at), lanes), load_up_to(bias.add(at), lanes));
+                store_up_to(y, to.add(at), lanes);
+            });
+        }
+    }
+}
+
+/// # Safety
+/// See [`Context`]. The last dimension that is longer than 1 is adjacent elements, and the
+/// operation is a sum, a mean, a minimum or a maximum.
+#[inline(always)]
+pub unsafe fn reduce<V: Vector>(context: &Context<'_>) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match context.table.parameters::<Reduce>().op.get().combine() {
+            Combine::Max => reduce_by::<V>(context, f32::NEG_INFINITY, #[inline(always)] |a, b| math::max(a, b)),
+            Combine::Min => reduce_by::<V>(context, f32::INFINITY, #[inline(always)] |a, b| math::min(a, b)),
+            _ => reduce_by::<V>(context, 0.0, #[inline(always)] |a, b| a.add(b)),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`reduce`].
+#[inline(always)]
+unsafe fn reduce_by<V: Vector>(
+    context: &Context<'_>,
+    identity: f32,
+    merge: impl Fn(V, V) -> V + Copy,
+) {
+    let Reduce { x, output, op } = context.table.parameters();
+    let [outer, length, inner] = x.shape;
+    let divisor = if op.get() == ReduceOp::Mean { length as f32 } else { 1.0 };
+    // SAFETY: the results are in this part's share.
+    unsafe {
+        if inner == 1 {
+            for row in context.share(outer) {
+                let from = context.floats(x, [row]);
+                let total = fold_row(length, identity, #[inline(always)] |at, lanes| load_up_to(from.add(at), lanes), merge);
+                *context.floats(output, [row]) = total / divisor;
+            }
+            return;
+        }
+        // Few enough rows at a time that they stay in cache from one vector of columns to the next.
+        const ROWS: usize = 32;
+        for (table, columns) in segments(context.share(outer * inner), inner) {
+            let to = context.floats(output, [table, columns.start]);
+            for rows in blocks(0..length, ROWS) {
+                let from = context.floats(x, [table, rows.start, columns.start]);
+                each_vector!(columns.len(), |at, lanes| {
+                    let mut total = V::splat(identity);
+                    for row in 0..rows.len() as isize {
+                        total = merge(total, load_up_to(from.offset(row * x.strides[1]).add(at), lanes));
+                    }
+                    if rows.start > 0 {
+                        total = merge(load_up_to(to.add(at), lanes), total);
+                    }
+                    if rows.end == length {
+                        total = total.div(V::splat(divisor));
+                    }
+                    store_up_to(total, to.add(at), lanes);
+                });
+            }
+        }
+    }
+}

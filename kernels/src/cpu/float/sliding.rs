@@ -1,0 +1,189 @@
+//! Depthwise convolutions and pools, with a vector of channels in each register.
+
+use core::ops::Range;
+
+use super::finish::{self, Writer};
+use super::{Context, FlushDenormals, Vector, load_up_to, math};
+use crate::Combine;
+use crate::cpu::context::{segments, unravel};
+use crate::params::Sliding;
+
+const WEIGHTED: u8 = 0;
+const SUM: u8 = 1;
+const MAX: u8 = 2;
+
+/// The pixels that share each load of a weight.
+const PIXELS: usize = 4;
+
+/// # Safety
+/// See [`Context`]. The weights are padded to whole vectors of channels.
+#[inline(always)]
+pub unsafe fn depthwise<V: Vector>(context: &Context<'_>) {
+    let _flush = FlushDenormals::new();
+    // SAFETY: the caller's promise.
+    unsafe { slide::<V, WEIGHTED>(context) }
+}
+
+/// # Safety
+/// See [`Context`].
+#[inline(always)]
+pub unsafe fn pool<V: Vector>(context: &Context<'_>) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match context.table.parameters::<Sliding>().op.get() {
+            Combine::Max => slide::<V, MAX>(context),
+            _ => slide::<V, SUM>(context),
+        }
+    }
+}
+
+/// The taps of some adjacent outputs that fall inside the input. Steps count elements.
+#[derive(Clone, Copy)]
+struct Taps {
+    x: *const f32,
+    weights: *const f32,
+    counts: [usize; 3],
+    x_steps: [isize; 3],
+    weight_steps: [isize; 3],
+    /// From one output's first tap to the next one's.
+    pixel_step: isize,
+    channels: usize,
+    /// Where the first output goes.
+    position: usize,
+}
+
+impl Taps {
+    /// Keeps some of the taps along one axis.
+    #[inline(always)]
+    fn narrow(&mut self, axis: usize, taps: Range<usize>) {
+        self.x = self.x.wrapping_offset(taps.start as isize * self.x_steps[axis]);
+        self.weights = self.weights.wrapping_offset(taps.start as isize * self.weight_steps[axis]);
+        self.counts[axis] = taps.len();
+    }
+}
+
+/// # Safety
+/// See [`Context`].
+#[inline(always)]
+unsafe fn slide<V: Vector, const MERGE: u8>(context: &Context<'_>) {
+    let Sliding { x, window, weights, output, finish, .. } = context.table.parameters();
+    let [images, depth, height, width, channels] = output.shape;
+    let writer = Writer::<V>::new(context, context.floats(output, []), finish);
+    let interior = window[2].interior(x.shape[3]);
+    for (line, pixels) in segments(context.share(images * depth * height * width), width) {
+        let [image, d, h] = unravel(line, [images, depth, height]);
+        let corner = window[0].corner(d) * x.strides[1] + window[1].corner(h) * x.strides[2];
+        let mut rows = Taps {
+            x: context.floats(x, [image]).wrapping_offset(corner),
+            weights: context.floats(weights, []),
+            counts: [0; 3],
+            x_steps: [0, 1, 2].map(|axis| window[axis].dilation as isize * x.strides[axis + 1]),
+            weight_steps: [weights.strides[1], weights.strides[2], weights.strides[3]],
+            pixel_step: window[2].stride as isize * x.strides[3],
+            channels,
+            position: 0,
+        };
+        rows.narrow(0, window[0].taps(d, x.shape[1]));
+        rows.narrow(1, window[1].taps(h, x.shape[2]));
+        let inside = interior.start.max(pixels.start)..interior.end.min(pixels.end);
+        let mut pixel = pixels.start;
+        while pixel < pixels.end {
+            let grouped = inside.len() >= PIXELS && inside.contains(&pixel);
+            // The last group overlaps the one before, unless one pixel is left.
+            let grouped = grouped && pixel + 1 < inside.end;
+            if grouped {
+                pixel = pixel.min(inside.end - PIXELS);
+            }
+            let mut taps = Taps { position: (line * width + pixel) * channels, ..rows };
+            taps.x = taps.x.wrapping_offset(window[2].corner(pixel) * x.strides[3]);
+            taps.narrow(2, window[2].taps(pixel, x.shape[3]));
+            // SAFETY: the taps are inside the input, and the pixels in this part's share.
+            unsafe {
+                match grouped {
+                    true => all_channels::<V, MERGE, PIXELS, 2>(&taps, &writer),
+                    false => all_channels::<V, MERGE, 1, 4>(&taps, &writer),
+                }
+            }
+            pixel += if grouped { PIXELS } else { 1 };
+        }
+        let pixels = line * width + pixels.start..line * width + pixels.end;
+        // SAFETY: those pixels have just been written.
+        unsafe { finish::run_program::<V>(context, finish, pixels, 0..channels, channels) }
+    }
+}
+
+/// # Safety
+/// The taps of `COUNT` pixels lie in the input, and this part writes those pixels.
+#[inline(always)]
+unsafe fn all_channels<V: Vector, const MERGE: u8, const COUNT: usize, const VECTORS: usize>(
+    taps: &Taps,
+    writer: &Writer<V>,
+) {
+    V::outline(
+        #[inline(always)]
+        move || {
+            let mut channel = 0;
+            // SAFETY: the caller's promise, for channels that exist.
+            unsafe {
+                while channel + VECTORS * V::LANES <= taps.channels {
+                    tile::<V, MERGE, COUNT, VECTORS>(taps, writer, channel, V::LANES);
+                    channel += VECTORS * V::LANES;
+                }
+                while channel < taps.channels {
+                    tile::<V, MERGE, COUNT, 1>(taps, writer, channel, taps.channels - channel);
+                    channel += V::LANES;
+                }
+            }
+        },
+    );
+}
+
+/// # Safety
+/// As for [`all_channels`], and each vector from `channel` has `lanes` channels or is whole.
+#[inline(always)]
+unsafe fn tile<V: Vector, const MERGE: u8, const COUNT: usize, const VECTORS: usize>(
+    taps: &Taps,
+    writer: &Writer<V>,
+    channel: usize,
+    lanes: usize,
+) {
+    let mut start = [V::splat(if MERGE == MAX { f32::NEG_INFINITY } else { 0.0 }); VECTORS];
+    // SAFETY: the caller's promise.
+    unsafe {
+        if MERGE == WEIGHTED {
+            for (vector, start) in start.iter_mut().enumerate() {
+                *start = writer.bias(channel + vector * V::LANES);
+            }
+        }
+        let mut sums = [start; COUNT];
+        for d in 0..taps.counts[0] as isize {
+            for h in 0..taps.counts[1] as isize {
+                let mut x = taps.x.wrapping_offset(d * taps.x_steps[0] + h * taps.x_steps[1]).wrapping_add(channel);
+                let mut weights = (taps.weights.wrapping_add(channel))
+                    .wrapping_offset(d * taps.weight_steps[0] + h * taps.weight_steps[1]);
+                for _ in 0..taps.counts[2] {
+                    for vector in 0..VECTORS {
+                        let at = vector * V::LANES;
+                        let weight = if MERGE == WEIGHTED { V::load(weights.add(at)) } else { start[0] };
+                        for (pixel, sums) in sums.iter_mut().enumerate() {
+                            let x = load_up_to::<V>(x.offset(pixel as isize * taps.pixel_step).add(at), lanes);
+                            sums[vector] = match MERGE {
+                                WEIGHTED => x.mul_add(weight, sums[vector]),
+                                SUM => sums[vector].add(x),
+                                _ => math::max(sums[vector], x),
+                            };
+                        }
+                    }
+                    x = x.wrapping_offset(taps.x_steps[2]);
+                    weights = weights.wrapping_offset(taps.weight_steps[2]);
+                }
+            }
+        }
+        for (pixel, sums) in sums.into_iter().enumerate() {
+            for (vector, sum) in sums.into_iter().enumerate() {
+                let position = taps.position + pixel * taps.channels + channel + vector * V::LANES;
+                writer.write(sum, position, lanes);
+            }
+        }
+    }
+}

@@ -1,0 +1,293 @@
+//! 3x3 convolutions by Winograd's minimal filtering (Lavin and Gray, 2015).
+//!
+//! A tile of 2x2 outputs takes 16 multiplications for each pair of channels instead of 36, and one
+//! of 4x4 takes 36 instead of 144. The inputs of a block of tiles are transformed into one plane
+//! for each point. Each plane's product then overwrites the plane before it.
+
+use core::ops::Range;
+
+use super::finish::{self, Writer};
+use super::tile::{self, Panel, Rows};
+use super::{Context, FlushDenormals, Vector, each_vector, load_up_to, math};
+use crate::cpu::context::{blocks, unravel};
+use crate::params::Winograd;
+
+/// # Safety
+/// See [`Context`].
+#[inline(always)]
+pub unsafe fn winograd<V: Vector, const ROWS: usize, const VECTORS: usize>(context: &Context<'_>) {
+    let _flush = FlushDenormals::new();
+    let conv: &Winograd = context.table.parameters();
+    let ([images, height, width, outputs], side) = (conv.output.shape, conv.side);
+    let grid = [images, height.div_ceil(side), width.div_ceil(side)];
+    let count = [grid.iter().product(), conv.weights.shape[1]];
+    let [share, panels] = context.grid_share(count, conv.column_parts);
+    let columns = panels.start * VECTORS * V::LANES..outputs.min(panels.end * VECTORS * V::LANES);
+    for block in blocks(share, conv.tile_block) {
+        let tiles = block.clone().enumerate().map(|(row, index)| {
+            let [image, y, x] = unravel(index, grid);
+            Tile { context, conv, row, image, top: y * side, left: x * side }
+        });
+        // SAFETY: the block fits the scratch space, and is this part's share.
+        unsafe {
+            for tile in tiles.clone() {
+                if side == 2 { tile.spread::<V, 4>() } else { tile.spread::<V, 6>() }
+            }
+            multiply::<V, ROWS, VECTORS>(context, conv, block.len(), panels.clone());
+            for tile in tiles {
+                if side == 2 { tile.collect::<V, 4>(&columns) } else { tile.collect::<V, 6>(&columns) }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// The scratch space holds that many transformed tiles.
+#[inline(always)]
+unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    context: &Context<'_>,
+    conv: &Winograd,
+    tiles: usize,
+    panels: Range<usize>,
+) {
+    let Winograd { weights, scratch, row_stride, .. } = conv;
+    let ([points, _, depth, width], rows) = (weights.shape, Rows::new::<V, ROWS, VECTORS>(tiles));
+    for point in 0..points {
+        let a = context.floats(scratch, [context.part, point + 1]).cast_const();
+        for index in panels.clone() {
+            let c = context.floats(scratch, [context.part, point, (index - panels.start) * width]);
+            let b = context.floats(weights, [point, index]);
+            let mut panel = Panel::plain((a, *row_stride as isize), b, depth, (c, *row_stride));
+            panel.next = match index + 1 < panels.end {
+                true => context.floats(weights, [point, index + 1]),
+                false => context.floats(weights, [(point + 1) % points, panels.start]),
+            };
+            // SAFETY: a row of a plane has room for this part's panels.
+            unsafe { tile::multiply::<V, ROWS, VECTORS>(panel, rows) }
+        }
+    }
+}
+
+/// One tile, by its row in each plane and its first output. It has `N` by `N` points.
+#[derive(Clone, Copy)]
+struct Tile<'a> {
+    context: &'a Context<'a>,
+    conv: &'a Winograd,
+    row: usize,
+    image: usize,
+    top: usize,
+    left: usize,
+}
+
+impl Tile<'_> {
+    #[inline(always)]
+    fn in_plane(&self, plane: usize) -> *mut f32 {
+        let index = [self.context.part, plane, self.row * self.conv.row_stride];
+        self.context.floats(&self.conv.scratch, index)
+    }
+
+    /// The pixel of the input at this distance from the tile's corner, or null in the padding.
+    #[inline(always)]
+    fn pixel(&self, down: usize, across: usize) -> *const f32 {
+        let Winograd { x, before, .. } = self.conv;
+        let row = (self.top + down).wrapping_sub(before[0]);
+        let column = (self.left + across).wrapping_sub(before[1]);
+        match row < x.shape[1] && column < x.shape[2] {
+            true => self.context.floats(x, [self.image, row, column]),
+            false => core::ptr::null(),
+        }
+    }
+
+    /// Transforms the tile's inputs into planes 1 and up.
+    ///
+    /// # Safety
+    /// Each row of a plane has room for the channels in whole vectors.
+    #[inline(always)]
+    unsafe fn spread<V: Vector, const N: usize>(self) {
+        V::outline(
+            #[inline(always)]
+            move || {
+                let mut pixels = [[core::ptr::null(); N]; N];
+                for (across, column) in pixels.iter_mut().enumerate() {
+                    for (down, pixel) in column.iter_mut().enumerate() {
+                        *pixel = self.pixel(down, across);
+                    }
+                }
+                let (first, plane) = (self.in_plane(1), self.conv.scratch.strides[1] as usize);
+                let mut half = [[V::splat(0.0); N]; N];
+                // SAFETY: the pixels are inside the input; the rest is the caller's promise.
+                unsafe {
+                    each_vector!(self.conv.x.shape[3], |at, lanes| {
+                        for (across, pixels) in pixels.iter().enumerate() {
+                            let mut column = [V::splat(0.0); N];
+                            for (value, pixel) in column.iter_mut().zip(pixels) {
+                                if !pixel.is_null() {
+                                    *value = load_up_to(pixel.add(at), lanes);
+                                }
+                            }
+                            for (row, value) in half.iter_mut().zip(transform_inputs(column)) {
+                                row[across] = value;
+                            }
+                        }
+                        let mut to = first.add(at);
+                        for row in &half {
+                            for point in transform_inputs(*row) {
+                                point.store(to);
+                                to = to.wrapping_add(plane);
+                            }
+                        }
+                    });
+                }
+            },
+        );
+    }
+
+    /// Transforms the products in planes 0 and up into these channels of the tile's outputs.
+    ///
+    /// # Safety
+    /// This part writes them.
+    #[inline(always)]
+    unsafe fn collect<V: Vector, const N: usize>(self, columns: &Range<usize>) {
+        V::outline(
+            #[inline(always)]
+            move || {
+                let (context, Winograd { output, finish, scratch, .. }) = (self.context, self.conv);
+                let [_, height, width, channels] = output.shape;
+                let writer = Writer::<V>::new(context, context.floats(output, []), finish);
+                let size = [(height - self.top).min(N - 2), (width - self.left).min(N - 2)];
+                let corner = (self.image * height + self.top) * width + self.left;
+                let (first, plane) = (self.in_plane(0), scratch.strides[1] as usize);
+                // SAFETY: the caller's promise.
+                unsafe {
+                    each_vector!(columns.len(), |at, lanes| {
+                        let channel = columns.start + at;
+                        let (mut sums, bias) = (sums::<V, N>(first.add(at), plane), writer.bias(channel));
+                        if !all_finite::<V, N>(&sums) {
+                            sums = self.sum_directly::<V, N>(channel);
+                        }
+                        for (down, row) in sums.into_iter().enumerate().take(N - 2) {
+                            for (across, sum) in row.into_iter().enumerate().take(N - 2) {
+                                if down < size[0] && across < size[1] {
+                                    let pixel = corner + down * width + across;
+                                    writer.write(sum.add(bias), pixel * channels + channel, lanes);
+                                }
+                            }
+                        }
+                    });
+                    for start in (0..size[0]).map(|down| corner + down * width) {
+                        let pixels = start..start + size[1];
+                        finish::run_program::<V>(context, finish, pixels, columns.clone(), channels);
+                    }
+                }
+            },
+        );
+    }
+
+    /// The tile's sums by their definition, with the taps recovered from the transformed weights.
+    /// The transforms would spread a NaN to other outputs, and turn infinity into NaN.
+    ///
+    /// # Safety
+    /// The output has that channel, which starts a vector.
+    #[inline(always)]
+    unsafe fn sum_directly<V: Vector, const N: usize>(self, channel: usize) -> [[V; 4]; 4] {
+        V::outline(
+            #[inline(always)]
+            move || {
+                let (weights, zero) = (&self.conv.weights, V::splat(0.0));
+                let [_, _, depth, width] = weights.shape;
+                // Each tap along one axis is a weighted sum of two points.
+                let (first, middle) = if N == 4 { (1.0, 1.0) } else { (4.0, -3.0) };
+                let recipes = [[(0, first), (0, 0.0)], [(1, middle), (2, -middle)], [(N - 1, 1.0), (0, 0.0)]];
+                let mut sums = [[zero; 4]; 4];
+                for [input, down, across] in (0..depth * 9).map(|at| unravel(at, [depth, 3, 3])) {
+                    let mut weight = zero;
+                    for (row, row_factor) in recipes[down] {
+                        for (column, factor) in recipes[across] {
+                            let index = [row * N + column, channel / width, input, channel % width];
+                            // SAFETY: panels are whole vectors.
+                            let point = unsafe { V::load(self.context.floats(weights, index)) };
+                            weight = point.mul_add(V::splat(row_factor * factor), weight);
+                        }
+                    }
+                    for [y, x] in (0..(N - 2) * (N - 2)).map(|at| unravel(at, [N - 2; 2])) {
+                        let pixel = self.pixel(y + down, x + across);
+                        if !pixel.is_null() {
+                            // SAFETY: the pixel is inside the input.
+                            sums[y][x] = V::splat(unsafe { *pixel.add(input) }).mul_add(weight, sums[y][x]);
+                        }
+                    }
+                }
+                sums
+            },
+        )
+    }
+}
+
+/// # Safety
+/// A vector can be read in each of `N * N` planes from `first`.
+#[inline(always)]
+unsafe fn sums<V: Vector, const N: usize>(mut first: *const f32, plane: usize) -> [[V; 4]; 4] {
+    let mut half = [[V::splat(0.0); N]; 4];
+    for down in 0..N {
+        let mut row = [V::splat(0.0); N];
+        for point in &mut row {
+            // SAFETY: the caller's promise.
+            *point = unsafe { V::load(first) };
+            first = first.wrapping_add(plane);
+        }
+        for (column, value) in half.iter_mut().zip(transform_outputs(row)) {
+            column[down] = value;
+        }
+    }
+    let mut sums = [[V::splat(0.0); 4]; 4];
+    for (across, column) in half.into_iter().enumerate().take(N - 2) {
+        for (row, sum) in sums.iter_mut().zip(transform_outputs(column)) {
+            row[across] = sum;
+        }
+    }
+    sums
+}
+
+/// Every point reaches one of the four corners.
+#[inline(always)]
+fn all_finite<V: Vector, const N: usize>(sums: &[[V; 4]; 4]) -> bool {
+    let (top, bottom) = (&sums[0], &sums[N - 3]);
+    math::sum(top[0].add(top[N - 3]).add(bottom[0].add(bottom[N - 3]))).is_finite()
+}
+
+#[inline(always)]
+fn transform_inputs<V: Vector, const N: usize>(d: [V; N]) -> [V; N] {
+    let mut points = d;
+    if N == 4 {
+        points.copy_from_slice(&[d[0].sub(d[2]), d[1].add(d[2]), d[2].sub(d[1]), d[1].sub(d[3])]);
+        return points;
+    }
+    let [two, minus_two, four, minus_four] = [V::splat(2.0), V::splat(-2.0), V::splat(4.0), V::splat(-4.0)];
+    let (even, odd) = (d[2].mul_add(minus_four, d[4]), d[1].mul_add(minus_four, d[3]));
+    let (even_step, odd_step) = (d[4].sub(d[2]), d[3].sub(d[1]));
+    points.copy_from_slice(&[
+        d[0].sub(d[2]).mul_add(four, even_step),
+        even.add(odd),
+        even.sub(odd),
+        odd_step.mul_add(two, even_step),
+        odd_step.mul_add(minus_two, even_step),
+        odd_step.mul_add(minus_four, d[5].sub(d[3])),
+    ]);
+    points
+}
+
+/// Only the first `N - 2` results mean anything.
+#[inline(always)]
+fn transform_outputs<V: Vector, const N: usize>(m: [V; N]) -> [V; 4] {
+    let (sum, difference) = (m[1].add(m[2]), m[1].sub(m[2]));
+    if N == 4 {
+        return [m[0].add(sum), difference.sub(m[3]), sum, sum];
+    }
+    let (far_sum, far_difference) = (m[3].add(m[4]), m[3].sub(m[4]));
+    [
+        m[0].add(sum).add(far_sum),
+        far_difference.mul_add(V::splat(2.0), difference),
+        far_sum.mul_add(V::splat(4.0), sum),
+        far_difference.mul_add(V::splat(8.0), difference).add(m[5]),
+    ]
+}

@@ -1,0 +1,107 @@
+//! Kernels that move elements.
+
+use super::Context;
+use crate::cpu::context::segments;
+use crate::cpu::walk::walk;
+use crate::params::{Gather, Scatter, Transfer};
+
+/// The first element of a row, and the elements from each to the next.
+type Row = (*mut u8, isize);
+
+/// # Safety
+/// Both rows hold `count` elements of `size` bytes, and they do not overlap.
+#[inline(always)]
+unsafe fn copy_row(from: Row, to: Row, count: usize, size: usize) {
+    #[inline(always)]
+    unsafe fn each<T: Copy>(from: Row, to: Row, count: usize) {
+        let (source, target) = (from.0.cast::<T>(), to.0.cast::<T>());
+        // SAFETY: as for `copy_row`.
+        unsafe {
+            if (from.1, to.1) == (0, 1) {
+                return core::slice::from_raw_parts_mut(target, count).fill(*source);
+            }
+            for at in 0..count as isize {
+                *target.offset(at * to.1) = *source.offset(at * from.1);
+            }
+        }
+    }
+
+    // SAFETY: the caller's promise.
+    unsafe {
+        match size {
+            _ if (from.1, to.1) == (1, 1) && count > 4 => {
+                to.0.copy_from_nonoverlapping(from.0, count * size);
+            }
+            1 => each::<u8>(from, to, count),
+            2 => each::<u16>(from, to, count),
+            4 => each::<u32>(from, to, count),
+            _ => each::<u64>(from, to, count),
+        }
+    }
+}
+
+/// Runs a [`Transfer`].
+///
+/// # Safety
+/// See [`Context`].
+pub unsafe fn copy(context: &Context<'_>) {
+    let Transfer { from, to, elements } = context.table.parameters();
+    let (size, share) = (to.dtype.get().size(), context.share(*elements));
+    let row = |address, position: isize, stride| {
+        (context.pointer::<u8>(address).wrapping_offset(position * size as isize), stride)
+    };
+    let sources = walk(context.table.list(from.axes), share.clone());
+    for (source, target) in sources.zip(walk(context.table.list(to.axes), share)) {
+        let from = row(from.address, source.position, source.stride);
+        let to = row(to.address, target.position, target.stride);
+        // SAFETY: the tensors have one shape, so their stretches are equally long.
+        unsafe { copy_row(from, to, target.count, size) }
+    }
+}
+
+/// Runs a [`Gather`].
+///
+/// # Safety
+/// See [`Context`].
+pub unsafe fn gather(context: &Context<'_>) {
+    let Gather { data, indices, output } = context.table.parameters();
+    let ([tables, length, inner], [count]) = (data.shape, indices.shape);
+    for (table, rows) in segments(context.share(tables * count), count) {
+        for row in rows {
+            // SAFETY: the index is clamped into the table.
+            unsafe {
+                let index = context.get(indices, [row]).index(indices.dtype.get(), length);
+                let index = index.clamp(0, length as i64 - 1) as usize;
+                let from = (context.element(data, [table, index]), data.strides[2]);
+                let to = (context.element(output, [table, row]), 1);
+                copy_row(from, to, inner, data.dtype.get().size());
+            }
+        }
+    }
+}
+
+/// Runs a [`Scatter`].
+///
+/// # Safety
+/// See [`Context`].
+pub unsafe fn scatter(context: &Context<'_>) {
+    let Scatter { indices, updates, output, merges, op } = context.table.parameters();
+    let ([rows, width], dtype) = (output.shape, output.dtype.get());
+    let columns = context.share(width);
+    for update in 0..indices.shape[0] {
+        // SAFETY: an index out of range is skipped, and each part has its own columns.
+        unsafe {
+            let index = context.get(indices, [update]).index(indices.dtype.get(), rows);
+            let Some(row) = usize::try_from(index).ok().filter(|&row| row < rows) else {
+                continue;
+            };
+            for column in columns.clone() {
+                let mut value = context.get(updates, [update, column]);
+                if merges.get() {
+                    value = context.get(output, [row, column]).merge(op.get(), dtype, value);
+                }
+                context.set(output, [row, column], value);
+            }
+        }
+    }
+}

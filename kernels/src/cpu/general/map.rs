@@ -1,0 +1,80 @@
+//! Elementwise programs on any types.
+
+use core::ops::Range;
+
+use super::{Context, Number};
+use crate::DType;
+use crate::cpu::context::blocks;
+use crate::cpu::walk::walk;
+use crate::params::{Opcode, Program, Strided};
+
+/// Runs a [`Program`].
+///
+/// # Safety
+/// See [`Context`].
+pub unsafe fn map(context: &Context<'_>) {
+    let program: &Program = context.table.parameters();
+    let operands = context.table.list(program.operands);
+    let mut registers = [Number(0); Program::REGISTER_BYTES / size_of::<Number>()];
+    for strip in blocks(context.share(program.elements), program.strip) {
+        let mut target = 0;
+        for instruction in context.table.list(program.instructions) {
+            target = instruction.target * program.strip;
+            let (dtype, source) = (instruction.dtype.get(), instruction.source.get());
+            let [a, b, c] = instruction.arguments.map(|index| index.wrapping_mul(program.strip));
+            let round = |result: Number| match dtype {
+                DType::F16 | DType::BF16 | DType::F32 => result.cast(DType::F64, DType::F32),
+                _ => result,
+            };
+            macro_rules! each {
+                ($at:pat => $value:expr) => {
+                    for at in 0..strip.len() {
+                        let $at = at;
+                        registers[target + at] = $value;
+                    }
+                };
+            }
+            match instruction.opcode.get() {
+                Opcode::Load => {
+                    let operand = &operands[instruction.arguments[0]];
+                    elements(context, operand, strip.clone(), |at, from| {
+                        // SAFETY: the strip lies within the operand.
+                        registers[target + at] = unsafe { Number::load(operand.dtype.get(), from) };
+                    });
+                }
+                Opcode::Literal => each!(_ => Number(instruction.literal())),
+                Opcode::Unary => {
+                    each!(at => round(registers[a + at].unary(instruction.unary.get(), dtype)));
+                }
+                Opcode::Binary => {
+                    let op = instruction.binary.get();
+                    each!(at => round(registers[a + at].binary(op, source, registers[b + at])));
+                }
+                Opcode::Select => {
+                    each!(at => registers[at + if registers[a + at].0 == 0 { c } else { b }]);
+                }
+                Opcode::Cast => each!(at => registers[a + at].cast(source, dtype)),
+            }
+        }
+        elements(context, &program.output, strip, |at, to| {
+            // SAFETY: the strip lies within this part's share of the output.
+            unsafe { registers[target + at].store(program.output.dtype.get(), to) }
+        });
+    }
+}
+
+/// Visits the address of each element in a range, with its position in the range.
+fn elements(
+    context: &Context<'_>,
+    tensor: &Strided,
+    range: Range<usize>,
+    mut visit: impl FnMut(usize, *mut u8),
+) {
+    let (base, size) = (context.pointer::<u8>(tensor.address), tensor.dtype.get().size() as isize);
+    for stretch in walk(context.table.list(tensor.axes), range) {
+        for at in 0..stretch.count {
+            let position = stretch.position + at as isize * stretch.stride;
+            visit(stretch.done + at, base.wrapping_offset(position * size));
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Products, windows and attention on integers and `f64`.
+
+use super::{Context, Number};
+use crate::cpu::context::unravel;
+use crate::params::{Attention, MatMul, Sliding};
+use crate::{Combine, DType};
+
+/// `total + a * b`. An integer is cut to its width when it is stored.
+#[inline(always)]
+fn mul_add(dtype: DType, total: Number, a: Number, b: Number) -> Number {
+    match dtype.is_float() {
+        true => (total.float() + a.float() * b.float()).into(),
+        false => Number(total.0.wrapping_add(a.0.wrapping_mul(b.0))),
+    }
+}
+
+/// Runs a [`MatMul`].
+///
+/// # Safety
+/// See [`Context`].
+pub unsafe fn matmul(context: &Context<'_>) {
+    let MatMul { a, b, output } = context.table.parameters();
+    for position in context.share(output.shape.iter().product()) {
+        let [batch, row, column] = unravel(position, output.shape);
+        let mut total = Number(0);
+        // SAFETY: the shapes agree, and the element is in this part's share.
+        unsafe {
+            for at in 0..a.shape[2] {
+                let (a, b) = (context.get(a, [batch, row, at]), context.get(b, [batch, at, column]));
+                total = mul_add(output.dtype.get(), total, a, b);
+            }
+            context.set(output, [batch, row, column], total);
+        }
+    }
+}
+
+/// Runs a [`Sliding`] that has nothing to finish.
+///
+/// # Safety
+/// See [`Context`].
+pub unsafe fn sliding(context: &Context<'_>) {
+    let Sliding { x, window, weights, op, output, .. } = context.table.parameters();
+    let (dtype, op): (_, Combine) = (output.dtype.get(), op.get());
+    let depth = if weights.is_none() { 1 } else { weights.shape[4] };
+    let outputs_in_group = output.shape[4] / (x.shape[4] / depth);
+    for position in context.share(output.shape.iter().product()) {
+        let index @ [image, .., channel] = unravel(position, output.shape);
+        let taps = [0, 1, 2].map(|axis| window[axis].taps(index[axis + 1], x.shape[axis + 1]));
+        let counts = [taps[0].len(), taps[1].len(), taps[2].len()];
+        let first = channel / outputs_in_group * depth;
+        let mut total = Number::identity(op, dtype);
+        for tap in 0..counts.iter().product() {
+            let tap = unravel(tap, counts);
+            let tap = [0, 1, 2].map(|axis| taps[axis].start + tap[axis]);
+            let [d, h, w] = [0, 1, 2].map(|axis| {
+                let corner = window[axis].corner(index[axis + 1]);
+                (tap[axis] * window[axis].dilation).wrapping_add_signed(corner)
+            });
+            for at in 0..depth {
+                // SAFETY: the tap is inside the input, and the channel inside its group.
+                total = unsafe {
+                    let value = context.get(x, [image, d, h, w, first + at]);
+                    if weights.is_none() {
+                        total.merge(op, dtype, value)
+                    } else {
+                        let weight = context.get(weights, [channel, tap[0], tap[1], tap[2], at]);
+                        mul_add(dtype, total, value, weight)
+                    }
+                };
+            }
+        }
+        // SAFETY: the element is in this part's share.
+        unsafe { context.set(output, index, total) }
+    }
+}
+
+/// Runs an [`Attention`] whose scratch space is a row of `f64` scores for each part.
+///
+/// # Safety
+/// See [`Context`].
+pub unsafe fn attention(context: &Context<'_>) {
+    let attention: &Attention = context.table.parameters();
+    let Attention { queries, keys, values, mask, output, scratch, .. } = attention;
+    let [batches, positions, heads, features] = queries.shape;
+    let start = context.element(scratch, [context.part]).cast::<f64>();
+    // SAFETY: this part has a row of the scratch space to itself.
+    let scores = unsafe { core::slice::from_raw_parts_mut(start, keys.shape[1]) };
+    // SAFETY: every index below is within its view's shape.
+    let get = |view, index| unsafe { context.get(view, index) }.float();
+    for row in context.share(batches * positions * heads) {
+        let [batch, query, head] = unravel(row, [batches, positions, heads]);
+        for (key, score) in scores.iter_mut().enumerate() {
+            let term = |at| get(queries, [batch, query, head, at]) * get(keys, [batch, key, head, at]);
+            let bias = if mask.is_none() { 0.0 } else { get(mask, [batch, head, query, key]) };
+            *score = (0..features).map(term).sum::<f64>() * f64::from(attention.scale.get()) + bias;
+        }
+        let masked = attention.zero_masked_rows.get()
+            && scores.iter().all(|&score| score == f64::NEG_INFINITY);
+        let greatest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+        for score in scores.iter_mut() {
+            *score = if masked { 0.0 } else { libm::exp(*score - greatest) };
+        }
+        let total = if masked { 1.0 } else { scores.iter().sum() };
+        for at in 0..values.shape[3] {
+            let term = |(key, score): (usize, &f64)| score * get(values, [batch, key, head, at]);
+            let mix = scores.iter().enumerate().map(term).sum::<f64>() / total;
+            // SAFETY: the row is in this part's share.
+            unsafe { context.set(output, [batch, query, head, at], mix.into()) }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Reductions, norms and orderings along one axis.
+
+use core::cmp::Ordering;
+
+use super::{Context, Number};
+use crate::params::{Norm, Reduce, Scan, Softmax, Sort};
+use crate::{Combine, ReduceOp};
+
+/// Runs a [`Reduce`].
+///
+/// # Safety
+/// See [`Context`].
+pub unsafe fn reduce(context: &Context<'_>) {
+    let Reduce { x, output, op } = context.table.parameters();
+    let ([outer, length, inner], dtype, op) = (x.shape, x.dtype.get(), op.get());
+    for result in context.share(outer * inner) {
+        let (row, column) = (result / inner, result % inner);
+        // SAFETY: the indices are within the shape.
+        let values = (0..length).map(|at| unsafe { context.get(x, [row, at, column]) });
+        let identity = Number::identity(op.combine(), dtype);
+        let total = values.clone().fold(identity, |total, x| total.merge(op.combine(), dtype, x));
+        let result = match op {
+            ReduceOp::Mean => (total.float() / length as f64).into(),
+            ReduceOp::ArgMin | ReduceOp::ArgMax => {
+                Number(values.take_while(|x| x.order(dtype, total).is_ne()).count() as u64)
+            }
+            _ => total,
+        };
+        // SAFETY: the result is in this part's share.
+        unsafe { context.set(output, [row, column], result) }
+    }
+}
+
+/// Runs a [`Softmax`].
+///
+/// # Safety
+/// See [`Context`].
+pub unsafe fn softmax(context: &Context<'_>) {
+    let Softmax { x, output, log, .. } = context.table.parameters();
+    for row in context.share(x.shape[0]) {
+        // SAFETY: the indices are within the shape.
+        let values = (0..x.shape[1]).map(|at| unsafe { context.get(x, [row, at]) }.float());
+        let greatest = values.clone().fold(f64::NEG_INFINITY, f64::max);
+        let values = values.map(|x| x - greatest);
+        let total: f64 = values.clone().map(libm::exp).sum();
+        for (at, x) in values.enumerate() {
+            let share = if log.get() { x - libm::log(total) } else { libm::exp(x) / total };
+            // SAFETY: the row is in this part's share.
+            unsafe { context.set(output, [row, at], share.into()) }
+        }
+    }
+}
+
+/// Runs a [`Norm`].
+///
+/// # Safety
+/// See [`Context`].
+pub unsafe fn norm(context: &Context<'_>) {
+    let Norm { x, scale, bias, output, centred, epsilon } = context.table.parameters();
+    let count = x.shape[1] as f64;
+    for row in context.share(x.shape[0]) {
+        // SAFETY: the indices are within the shape.
+        let values = (0..x.shape[1]).map(|at| unsafe { context.get(x, [row, at]) }.float());
+        let mean = if centred.get() { values.clone().sum::<f64>() / count } else { 0.0 };
+        let values = values.map(|x| x - mean);
+        let variance = values.clone().map(|x| x * x).sum::<f64>() / count;
+        let deviation = libm::sqrt(variance + f64::from(epsilon.get()));
+        for (at, x) in values.enumerate() {
+            // SAFETY: the scale and bias are as long as the row, which is in this part's share.
+            unsafe {
+                let (scale, bias) = (context.get(scale, [at]), context.get(bias, [at]));
+                let result = x / deviation * scale.float() + bias.float();
+                context.set(output, [row, at], result.into());
+            }
+        }
+    }
+}
+
+/// Runs a [`Scan`].
+///
+/// # Safety
+/// See [`Context`].
+pub unsafe fn scan(context: &Context<'_>) {
+    let Scan { x, output, op } = context.table.parameters();
+    let (dtype, op): (_, Combine) = (x.dtype.get(), op.get());
+    for row in context.share(x.shape[0]) {
+        let mut total = Number::identity(op, dtype);
+        for at in 0..x.shape[1] {
+            // SAFETY: both have one shape, and the row is in this part's share.
+            unsafe {
+                total = total.merge(op, dtype, context.get(x, [row, at]));
+                context.set(output, [row, at], total);
+            }
+        }
+    }
+}
+
+/// Runs a [`Sort`].
+///
+/// # Safety
+/// See [`Context`].
+pub unsafe fn sort(context: &Context<'_>) {
+    let Sort { x, output, descending, scratch } = context.table.parameters();
+    let ([rows, length], keep) = (x.shape, output.shape[1]);
+    let start = context.element(scratch, [context.part]).cast::<u64>();
+    // SAFETY: this part has a row of the scratch space to itself.
+    let order = unsafe { core::slice::from_raw_parts_mut(start, length) };
+    for row in context.share(rows) {
+        // SAFETY: `order` holds only indices of the row.
+        let value = |at: u64| unsafe { context.get(x, [row, at as usize]) };
+        let compare = |&a: &u64, &b: &u64| -> Ordering {
+            let (first, second) = if descending.get() { (b, a) } else { (a, b) };
+            value(first).order(x.dtype.get(), value(second)).then(a.cmp(&b))
+        };
+        order.iter_mut().zip(0..).for_each(|(slot, at)| *slot = at);
+        if keep < length {
+            order.select_nth_unstable_by(keep, compare);
+        }
+        order[..keep].sort_unstable_by(compare);
+        for (at, &index) in order[..keep].iter().enumerate() {
+            // SAFETY: the row is in this part's share.
+            unsafe { context.set(output, [row, at], Number(index)) }
+        }
+    }
+}

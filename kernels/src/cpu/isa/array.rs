@@ -1,0 +1,124 @@
+//! A vector in plain Rust, which the compiler maps to whatever the target has.
+
+use super::Vector;
+
+#[derive(Clone, Copy)]
+pub(super) struct Array<const LANES: usize>(pub [f32; LANES]);
+
+macro_rules! lanewise {
+    ($lane:ident => $value:expr) => {{
+        let mut result = [0.0; LANES];
+        let mut $lane = 0;
+        while $lane < LANES {
+            result[$lane] = $value;
+            $lane += 1;
+        }
+        Self(result)
+    }};
+}
+
+impl<const LANES: usize> Vector for Array<LANES> {
+    const LANES: usize = LANES;
+
+    #[inline(never)]
+    fn outline<R>(body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    #[inline]
+    fn splat(value: f32) -> Self {
+        Self([value; LANES])
+    }
+
+    #[inline]
+    unsafe fn load(from: *const f32) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { *from.cast() })
+    }
+
+    #[inline]
+    unsafe fn store(self, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { *to.cast() = self.0 }
+    }
+
+    #[inline(never)]
+    unsafe fn load_first(from: *const f32, count: usize) -> Self {
+        // SAFETY: the caller's promise.
+        lanewise!(i => if i < count { unsafe { *from.add(i) } } else { 0.0 })
+    }
+
+    #[inline(never)]
+    unsafe fn store_first(self, to: *mut f32, count: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { to.copy_from_nonoverlapping(self.0.as_ptr(), count) }
+    }
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        lanewise!(i => self.0[i] + other.0[i])
+    }
+
+    #[inline]
+    fn sub(self, other: Self) -> Self {
+        lanewise!(i => self.0[i] - other.0[i])
+    }
+
+    #[inline]
+    fn mul(self, other: Self) -> Self {
+        lanewise!(i => self.0[i] * other.0[i])
+    }
+
+    #[inline]
+    fn div(self, other: Self) -> Self {
+        lanewise!(i => self.0[i] / other.0[i])
+    }
+
+    #[inline]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        lanewise!(i => self.0[i] * factor.0[i] + addend.0[i])
+    }
+
+    #[inline]
+    fn sqrt(self) -> Self {
+        lanewise!(i => libm::sqrtf(self.0[i]))
+    }
+
+    #[inline]
+    fn abs(self) -> Self {
+        lanewise!(i => self.0[i].abs())
+    }
+
+    #[inline]
+    fn at_least(self, bound: Self) -> Self {
+        self.if_less(bound, bound, self)
+    }
+
+    #[inline]
+    fn at_most(self, bound: Self) -> Self {
+        bound.if_less(self, bound, self)
+    }
+
+    #[inline]
+    fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
+        lanewise!(i => if self.0[i] < other.0[i] { then.0[i] } else { otherwise.0[i] })
+    }
+
+    #[inline]
+    fn if_equal(self, other: Self, then: Self, otherwise: Self) -> Self {
+        lanewise!(i => if self.0[i] == other.0[i] { then.0[i] } else { otherwise.0[i] })
+    }
+
+    #[inline]
+    fn low_bits_as_exponent(self) -> Self {
+        lanewise!(i => f32::from_bits(self.0[i].to_bits() << 23))
+    }
+
+    #[inline]
+    fn fold(mut self, merge: impl Fn(Self, Self) -> Self) -> f32 {
+        for level in (0..LANES.ilog2()).rev() {
+            self = merge(self, lanewise!(i => self.0[i ^ (1 << level)]));
+        }
+        self.0[0]
+    }
+}

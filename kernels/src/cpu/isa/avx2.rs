@@ -1,0 +1,103 @@
+//! x86-64 with AVX2 and FMA.
+
+use core::arch::x86_64::*;
+
+use super::x86::Level;
+use super::{InstructionSet, Vector};
+
+/// What these kernels need.
+pub const ISA: InstructionSet = InstructionSet { name: "avx2", is_present: || Level::Avx2.is_present() };
+
+kernels!(Ymm, registers = 16);
+
+#[derive(Clone, Copy)]
+struct Ymm(__m256);
+
+/// The mask of the first `count` lanes.
+///
+/// # Safety
+/// `count` is at most 8.
+#[inline(always)]
+unsafe fn first(count: usize) -> __m256i {
+    static RAMP: [i32; 16] = [-1, -1, -1, -1, -1, -1, -1, -1, 0, 0, 0, 0, 0, 0, 0, 0];
+    // SAFETY: the eight elements lie in the table.
+    unsafe { _mm256_loadu_si256(RAMP.as_ptr().add(8 - count).cast()) }
+}
+
+impl Vector for Ymm {
+    const LANES: usize = 8;
+
+    #[inline(always)]
+    fn outline<R>(body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma")]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // Optimisers ignore `inline(never)` beside `target_feature`, but cannot see through this.
+        let enabled: unsafe fn(_) -> R = core::hint::black_box(enabled);
+        // SAFETY: the instructions are present wherever this type is used.
+        unsafe { enabled(body) }
+    }
+
+    #[inline(always)]
+    fn splat(value: f32) -> Self {
+        // SAFETY: the instructions are present wherever this type is used.
+        Self(unsafe { _mm256_set1_ps(value) })
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const f32) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { _mm256_loadu_ps(from) })
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { _mm256_storeu_ps(to, self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(from: *const f32, count: usize) -> Self {
+        // SAFETY: only the first `count` elements are touched.
+        unsafe { Self(_mm256_maskload_ps(from, first(count))) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, count: usize) {
+        // SAFETY: only the first `count` elements are touched.
+        unsafe { _mm256_maskstore_ps(to, first(count), self.0) }
+    }
+
+    intrinsics! {
+        add(a, b) = _mm256_add_ps(a, b);
+        sub(a, b) = _mm256_sub_ps(a, b);
+        mul(a, b) = _mm256_mul_ps(a, b);
+        div(a, b) = _mm256_div_ps(a, b);
+        mul_add(a, b, c) = _mm256_fmadd_ps(a, b, c);
+        sqrt(a) = _mm256_sqrt_ps(a);
+        at_least(a, bound) = _mm256_max_ps(bound, a);
+        at_most(a, bound) = _mm256_min_ps(bound, a);
+        abs(a) = _mm256_andnot_ps(_mm256_set1_ps(-0.0), a);
+        if_less(a, b, c, d) = _mm256_blendv_ps(d, c, _mm256_cmp_ps::<_CMP_LT_OQ>(a, b));
+        if_equal(a, b, c, d) = _mm256_blendv_ps(d, c, _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b));
+        low_bits_as_exponent(a) =
+            _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(a)));
+    }
+
+    #[inline(always)]
+    fn fold(mut self, merge: impl Fn(Self, Self) -> Self) -> f32 {
+        // SAFETY: the instructions are present wherever this type is used.
+        unsafe {
+self = merge(self, Self(_mm256_permute2f128_ps::<1>(self.0, self.0)));
+self = merge(self, Self(_mm256_permute_ps::<0b01_00_11_10>(self.0)));
+_mm256_cvtss_f32(merge(self, Self(_mm256_permute_ps::<0b10_11_00_01>(self.0))).0)
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch(line: *const f32) {
+        // SAFETY: a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(line.cast()) }
+    }
+}

@@ -1,0 +1,99 @@
+//! x86-64 with AVX-512F.
+
+use core::arch::x86_64::*;
+
+use super::x86::Level;
+use super::{InstructionSet, Vector};
+
+/// What these kernels need.
+pub const ISA: InstructionSet = InstructionSet { name: "avx512", is_present: || Level::Avx512.is_present() };
+
+kernels!(Zmm, registers = 32);
+
+#[derive(Clone, Copy)]
+struct Zmm(__m512);
+
+/// The mask of the first `count` lanes.
+#[inline(always)]
+fn first(count: usize) -> __mmask16 {
+    ((1u32 << count) - 1) as __mmask16
+}
+
+impl Vector for Zmm {
+    const LANES: usize = 16;
+
+    #[inline(always)]
+    fn outline<R>(body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx512f")]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // Optimisers ignore `inline(never)` beside `target_feature`, but cannot see through this.
+        let enabled: unsafe fn(_) -> R = core::hint::black_box(enabled);
+        // SAFETY: the instructions are present wherever this type is used.
+        unsafe { enabled(body) }
+    }
+
+    #[inline(always)]
+    fn splat(value: f32) -> Self {
+        // SAFETY: the instructions are present wherever this type is used.
+        Self(unsafe { _mm512_set1_ps(value) })
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const f32) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { _mm512_loadu_ps(from) })
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { _mm512_storeu_ps(to, self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(from: *const f32, count: usize) -> Self {
+        // SAFETY: only the first `count` elements are touched.
+        unsafe { Self(_mm512_maskz_loadu_ps(first(count), from)) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, count: usize) {
+        // SAFETY: only the first `count` elements are touched.
+        unsafe { _mm512_mask_storeu_ps(to, first(count), self.0) }
+    }
+
+    intrinsics! {
+        add(a, b) = _mm512_add_ps(a, b);
+        sub(a, b) = _mm512_sub_ps(a, b);
+        mul(a, b) = _mm512_mul_ps(a, b);
+        div(a, b) = _mm512_div_ps(a, b);
+        mul_add(a, b, c) = _mm512_fmadd_ps(a, b, c);
+        sqrt(a) = _mm512_sqrt_ps(a);
+        at_least(a, bound) = _mm512_max_ps(bound, a);
+        at_most(a, bound) = _mm512_min_ps(bound, a);
+        abs(a) = _mm512_abs_ps(a);
+        if_less(a, b, c, d) = _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b), d, c);
+        if_equal(a, b, c, d) = _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_EQ_OQ>(a, b), d, c);
+        low_bits_as_exponent(a) =
+            _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a)));
+    }
+
+    #[inline(always)]
+    fn fold(mut self, merge: impl Fn(Self, Self) -> Self) -> f32 {
+        // SAFETY: the instructions are present wherever this type is used.
+        unsafe {
+self = merge(self, Self(_mm512_shuffle_f32x4::<0b01_00_11_10>(self.0, self.0)));
+self = merge(self, Self(_mm512_shuffle_f32x4::<0b10_11_00_01>(self.0, self.0)));
+self = merge(self, Self(_mm512_permute_ps::<0b01_00_11_10>(self.0)));
+_mm512_cvtss_f32(merge(self, Self(_mm512_permute_ps::<0b10_11_00_01>(self.0))).0)
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch(line: *const f32) {
+        // SAFETY: a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(line.cast()) }
+    }
+}

@@ -1,0 +1,84 @@
+//! AArch64 with NEON.
+
+use core::arch::aarch64::*;
+use core::arch::asm;
+
+use super::array::Array;
+use super::{InstructionSet, Vector};
+
+/// What these kernels need.
+pub const ISA: InstructionSet = InstructionSet { name: "neon", is_present: || true };
+
+kernels!(Quad, registers = 32);
+
+#[derive(Clone, Copy)]
+struct Quad(float32x4_t);
+
+impl Vector for Quad {
+    const LANES: usize = 4;
+
+    #[inline(never)]
+    fn outline<R>(body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    #[inline(always)]
+    fn splat(value: f32) -> Self {
+        // SAFETY: the instructions are present wherever this type is used.
+        Self(unsafe { vdupq_n_f32(value) })
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const f32) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { vld1q_f32(from) })
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { vst1q_f32(to, self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(from: *const f32, count: usize) -> Self {
+        // SAFETY: only the first `count` elements are touched.
+        unsafe { Self(vld1q_f32(Array::<4>::load_first(from, count).0.as_ptr())) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, count: usize) {
+        // SAFETY: only the first `count` elements are touched.
+        unsafe { let mut lanes = [0.0; 4]; self.store(lanes.as_mut_ptr()); Array(lanes).store_first(to, count); }
+    }
+
+    intrinsics! {
+        add(a, b) = vaddq_f32(a, b);
+        sub(a, b) = vsubq_f32(a, b);
+        mul(a, b) = vmulq_f32(a, b);
+        div(a, b) = vdivq_f32(a, b);
+        mul_add(a, b, c) = vfmaq_f32(c, a, b);
+        sqrt(a) = vsqrtq_f32(a);
+        abs(a) = vabsq_f32(a);
+        at_least(a, bound) = vmaxq_f32(a, bound);
+        at_most(a, bound) = vminq_f32(a, bound);
+        if_less(a, b, c, d) = vbslq_f32(vcltq_f32(a, b), c, d);
+        if_equal(a, b, c, d) = vbslq_f32(vceqq_f32(a, b), c, d);
+        low_bits_as_exponent(a) = vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(a)));
+    }
+
+    #[inline(always)]
+    fn fold(mut self, merge: impl Fn(Self, Self) -> Self) -> f32 {
+        // SAFETY: the instructions are present wherever this type is used.
+        unsafe {
+self = merge(self, Self(vextq_f32::<2>(self.0, self.0)));
+vgetq_lane_f32::<0>(merge(self, Self(vrev64q_f32(self.0))).0)
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch(line: *const f32) {
+        // SAFETY: a prefetch never faults.
+        unsafe { asm!("prfm pldl2keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags)) }
+    }
+}
