@@ -18,14 +18,14 @@ macro_rules! kernels {
             winograd_6x4 = winograd<6, 4>, winograd_8x2 = winograd<8, 2>
         }
     };
-    ($vector:ty: attention<$rows:tt, $vectors:tt>, $($name:ident = $family:ident<$($size:tt),*>),*) => {
+    ($vector:ty: attention<$rows:literal, $vectors:literal>, $($name:ident = $family:ident<$($size:literal),*>),*) => {
         kernels! { @ $vector:
             $($name = $family<$($size),*>,)*
             attention = attention<$rows, $vectors>, depthwise = depthwise<>, pool = pool<>,
             map = map<>, reduce = reduce<>, softmax = softmax<>, norm = norm<>
         }
     };
-    (@ $vector:ty: $($name:ident = $family:ident<$($size:tt),*>),*) => {
+    (@ $vector:ty: $($name:ident = $family:ident<$($size:literal),*>),*) => {
         $(
             #[doc = concat!("An `f32` ", stringify!($family), ".")]
             ///
