@@ -1,25 +1,108 @@
 //! The CPU back end.
+//!
+//! Each task is first fitted to a kernel, which may add copies before it, a map after it and scratch
+//! space. Once the buffers are placed, its parameters are encoded and checked against them.
 
-use crate::plan::Selection;
-use crate::schedule::Schedule;
+mod attention;
+mod blocking;
+mod code;
+mod encode;
+#[cfg(feature = "run")]
+mod engine;
+mod epilogue;
+mod fit;
+mod machine;
+mod map;
+mod panels;
+mod product;
+mod rows;
+mod sliding;
+mod verify;
+mod winograd;
+
+use std::collections::HashMap;
+
+pub use code::{Code, CustomCall};
+#[cfg(feature = "run")]
+pub(crate) use engine::engine;
+
+use self::code::Action;
+use self::encode::Encoder;
+use self::fit::{Fitted, Selector};
+use crate::memory::{self, Placement, Rules};
+use crate::plan::{self, Choice, Selection};
+use crate::schedule::{Control, Kind, Operand, Schedule, Task, View};
 use crate::weights::Weights;
-use crate::{Error, Options, Result};
-
-/// The steps, as the CPU executor takes them.
-#[derive(Debug)]
-pub struct Code {}
+use crate::{Compiled, Config, Options, Result};
 
 /// Chooses a kernel for each task, packs its constants and places its buffers.
-pub(crate) fn select(_: Schedule, _: &Options, _: &mut Weights) -> Result<Selection> {
-    Err(Error::new("there are no CPU kernels"))
+pub(crate) fn select(
+    mut schedule: Schedule,
+    options: &Options,
+    weights: &mut Weights,
+) -> Result<Selection> {
+    let mut selector = Selector::new(options);
+    let mut fitted = Vec::new();
+    schedule.rewrite(|task, rewriter| {
+        fitted.extend(selector.fit(task, rewriter)?);
+        Ok(())
+    })?;
+    let placement = memory::place(&schedule, Rules { align: Compiled::ALIGN, keep_inputs: false });
+
+    let mut code = Code::new(selector.machine.isa);
+    let (mut steps, mut fitted) = (Vec::new(), fitted.into_iter());
+    let labels = labels(&schedule);
+    for task in &schedule.tasks {
+        let Fitted { kernel, parts, step, encode } = match &task.kind {
+            Kind::Control(_) | Kind::Custom { .. } => {
+                steps.push(without_kernel(task, &labels, &placement, &mut code));
+                continue;
+            }
+            Kind::Map => map::fit(&selector, task).map_err(|error| error.at(&task.name))?,
+            _ => fitted.next().expect("each other task was fitted, in order"),
+        };
+        let mut encoder = Encoder::new(&placement, weights, options);
+        encode(task, &mut encoder);
+        let (words, accesses) = encoder.into_parts();
+        verify::verify(task, &accesses, &schedule, &placement, weights.len())?;
+        code.actions.push(Action::Kernel { kernel, words, parts });
+        steps.push(step);
+    }
+    Ok(Selection { steps, placement, code: plan::Code::Cpu(code) })
 }
 
-/// Loads a plan to run in this process.
-#[cfg(feature = "run")]
-pub(crate) fn engine<'a>(
-    _: &'a crate::Compiled,
-    _: &'a crate::Plan,
-    _: &'a Code,
-) -> Result<Box<dyn crate::instance::Engine + 'a>> {
-    Err(Error::new("there is no executor"))
+/// The index of each label's task.
+fn labels(schedule: &Schedule) -> HashMap<usize, usize> {
+    let label = |(index, task): (usize, &Task)| match task.kind {
+        Kind::Control(Control::Label(label)) => Some((label, index)),
+        _ => None,
+    };
+    schedule.tasks.iter().enumerate().filter_map(label).collect()
+}
+
+/// Adds a step that the executor carries out itself.
+fn without_kernel(
+    task: &Task,
+    labels: &HashMap<usize, usize>,
+    placement: &Placement,
+    code: &mut Code,
+) -> plan::Step {
+    let place = |view: &View| (placement.address(view), view.ty());
+    let inputs: Vec<_> = task.inputs.iter().filter_map(Operand::as_view).map(place).collect();
+    let action = match task.kind {
+        Kind::Control(Control::Jump(label)) => Action::Jump { to: labels[&label] },
+        Kind::Control(Control::JumpUnless(label)) => {
+            Action::JumpUnless { flag: inputs[0].0, to: labels[&label] }
+        }
+        Kind::Control(Control::FailIf(failure)) => Action::FailIf { flag: inputs[0].0, failure },
+        Kind::Custom { ref op, ref results } => {
+            let results = results.iter().map(place).collect();
+            code.custom_calls.push(CustomCall { op: op.clone(), inputs, results });
+            Action::Custom { call: code.custom_calls.len() - 1 }
+        }
+        _ => Action::Label,
+    };
+    let name = if matches!(action, Action::Custom { .. }) { "custom" } else { "control" };
+    code.actions.push(action);
+    task.step(name, Choice { id: name.to_owned(), candidates: vec![Config::default()], chosen: 0 })
 }

@@ -1,0 +1,193 @@
+//! Elementwise programs and copies.
+
+use std::cmp::Reverse;
+
+use hardwire_kernels::params::{self, List, Opcode, Strided, Transfer};
+
+use super::encode::{Encoder, Placed};
+use super::fit::{Fitted, Selector};
+use super::machine::general;
+use crate::Result;
+use crate::ir::{BinaryOp, DType, Layout, Scalar, UnaryOp};
+use crate::schedule::{Expr, Instruction, Program, Task, View};
+
+pub(super) fn fit(selector: &Selector<'_>, task: &Task) -> Result<Fitted> {
+    let program = task.program.as_ref().expect("a map has a program");
+    // The output is written in the order that it lies in memory.
+    let mut order: Vec<usize> = (0..task.output.layout.shape.len()).collect();
+    order.sort_by_key(|&axis| Reverse(task.output.layout.strides[axis].unsigned_abs()));
+    let program = program.viewed(|layout| layout.transposed(&order));
+    let output = task.output.with(task.output.layout.transposed(&order));
+
+    let elements = output.layout.elements();
+    let vectorised = is_vectorised(&program) && fits_f32(output.dtype);
+    let copies = matches!(program.instructions[..], [Instruction { expr: Expr::Load(0), .. }])
+        && program.operands[0].dtype() == output.dtype;
+    let operations = program.instructions.iter().filter(|step| arguments(step.expr).next().is_some());
+    let each = if vectorised || copies { 0.3 } else { 6.0 } * (2 + operations.count()) as f64;
+    let split = selector.split(task, elements, elements as f64 * each)?;
+    if copies {
+        return Ok(Fitted::new(task, general("copy"), split, move |_, encoder| {
+            let (from, to) = (encoder.place(&program.operands[0]), encoder.locate(&output));
+            let [from_layout, to_layout] = copy_order(&from.layout, &to.layout);
+            let from = encoder.strided(&Placed { layout: from_layout, ..from });
+            let to = encoder.strided(&Placed { layout: to_layout, ..to });
+            encoder.finish(Transfer { from, to, elements });
+        }));
+    }
+    let kernel = if vectorised { selector.machine.kernel("map") } else { general("map") };
+    Ok(Fitted::new(task, kernel, split, move |_, encoder| {
+        let parameters = encode(&program, &output, vectorised, encoder);
+        encoder.finish(parameters);
+    }))
+}
+
+/// Whether the vector interpreter can run a program.
+pub(super) fn is_vectorised(program: &Program) -> bool {
+    let supported = |&Instruction { expr, dtype }: &Instruction| match (expr, dtype) {
+        (Expr::Load(_) | Expr::Literal(_), _) => fits_f32(dtype),
+        (_, DType::U8) | (Expr::Binary(BinaryOp::Add | BinaryOp::Sub, ..), DType::Bool) => false,
+        _ => fits_f32(dtype),
+    };
+    program.instructions.iter().all(supported)
+        && program.operands.iter().all(|operand| fits_f32(operand.dtype()))
+}
+
+fn fits_f32(dtype: DType) -> bool {
+    matches!(dtype, DType::Bool | DType::U8 | DType::F16 | DType::BF16 | DType::F32)
+}
+
+/// The instructions that an expression reads.
+pub(super) fn arguments(expr: Expr) -> impl Iterator<Item = usize> {
+    let mut found = Vec::new();
+    expr.renumbered(|argument| {
+        found.push(argument);
+        argument
+    });
+    found.into_iter()
+}
+
+/// The two sides of a copy, in an order with long rows that use whole cache lines.
+fn copy_order(from: &Layout, to: &Layout) -> [Layout; 2] {
+    const SHORT_ROW: usize = 8;
+    const TRANSPOSED_ROW: usize = 32;
+    let mut sides = Layout::coalesce([from, to]);
+    let [from, _] = &sides;
+    let Some(last) = from.shape.len().checked_sub(1).filter(|&last| last > 0) else { return sides };
+    let (length, mut order) = (from.shape[last], (0..=last).collect::<Vec<_>>());
+    let adjacent = from.strides[..last].iter().position(|&stride| stride == 1);
+    let piece = (SHORT_ROW..=TRANSPOSED_ROW).rev().find(|piece| length.is_multiple_of(*piece));
+    if length < SHORT_ROW && from.shape[last - 1] > length {
+        order.swap(last - 1, last);
+    } else if let (Some(adjacent), Some(piece), 16..) = (adjacent, piece, from.strides[last]) {
+        let shape = [&from.shape[..last], &[length / piece, piece]].concat();
+        sides = sides.map(|side| side.reshaped(&shape).expect("an axis can always be split"));
+        order.remove(adjacent);
+        order.extend([adjacent, last + 1]);
+    }
+    sides.map(|side| side.transposed(&order))
+}
+
+/// A program that does nothing.
+pub(super) fn empty() -> params::Program {
+    let output = Strided { address: Default::default(), dtype: DType::F32.into(), axes: List::EMPTY };
+    let (operands, instructions, fast_math) = (List::EMPTY, List::EMPTY, false.into());
+    params::Program { operands, instructions, output, elements: 0, strip: 0, fast_math }
+}
+
+/// Gives each instruction that the result needs a register, for one of the two interpreters.
+pub(super) fn encode(
+    program: &Program,
+    output: &View,
+    vectorised: bool,
+    encoder: &mut Encoder<'_>,
+) -> params::Program {
+    const LONGEST_STRIP: usize = 512;
+    let last_uses = last_uses(program);
+    let (mut operands, mut instructions) = (Vec::new(), Vec::new());
+    // The instruction whose result each register holds.
+    let mut holders: Vec<usize> = Vec::new();
+    for (index, &Instruction { expr, dtype }) in program.instructions.iter().enumerate() {
+        if last_uses[index].is_none() {
+            continue;
+        }
+        let register = |argument| holders.iter().position(|&holder| holder == argument);
+        let read: Vec<usize> = arguments(expr).filter_map(register).collect();
+        let source = arguments(expr).next().map_or(dtype, |first| program.instructions[first].dtype);
+        let (mut unary, mut binary) = (UnaryOp::Neg, BinaryOp::Add);
+        let mut arguments = [0, 1, 2].map(|at| *read.get(at).or(read.first()).unwrap_or(&0));
+        let opcode = match expr {
+            Expr::Computed => unreachable!("an epilogue reads the output"),
+            Expr::Load(operand) => {
+                arguments[0] = operands.len();
+                let placed = encoder.place(&program.operands[operand]);
+                operands.push(coalesced(placed, encoder));
+                Opcode::Load
+            }
+            Expr::Literal(value) => {
+                arguments = params::Instruction::literal_arguments(bits(value.cast(dtype), vectorised));
+                Opcode::Literal
+            }
+            Expr::Unary(op, _) => {
+                unary = op;
+                Opcode::Unary
+            }
+            Expr::Binary(op, ..) => {
+                binary = op;
+                Opcode::Binary
+            }
+            Expr::Select(..) => Opcode::Select,
+            Expr::Cast(_) => Opcode::Cast,
+        };
+        let free = holders.iter().position(|&holder| last_uses[holder] < Some(index));
+        let target = free.unwrap_or(holders.len());
+        holders.resize(holders.len().max(target + 1), index);
+        holders[target] = index;
+        instructions.push(params::Instruction {
+            opcode: opcode.into(),
+            unary: unary.into(),
+            binary: binary.into(),
+            dtype: dtype.into(),
+            source: source.into(),
+            target,
+            arguments,
+        });
+    }
+    assert!(holders.len() <= params::Program::MAX_REGISTERS, "fusion bounds a program's length");
+    let room = params::Program::REGISTER_BYTES / holders.len() / if vectorised { 4 } else { 8 };
+    params::Program {
+        operands: encoder.list(&operands),
+        instructions: encoder.list(&instructions),
+        output: coalesced(encoder.locate(output), encoder),
+        elements: output.layout.elements(),
+        strip: room.min(LONGEST_STRIP) / 16 * 16,
+        fast_math: encoder.fast_math.into(),
+    }
+}
+
+/// The last instruction that reads each one, unless the result does not depend on it.
+fn last_uses(program: &Program) -> Vec<Option<usize>> {
+    let count = program.instructions.len();
+    let mut last_uses = vec![None; count];
+    last_uses[count - 1] = Some(count);
+    for (index, instruction) in program.instructions.iter().enumerate().rev() {
+        if last_uses[index].is_some() {
+            arguments(instruction.expr).for_each(|read| _ = last_uses[read].get_or_insert(index));
+        }
+    }
+    last_uses
+}
+
+fn coalesced(placed: Placed, encoder: &mut Encoder<'_>) -> Strided {
+    let [layout] = Layout::coalesce([&placed.layout]);
+    encoder.strided(&Placed { layout, ..placed })
+}
+
+/// A literal as an interpreter keeps it.
+fn bits(value: Scalar, vectorised: bool) -> u64 {
+    match value {
+        _ if vectorised => value.to_bits(DType::F32),
+        Scalar::Int(value) => value as u64,
+        Scalar::Float(value) => value.to_bits(),
+    }
+}
