@@ -25,27 +25,45 @@ pub enum Isa {
     Portable,
     /// x86-64 with AVX2 and FMA.
     Avx2,
+    /// x86-64 with AVX-512F.
+    Avx512,
+    /// AArch64 with NEON.
+    Neon,
+    /// AVX-512's lanes and tiles in plain Rust, for tests.
+    #[doc(hidden)]
+    Portable16,
 }
 
 impl Isa {
     /// Every instruction set, the fastest last.
-    pub const ALL: &[Self] = &[Self::Portable, Self::Avx2];
+    pub const ALL: &[Self] = &[Self::Portable, Self::Neon, Self::Avx2, Self::Avx512];
 
     /// Its name as a target.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Portable => "portable",
             Self::Avx2 => "avx2",
+            Self::Avx512 => "avx512",
+            Self::Neon => "neon",
+            Self::Portable16 => "portable16",
         }
     }
 
     /// The fastest one that this processor has.
     pub fn host() -> Self {
-        #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-            return Self::Avx2;
+        Self::ALL.iter().copied().rfind(|isa| isa.is_present()).unwrap_or(Self::Portable)
+    }
+
+    /// Whether this processor has it.
+    pub fn is_present(self) -> bool {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => is_x86_feature_detected!("avx512f"),
+            Self::Neon => cfg!(all(target_arch = "aarch64", target_feature = "neon")),
+            _ => matches!(self, Self::Portable | Self::Portable16),
         }
-        Self::Portable
     }
 }
 

@@ -16,18 +16,27 @@ pub(super) fn fit(
     vectorised: bool,
     rewriter: &mut Rewriter<'_>,
 ) -> Result<Fitted> {
-    let Kind::Attention { scale, zero_masked_rows } = task.kind else { unreachable!("it is attention") };
+    let Kind::Attention { scale, zero_masked_rows } = task.kind else {
+        unreachable!("it is attention")
+    };
     let ([_, keys, _, features], output) = (shape(task, 1), &task.output.layout.shape);
     let (rows, value_features) = (output[..3].iter().product(), output[3]);
     let (kernel, split, query_block, dtype, elements) = if vectorised {
         let (choice, [query_block, parts]) = choose_blocks(selector, task)?;
         let width = selector.machine.attention_tile.1 * selector.machine.lanes;
-        let (sizes, _) = Attention::scratch_sizes([keys, features, value_features], query_block, width);
+        let (sizes, _) =
+            Attention::scratch_sizes([keys, features, value_features], query_block, width);
         let elements = (sizes.iter().sum::<usize>() + query_block).next_multiple_of(16);
         (0..4).for_each(|input| make_adjacent(task, input, 3, rewriter));
         (selector.machine.kernel("attention"), (choice, parts), query_block, DType::F32, elements)
     } else {
-        (general("attention"), selector.split(task, rows, 4.0 * task.macs() as f64)?, 1, DType::F64, keys)
+        (
+            general("attention"),
+            selector.split(task, rows, 4.0 * task.macs() as f64)?,
+            1,
+            DType::F64,
+            keys,
+        )
     };
     let scratch = [split.1, elements];
     rewriter.scratch(task, dtype.size() * split.1 * elements);
@@ -67,7 +76,8 @@ fn choose_blocks(selector: &Selector<'_>, task: &Task) -> Result<(Choice, [usize
     }
     let pairs = counts.iter().flat_map(|&parts| blocks.iter().map(move |&block| [block, parts]));
     let pairs: Vec<[usize; 2]> = pairs.collect();
-    let config = |[block, parts]: &[usize; 2]| Config::default().with("rows", block).with("split", parts);
+    let config =
+        |[block, parts]: &[usize; 2]| Config::default().with("rows", block).with("split", parts);
     let choice = choose(selector.options, task, id(task), pairs.iter().map(config).collect())?;
     let chosen = pairs[choice.chosen];
     Ok((choice, chosen))

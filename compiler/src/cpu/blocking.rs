@@ -57,7 +57,12 @@ impl Blocking {
 }
 
 impl Selector<'_> {
-    pub fn choose_blocking(&mut self, task: &Task, id: String, problem: &Problem) -> Result<(Choice, Blocking)> {
+    pub fn choose_blocking(
+        &mut self,
+        task: &Task,
+        id: String,
+        problem: &Problem,
+    ) -> Result<(Choice, Blocking)> {
         if !self.rankings.contains_key(&id) {
             self.rankings.insert(id.clone(), self.rank(problem));
         }
@@ -72,7 +77,8 @@ impl Selector<'_> {
     fn rank(&self, problem: &Problem) -> Ranking {
         const RUNNERS_UP: usize = 8;
         let timed = |blocking| (problem.cycles(&blocking, &self.machine), blocking);
-        let mut all: Vec<(f64, Blocking)> = self.candidates(problem).into_iter().map(timed).collect();
+        let mut all: Vec<(f64, Blocking)> =
+            self.candidates(problem).into_iter().map(timed).collect();
         all.sort_by(|a, b| a.0.total_cmp(&b.0));
         let (mut seen, mut leaders, mut others) = (Vec::new(), Vec::new(), Vec::new());
         for (_, blocking) in all {
@@ -93,7 +99,8 @@ impl Selector<'_> {
     fn candidates(&self, problem: &Problem) -> Vec<Blocking> {
         let direct = self.machine.tiles.iter().map(|&tile| (None, tile));
         let sides = problem.image.iter().flat_map(|_| [Some(2), Some(4)]);
-        let tiled = sides.flat_map(|side| self.machine.winograd_tiles.iter().map(move |&tile| (side, tile)));
+        let tiled = sides
+            .flat_map(|side| self.machine.winograd_tiles.iter().map(move |&tile| (side, tile)));
         let mut candidates = Vec::new();
         for (winograd, tile) in direct.chain(tiled) {
             let (rows, depths) = (problem.rows_under(winograd), problem.depths(winograd));
@@ -126,7 +133,8 @@ impl Selector<'_> {
 
 /// Sizes near each of `targets` that cut `total` into nearly equal blocks of whole units.
 fn even_blocks(total: usize, unit: usize, targets: &[usize]) -> Vec<usize> {
-    let size = |&target: &usize| total.div_ceil(total.div_ceil(target)).next_multiple_of(unit).min(total);
+    let size =
+        |&target: &usize| total.div_ceil(total.div_ceil(target)).next_multiple_of(unit).min(total);
     let mut sizes: Vec<usize> = targets.iter().map(size).collect();
     sizes.dedup();
     sizes
@@ -138,7 +146,9 @@ const BANDWIDTHS: [f64; 3] = [28.0, 10.0, 4.0];
 impl Problem {
     fn rows_under(&self, winograd: Option<usize>) -> usize {
         match (winograd, self.image) {
-            (Some(side), Some([images, height, width])) => images * height.div_ceil(side) * width.div_ceil(side),
+            (Some(side), Some([images, height, width])) => {
+                images * height.div_ceil(side) * width.div_ceil(side)
+            }
             _ => self.rows,
         }
     }
@@ -160,11 +170,14 @@ impl Problem {
         let panels = self.columns.div_ceil(vectors * machine.lanes).div_ceil(grid[1]) as f64;
         let span = share.min(self.rows_under(winograd));
         let spans = share as f64 / span as f64;
-        let tiles = span / blocking.rows * blocking.rows.div_ceil(tile_rows) + (span % blocking.rows).div_ceil(tile_rows);
+        let tiles = span / blocking.rows * blocking.rows.div_ceil(tile_rows)
+            + (span % blocking.rows).div_ceil(tile_rows);
         let (tiles, blocks) = (spans * tiles as f64, spans * span.div_ceil(blocking.rows) as f64);
-        let (rows, slices, depth) = (share as f64, depth.div_ceil(blocking.depth) as f64, depth as f64);
+        let (rows, slices, depth) =
+            (share as f64, depth.div_ceil(blocking.depth) as f64, depth as f64);
         let (vectors, height) = (vectors as f64, rows / tiles);
-        let (width, block_rows, block_depth) = (vectors * lanes, blocking.rows as f64, blocking.depth as f64);
+        let (width, block_rows, block_depth) =
+            (vectors * lanes, blocking.rows as f64, blocking.depth as f64);
 
         // Two multiply-adds and two loads start in each cycle, and a multiply-add takes four.
         let mut step = (height * vectors / 2.0).max((height + vectors) / 2.0 * 1.15).max(4.0);
@@ -179,10 +192,15 @@ impl Problem {
         let arithmetic = points * panels * (tiles * each_tile + blocks * slices * 40.0);
 
         let weights = 4.0 * points * depth * panels * width;
-        let again = if weights > l2 / 2.0 { weights * (blocks - spans) / BANDWIDTHS[1] } else { 0.0 };
+        let again =
+            if weights > l2 / 2.0 { weights * (blocks - spans) / BANDWIDTHS[1] } else { 0.0 };
         let streaming = spans * weights / BANDWIDTHS[2] + again;
         let outputs = 4.0 * block_rows * panels * width;
-        let revisits = if outputs > l2 / 2.0 { 0.3 * (slices - 1.0) * blocks * outputs / BANDWIDTHS[1] } else { 0.0 };
+        let revisits = if outputs > l2 / 2.0 {
+            0.3 * (slices - 1.0) * blocks * outputs / BANDWIDTHS[1]
+        } else {
+            0.0
+        };
 
         let (preparing, scratch) = match (winograd, self.run) {
             (Some(_), _) => {
@@ -193,7 +211,10 @@ impl Problem {
             }
             (None, Some(run)) => {
                 let each_run = 3.0 + 1.5 * run.div_ceil(machine.lanes) as f64;
-                (rows * (10.0 * slices + depth / run as f64 * each_run), 4.0 * block_rows * block_depth)
+                (
+                    rows * (10.0 * slices + depth / run as f64 * each_run),
+                    4.0 * block_rows * block_depth,
+                )
             }
             (None, None) => (0.0, 0.0),
         };

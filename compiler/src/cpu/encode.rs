@@ -100,7 +100,8 @@ impl<'a> Encoder<'a> {
         self.words.extend_from_slice(parameters.words());
         // SAFETY: each list in the struct came from `Self::list`.
         let table = unsafe { Table::new(&self.words) };
-        parameters.touch(&mut Footprint { table, report: &mut |access| self.accesses.push(access) });
+        parameters
+            .touch(&mut Footprint { table, report: &mut |access| self.accesses.push(access) });
     }
 
     /// The words, and the memory that they make the kernel touch.

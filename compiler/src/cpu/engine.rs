@@ -17,7 +17,10 @@ pub(crate) fn engine<'a>(
     code: &'a Code,
 ) -> Result<Box<dyn Engine + 'a>> {
     if let Some(call) = code.custom_calls.first() {
-        bail!("the custom operator `{}` can run only in the program that declares it", call.op.name);
+        bail!(
+            "the custom operator `{}` can run only in the program that declares it",
+            call.op.name
+        );
     }
     let name = code.isa.name();
     let absent = InstructionSet { name, is_present: || false };

@@ -42,7 +42,9 @@ impl Slots {
                 self.bias = Some(bias.clone());
             }
             (BinaryOp::Add, ..) if unclamped && takes_residual => self.residual = Some(operand),
-            (BinaryOp::Max, _, Some(low)) if self.low.is_none() && self.high.is_none_or(|high| low <= high) => {
+            (BinaryOp::Max, _, Some(low))
+                if self.low.is_none() && self.high.is_none_or(|high| low <= high) =>
+            {
                 self.low = bound;
             }
             (BinaryOp::Min, _, Some(_)) if self.high.is_none() => self.high = bound,
@@ -61,7 +63,9 @@ fn peel(task: &Task, slots: &mut Slots) -> Option<Program> {
             .filter(|&at| map::arguments(program.instructions[at].expr).any(|read| read == current))
             .collect();
         let &[reader] = &readers[..] else { return Some(program) };
-        let Expr::Binary(op, a, b) = program.instructions[reader].expr else { return Some(program) };
+        let Expr::Binary(op, a, b) = program.instructions[reader].expr else {
+            return Some(program);
+        };
         let other = program.instructions[if a == current { b } else { a }].expr;
         if !slots.take(task, &program, op, other) {
             return Some(program);
@@ -92,9 +96,13 @@ fn pack_bias(bias: &Tensor, groups: usize, encoder: &mut Encoder<'_>) -> params:
     let last = bias.shape().len() - 1;
     let row = (0..last).fold(bias.clone(), |bias, axis| bias.narrowed(axis, 0..1));
     let columns = row.elements() / groups;
-    let (stride, readable) = (if groups > 1 { columns } else { 0 }, columns.next_multiple_of(WIDEST_PANEL));
+    let (stride, readable) =
+        (if groups > 1 { columns } else { 0 }, columns.next_multiple_of(WIDEST_PANEL));
     let offset = encoder.weights.add_with(4 * ((groups - 1) * columns + readable), |bytes| {
         row.copy_into(DType::F32, bytes, &Layout::dense(row.shape()));
     });
-    params::View { strides: [stride as isize, 1], ..Placed::packed(offset, &[groups, readable]).view() }
+    params::View {
+        strides: [stride as isize, 1],
+        ..Placed::packed(offset, &[groups, readable]).view()
+    }
 }

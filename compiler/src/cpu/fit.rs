@@ -70,7 +70,9 @@ impl<'a> Selector<'a> {
             Kind::Conv { .. } if vectorised && !sliding::is_depthwise(&task) => {
                 product::fit_conv(self, &mut task, rewriter)
             }
-            Kind::Conv { .. } | Kind::Pool { .. } => sliding::fit(self, &mut task, vectorised, rewriter),
+            Kind::Conv { .. } | Kind::Pool { .. } => {
+                sliding::fit(self, &mut task, vectorised, rewriter)
+            }
             Kind::MatMul => product::fit_matmul(self, &mut task, vectorised, rewriter),
             Kind::Attention { .. } => attention::fit(self, &mut task, vectorised, rewriter),
             _ => rows::fit(self, &mut task, vectorised, rewriter),
@@ -140,7 +142,8 @@ fn widen_inputs(task: &mut Task, rewriter: &mut Rewriter<'_>) {
             Operand::Constant(tensor) => Operand::Constant(tensor.cast(rounded).cast(DType::F32)),
             Operand::View(view) => {
                 let distinct = view.with(view.layout.unbroadcast());
-                let copy = rewriter.buffer(&TensorType::new(DType::F32, &distinct.layout.shape[..]));
+                let copy =
+                    rewriter.buffer(&TensorType::new(DType::F32, &distinct.layout.shape[..]));
                 let program = Program::copy(distinct.into(), rounded);
                 rewriter.push(Task::map(task.name.clone(), program, copy.clone()));
                 Operand::from(copy).broadcast(&view.layout.shape)
@@ -150,7 +153,11 @@ fn widen_inputs(task: &mut Task, rewriter: &mut Rewriter<'_>) {
 }
 
 /// Moves an epilogue or a conversion that the kernel cannot do into a map of its own.
-fn split_off_output(task: &mut Task, vectorised: bool, rewriter: &mut Rewriter<'_>) -> Option<Task> {
+fn split_off_output(
+    task: &mut Task,
+    vectorised: bool,
+    rewriter: &mut Rewriter<'_>,
+) -> Option<Task> {
     let natural = match task.kind {
         Kind::Scatter(_) => return None,
         Kind::Gather => task.inputs[0].dtype(),
@@ -159,7 +166,8 @@ fn split_off_output(task: &mut Task, vectorised: bool, rewriter: &mut Rewriter<'
         _ if vectorised => DType::F32,
         _ => task.dtype,
     };
-    let finishes = vectorised && matches!(task.kind, Kind::MatMul | Kind::Conv { .. } | Kind::Pool { .. });
+    let finishes =
+        vectorised && matches!(task.kind, Kind::MatMul | Kind::Conv { .. } | Kind::Pool { .. });
     let fits = task.program.as_ref().is_none_or(|program| {
         let computed = program.instructions.iter().filter(|step| step.expr == Expr::Computed);
         finishes && computed.count() == 1 && map::is_vectorised(program)
@@ -168,7 +176,12 @@ fn split_off_output(task: &mut Task, vectorised: bool, rewriter: &mut Rewriter<'
 }
 
 /// Makes the elements of an `f32` input adjacent along an axis, which is its last or as good as.
-pub(super) fn make_adjacent(task: &mut Task, input: usize, axis: usize, rewriter: &mut Rewriter<'_>) {
+pub(super) fn make_adjacent(
+    task: &mut Task,
+    input: usize,
+    axis: usize,
+    rewriter: &mut Rewriter<'_>,
+) {
     let Some(operand) = task.inputs.get(input) else { return };
     let (shape, mut distinct) = (operand.shape().to_vec(), operand.distinct_shape());
     let adjacent = match operand {

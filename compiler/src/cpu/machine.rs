@@ -42,7 +42,9 @@ impl Machine {
             Isa::Portable => narrow,
             Isa::Avx2 => Self { lanes: 8, ..narrow },
             Isa::Neon => wide,
-            Isa::Avx512 | Isa::Portable16 => Self { lanes: 16, caches: [48 << 10, 2 << 20], ..wide },
+            Isa::Avx512 | Isa::Portable16 => {
+                Self { lanes: 16, caches: [48 << 10, 2 << 20], ..wide }
+            }
         }
     }
 

@@ -23,7 +23,8 @@ pub(super) fn fit(selector: &Selector<'_>, task: &Task) -> Result<Fitted> {
     let vectorised = is_vectorised(&program) && fits_f32(output.dtype);
     let copies = matches!(program.instructions[..], [Instruction { expr: Expr::Load(0), .. }])
         && program.operands[0].dtype() == output.dtype;
-    let operations = program.instructions.iter().filter(|step| arguments(step.expr).next().is_some());
+    let operations =
+        program.instructions.iter().filter(|step| arguments(step.expr).next().is_some());
     let each = if vectorised || copies { 0.3 } else { 6.0 } * (2 + operations.count()) as f64;
     let split = selector.split(task, elements, elements as f64 * each)?;
     if copies {
@@ -90,7 +91,8 @@ fn copy_order(from: &Layout, to: &Layout) -> [Layout; 2] {
 
 /// A program that does nothing.
 pub(super) fn empty() -> params::Program {
-    let output = Strided { address: Default::default(), dtype: DType::F32.into(), axes: List::EMPTY };
+    let output =
+        Strided { address: Default::default(), dtype: DType::F32.into(), axes: List::EMPTY };
     let (operands, instructions, fast_math) = (List::EMPTY, List::EMPTY, false.into());
     params::Program { operands, instructions, output, elements: 0, strip: 0, fast_math }
 }
@@ -113,7 +115,8 @@ pub(super) fn encode(
         }
         let register = |argument| holders.iter().position(|&holder| holder == argument);
         let read: Vec<usize> = arguments(expr).filter_map(register).collect();
-        let source = arguments(expr).next().map_or(dtype, |first| program.instructions[first].dtype);
+        let source =
+            arguments(expr).next().map_or(dtype, |first| program.instructions[first].dtype);
         let (mut unary, mut binary) = (UnaryOp::Neg, BinaryOp::Add);
         let mut arguments = [0, 1, 2].map(|at| *read.get(at).or(read.first()).unwrap_or(&0));
         let opcode = match expr {
@@ -125,7 +128,8 @@ pub(super) fn encode(
                 Opcode::Load
             }
             Expr::Literal(value) => {
-                arguments = params::Instruction::literal_arguments(bits(value.cast(dtype), vectorised));
+                arguments =
+                    params::Instruction::literal_arguments(bits(value.cast(dtype), vectorised));
                 Opcode::Literal
             }
             Expr::Unary(op, _) => {

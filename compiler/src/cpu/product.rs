@@ -18,12 +18,14 @@ pub(super) fn fit_matmul(
     rewriter: &mut Rewriter<'_>,
 ) -> Result<Fitted> {
     let original = task.clone();
-    let (batch, &[mut rows, mut columns]) = task.output.layout.shape.split_last_chunk().expect("it is a matrix");
+    let (batch, &[mut rows, mut columns]) =
+        task.output.layout.shape.split_last_chunk().expect("it is a matrix");
     let (batches, depth) = (batch.iter().product(), task.inputs[0].shape()[batch.len() + 1]);
     reshape(task, 0, &[batches, rows, depth], rewriter);
     reshape(task, 1, &[batches, depth, columns], rewriter);
     if !vectorised {
-        let split = selector.split(&original, batches * rows * columns, 4.0 * task.macs() as f64)?;
+        let split =
+            selector.split(&original, batches * rows * columns, 4.0 * task.macs() as f64)?;
         return Ok(Fitted::new(&original, general("matmul"), split, move |task, encoder| {
             let output = encoder.locate(&task.output.reshaped_dense(&[batches, rows, columns]));
             let (a, b) = (encoder.input(task, 0), encoder.input(task, 1));
@@ -38,7 +40,8 @@ pub(super) fn fit_matmul(
         let mut order: Vec<usize> = (0..task.output.layout.shape.len()).collect();
         let rank = order.len();
         order.swap(rank - 2, rank - 1);
-        task.program = task.program.as_ref().map(|all| all.viewed(|layout| layout.transposed(&order)));
+        task.program =
+            task.program.as_ref().map(|all| all.viewed(|layout| layout.transposed(&order)));
         task.output.layout = task.output.layout.transposed(&order);
     }
     make_adjacent(task, 0, 2, rewriter);
@@ -78,14 +81,21 @@ pub(super) fn fit_conv(
     let (kernel, split) = (selector.machine.kernel(blocking.kernel()), (choice, blocking.parts()));
     let (lanes, width) = (selector.machine.lanes, blocking.tile.1 * selector.machine.lanes);
     if blocking.winograd.is_some() {
-        return Ok(Fitted::new(&original, kernel, split, winograd::prepare(task, blocking, width, rewriter)));
+        return Ok(Fitted::new(
+            &original,
+            kernel,
+            split,
+            winograd::prepare(task, blocking, width, rewriter),
+        ));
     }
 
     let weights = task.inputs[1].reshaped(&[&[groups, columns], &filter[1..]].concat());
     let order = if planar { [0, 1, 2, 3, 5, 4] } else { [0, 1, 2, 3, 4, 5] };
-    let weights = weights.expect("an axis can always be split").viewed(|all| all.transposed(&order));
+    let weights =
+        weights.expect("an axis can always be split").viewed(|all| all.transposed(&order));
     panels::prepare(task, weights, width, rewriter);
-    let scratch = [blocking.parts(), blocking.rows, (blocking.depth + lanes).next_multiple_of(lanes)];
+    let scratch =
+        [blocking.parts(), blocking.rows, (blocking.depth + lanes).next_multiple_of(lanes)];
     if matrix.is_none() {
         rewriter.scratch(task, 4 * scratch.iter().product::<usize>());
     }
@@ -191,7 +201,8 @@ impl Runs {
         };
         let counts = [window[0].size, window[1].size, window[2].size / pixels, channels / taken];
         let run = |index: usize| {
-            let at = |axis: usize| index / counts[axis + 1..].iter().product::<usize>() % counts[axis];
+            let at =
+                |axis: usize| index / counts[axis + 1..].iter().product::<usize>() % counts[axis];
             let displacement @ [d, h, w] = [0, 1, 2].map(|axis| at(axis) * window[axis].dilation);
             let offset = x.position(&[0, d, h, w, at(3) * taken]).wrapping_sub(x.offset);
             Run { displacement, offset: offset as isize }
@@ -200,7 +211,13 @@ impl Runs {
     }
 
     /// The input as `[group, row, depth]`, if the windows are evenly spaced and need no gathering.
-    fn as_matrix(&self, x: &Layout, window: &[WindowAxis; 3], output: &[usize], groups: usize) -> Option<Layout> {
+    fn as_matrix(
+        &self,
+        x: &Layout,
+        window: &[WindowAxis; 3],
+        output: &[usize],
+        groups: usize,
+    ) -> Option<Layout> {
         let length = self.pixels * self.channels;
         let adjacent = |(index, run): (usize, &Run)| run.offset == (index * length) as isize;
         let padded = window.iter().any(|axis| axis.before + axis.after > 0);

@@ -35,7 +35,9 @@ pub(super) fn fit(
     let parts = split.1;
     match task.kind {
         Kind::Sort { .. } => _ = rewriter.scratch(task, 8 * parts * x[1]),
-        Kind::Reduce(_) if vectorised => make_adjacent(task, 0, if x[2] == 1 { 1 } else { 2 }, rewriter),
+        Kind::Reduce(_) if vectorised => {
+            make_adjacent(task, 0, if x[2] == 1 { 1 } else { 2 }, rewriter)
+        }
         _ if vectorised => {
             for (input, axis) in [(0, 1), (1, 0), (2, 0)] {
                 make_adjacent(task, input, axis, rewriter);
@@ -50,7 +52,7 @@ pub(super) fn fit(
 /// Where the outer axis of a reduction is the adjacent one, makes it the inner axis.
 fn prefer_adjacent_results(task: &mut Task) {
     let Some(x) = task.inputs[0].as_view() else { return };
-    if let (&[outer @ 2.., _, 1], 1) = (&x.layout.shape[..], x.layout.strides[0]) {
+    if let (&[outer @ (2..), _, 1], 1) = (&x.layout.shape[..], x.layout.strides[0]) {
         task.inputs[0] = task.inputs[0].viewed(|layout| layout.transposed(&[2, 1, 0]));
         task.output = task.output.reshaped_dense(&[1, outer]);
     }
@@ -64,7 +66,12 @@ fn encode(task: &Task, parts: usize, encoder: &mut Encoder<'_>) {
         }
         Kind::Softmax { log } => {
             let (x, output) = (encoder.input(task, 0), encoder.output(task));
-            encoder.finish(Softmax { x, output, log: log.into(), fast_math: encoder.fast_math.into() });
+            encoder.finish(Softmax {
+                x,
+                output,
+                log: log.into(),
+                fast_math: encoder.fast_math.into(),
+            });
         }
         Kind::Norm { kind, epsilon } => {
             let (x, output) = (encoder.input(task, 0), encoder.output(task));

@@ -18,7 +18,12 @@ pub(super) fn is_depthwise(task: &Task) -> bool {
 }
 
 pub(super) fn encode_window(window: &[WindowAxis; 3]) -> [params::Window; 3] {
-    window.map(|WindowAxis { size, stride, dilation, before, .. }| params::Window { size, stride, dilation, before })
+    window.map(|WindowAxis { size, stride, dilation, before, .. }| params::Window {
+        size,
+        stride,
+        dilation,
+        before,
+    })
 }
 
 pub(super) fn fit(
@@ -34,10 +39,14 @@ pub(super) fn fit(
         _ => unreachable!("it has a window"),
     };
     let (lanes, outputs) = (selector.machine.lanes, task.output.layout.elements());
-    let (pixels, taps) = (outputs / task.output.layout.shape[4], window.map(|axis| axis.size as f64));
+    let (pixels, taps) =
+        (outputs / task.output.layout.shape[4], window.map(|axis| axis.size as f64));
     let terms = (task.macs() as f64).max(outputs as f64 * taps.iter().product::<f64>());
     let (kernel, split) = match vectorised {
-        true => (selector.machine.kernel(name), selector.split(task, pixels, 1.5 * terms / lanes as f64)?),
+        true => (
+            selector.machine.kernel(name),
+            selector.split(task, pixels, 1.5 * terms / lanes as f64)?,
+        ),
         false => (general("sliding"), selector.split(task, outputs, 10.0 * terms)?),
     };
     let fitted = Fitted::new(task, kernel, split, move |task, encoder| {

@@ -28,9 +28,11 @@ pub(super) fn verify(
     };
     match accesses.iter().find(|access| !allowed(access)) {
         None => Ok(()),
-        Some(access) => Err(Error::new(format!("`{task}` would stray from its memory: {access:?}"))
-            .with_help("this is a fault in Hardwire; please report it")
-            .at(&task.name)),
+        Some(access) => {
+            Err(Error::new(format!("`{task}` would stray from its memory: {access:?}"))
+                .with_help("this is a fault in Hardwire; please report it")
+                .at(&task.name))
+        }
     }
 }
 
@@ -43,9 +45,11 @@ mod tests {
 
     #[test]
     fn a_step_is_held_to_its_own_buffers() {
-        let mut schedule = Schedule { buffers: vec![0; 3], tasks: Vec::new(), failures: Vec::new() };
+        let mut schedule =
+            Schedule { buffers: vec![0; 3], tasks: Vec::new(), failures: Vec::new() };
         let [from, to] = [(); 2].map(|()| schedule.buffer(&TensorType::new(DType::F32, [4])));
-        let task = Task::map("copy".into(), Program::copy(from.clone().into(), DType::F32), to.clone());
+        let task =
+            Task::map("copy".into(), Program::copy(from.clone().into(), DType::F32), to.clone());
         schedule.tasks.push(task.clone());
         let placement = place(&schedule, Rules { align: 64, keep_inputs: false });
         let [from, to] = [from, to].map(|view| placement.address(&view) as isize);

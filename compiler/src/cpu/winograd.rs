@@ -74,7 +74,8 @@ pub(super) fn prepare(
 fn transform(weights: &Operand, side: usize, width: usize, encoder: &mut Encoder<'_>) -> Placed {
     let points = if side == 2 { POINTS_OF_2 } else { POINTS_OF_4 };
     let tap = |down: usize, across: usize| {
-        let tap = weights.viewed(|all| all.narrowed(2, down..down + 1).narrowed(3, across..across + 1));
+        let tap =
+            weights.viewed(|all| all.narrowed(2, down..down + 1).narrowed(3, across..across + 1));
         panels::pack(&tap.viewed(|all| all.transposed(&[1, 0, 2, 3, 4])), width)
     };
     let taps = [0, 1, 2].map(|across| [0, 1, 2].map(|down| tap(down, across)));

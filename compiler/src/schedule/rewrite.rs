@@ -1,6 +1,6 @@
 //! Tools for a back end to fit a schedule to its kernels.
 
-use super::{BufferId, Expr, Kind, Operand, Program, Schedule, Task, View};
+use super::{BufferId, Expr, Kind, Program, Schedule, Task, View};
 use crate::Result;
 use crate::ir::{DType, TensorType};
 

@@ -157,12 +157,16 @@ impl Attention {
     /// The scratch elements for the keys, the values and the scores, and the stride of the scores,
     /// with panels of this width. One factor for each query follows them.
     #[inline]
-    pub fn scratch_sizes(&self, width: usize) -> ([usize; 3], usize) {
-        let keys = self.keys.shape[1].next_multiple_of(width);
-        let values = self.values.shape[3].next_multiple_of(width) * self.keys.shape[1];
+    pub fn scratch_sizes(
+        [keys, features, value_features]: [usize; 3],
+        query_block: usize,
+        width: usize,
+    ) -> ([usize; 3], usize) {
+        let values = value_features.next_multiple_of(width) * keys;
+        let keys = keys.next_multiple_of(width);
         // An odd number of cache lines keeps the rows in different sets.
         let stride = keys.next_multiple_of(16) | 16;
-        ([keys * self.keys.shape[3], values, self.query_block * stride], stride)
+        ([keys * features, values, query_block * stride], stride)
     }
 }
 

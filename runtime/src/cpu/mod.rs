@@ -17,11 +17,21 @@ pub enum Step<'a> {
     /// A kernel, its parameters, and the number of parts that its work is divided into.
     Kernel(Kernel, &'a [isize], usize),
     Label,
-    Jump { to: usize },
-    JumpUnless { flag: usize, to: usize },
-    FailIf { flag: usize, failure: usize },
+    Jump {
+        to: usize,
+    },
+    JumpUnless {
+        flag: usize,
+        to: usize,
+    },
+    FailIf {
+        flag: usize,
+        failure: usize,
+    },
     /// A call of the user's own code.
-    Custom { call: usize },
+    Custom {
+        call: usize,
+    },
 }
 
 /// The steps of one plan.
@@ -123,7 +133,9 @@ impl Schedule<'_> {
                 }
                 Step::Jump { to } => next = to,
                 Step::JumpUnless { flag, to } if !holds(flag) => next = to,
-                Step::FailIf { flag, failure } if holds(flag) => return Err(Stop::Failure(failure)),
+                Step::FailIf { flag, failure } if holds(flag) => {
+                    return Err(Stop::Failure(failure));
+                }
                 Step::Custom { call } => {
                     let succeeded = hooks.custom.as_mut().is_some_and(|custom| custom(call));
                     succeeded.then_some(()).ok_or(Stop::Custom(call))?;

@@ -239,7 +239,8 @@ fn pin(worker: &JoinHandle<()>, core: usize) -> io::Result<()> {
     let mut set: [c_ulong; 1024 / BITS] = [0; _];
     *set.get_mut(core / BITS).ok_or_else(refused)? = 1 << (core % BITS);
     // SAFETY: the thread has not been joined, and the set has the stated size.
-    match unsafe { pthread_setaffinity_np(worker.as_pthread_t(), size_of_val(&set), set.as_ptr()) } {
+    match unsafe { pthread_setaffinity_np(worker.as_pthread_t(), size_of_val(&set), set.as_ptr()) }
+    {
         0 => Ok(()),
         _ => Err(refused()),
     }

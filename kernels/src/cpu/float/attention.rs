@@ -33,7 +33,9 @@ pub unsafe fn attention<V: Vector, const ROWS: usize, const VECTORS: usize>(cont
     let attention: &Attention = context.table.parameters();
     let [batches, queries, heads, _] = attention.queries.shape;
     let width = VECTORS * V::LANES;
-    let ([keys, values, scores], scores_stride) = attention.scratch_sizes(width);
+    let sizes = [attention.keys.shape[1], attention.keys.shape[3], attention.values.shape[3]];
+    let ([keys, values, scores], scores_stride) =
+        Attention::scratch_sizes(sizes, attention.query_block, width);
     let start = context.floats(&attention.scratch, [context.part]);
     for (index, queries) in segments(context.share(batches * heads * queries), queries) {
         let head = Head {
@@ -100,9 +102,13 @@ unsafe fn score<V: Vector, const ROWS: usize, const VECTORS: usize>(
     for key in (0..keys.shape[1]).step_by(width) {
         // SAFETY: the caller's promise. Rows of scores have room for whole panels.
         unsafe {
-            let (b, c) = (head.keys.add(key * features), (head.scores.add(key), head.scores_stride));
+            let (b, c) =
+                (head.keys.add(key * features), (head.scores.add(key), head.scores_stride));
             let panel = Panel::plain((a, queries.strides[1]), b, features, c);
-            tile::multiply::<V, ROWS, VECTORS>(Panel { next: b.add(width * features), ..panel }, tiles);
+            tile::multiply::<V, ROWS, VECTORS>(
+                Panel { next: b.add(width * features), ..panel },
+                tiles,
+            );
         }
     }
 }
@@ -124,17 +130,22 @@ unsafe fn weigh<V: Vector>(
     unsafe {
         let scores = head.scores.add(row * head.scores_stride);
         let mask = context.floats(&attention.mask, [head.batch, head.head, query]);
-        let greatest = rows::greatest(count, #[inline(always)] |at, lanes| {
-            let mut score = V::load(scores.add(at));
-            if !mask.is_null() {
-                score = score.add(load_up_to(mask.add(at), lanes));
-                score.store(scores.add(at));
-            }
-            score
-        });
+        let greatest = rows::greatest(
+            count,
+            #[inline(always)]
+            |at, lanes| {
+                let mut score = V::load(scores.add(at));
+                if !mask.is_null() {
+                    score = score.add(load_up_to(mask.add(at), lanes));
+                    score.store(scores.add(at));
+                }
+                score
+            },
+        );
         let masked = attention.zero_masked_rows.get() && greatest == f32::NEG_INFINITY;
         let greatest = if masked { 0.0 } else { greatest };
-        let total = rows::exponentials::<V>([scores; 2], count, greatest, attention.fast_math.get());
+        let total =
+            rows::exponentials::<V>([scores; 2], count, greatest, attention.fast_math.get());
         if masked { total } else { 1.0 / total }
     }
 }

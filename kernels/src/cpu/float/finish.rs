@@ -50,7 +50,11 @@ impl<V: Vector> Writer<V> {
             if !self.residual.is_null() {
                 sum = sum.add(load_up_to(self.residual.add(position), lanes));
             }
-            store_up_to(sum.at_least(self.low).at_most(self.high), self.output.add(position), lanes);
+            store_up_to(
+                sum.at_least(self.low).at_most(self.high),
+                self.output.add(position),
+                lanes,
+            );
         }
     }
 }

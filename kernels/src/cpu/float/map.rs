@@ -49,7 +49,11 @@ impl Source {
 /// # Safety
 /// The program is one of this step's, and this part writes that range.
 #[inline(always)]
-pub(super) unsafe fn apply<V: Vector>(context: &Context<'_>, program: &Program, range: Range<usize>) {
+pub(super) unsafe fn apply<V: Vector>(
+    context: &Context<'_>,
+    program: &Program,
+    range: Range<usize>,
+) {
     if program.instructions.is_empty() {
         return;
     }

@@ -31,9 +31,10 @@ fn exp_remainder<V: Vector, const FAST: bool>(x: V, n: V) -> V {
     let r = n.mul_add(V::splat(2.121_944_4e-4), r);
     match FAST {
         true => polynomial(r, [0.165_179_54, 0.504_131_1, 1.000_195_9, 1.0]),
-        false => {
-            polynomial(r, [0.008_290_308, 0.041_897_967, 0.166_676_37, 0.499_991_5, 0.999_999_7, 1.0])
-        }
+        false => polynomial(
+            r,
+            [0.008_290_308, 0.041_897_967, 0.166_676_37, 0.499_991_5, 0.999_999_7, 1.0],
+        ),
     }
 }
 
@@ -90,11 +91,18 @@ pub fn tanh<V: Vector, const FAST: bool>(x: V) -> V {
 #[inline(always)]
 pub fn erf<V: Vector>(x: V) -> V {
     const LOG2_OF_COMPLEMENT: [f32; 8] = [
-        6.467_316e-6, -3.618_364e-5, -4.794_669_5e-4, 0.007_477_549, -0.052_752_938,
-        -0.459_136_25, -1.151_111_7, 0.0,
+        6.467_316e-6,
+        -3.618_364e-5,
+        -4.794_669_5e-4,
+        0.007_477_549,
+        -0.052_752_938,
+        -0.459_136_25,
+        -1.151_111_7,
+        0.0,
     ];
     let (zero, deviations) = (V::splat(0.0), x.abs().mul(V::splat(SQRT_2)).at_most(V::splat(6.0)));
-    let far = V::splat(1.0).sub(exp2_negative::<V, false>(polynomial(deviations, LOG2_OF_COMPLEMENT)));
+    let far =
+        V::splat(1.0).sub(exp2_negative::<V, false>(polynomial(deviations, LOG2_OF_COMPLEMENT)));
     let slope = core::f32::consts::FRAC_2_SQRT_PI - 1.4e-7;
     let near = polynomial(x.mul(x), [-0.024_401_197, 0.112_460_76, -0.376_107_75, slope]).mul(x);
     x.abs().if_less(V::splat(0.5), near, x.if_less(zero, zero.sub(far), far))
@@ -150,5 +158,8 @@ pub fn min<V: Vector>(a: V, b: V) -> V {
 /// The sum of the lanes.
 #[inline(always)]
 pub fn sum<V: Vector>(x: V) -> f32 {
-    x.fold(#[inline(always)] |a, b| a.add(b))
+    x.fold(
+        #[inline(always)]
+        |a, b| a.add(b),
+    )
 }

@@ -58,7 +58,9 @@ pub(super) unsafe fn gather<V: Vector>(
 #[inline(always)]
 unsafe fn copy<V: Vector>(from: *const f32, to: *mut f32, count: usize) {
     // SAFETY: the caller's promise.
-    unsafe { each_vector!(count, |at, lanes| { load_up_to::<V>(from.add(at), lanes).store(to.add(at)) }) }
+    unsafe {
+        each_vector!(count, |at, lanes| { load_up_to::<V>(from.add(at), lanes).store(to.add(at)) })
+    }
 }
 
 /// # Safety

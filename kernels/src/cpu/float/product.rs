@@ -57,7 +57,9 @@ unsafe fn block<V: Vector, const ROWS: usize, const VECTORS: usize>(
         let a = match a.is_none() {
             // SAFETY: the block fits the scratch space.
             true => unsafe { patches::gather::<V>(context, patches, batch, &rows, &slice) },
-            false => (context.floats(a, [batch, rows.start, slice.start]).cast_const(), a.strides[1]),
+            false => {
+                (context.floats(a, [batch, rows.start, slice.start]).cast_const(), a.strides[1])
+            }
         };
         for index in panels.clone() {
             let column = index * VECTORS * V::LANES;

@@ -13,7 +13,8 @@ const TERMS: usize = 256;
 /// `value` in the first `lanes` lanes, and `filler` in the rest.
 #[inline(always)]
 fn filled<V: Vector>(value: V, lanes: usize, filler: V) -> V {
-    static INDICES: [f32; 16] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+    static INDICES: [f32; 16] =
+        [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
     if lanes >= V::LANES {
         return value;
     }
@@ -48,13 +49,25 @@ fn fold_row<V: Vector>(
 
 #[inline(always)]
 fn sum_row<V: Vector>(length: usize, term: impl Fn(usize, usize) -> V) -> f32 {
-    fold_row(length, 0.0, term, #[inline(always)] |a: V, b| a.add(b))
+    fold_row(
+        length,
+        0.0,
+        term,
+        #[inline(always)]
+        |a: V, b| a.add(b),
+    )
 }
 
 /// The greatest of the terms. A NaN among them may or may not be the result.
 #[inline(always)]
 pub(super) fn greatest<V: Vector>(length: usize, term: impl Fn(usize, usize) -> V) -> f32 {
-    fold_row(length, f32::NEG_INFINITY, term, #[inline(always)] |a: V, b| a.at_least(b))
+    fold_row(
+        length,
+        f32::NEG_INFINITY,
+        term,
+        #[inline(always)]
+        |a: V, b| a.at_least(b),
+    )
 }
 
 /// Writes `exp(x - greatest)` for each element, and returns their sum.
@@ -100,7 +113,11 @@ pub unsafe fn softmax<V: Vector>(context: &Context<'_>) {
         let (from, to) = (context.floats(x, [row]), context.floats(output, [row]));
         // SAFETY: the row is in this part's share.
         unsafe {
-            let greatest = greatest::<V>(length, #[inline(always)] |at, lanes| load_up_to(from.add(at), lanes));
+            let greatest = greatest::<V>(
+                length,
+                #[inline(always)]
+                |at, lanes| load_up_to(from.add(at), lanes),
+            );
             let total = exponentials::<V>([from, to], length, greatest, fast_math.get());
             if log.get() {
                 let (greatest, logarithm) = (V::splat(greatest), V::splat(libm::logf(total)));
@@ -131,18 +148,29 @@ pub unsafe fn norm<V: Vector>(context: &Context<'_>) {
         // SAFETY: the row is in this part's share.
         unsafe {
             let mean = match centred.get() {
-                true => sum_row::<V>(length, #[inline(always)] |at, lanes| load_up_to(from.add(at), lanes)) / count,
+                true => {
+                    sum_row::<V>(
+                        length,
+                        #[inline(always)]
+                        |at, lanes| load_up_to(from.add(at), lanes),
+                    ) / count
+                }
                 false => 0.0,
             };
             let mean = V::splat(mean);
-            let squares = sum_row(length, #[inline(always)] |at, lanes| {
-                let x = load_up_to::<V>(from.add(at), lanes).sub(mean);
-                x.mul(x)
-            });
+            let squares = sum_row(
+                length,
+                #[inline(always)]
+                |at, lanes| {
+                    let x = load_up_to::<V>(from.add(at), lanes).sub(mean);
+                    x.mul(x)
+                },
+            );
             let factor = V::splat(1.0).div(V::splat(squares / count + epsilon.get()).sqrt());
             each_vector!(length, |at, lanes| {
                 let x = load_up_to::<V>(from.add(at), lanes).sub(mean).mul(factor);
-                let y = x.mul_add(load_up_to(scale.add(at), lanes), load_up_to(bias.add(at), lanes));
+                let y =
+                    x.mul_add(load_up_to(scale.add(at), lanes), load_up_to(bias.add(at), lanes));
                 store_up_to(y, to.add(at), lanes);
             });
         }
@@ -157,9 +185,24 @@ pub unsafe fn reduce<V: Vector>(context: &Context<'_>) {
     // SAFETY: the caller's promise.
     unsafe {
         match context.table.parameters::<Reduce>().op.get().combine() {
-            Combine::Max => reduce_by::<V>(context, f32::NEG_INFINITY, #[inline(always)] |a, b| math::max(a, b)),
-            Combine::Min => reduce_by::<V>(context, f32::INFINITY, #[inline(always)] |a, b| math::min(a, b)),
-            _ => reduce_by::<V>(context, 0.0, #[inline(always)] |a, b| a.add(b)),
+            Combine::Max => reduce_by::<V>(
+                context,
+                f32::NEG_INFINITY,
+                #[inline(always)]
+                |a, b| math::max(a, b),
+            ),
+            Combine::Min => reduce_by::<V>(
+                context,
+                f32::INFINITY,
+                #[inline(always)]
+                |a, b| math::min(a, b),
+            ),
+            _ => reduce_by::<V>(
+                context,
+                0.0,
+                #[inline(always)]
+                |a, b| a.add(b),
+            ),
         }
     }
 }
@@ -180,7 +223,13 @@ unsafe fn reduce_by<V: Vector>(
         if inner == 1 {
             for row in context.share(outer) {
                 let from = context.floats(x, [row]);
-                let total = fold_row(length, identity, #[inline(always)] |at, lanes| load_up_to(from.add(at), lanes), merge);
+                let total = fold_row(
+                    length,
+                    identity,
+                    #[inline(always)]
+                    |at, lanes| load_up_to(from.add(at), lanes),
+                    merge,
+                );
                 *context.floats(output, [row]) = total / divisor;
             }
             return;
@@ -194,7 +243,10 @@ unsafe fn reduce_by<V: Vector>(
                 each_vector!(columns.len(), |at, lanes| {
                     let mut total = V::splat(identity);
                     for row in 0..rows.len() as isize {
-                        total = merge(total, load_up_to(from.offset(row * x.strides[1]).add(at), lanes));
+                        total = merge(
+                            total,
+                            load_up_to(from.offset(row * x.strides[1]).add(at), lanes),
+                        );
                     }
                     if rows.start > 0 {
                         total = merge(load_up_to(to.add(at), lanes), total);

@@ -158,15 +158,22 @@ unsafe fn tile<V: Vector, const MERGE: u8, const COUNT: usize, const VECTORS: us
         let mut sums = [start; COUNT];
         for d in 0..taps.counts[0] as isize {
             for h in 0..taps.counts[1] as isize {
-                let mut x = taps.x.wrapping_offset(d * taps.x_steps[0] + h * taps.x_steps[1]).wrapping_add(channel);
+                let mut x = taps
+                    .x
+                    .wrapping_offset(d * taps.x_steps[0] + h * taps.x_steps[1])
+                    .wrapping_add(channel);
                 let mut weights = (taps.weights.wrapping_add(channel))
                     .wrapping_offset(d * taps.weight_steps[0] + h * taps.weight_steps[1]);
                 for _ in 0..taps.counts[2] {
                     for vector in 0..VECTORS {
                         let at = vector * V::LANES;
-                        let weight = if MERGE == WEIGHTED { V::load(weights.add(at)) } else { start[0] };
+                        let weight =
+                            if MERGE == WEIGHTED { V::load(weights.add(at)) } else { start[0] };
                         for (pixel, sums) in sums.iter_mut().enumerate() {
-                            let x = load_up_to::<V>(x.offset(pixel as isize * taps.pixel_step).add(at), lanes);
+                            let x = load_up_to::<V>(
+                                x.offset(pixel as isize * taps.pixel_step).add(at),
+                                lanes,
+                            );
                             sums[vector] = match MERGE {
                                 WEIGHTED => x.mul_add(weight, sums[vector]),
                                 SUM => sums[vector].add(x),

@@ -27,7 +27,12 @@ pub(super) struct Panel {
 impl Panel {
     /// `c = a b`, with nothing else.
     #[inline(always)]
-    pub fn plain(a: (*const f32, isize), b: *const f32, depth: usize, c: (*mut f32, usize)) -> Self {
+    pub fn plain(
+        a: (*const f32, isize),
+        b: *const f32,
+        depth: usize,
+        c: (*mut f32, usize),
+    ) -> Self {
         let ((a, a_stride), (c, c_stride)) = (a, c);
         let (bias, addend, bounds, columns) = (null(), null(), None, usize::MAX);
         Self { a, a_stride, b, depth, c, c_stride, columns, bias, addend, bounds, next: b }
@@ -125,7 +130,9 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
         let soon = if panel.addend.is_null() { panel.c } else { panel.addend };
         for row in 0..ROWS {
             for line in 0..lines {
-                V::prefetch(soon.wrapping_add(row * panel.c_stride).wrapping_byte_add(line * LINE_BYTES));
+                V::prefetch(
+                    soon.wrapping_add(row * panel.c_stride).wrapping_byte_add(line * LINE_BYTES),
+                );
             }
         }
         for _ in 0..panel.depth / UNROLL {

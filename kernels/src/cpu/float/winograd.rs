@@ -35,7 +35,11 @@ pub unsafe fn winograd<V: Vector, const ROWS: usize, const VECTORS: usize>(conte
             }
             multiply::<V, ROWS, VECTORS>(context, conv, block.len(), panels.clone());
             for tile in tiles {
-                if side == 2 { tile.collect::<V, 4>(&columns) } else { tile.collect::<V, 6>(&columns) }
+                if side == 2 {
+                    tile.collect::<V, 4>(&columns)
+                } else {
+                    tile.collect::<V, 6>(&columns)
+                }
             }
         }
     }
@@ -161,7 +165,8 @@ impl Tile<'_> {
                 unsafe {
                     each_vector!(columns.len(), |at, lanes| {
                         let channel = columns.start + at;
-                        let (mut sums, bias) = (sums::<V, N>(first.add(at), plane), writer.bias(channel));
+                        let (mut sums, bias) =
+                            (sums::<V, N>(first.add(at), plane), writer.bias(channel));
                         if !all_finite::<V, N>(&sums) {
                             sums = self.sum_directly::<V, N>(channel);
                         }
@@ -176,7 +181,13 @@ impl Tile<'_> {
                     });
                     for start in (0..size[0]).map(|down| corner + down * width) {
                         let pixels = start..start + size[1];
-                        finish::run_program::<V>(context, finish, pixels, columns.clone(), channels);
+                        finish::run_program::<V>(
+                            context,
+                            finish,
+                            pixels,
+                            columns.clone(),
+                            channels,
+                        );
                     }
                 }
             },
@@ -197,7 +208,8 @@ impl Tile<'_> {
                 let [_, _, depth, width] = weights.shape;
                 // Each tap along one axis is a weighted sum of two points.
                 let (first, middle) = if N == 4 { (1.0, 1.0) } else { (4.0, -3.0) };
-                let recipes = [[(0, first), (0, 0.0)], [(1, middle), (2, -middle)], [(N - 1, 1.0), (0, 0.0)]];
+                let recipes =
+                    [[(0, first), (0, 0.0)], [(1, middle), (2, -middle)], [(N - 1, 1.0), (0, 0.0)]];
                 let mut sums = [[zero; 4]; 4];
                 for [input, down, across] in (0..depth * 9).map(|at| unravel(at, [depth, 3, 3])) {
                     let mut weight = zero;
@@ -213,7 +225,8 @@ impl Tile<'_> {
                         let pixel = self.pixel(y + down, x + across);
                         if !pixel.is_null() {
                             // SAFETY: the pixel is inside the input.
-                            sums[y][x] = V::splat(unsafe { *pixel.add(input) }).mul_add(weight, sums[y][x]);
+                            sums[y][x] =
+                                V::splat(unsafe { *pixel.add(input) }).mul_add(weight, sums[y][x]);
                         }
                     }
                 }
@@ -262,7 +275,8 @@ fn transform_inputs<V: Vector, const N: usize>(d: [V; N]) -> [V; N] {
         points.copy_from_slice(&[d[0].sub(d[2]), d[1].add(d[2]), d[2].sub(d[1]), d[1].sub(d[3])]);
         return points;
     }
-    let [two, minus_two, four, minus_four] = [V::splat(2.0), V::splat(-2.0), V::splat(4.0), V::splat(-4.0)];
+    let [two, minus_two, four, minus_four] =
+        [V::splat(2.0), V::splat(-2.0), V::splat(4.0), V::splat(-4.0)];
     let (even, odd) = (d[2].mul_add(minus_four, d[4]), d[1].mul_add(minus_four, d[3]));
     let (even_step, odd_step) = (d[4].sub(d[2]), d[3].sub(d[1]));
     points.copy_from_slice(&[

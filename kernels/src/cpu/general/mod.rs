@@ -15,8 +15,9 @@ pub use rows::{norm, reduce, scan, softmax, sort};
 use super::{Context, Kernel};
 use crate::params::View;
 
-pub(super) const KERNELS: &[(&str, Kernel)] =
-    kernel_table![attention, copy, gather, map, matmul, norm, reduce, scan, scatter, sliding, softmax, sort];
+pub(super) const KERNELS: &[(&str, Kernel)] = kernel_table![
+    attention, copy, gather, map, matmul, norm, reduce, scan, scatter, sliding, softmax, sort
+];
 
 impl Context<'_> {
     /// # Safety

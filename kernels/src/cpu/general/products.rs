@@ -26,7 +26,8 @@ pub unsafe fn matmul(context: &Context<'_>) {
         // SAFETY: the shapes agree, and the element is in this part's share.
         unsafe {
             for at in 0..a.shape[2] {
-                let (a, b) = (context.get(a, [batch, row, at]), context.get(b, [batch, at, column]));
+                let (a, b) =
+                    (context.get(a, [batch, row, at]), context.get(b, [batch, at, column]));
                 total = mul_add(output.dtype.get(), total, a, b);
             }
             context.set(output, [batch, row, column], total);
@@ -90,7 +91,8 @@ pub unsafe fn attention(context: &Context<'_>) {
     for row in context.share(batches * positions * heads) {
         let [batch, query, head] = unravel(row, [batches, positions, heads]);
         for (key, score) in scores.iter_mut().enumerate() {
-            let term = |at| get(queries, [batch, query, head, at]) * get(keys, [batch, key, head, at]);
+            let term =
+                |at| get(queries, [batch, query, head, at]) * get(keys, [batch, key, head, at]);
             let bias = if mask.is_none() { 0.0 } else { get(mask, [batch, head, query, key]) };
             *score = (0..features).map(term).sum::<f64>() * f64::from(attention.scale.get()) + bias;
         }

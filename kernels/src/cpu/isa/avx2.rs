@@ -6,7 +6,8 @@ use super::x86::Level;
 use super::{InstructionSet, Vector};
 
 /// What these kernels need.
-pub const ISA: InstructionSet = InstructionSet { name: "avx2", is_present: || Level::Avx2.is_present() };
+pub const ISA: InstructionSet =
+    InstructionSet { name: "avx2", is_present: || Level::Avx2.is_present() };
 
 kernels!(Ymm, registers = 16);
 
@@ -89,9 +90,9 @@ impl Vector for Ymm {
     fn fold(mut self, merge: impl Fn(Self, Self) -> Self) -> f32 {
         // SAFETY: the instructions are present wherever this type is used.
         unsafe {
-self = merge(self, Self(_mm256_permute2f128_ps::<1>(self.0, self.0)));
-self = merge(self, Self(_mm256_permute_ps::<0b01_00_11_10>(self.0)));
-_mm256_cvtss_f32(merge(self, Self(_mm256_permute_ps::<0b10_11_00_01>(self.0))).0)
+            self = merge(self, Self(_mm256_permute2f128_ps::<1>(self.0, self.0)));
+            self = merge(self, Self(_mm256_permute_ps::<0b01_00_11_10>(self.0)));
+            _mm256_cvtss_f32(merge(self, Self(_mm256_permute_ps::<0b10_11_00_01>(self.0))).0)
         }
     }
 

@@ -6,7 +6,8 @@ use super::x86::Level;
 use super::{InstructionSet, Vector};
 
 /// What these kernels need.
-pub const ISA: InstructionSet = InstructionSet { name: "avx512", is_present: || Level::Avx512.is_present() };
+pub const ISA: InstructionSet =
+    InstructionSet { name: "avx512", is_present: || Level::Avx512.is_present() };
 
 kernels!(Zmm, registers = 32);
 
@@ -84,10 +85,10 @@ impl Vector for Zmm {
     fn fold(mut self, merge: impl Fn(Self, Self) -> Self) -> f32 {
         // SAFETY: the instructions are present wherever this type is used.
         unsafe {
-self = merge(self, Self(_mm512_shuffle_f32x4::<0b01_00_11_10>(self.0, self.0)));
-self = merge(self, Self(_mm512_shuffle_f32x4::<0b10_11_00_01>(self.0, self.0)));
-self = merge(self, Self(_mm512_permute_ps::<0b01_00_11_10>(self.0)));
-_mm512_cvtss_f32(merge(self, Self(_mm512_permute_ps::<0b10_11_00_01>(self.0))).0)
+            self = merge(self, Self(_mm512_shuffle_f32x4::<0b01_00_11_10>(self.0, self.0)));
+            self = merge(self, Self(_mm512_shuffle_f32x4::<0b10_11_00_01>(self.0, self.0)));
+            self = merge(self, Self(_mm512_permute_ps::<0b01_00_11_10>(self.0)));
+            _mm512_cvtss_f32(merge(self, Self(_mm512_permute_ps::<0b10_11_00_01>(self.0))).0)
         }
     }
 

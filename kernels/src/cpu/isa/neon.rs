@@ -49,7 +49,11 @@ impl Vector for Quad {
     #[inline(always)]
     unsafe fn store_first(self, to: *mut f32, count: usize) {
         // SAFETY: only the first `count` elements are touched.
-        unsafe { let mut lanes = [0.0; 4]; self.store(lanes.as_mut_ptr()); Array(lanes).store_first(to, count); }
+        unsafe {
+            let mut lanes = [0.0; 4];
+            self.store(lanes.as_mut_ptr());
+            Array(lanes).store_first(to, count);
+        }
     }
 
     intrinsics! {
@@ -71,14 +75,16 @@ impl Vector for Quad {
     fn fold(mut self, merge: impl Fn(Self, Self) -> Self) -> f32 {
         // SAFETY: the instructions are present wherever this type is used.
         unsafe {
-self = merge(self, Self(vextq_f32::<2>(self.0, self.0)));
-vgetq_lane_f32::<0>(merge(self, Self(vrev64q_f32(self.0))).0)
+            self = merge(self, Self(vextq_f32::<2>(self.0, self.0)));
+            vgetq_lane_f32::<0>(merge(self, Self(vrev64q_f32(self.0))).0)
         }
     }
 
     #[inline(always)]
     fn prefetch(line: *const f32) {
         // SAFETY: a prefetch never faults.
-        unsafe { asm!("prfm pldl2keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags)) }
+        unsafe {
+            asm!("prfm pldl2keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
+        }
     }
 }
