@@ -1,0 +1,149 @@
+//! Modules, and launching their kernels.
+
+use std::ffi::{CStr, c_char};
+use std::slice;
+use std::sync::Arc;
+
+use super::stream::Work;
+use super::{Device, Handle, Out, Outcome, Status, call, give};
+use crate::dispatch::{Dispatch, Function};
+use crate::memory::Kind;
+use crate::object::{Kernel, Object};
+
+pub struct Module {
+    object: Arc<Object>,
+    image: u64,
+}
+
+/// The interface gives no length, so the object is taken to end with its section headers.
+///
+/// # Safety
+/// `start` points to 64 bytes, and to a whole object if they are an ELF header.
+unsafe fn object_at<'a>(start: *const u8, machine: u8) -> Outcome<&'a [u8]> {
+    const FLAGS_AT: usize = 48;
+    // SAFETY: the caller vouches for the header.
+    let header = unsafe { start.cast::<[u8; 64]>().as_ref() }.ok_or(Status::InvalidValue)?;
+    let field = |at: usize, bytes: usize| {
+        header[at..at + bytes].iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte))
+    };
+    if !header.starts_with(b"\x7fELF") || field(18, 2) != usize::from(elf::abi::EM_AMDGPU) {
+        return Err(Status::InvalidImage);
+    }
+    if header[FLAGS_AT] != machine {
+        return Err(Status::NoBinaryForGpu);
+    }
+    let (sections_at, section_bytes, sections) = (field(40, 8), field(58, 2), field(60, 2));
+    // SAFETY: the caller vouches for the object.
+    Ok(unsafe { slice::from_raw_parts(start, sections_at + sections * section_bytes) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hipModuleLoadData(module: Out<'_, Handle>, code: *const u8) -> i32 {
+    call("hipModuleLoadData", |device| {
+        give(module, || {
+            // SAFETY: the caller passes a code object.
+            let bytes = unsafe { object_at(code, device.chip.machine) }?;
+            let object = Object::load(bytes, device.chip).map_err(|reason| {
+                eprintln!("amd-sim: cannot load a code object: {reason}");
+                Status::InvalidImage
+            })?;
+            let image = device.memory.place(&object.image).map_err(|_| Status::OutOfMemory)?;
+            let handle = device.new_handle();
+            device.modules.insert(handle, Module { object: Arc::new(object), image });
+            Ok(handle)
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hipModuleUnload(module: Handle) -> i32 {
+    call("hipModuleUnload", |device| {
+        let Module { image, .. } = device.modules.remove(&module).ok_or(Status::InvalidHandle)?;
+        device.functions.retain(|_, function| function.image != image);
+        device.memory.free(image, Kind::Constant);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hipModuleGetFunction(
+    function: Out<'_, Handle>,
+    module: Handle,
+    name: *const c_char,
+) -> i32 {
+    call("hipModuleGetFunction", |device| {
+        give(function, || {
+            // SAFETY: the caller passes a C string.
+            let name = unsafe { CStr::from_ptr(name) }.to_bytes();
+            let Module { object, image } =
+                device.modules.get(&module).ok_or(Status::InvalidHandle)?;
+            let kernel = object.kernels.iter().position(|kernel| kernel.name.as_bytes() == name);
+            let kernel = kernel.ok_or(Status::NotFound)?;
+            let function = Function { object: object.clone(), kernel, image: *image };
+            let handle = device.new_handle();
+            device.functions.insert(handle, function);
+            Ok(handle)
+        })
+    })
+}
+
+/// # Safety
+/// `parameters` is null, or has a pointer to the value of each of the kernel's own arguments.
+unsafe fn gather_arguments(kernel: &Kernel, parameters: *const *const u8) -> Outcome<Vec<u8>> {
+    let mut bytes = vec![0; kernel.descriptor.argument_bytes() as usize];
+    let own = kernel.arguments.iter().filter(|argument| !argument.kind.starts_with("hidden_"));
+    for (at, argument) in own.enumerate() {
+        if parameters.is_null() {
+            return Err(Status::InvalidValue);
+        }
+        // SAFETY: the caller vouches for the pointers.
+        let value = unsafe { slice::from_raw_parts(*parameters.add(at), argument.bytes) };
+        bytes[argument.offset..][..argument.bytes].copy_from_slice(value);
+    }
+    Ok(bytes)
+}
+
+impl Device {
+    fn check_launch(&self, dispatch: &Dispatch) -> Outcome {
+        let threads =
+            dispatch.block.iter().fold(1u64, |all, &size| all.saturating_mul(size.into()));
+        let spans =
+            |(&blocks, &size): (&u32, &u32)| blocks.checked_mul(size).is_some_and(|n| n > 0);
+        if threads > Self::MOST_THREADS.into()
+            || !dispatch.grid.iter().zip(&dispatch.block).all(spans)
+        {
+            Err(Status::InvalidConfiguration)
+        } else if dispatch.lds_bytes() > self.chip.lds_bytes {
+            Err(Status::InvalidValue)
+        } else if threads > dispatch.function.kernel().most_threads {
+            Err(Status::LaunchFailure)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hipModuleLaunchKernel(
+    function: Handle,
+    grid_x: u32,
+    grid_y: u32,
+    grid_z: u32,
+    block_x: u32,
+    block_y: u32,
+    block_z: u32,
+    dynamic_lds_bytes: u32,
+    stream: Handle,
+    parameters: *const *const u8,
+    _extra: *const *const u8,
+) -> i32 {
+    call("hipModuleLaunchKernel", |device| {
+        let function = device.functions.get(&function).ok_or(Status::InvalidHandle)?.clone();
+        // SAFETY: the caller passes this kernel's parameters.
+        let arguments = unsafe { gather_arguments(function.kernel(), parameters) }?;
+        let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+        let dispatch = Dispatch { function, grid, block, dynamic_lds_bytes, arguments };
+        device.check_launch(&dispatch)?;
+        device.enqueue(stream, Work::Kernel(dispatch))
+    })
+}
