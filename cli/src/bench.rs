@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 
 use clap::builder::RangedU64ValueParser;
 use hardwire_compiler::plan::Step;
-use hardwire_compiler::{Instance, Result, Target};
+use hardwire_compiler::{Instance, Options, Result, Target};
 use serde_json::{Value, json};
 
 use crate::args::{CompileArgs, MODEL_HELP};
 use crate::inputs::{self, InputArgs};
 use crate::model::Model;
+use crate::roofline::Roofline;
 use crate::{Status, inspect, terminal};
 
 const MIN_RUNS: usize = 10;
@@ -25,7 +26,7 @@ pub struct Args {
     /// Print one line of JSON
     #[arg(long)]
     json: bool,
-    /// Also give each step's time, rate and share
+    /// Also give each step's time, its rates and its share of the roofline
     #[arg(long)]
     profile: bool,
     /// About how long to time the model for, in at least 10 runs
@@ -68,7 +69,8 @@ pub fn bench(args: &Args) -> Result<Status> {
     let wall = on_gpu.then(|| wall_times(&mut instance, runs)).transpose()?;
     let profile =
         args.profile.then(|| instance.profile(runs.min(MAX_PROFILED_RUNS))).transpose()?;
-    let profile = profile.map(|times| Profile::new(&plan.steps, times));
+    let profile =
+        profile.map(|times| Profile::new(&network.options, &plan.steps, times)).transpose()?;
 
     let gflops = giga_per_second(2 * plan.macs(), times.median);
     if args.json {
@@ -139,19 +141,33 @@ impl Times {
 }
 
 /// Each step, with its time and its share of the sum of those times.
-struct Profile<'a>(Vec<(&'a Step, Duration, f64)>);
+struct Profile<'a> {
+    steps: Vec<(&'a Step, Duration, f64)>,
+    roofline: Roofline,
+}
 
 impl<'a> Profile<'a> {
-    fn new(steps: &'a [Step], times: Vec<Duration>) -> Self {
+    fn new(options: &Options, steps: &'a [Step], times: Vec<Duration>) -> Result<Self> {
         let total = times.iter().sum::<Duration>().max(Duration::from_nanos(1));
         let timed = steps.iter().zip(times);
-        Self(timed.map(|(step, time)| (step, time, time.div_duration_f64(total))).collect())
+        let steps = timed.map(|(step, time)| (step, time, time.div_duration_f64(total))).collect();
+        Ok(Self { steps, roofline: Roofline::measure(options)? })
     }
 
     fn table(&self) -> String {
-        let head =
-            ["step", "µs", "share", "GFLOP/s", "GB/s", "name", "kernel", "output", "operation"];
-        let rows = self.0.iter().enumerate().map(|(index, &(step, time, share))| {
+        let head = [
+            "step",
+            "µs",
+            "share",
+            "GFLOP/s",
+            "GB/s",
+            "roofline",
+            "name",
+            "kernel",
+            "output",
+            "operation",
+        ];
+        let rows = self.steps.iter().enumerate().map(|(index, &(step, time, share))| {
             let gflops = giga_per_second(2 * step.macs, time);
             [
                 index.to_string(),
@@ -159,13 +175,20 @@ impl<'a> Profile<'a> {
                 format!("{:.1}%", share * 100.0),
                 if step.macs > 0 { format!("{gflops:.1}") } else { String::new() },
                 format!("{:.1}", giga_per_second(step.bytes, time)),
+                format!("{:.0}%", self.roofline.share(step, time) * 100.0),
                 step.name.clone(),
                 step.kernel.clone(),
                 step.output.to_string(),
                 step.operation.clone(),
             ]
         });
-        terminal::table(b">>>>><<<<", std::iter::once(head.map(String::from)).chain(rows))
+        let table =
+            terminal::table(b">>>>>><<<<", std::iter::once(head.map(String::from)).chain(rows));
+        let (gflops, gigabytes) =
+            (self.roofline.macs_per_second * 2e-9, self.roofline.bytes_per_second * 1e-9);
+        format!(
+            "{table}roofline: {gflops:.0} GFLOP/s on a large product, {gigabytes:.0} GB/s on a large copy"
+        )
     }
 
     fn json(&self) -> Value {
@@ -173,10 +196,11 @@ impl<'a> Profile<'a> {
             let mut report = inspect::step_json(step);
             merge(&mut report, json!({ "ms": milliseconds(time), "share": share }));
             report["gflops"] = giga_per_second(2 * step.macs, time).into();
+            report["roofline"] = self.roofline.share(step, time).into();
             report["gb_per_s"] = giga_per_second(step.bytes, time).into();
             report
         };
-        self.0.iter().map(describe).collect()
+        self.steps.iter().map(describe).collect()
     }
 }
 

@@ -8,8 +8,10 @@ mod inputs;
 mod inspect;
 mod model;
 mod npy;
+mod roofline;
 mod run;
 mod terminal;
+mod tune;
 mod verify;
 
 use std::process::ExitCode;
@@ -29,6 +31,10 @@ enum Command {
     Verify(verify::Args),
     /// Time a model
     Bench(bench::Args),
+    /// Find each kernel's fastest settings on this machine, and save them in a table
+    Tune(tune::Args),
+    /// Check, merge or split tuning tables
+    Table(tune::TableArgs),
 }
 
 /// How a command ended, from best to worst. The value is the exit status.
@@ -45,6 +51,8 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Verify(args) => verify::verify(&args),
         Command::Bench(args) => bench::bench(&args),
+        Command::Tune(args) => tune::tune(&args),
+        Command::Table(args) => tune::table(&args),
     };
     let status = outcome.unwrap_or_else(|error| {
         terminal::report(&error);

@@ -7,7 +7,21 @@ macro_rules! sources {
 }
 
 /// Each source file by name, in an order in which they can be joined.
-pub const SOURCES: &[(&str, &str)] = sources!["platform", "support", "scalar", "math", "matrix", "map", "window", "rows", "atom", "product", "attention", "hopper", "hopper_product"];
+pub const SOURCES: &[(&str, &str)] = sources![
+    "platform",
+    "support",
+    "scalar",
+    "math",
+    "matrix",
+    "map",
+    "window",
+    "rows",
+    "atom",
+    "product",
+    "attention",
+    "hopper",
+    "hopper_product"
+];
 
 /// The name of the function in every object that a model's build compiles.
 pub const ENTRY: &core::ffi::CStr = c"hardwire";

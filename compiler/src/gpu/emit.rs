@@ -72,8 +72,15 @@ macro_rules! fields {
 fn step(step: &Step) -> TokenStream {
     match step {
         Step::Launch(launch) => {
-            let Launch { kernel, blocks, threads, cluster, shared_bytes, first_argument, arguments } =
-                launch;
+            let Launch {
+                kernel,
+                blocks,
+                threads,
+                cluster,
+                shared_bytes,
+                first_argument,
+                arguments,
+            } = launch;
             let launch = fields!(Launch {
                 kernel,
                 blocks,

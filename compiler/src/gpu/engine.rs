@@ -64,7 +64,8 @@ pub(crate) fn engine<'a>(
 /// Where kernels that were compiled for this process are kept for the next.
 fn cache_folder() -> Option<PathBuf> {
     let variable = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-    let caches = || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let caches =
+        || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
     variable("HARDWIRE_CACHE").or_else(|| Some(caches()?.join("hardwire")))
 }
 

@@ -69,8 +69,11 @@ fn unfolding(task: &Task) -> Option<Unfolding> {
     // Each window must start at a multiple of 16 bytes.
     let depth = (height.size * channels).next_multiple_of(WIDEST / dividing(width.stride, WIDEST));
     let pixels = WIDEST / dividing(depth, WIDEST);
-    (small && width.dilation == 1 && pixels * depth <= LONGEST_RUN)
-        .then_some(Unfolding { window, depth, pixels })
+    (small && width.dilation == 1 && pixels * depth <= LONGEST_RUN).then_some(Unfolding {
+        window,
+        depth,
+        pixels,
+    })
 }
 
 /// Pushes the task that unfolds the input, and makes the convolution a pointwise one on its result.

@@ -252,7 +252,10 @@ impl<'a> Instance<'a> {
         let prologue = format!("typedef {index} Index;\nconstexpr bool FAST_MATH = {fast_math};\n");
         let files = [&["platform", "scalar", "math", "matrix"], kernel.files].concat();
         let pointers = self.pointers.into_iter().map(|(_, address)| address);
-        (Source { prologue, files, body }, pointers.chain(self.tiles.map(Argument::Tiles)).collect())
+        (
+            Source { prologue, files, body },
+            pointers.chain(self.tiles.map(Argument::Tiles)).collect(),
+        )
     }
 }
 

@@ -124,7 +124,8 @@ fn unary(op: UnaryOp) -> String {
 }
 
 fn binary(op: BinaryOp) -> String {
-    let prefix = if matches!(op, BinaryOp::And | BinaryOp::Or | BinaryOp::Xor) { "bit_" } else { "" };
+    let prefix =
+        if matches!(op, BinaryOp::And | BinaryOp::Or | BinaryOp::Xor) { "bit_" } else { "" };
     format!("{prefix}{op:?}").to_lowercase()
 }
 

@@ -4,7 +4,9 @@ use std::process::Command;
 
 use hardwire_compiler::Precision::{F16, F32};
 use hardwire_compiler::plan::Code;
-use hardwire_compiler::{Compiled, Config, DType, Graph, Instance, Target, TensorType, compile, gpu};
+use hardwire_compiler::{
+    Compiled, Config, DType, Graph, Instance, Target, TensorType, compile, gpu,
+};
 use hardwire_kernels::hip::{objects, support_key};
 use hardwire_runtime::gpu::{ErrorKind, Gpu, Wait};
 
@@ -23,7 +25,8 @@ fn sources(compiled: &Compiled) -> Vec<String> {
 /// `HARDWIRE_ALL_KERNELS=1` compiles every case that a GPU would run, and not a sample of them.
 fn sample() -> Vec<Case> {
     let all = std::env::var_os("HARDWIRE_ALL_KERNELS").is_some();
-    let some = |cases: Vec<Case>, step: usize| cases.into_iter().step_by(if all { 1 } else { step });
+    let some =
+        |cases: Vec<Case>, step: usize| cases.into_iter().step_by(if all { 1 } else { step });
     let typed = |&dtype: &DType| {
         let (graph, inputs) = scalars::operations(dtype);
         Case { name: dtype.to_string(), graph, inputs, precision: F32 }
@@ -35,7 +38,12 @@ fn sample() -> Vec<Case> {
         .chain(cases::rows().into_iter().take(if all { usize::MAX } else { 9 }))
         .chain(some(cases::moves(), 2).chain(some(cases::typed_products(), 3)))
         .chain(types.iter().map(typed))
-        .chain([Case { name: "loop".into(), graph: control::doubling().unwrap(), inputs: Vec::new(), precision: F32 }])
+        .chain([Case {
+            name: "loop".into(),
+            graph: control::doubling().unwrap(),
+            inputs: Vec::new(),
+            precision: F32,
+        }])
         .collect()
 }
 

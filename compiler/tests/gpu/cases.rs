@@ -66,7 +66,13 @@ fn axis(size: usize, stride: usize, dilation: usize, before: usize, after: usize
     WindowAxis { size, stride, dilation, before, after }
 }
 
-fn conv(precision: Precision, shape: &[usize], filters: usize, window: &[WindowAxis], groups: usize) -> Case {
+fn conv(
+    precision: Precision,
+    shape: &[usize],
+    filters: usize,
+    window: &[WindowAxis],
+    groups: usize,
+) -> Case {
     let name = format!("conv {shape:?} to {filters} in {groups} by {window:?}");
     case(name, precision, shape, |graph, x| {
         let taps = window.iter().map(|axis| axis.size);
@@ -120,7 +126,8 @@ pub fn attentions(precision: Precision) -> Vec<Case> {
             graph.attention(q, k, v, AttentionOptions { causal, ..Default::default() })
         })
     };
-    let sizes = [(1, 197, 2, 64, false), (2, 128, 2, 32, true), (1, 300, 1, 24, true), (2, 5, 3, 7, false)];
+    let sizes =
+        [(1, 197, 2, 64, false), (2, 128, 2, 32, true), (1, 300, 1, 24, true), (2, 5, 3, 7, false)];
     sizes.map(attention).into()
 }
 
@@ -152,7 +159,11 @@ pub fn rows() -> Vec<Case> {
 
 pub fn moves() -> Vec<Case> {
     let indices = |graph: &mut Graph, shape: &[usize], values: &[i64]| {
-        graph.constant(Tensor::from_scalars(DType::I64, shape, values.iter().cycle().take(shape.iter().product()).copied()))
+        graph.constant(Tensor::from_scalars(
+            DType::I64,
+            shape,
+            values.iter().cycle().take(shape.iter().product()).copied(),
+        ))
     };
     let mut cases = vec![case("gather out of range".into(), F32, &[9, 16], |graph, x| {
         let rows = indices(graph, &[6], &[0, 8, -1, 9, -10, i64::MIN]);
@@ -170,11 +181,16 @@ pub fn moves() -> Vec<Case> {
 /// Products of the types that no matrix core takes.
 pub fn typed_products() -> Vec<Case> {
     let product = |dtype: DType| {
-        case(format!("{dtype} product"), if dtype == DType::BF16 { F16 } else { F32 }, &[35, 35], |graph, x| {
-            let x = graph.affine(x, 100.0, 100.0)?;
-            let x = graph.cast(x, dtype)?;
-            graph.matmul(x, x)
-        })
+        case(
+            format!("{dtype} product"),
+            if dtype == DType::BF16 { F16 } else { F32 },
+            &[35, 35],
+            |graph, x| {
+                let x = graph.affine(x, 100.0, 100.0)?;
+                let x = graph.cast(x, dtype)?;
+                graph.matmul(x, x)
+            },
+        )
     };
     [DType::I32, DType::U64, DType::BF16, DType::F64].map(product).into()
 }

@@ -28,7 +28,8 @@ fn a_loop_runs_as_often_as_asked_and_fails_past_its_capacity() -> Result<()> {
     let Some(target) = device() else { return Ok(()) };
     let compiled = compile(&doubling()?, &options(&target, Precision::F32))?;
     let mut instance = Instance::new(&compiled)?;
-    let mut run = |trips: i64| instance.run(&[Tensor::new(&[], &[trips]), floats(&[2], &[1.0, -3.0])]);
+    let mut run =
+        |trips: i64| instance.run(&[Tensor::new(&[], &[trips]), floats(&[2], &[1.0, -3.0])]);
     assert_eq!(run(3)?, [floats(&[2], &[8.0, -24.0])]);
     assert_eq!(run(5).unwrap_err().message(), compiled.plans[0].failures[0]);
     assert_eq!(run(0)?, [floats(&[2], &[1.0, -3.0])]);
@@ -40,7 +41,8 @@ fn a_state_lasts_until_it_is_reset_and_each_step_is_timed() -> Result<()> {
     let Some(target) = device() else { return Ok(()) };
     for first in [0.0, 10.0] {
         let mut graph = Graph::new();
-        let (x, total) = (input(&mut graph, "x", &[1]), graph.state("total", floats(&[1], &[first]))?);
+        let (x, total) =
+            (input(&mut graph, "x", &[1]), graph.state("total", floats(&[1], &[first]))?);
         let sum = graph.add(x, total)?;
         graph.set_state(total, sum)?;
         graph.output("sum", sum);

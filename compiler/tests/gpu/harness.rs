@@ -56,12 +56,15 @@ impl Case {
     /// What is wrong with the results, if anything.
     fn fault(&self, compiled: &Compiled, expected: &[Tensor]) -> Option<String> {
         let tolerance = if self.precision == Precision::F16 { 1e-2 } else { 5e-5 };
-        let runs = Instance::new(compiled)
-            .and_then(|mut instance| Ok([instance.run(&self.inputs)?, instance.run(&self.inputs)?]));
+        let runs = Instance::new(compiled).and_then(|mut instance| {
+            Ok([instance.run(&self.inputs)?, instance.run(&self.inputs)?])
+        });
         let fault = match runs {
             Err(error) => error.to_string(),
             Ok([first, second]) if first != second => "two runs differ".to_owned(),
-            Ok([found, _]) => found.iter().zip(expected).find_map(|(a, b)| mismatch(a, b, tolerance))?,
+            Ok([found, _]) => {
+                found.iter().zip(expected).find_map(|(a, b)| mismatch(a, b, tolerance))?
+            }
         };
         let steps = compiled.plans[0].steps.iter();
         let steps = steps.map(|step| format!("\n  {}: {}", step.choice.id, step.choice.config()));
@@ -75,7 +78,8 @@ fn mismatch(found: &Tensor, expected: &Tensor, tolerance: f64) -> Option<String>
     let (found, wanted) = (found.to_f64s(), expected.to_f64s());
     let largest = wanted.iter().filter(|x| x.is_finite()).fold(1.0, |a: f64, x| a.max(x.abs()));
     let allowed = if expected.dtype().is_float() { tolerance * largest } else { 0.0 };
-    let close = |(a, b): (&f64, &f64)| a == b || (a - b).abs() <= allowed || a.is_nan() && b.is_nan();
+    let close =
+        |(a, b): (&f64, &f64)| a == b || (a - b).abs() <= allowed || a.is_nan() && b.is_nan();
     let at = found.iter().zip(&wanted).position(|pair| !close(pair))?;
     let wrong = found.iter().zip(&wanted).filter(|&pair| !close(pair)).count();
     let (ty, found, wanted) = (expected.ty(), found[at], wanted[at]);
@@ -91,7 +95,8 @@ pub fn check_on_device(cases: impl IntoIterator<Item = Case>, others: usize) {
         let compiled = case.compile(&target, Config::default());
         faults.extend(case.fault(&compiled, &expected).inspect(|fault| println!("{fault}")));
         let steps = compiled.plans[0].steps.iter().filter(|step| step.kernel != "map");
-        let mut configs: Vec<&Config> = steps.flat_map(|step| &step.choice.candidates[1..]).collect();
+        let mut configs: Vec<&Config> =
+            steps.flat_map(|step| &step.choice.candidates[1..]).collect();
         let mut random = Random(seed);
         for _ in 0..others.min(configs.len()) {
             let config = configs.swap_remove(random.below(configs.len()));

@@ -8,7 +8,8 @@ use hardwire_compiler::{
 use crate::harness::{device, options};
 
 fn edges(dtype: DType) -> Vec<Scalar> {
-    let floats = [0.0, 1e-7, 0.01, 0.24, 0.49, 0.5, 0.9, 1.0, 1.5, 2.0, 2.5, 3.0, 5.9, 9.0, 77.7, 4e4];
+    let floats =
+        [0.0, 1e-7, 0.01, 0.24, 0.49, 0.5, 0.9, 1.0, 1.5, 2.0, 2.5, 3.0, 5.9, 9.0, 77.7, 4e4];
     let integers = [0, 1, 2, 3, 7, 8, 31, 32, 63, 64, 100];
     let mut values = vec![Scalar::lowest(dtype), Scalar::highest(dtype)];
     if dtype.is_float() {

@@ -221,3 +221,26 @@ fn a_strided_value_reads_the_positions_that_its_layout_names() -> Result<()> {
     assert!(views > 50 && refusals > 20, "{views} views, {refusals} refusals");
     Ok(())
 }
+
+#[test]
+fn an_operation_can_be_added_by_its_onnx_name() -> Result<()> {
+    use hardwire_compiler::import::onnx::Attribute;
+    let mut graph = Graph::new();
+    let x = input(&mut graph, "x", &[1, 1, 4]);
+    let pool = [("kernel_shape", Attribute::Ints(vec![2])), ("strides", Attribute::Ints(vec![2]))];
+    let pooled = graph.operation("AveragePool", 19, &[Some(x)], &pool, 1)?[0];
+    let most = graph.scalar(DType::F32, 3);
+    let y = graph.operation("Clip", 13, &[Some(pooled), None, Some(most)], &[], 1)?[0];
+    graph.output("y", y);
+    assert_gives(
+        &graph,
+        &[floats(&[1, 1, 4], &[1., 2., 3., 4.])],
+        &[floats(&[1, 1, 2], &[1.5, 3.])],
+        1,
+    );
+    for (name, outputs) in [("AveragePool", 1), ("Relu", 2), ("If", 1), ("NoSuchOperator", 1)] {
+        let error = graph.operation(name, 19, &[Some(x)], &[], outputs).unwrap_err();
+        assert!(error.message().starts_with(name), "{error}");
+    }
+    Ok(())
+}

@@ -48,7 +48,8 @@ pub(super) fn attention(instance: &mut Instance<'_>, scale: f32, zeroes: bool) -
     let mask = task.inputs.get(3);
     let mut candidates = vec![(f64::MAX, Config::default().with("algorithm", "scalar"), None)];
     if suits_matrix_cores(task) {
-        let candidate = |flash: Flash| (flash.cycles(&problem, machine), flash.config(), Some(flash));
+        let candidate =
+            |flash: Flash| (flash.cycles(&problem, machine), flash.config(), Some(flash));
         candidates.extend(Flash::all(&problem, machine).into_iter().map(candidate));
     }
     let (dtype, masked) = (task.dtype, if mask.is_some() { " masked" } else { "" });
@@ -95,7 +96,12 @@ impl Flash {
         }
         all.sort_unstable();
         all.dedup();
-        let all = all.into_iter().map(|(queries, keys, split, stages)| Self { queries, keys, split, stages });
+        let all = all.into_iter().map(|(queries, keys, split, stages)| Self {
+            queries,
+            keys,
+            split,
+            stages,
+        });
         let fits = |flash: &Self| flash.shared_bytes(problem, machine) <= machine.shared_bytes;
         all.filter(|flash| flash.split <= keys).filter(fits).collect()
     }

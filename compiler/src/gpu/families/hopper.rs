@@ -51,7 +51,8 @@ impl Problem {
         let left = &task.inputs[0];
         let view = left.as_view().filter(|_| could_take(task) && has_aligned_rows(left))?;
         let (&n, &channels) = (task.output.layout.shape.last()?, left.shape().last()?);
-        let (m, taps) = (task.output.layout.elements() / n, task.inputs[1].ty().elements() / n / channels);
+        let (m, taps) =
+            (task.output.layout.elements() / n, task.inputs[1].ty().elements() / n / channels);
         let matrix = match &task.kind {
             Kind::Conv { window, .. } if *window != [WindowAxis::new(1); 3] => None,
             _ => view.layout.reshaped(&[m, channels]),
@@ -105,10 +106,15 @@ pub(super) fn instantiate(
     let output = Output::new(instance);
     output.add_to(instance);
 
-    let (blocks, [bands, units]) = (tiling.blocks(problem, instance.machine), tiling.lookahead(&output));
+    let (blocks, [bands, units]) =
+        (tiling.blocks(problem, instance.machine), tiling.lookahead(&output));
     instance.sizes(&[("M", problem.m), ("N", problem.n), ("CHANNELS", problem.channels)]);
     instance.settings(&[("TILE_M", tiling.m), ("TILE_N", tiling.n), ("GROUPS", tiling.groups)]);
-    instance.settings(&[("K_BLOCKS", problem.blocks()), ("SPLIT", tiling.split), ("BLOCKS", blocks)]);
+    instance.settings(&[
+        ("K_BLOCKS", problem.blocks()),
+        ("SPLIT", tiling.split),
+        ("BLOCKS", blocks),
+    ]);
     instance.settings(&[("STAGES", tiling.stages), ("BANDS_AHEAD", bands), ("UNITS_AHEAD", units)]);
     instance.flags(&[("CONVOLUTION", problem.windows)]);
     if let Kind::Conv { window, .. } = &task.kind {

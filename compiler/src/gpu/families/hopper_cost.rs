@@ -133,9 +133,11 @@ impl Tiling {
 
     pub fn cycles(self, problem: &Problem, finish: &Finish, machine: &Machine) -> f64 {
         let float = |count: usize| count as f64;
-        let (blocks, turns) = (self.blocks(problem, machine), problem.blocks().div_ceil(self.split));
+        let (blocks, turns) =
+            (self.blocks(problem, machine), problem.blocks().div_ceil(self.split));
         let work = self.tiles(problem) * self.split;
-        let (load, together) = (work.div_ceil(machine.processors), blocks.div_ceil(machine.processors));
+        let (load, together) =
+            (work.div_ceil(machine.processors), blocks.div_ceil(machine.processors));
         let steps = problem.channels.div_ceil(16).min(4) * self.m / 64;
         let multiplying = float(steps * (self.n / 2).max((64 + self.n) / 4));
         // The first weights arrive while the previous kernel runs, if both kernels fit.

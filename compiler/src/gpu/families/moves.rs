@@ -16,7 +16,9 @@ pub(super) fn map(instance: &mut Instance<'_>) -> Result<Kernel> {
 }
 
 pub(super) fn gather(instance: &mut Instance<'_>) -> Result<Kernel> {
-    let [data, indices] = &instance.task.inputs[..] else { unreachable!("a gather has two inputs") };
+    let [data, indices] = &instance.task.inputs[..] else {
+        unreachable!("a gather has two inputs")
+    };
     instance.sizes(&[("LENGTH", data.shape()[1]), ("COUNT", indices.shape()[0])]);
     instance.matrix("data", data);
     instance.matrix("indices", indices);
@@ -36,7 +38,8 @@ fn in_runs(instance: &mut Instance<'_>, function: &'static str, output: &Output)
         (cycles, Config::default().with("vector", vector), vector)
     };
     let id = format!("{function} {rows}x{columns}{}", finish.id);
-    let (choice, vector) = instance.choose(id, powers_to(widest).take(2).map(candidate).collect())?;
+    let (choice, vector) =
+        instance.choose(id, powers_to(widest).take(2).map(candidate).collect())?;
     instance.sizes(&[("ROWS", rows), ("COLUMNS", columns)]);
     instance.settings(&[("VECTOR", vector)]);
     output.add_to(instance);

@@ -54,9 +54,16 @@ pub(super) fn product(instance: &mut Instance<'_>) -> Result<Kernel> {
     let id = match &task.kind {
         Kind::Conv { window, .. } => {
             let groups = if batch > 1 { format!(" g{batch}") } else { String::new() };
-            format!("conv {dtype} {} o{}{groups}", window_id(task.inputs[0].shape(), window), batch * n)
+            format!(
+                "conv {dtype} {} o{}{groups}",
+                window_id(task.inputs[0].shape(), window),
+                batch * n
+            )
         }
-        _ => format!("matmul {dtype} {}", crossed([batch, m, k, n].into_iter().skip((batch == 1).into()))),
+        _ => format!(
+            "matmul {dtype} {}",
+            crossed([batch, m, k, n].into_iter().skip((batch == 1).into()))
+        ),
     };
     let layout = match &problem {
         None if machine.hopper && dtype == DType::F16 => " irregular",
@@ -77,7 +84,12 @@ impl Sizes {
         let columns = output.shape[output.shape.len() - 1];
         let rows = output.elements() / columns;
         if let Kind::Conv { groups, .. } = task.kind {
-            return Self { batch: groups, m: rows, n: columns / groups, k: right[1..].iter().product() };
+            return Self {
+                batch: groups,
+                m: rows,
+                n: columns / groups,
+                k: right[1..].iter().product(),
+            };
         }
         let m = output.shape[output.shape.len() - 2];
         Self { batch: rows / m, m, n: columns, k: right[right.len() - 2] }

@@ -39,8 +39,9 @@ fn by_row(instance: &mut Instance<'_>, function: &'static str) -> Result<Kernel>
         let most = (columns / vector).next_power_of_two().min(MOST_THREADS);
         for lanes in powers_to(most).take(4) {
             let elements = columns.div_ceil(lanes * vector) * vector;
-            let instructions =
-                60 + 4 * lanes.ilog2() as usize + elements * (7 + finish.instructions + 12 / vector);
+            let instructions = 60
+                + 4 * lanes.ilog2() as usize
+                + elements * (7 + finish.instructions + 12 / vector);
             let reloads = if elements > HELD { 3 * elements.div_ceil(4 * vector) } else { 0 };
             let waits = reloads * LOAD + if lanes > machine.wave { 4 * BARRIER } else { 0 };
             let cycles = machine.issue_cycles(rows * lanes, instructions) + waits as f64;
@@ -83,12 +84,15 @@ pub(super) fn reduce(instance: &mut Instance<'_>, op: ReduceOp) -> Result<Kernel
     let widest = if along { 1 } else { dividing(columns, WIDEST.min(16 / x.dtype().size())) };
     let mut candidates = Vec::new();
     for vector in powers_to(widest).step_by(2) {
-        for lanes in powers_to(length.next_power_of_two().min(MOST_THREADS.min(MOST_PARTS / vector))) {
+        for lanes in
+            powers_to(length.next_power_of_two().min(MOST_THREADS.min(MOST_PARTS / vector)))
+        {
             let (turns, levels) = (length.div_ceil(lanes), lanes.ilog2() as usize);
             let threads = lanes.max(2 * THREADS);
             // A wave that reads less than a whole sector in one place wastes the rest.
             let run = x.dtype().size() * if along { lanes } else { threads / lanes * vector };
-            let instructions = 40 + turns * (6 + 2 * vector + 128 / run) + levels * 4 * (1 + vector);
+            let instructions =
+                40 + turns * (6 + 2 * vector + 128 / run) + levels * 4 * (1 + vector);
             let waits = turns.div_ceil(8) * LOAD + levels * BARRIER;
             let items = rows * columns / vector * lanes;
             let config = Config::default().with("vector", vector).with("lanes", lanes);
@@ -101,7 +105,11 @@ pub(super) fn reduce(instance: &mut Instance<'_>, op: ReduceOp) -> Result<Kernel
     let (choice, (vector, lanes, items, threads)) = instance.choose(id, candidates)?;
     instance.sizes(&[("LENGTH", length)]);
     instance.settings(&[("VECTOR", vector), ("LANES", lanes)]);
-    instance.flags(&[("ALONG", along), ("INDEX", op.gives_index()), ("MEAN", op == ReduceOp::Mean)]);
+    instance.flags(&[
+        ("ALONG", along),
+        ("INDEX", op.gives_index()),
+        ("MEAN", op == ReduceOp::Mean),
+    ]);
     instance.alias("Op", format_args!("{:?}", op.combine()));
     add_rows(instance);
     Ok(Kernel::new("reduce", FILES, choice, items, threads))

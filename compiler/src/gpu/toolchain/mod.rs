@@ -75,7 +75,8 @@ impl Toolchain {
     fn amd(machine: &Machine) -> Result<Self> {
         let name = machine.name;
         for clang in search::clangs() {
-            let builds = output_of(&clang, "-print-targets").is_some_and(|all| all.contains("amdgcn"));
+            let builds =
+                output_of(&clang, "-print-targets").is_some_and(|all| all.contains("amdgcn"));
             if let Some(version) = builds.then(|| output_of(&clang, "--version")).flatten() {
                 let flags = format!(
                     "-x hip -std=c++17 -O3 -w -ffp-contract=off -fno-strict-aliasing \
@@ -132,7 +133,8 @@ fn run(
     let folder = tempfile::tempdir()?;
     std::fs::write(folder.path().join(file), source)?;
     let bare = program.components().count() == 1;
-    let mut command = Command::new(if bare { program.into() } else { std::path::absolute(program)? });
+    let mut command =
+        Command::new(if bare { program.into() } else { std::path::absolute(program)? });
     let output = command.args(flags).args([file, "-o", "object"]).current_dir(&folder).output()?;
     if !output.status.success() {
         return Ok(Err(String::from_utf8_lossy(&output.stderr).into_owned()));

@@ -35,7 +35,9 @@ pub(super) fn cuda_roots() -> Vec<PathBuf> {
         roots.iter().flat_map(|root| entries(&root.join("lib"), "python3")).collect();
     for python in pythons {
         for packages in ["site-packages", "dist-packages"] {
-            roots.extend(["cu13", "cuda_nvrtc"].map(|name| python.join(packages).join("nvidia").join(name)));
+            roots.extend(
+                ["cu13", "cuda_nvrtc"].map(|name| python.join(packages).join("nvidia").join(name)),
+            );
         }
     }
     roots

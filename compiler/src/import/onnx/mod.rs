@@ -5,6 +5,7 @@
 //! slices of the mapped file.
 
 mod attributes;
+mod by_name;
 mod census;
 mod control;
 mod external;
@@ -23,6 +24,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
+pub use self::by_name::Attribute;
 use self::external::ExternalData;
 use self::functions::Functions;
 use self::lowering::Importer;

@@ -1,0 +1,70 @@
+//! The fastest that a step could be on this machine.
+
+use std::time::Duration;
+
+use hardwire_compiler::ir::UnaryOp;
+use hardwire_compiler::plan::Step;
+use hardwire_compiler::{DType, Graph, Instance, Options, Result, Target, TensorType, compile};
+
+use crate::inputs::synthetic;
+
+/// The rates that Hardwire's own kernels reach on a large product and on a large copy.
+#[derive(Clone, Copy)]
+pub struct Roofline {
+    pub macs_per_second: f64,
+    pub bytes_per_second: f64,
+}
+
+impl Roofline {
+    /// Measures both, on the target, threads and precision of `like`.
+    pub fn measure(like: &Options) -> Result<Self> {
+        /// With its result, well past the last cache of a processor or a GPU.
+        const COPIED_ELEMENTS: usize = 1 << 25;
+        let mut options = Options::default();
+        (options.target, options.threads, options.precision) =
+            (like.target.clone(), like.threads, like.precision);
+        let (rows, width) = match options.target {
+            Target::Cpu(_) => (384 * options.threads, 768),
+            _ => (8192, 2048),
+        };
+
+        // The second of three products has neither a port nor a conversion to wait for.
+        let mut product = Graph::new();
+        let mut x = product.input("x", TensorType::new(DType::F32, [rows, width]))?;
+        let weight = product.constant(synthetic(&TensorType::new(DType::F32, [width, width])));
+        let weight = product.affine(weight, 1.0 / width as f64, 0.0)?;
+        for _ in 0..3 {
+            x = product.matmul(x, weight)?;
+        }
+        product.output("y", x);
+
+        let mut copy = Graph::new();
+        let x = copy.input("x", TensorType::new(DType::F32, [COPIED_ELEMENTS]))?;
+        let y = copy.unary(UnaryOp::Neg, x)?;
+        copy.output("y", y);
+        Ok(Self {
+            macs_per_second: best_rate(&product, &options, |step| step.macs)?,
+            bytes_per_second: best_rate(&copy, &options, |step| step.bytes)?,
+        })
+    }
+
+    /// The longer of the step's arithmetic and its traffic at these rates, over the time it took.
+    /// This passes 1 where the data stays in a cache, or an algorithm saves multiplications.
+    pub fn share(self, step: &Step, time: Duration) -> f64 {
+        let floor = (step.macs as f64 / self.macs_per_second)
+            .max(step.bytes as f64 / self.bytes_per_second);
+        if time.is_zero() { 0.0 } else { floor / time.as_secs_f64() }
+    }
+}
+
+/// The most `work` in a second among the steps of a graph with one input.
+fn best_rate(graph: &Graph, options: &Options, work: fn(&Step) -> u64) -> Result<f64> {
+    const RUNS: usize = 5;
+    let compiled = compile(graph, options)?;
+    let (plan, mut instance) = (&compiled.plans[0], Instance::new(&compiled)?);
+    let ty = &plan.inputs.ports[0].ty;
+    let row = synthetic(&TensorType::new(ty.dtype, [if ty.rank() > 1 { ty.shape[1] } else { 1 }]));
+    instance.set_inputs(&[row.broadcast(&ty.shape)])?;
+    let timed = plan.steps.iter().zip(instance.profile(RUNS)?).filter(|(_, time)| !time.is_zero());
+    Ok(timed.map(|(step, time)| work(step) as f64 / time.as_secs_f64()).fold(1.0, f64::max))
+}
