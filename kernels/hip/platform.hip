@@ -138,13 +138,8 @@ DEVICE u32 lane_id() { return thread_id() % WAVE; }
 // Where a kernel's work starts. Kernels overlap, so before this it may only read constants.
 // Every workgroup must get here, or a later kernel could overtake an earlier one.
 DEVICE void begin(u64* stamp) {
-#ifdef EARLY
-  admit_next_kernel();
-  await_previous_kernel();
-#else
   await_previous_kernel();
   admit_next_kernel();
-#endif
   if (stamp && block_id() == 0 && thread_id() == 0) *stamp = nanoseconds();
 }
 
