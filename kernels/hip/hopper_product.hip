@@ -188,11 +188,12 @@ template <class L> struct HopperProduct {
   // The epilogue's loads run as far ahead of its stores as the registers allow.
   DEVICE void walk(u64* stamp) const {
     Cursor at;
-    begin(stamp);
-    ROLLED for (u32 tile = first_tile; tile < TILES; tile += WALKERS) {
+    if constexpr (TILES > WALKERS) begin(stamp);
+    ROLLED for (u32 tile = first_tile; TILES == WALKERS || tile < TILES; tile += WALKERS) {
       Constants bands[BANDS];
       Operands units[UNITS];
       UNROLL for (u32 band = 0; band < L::BANDS_AHEAD; band++) bands[band] = constants({tile, warp, band * LINES});
+      if constexpr (TILES == WALKERS) begin(stamp);
       UNROLL for (u32 u = 0; u < L::UNITS_AHEAD; u++) units[u] = operands({tile, warp, u});
       Tile sums = {};
       multiply_tile(sums, at);
@@ -246,8 +247,7 @@ template <class L> struct HopperProduct {
 template <class L> DEVICE void hopper_product(const L& layer, const TensorMap& map, u64* stamp) {
   extern SHARED __align__(1024) u8 ring[];
   const HopperProduct<L> product{layer, ring};
-  const bool feeds = thread_id() == product.WARPS * WAVE;
-  if (feeds) {
+  if (product.warp == product.WARPS && elect()) {
     product.create_gates();
     product.fetch_first_weights(map);
   }
@@ -256,7 +256,7 @@ template <class L> DEVICE void hopper_product(const L& layer, const TensorMap& m
   if (product.warp < product.WARPS) {
     if constexpr (L::SPLIT > 1) product.share(stamp);
     else product.walk(stamp);
-  } else if (feeds) {
+  } else if (elect()) {
     begin(nullptr);
     product.feed(map);
   }
