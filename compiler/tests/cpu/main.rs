@@ -1,0 +1,8 @@
+//! The CPU kernels against the reference evaluator, on each instruction set and thread count.
+
+mod elementwise;
+mod products;
+mod rows;
+mod support;
+mod threads;
+mod windows;

@@ -1,0 +1,126 @@
+//! Convolutions and pools.
+
+use hardwire_compiler::ir::{Op, PoolKind};
+use hardwire_compiler::{Config, DType, Isa, Value, compile};
+
+use crate::products::check_every_candidate;
+use crate::support::Source::{Constant, Dense, Sliced, Transposed};
+use crate::support::{Case, SOURCES, Source, options, window, with_elements};
+
+/// The input's shape, each axis's size, stride, dilation and padding, the outputs and the groups.
+type Conv = (&'static [usize], &'static [[usize; 5]], usize, usize);
+
+const SAME: [usize; 5] = [3, 1, 1, 1, 1];
+const POINT: [usize; 5] = [1, 1, 1, 0, 0];
+
+const CONVS: &[Conv] = &[
+    (&[1, 5, 7, 9], &[POINT, POINT], 19, 1),
+    (&[2, 5, 6, 6], &[[1, 2, 1, 0, 0], [1, 2, 1, 0, 0]], 9, 3),
+    (&[1, 4, 4, 3], &[[1, 1, 1, 1, 0], [1, 1, 1, 0, 2]], 5, 1),
+    (&[2, 9, 8, 3], &[[3, 2, 1, 1, 1], [5, 2, 1, 2, 1]], 17, 1),
+    (&[1, 7, 9, 4], &[[2, 1, 3, 4, 0], [3, 1, 2, 2, 2]], 6, 2),
+    (&[1, 40, 2], &[[9, 4, 1, 0, 0]], 7, 1),
+    (&[2, 13, 1], &[[4, 1, 1, 6, 6]], 3, 1),
+    (&[1, 4, 3, 5, 2], &[SAME, [2, 1, 1, 0, 1], SAME], 4, 1),
+    (&[1, 5, 6, 3], &[SAME, SAME], 6, 3),
+    (&[2, 5, 11, 37], &[SAME, SAME], 37, 37),
+    (&[1, 7, 15, 16], &[[5, 2, 1, 2, 2], [3, 2, 1, 0, 1]], 16, 16),
+    (&[1, 3, 4, 12, 5], &[SAME, [2, 1, 2, 3, 3], [2, 1, 2, 1, 1]], 5, 5),
+    (&[1, 23, 1], &[[4, 1, 1, 3, 0]], 1, 1),
+];
+
+fn conv(case: &mut Case, x: Value, (shape, axes, outputs, groups): Conv, weights: Source) -> Value {
+    let sizes: Vec<usize> = axes.iter().map(|axis| axis[0]).collect();
+    let filter = [&[outputs], &sizes[..], &[shape[shape.len() - 1] / groups]].concat();
+    let weights = case.operand(case.graph.dtype(x), &filter, weights);
+    let window = axes.iter().copied().map(window).collect();
+    case.graph.push(Op::Conv { window, groups }, &[x, weights]).unwrap()
+}
+
+fn finished(shape: Conv, sources: [Source; 2], epilogue: usize) -> Case {
+    let mut case = Case::default();
+    let x = case.floats(shape.0, sources[0]);
+    let y = conv(&mut case, x, shape, sources[1]);
+    case.finish(y, epilogue);
+    case
+}
+
+#[test]
+fn convolutions_of_every_geometry() {
+    let sources = [[Dense, Constant], [Transposed, Dense], [Sliced, Constant], [Constant, Sliced]];
+    for (index, &shape) in CONVS.iter().enumerate() {
+        for (turn, sources) in sources.into_iter().enumerate() {
+            finished(shape, sources, index + turn).check();
+        }
+    }
+}
+
+#[test]
+fn a_picture_in_planes_is_read_where_it_lies() {
+    let mut case = Case::default();
+    let planes = case.floats(&[2, 3, 9, 8], Dense);
+    let x = case.graph.transpose(planes, &[0, 2, 3, 1]).unwrap();
+    let y = conv(&mut case, x, CONVS[3], Constant);
+    case.finish(y, 3);
+    case.check();
+    assert_eq!(compile(&case.graph, &options(Isa::Avx2, 1)).unwrap().plans[0].steps.len(), 1);
+}
+
+#[test]
+fn every_algorithm_and_blocking_of_a_convolution_is_right() {
+    check_every_candidate(
+        &finished((&[2, 7, 9, 11], &[SAME, [3, 1, 1, 0, 2]], 37, 1), [Dense, Constant], 1),
+        1,
+    );
+    check_every_candidate(
+        &finished((&[1, 13, 10, 8], &[SAME, SAME], 33, 1), [Dense, Constant], 2),
+        2,
+    );
+    check_every_candidate(
+        &finished((&[1, 3, 4, 320], &[[2, 1, 1, 1, 0]; 2], 9, 1), [Dense, Constant], 4),
+        1,
+    );
+}
+
+#[test]
+fn nan_and_infinity_reach_only_the_outputs_that_read_them() {
+    for algorithm in ["direct", "winograd2", "winograd4"] {
+        let (mut case, shape) = (Case::default(), (&[1, 9, 9, 8][..], &[SAME, SAME][..], 9, 1));
+        let changes = [(83, f64::NAN), (400, f64::INFINITY), (647, f64::NEG_INFINITY)];
+        let x = with_elements(&case.random(DType::F32, shape.0), &changes);
+        let x = case.input(x);
+        let y = conv(&mut case, x, shape, Constant);
+        case.finish(y, 3);
+        case.apply(Op::Pool { kind: PoolKind::Max, window: vec![window(SAME); 2] }, &[x]);
+        case.check_with(&Config::default().with("algorithm", algorithm));
+    }
+}
+
+#[test]
+fn pools_of_every_geometry() {
+    for (index, &(shape, axes, ..)) in CONVS.iter().enumerate() {
+        for kind in [PoolKind::Max, PoolKind::Sum] {
+            let mut case = Case::default();
+            let x = case.floats(shape, SOURCES[1 + index % 3]);
+            let window = axes.iter().copied().map(window).collect();
+            let y = case.graph.push(Op::Pool { kind, window }, &[x]).unwrap();
+            case.finish(y, index);
+            case.check();
+        }
+    }
+}
+
+#[test]
+fn windows_on_other_types() {
+    for dtype in [DType::I8, DType::I32, DType::F16, DType::F64] {
+        for shape in [CONVS[4], CONVS[8], CONVS[11]] {
+            let mut case = Case::default();
+            let x = case.operand(dtype, shape.0, Sliced);
+            let y = conv(&mut case, x, shape, Constant);
+            case.output(y);
+            let window = shape.1.iter().copied().map(window).collect();
+            case.apply(Op::Pool { kind: PoolKind::Max, window }, &[x]);
+            case.check();
+        }
+    }
+}
