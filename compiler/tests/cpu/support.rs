@@ -65,7 +65,7 @@ impl Case {
             Source::Transposed => Op::Transpose((0..shape.len()).rev().collect()),
             Source::Sliced => Op::Slice {
                 starts: stored.iter().map(|size| size - 1).collect(),
-                steps: vec![-2; shape.len()],
+                steps: shape.iter().map(|&size| if size == 1 { 1 } else { -2 }).collect(),
                 shape: shape.to_vec(),
             },
         };
