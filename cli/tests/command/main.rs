@@ -3,6 +3,7 @@
 mod bad_input;
 mod reports;
 mod run;
+mod tune;
 mod verify;
 
 use std::io::Write;

@@ -59,6 +59,12 @@ def dense(name="dense"):
     np.save("text.npy", np.array(["a"]))
 
 
+def wide():
+    """A product that is large enough to have several kernel configurations."""
+    text = "wide (float[30, 64] x) => (float[30, 96] y) { y = MatMul(x, w) }"
+    folder("wide", text, [floats(30, 64)], w=floats(64, 96))
+
+
 def check_dense():
     for index in range(2):
         expected = load(f"dense/test_data_set_1/output_{index}.pb")
