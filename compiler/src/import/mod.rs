@@ -1,5 +1,6 @@
 //! Readers of model files, and what the user can say about the graph that they give.
 
+mod census;
 pub(crate) mod einsum;
 pub(crate) mod faults;
 mod needs;

@@ -72,13 +72,19 @@ def arithmetic(x, y, i):
 def rows(x, m):
     for reduce in tf.reduce_sum, tf.reduce_mean, tf.reduce_prod, tf.reduce_max, tf.reduce_min:
         yield reduce(x, [0, -1]), reduce(x, 1, keepdims=True), reduce(x)
-    yield raw.Sum(input=x, axis=tf.constant([], tf.int32)), tf.reduce_mean(tf.cast(x * 9, tf.int32), 1)
+    yield (
+        raw.Sum(input=x, axis=tf.constant([], tf.int32)),
+        tf.reduce_mean(tf.cast(x * 9, tf.int32), 1),
+    )
     yield tf.reduce_all(x > -1, 2), tf.reduce_any(x > 1, 1)
     yield tf.argmax(x, 1), tf.argmin(x, -1, tf.int32), list(tf.math.top_k(x, 2))
     yield tf.cumsum(x, 1), tf.cumsum(x, 2, exclusive=True, reverse=True)
     yield tf.nn.softmax(x), tf.nn.log_softmax(x)
     yield tf.matmul(m, m, transpose_a=True), tf.matmul(m, m, transpose_b=True), tf.matmul(x, m)
-    yield raw.BatchMatMul(x=x, y=x, adj_x=True), raw.BatchMatMulV3(x=x, y=x, Tout=tf.float32, adj_y=True)
+    yield (
+        raw.BatchMatMul(x=x, y=x, adj_x=True),
+        raw.BatchMatMulV3(x=x, y=x, Tout=tf.float32, adj_y=True),
+    )
     yield tf.einsum("abc,cd->dab", x, m)
 
 
@@ -90,7 +96,14 @@ def shapes(x, i):
     yield tf.transpose(x, [2, 0, 1]), tf.concat([x, x[:, :1]], -2), tf.stack([x, -x], -1)
     yield tf.unstack(x, axis=1), tf.split(x, 2, -1), tf.split(x, [1, -1, 1], 2)
     yield tf.slice(x, [0, 1, 1], [-1, 2, 2]), tf.reverse(x, [0, -1]), tf.tile(x, [1, 2, 2])
-    yield x[1], x[..., -1], x[:, None, ::-1], x[None, ..., None, 3:0:-2], x[-9:9, 2:1], x[:, 9:-9:-1]
+    yield (
+        x[1],
+        x[..., -1],
+        x[:, None, ::-1],
+        x[None, ..., None, 3:0:-2],
+        x[-9:9, 2:1],
+        x[:, 9:-9:-1],
+    )
     yield raw.Fill(dims=[2, 2], value=x[0, 0, 0]), tf.broadcast_to(x[0, :, :1], [2, 3, 2])
     yield tf.range(7, 0, -3), tf.range(0.5, 2.0, 0.4)
     pads = [[0, 1], [2, 0], [1, 2]]
@@ -124,7 +137,9 @@ def windows(x, layout):
     for padding in "SAME", "VALID":
         options["padding"] = padding
         yield raw.Conv2D(filter=floats(3, 2, 4, 3), strides=spread(2, 3), **options)
-        yield raw.Conv2D(filter=floats(3, 2, 4, 2), strides=[1] * 4, dilations=spread(2, 3), **options)
+        yield raw.Conv2D(
+            filter=floats(3, 2, 4, 2), strides=[1] * 4, dilations=spread(2, 3), **options
+        )
         yield raw.DepthwiseConv2dNative(filter=floats(3, 3, 4, 2), strides=spread(2, 2), **options)
         pool = {"ksize": spread(3, 2), "strides": spread(2, 2), "padding": padding}
         yield raw.MaxPool(input=x, data_format=layout, **pool)
@@ -132,7 +147,9 @@ def windows(x, layout):
         for stride in 2, 4:
             back = {"filter": floats(3, 2, 4, 3), "strides": spread(stride, 2), "padding": padding}
             y = raw.Conv2D(input=x, data_format=layout, **back)
-            yield raw.Conv2DBackpropInput(input_sizes=x.shape, out_backprop=y, data_format=layout, **back)
+            yield raw.Conv2DBackpropInput(
+                input_sizes=x.shape, out_backprop=y, data_format=layout, **back
+            )
     pads = [size - 1 for pair in zip(spread(2, 1), spread(3, 2), strict=True) for size in pair]
     options |= {"padding": "EXPLICIT", "explicit_paddings": pads}
     yield raw.Conv2D(filter=floats(2, 2, 4, 2), strides=spread(2, 2), **options)
@@ -155,7 +172,10 @@ def nchw(x):
 
 @fixture(x=floats(1, 4, 6, 4), volume=floats(1, 3, 4, 5, 2))
 def images(x, volume):
-    yield tf.nn.conv2d(x, floats(2, 2, 2, 6), 1, "VALID"), tf.nn.conv3d(volume, floats(2, 2, 3, 2, 3), [1, 1, 2, 2, 1], "SAME")
+    yield (
+        tf.nn.conv2d(x, floats(2, 2, 2, 6), 1, "VALID"),
+        tf.nn.conv3d(volume, floats(2, 2, 3, 2, 3), [1, 1, 2, 2, 1], "SAME"),
+    )
     yield tf.nn.max_pool3d(volume, 2, 2, "SAME"), tf.nn.avg_pool3d(volume, 2, 2, "SAME")
     yield tf.nn.depth_to_space(x, 2), tf.nn.space_to_depth(x, 2)
     batches = raw.SpaceToBatchND(input=x, block_shape=[2, 3], paddings=[[1, 1], [0, 3]])
@@ -179,11 +199,13 @@ def control(x):
 
 
 def freeze(name, model, x):
-    """Saves a Keras model with an open batch, and with random weights in place of zeros and ones."""
+    """Saves a Keras model with an open batch. Its weights are shifted off zero and one."""
     for weight in model.weights:
         weight.assign(weight + RANDOM.uniform(0, 0.3, weight.shape))
     port = tf.TensorSpec([None, *x.shape[1:]], x.dtype, "x")
-    frozen = convert_variables_to_constants_v2(tf.function(lambda x: model(x)).get_concrete_function(port))
+    frozen = convert_variables_to_constants_v2(
+        tf.function(lambda x: model(x)).get_concrete_function(port)
+    )
     save(name, frozen.graph.as_graph_def(), {"x": x}, [y.op.name for y in frozen.outputs])
 
 

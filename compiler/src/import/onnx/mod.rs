@@ -6,7 +6,6 @@
 
 mod attributes;
 mod by_name;
-mod census;
 mod control;
 mod external;
 mod formula;
@@ -31,7 +30,7 @@ use self::lowering::Importer;
 use self::proto::{Dimension, FunctionProto, GraphProto, ModelProto, OperatorSetId, ValueInfo};
 pub use self::tensor::{read_tensor, write_tensor};
 use super::ports::{self, quoted};
-use super::{CustomOperators, DeclaredInput, Dim, ImportOptions, Imported};
+use super::{CustomOperators, DeclaredInput, Dim, ImportOptions, Imported, census};
 use crate::error::bail;
 use crate::{Error, Result, files};
 

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use prost::Message;
 
-use super::census;
+use crate::import::census;
 use super::external::ExternalData;
 use super::proto::{SparseTensorProto, TensorProto};
 use crate::error::{bail, ensure};

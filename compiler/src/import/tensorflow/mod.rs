@@ -17,7 +17,7 @@ use bytes::Bytes;
 use self::edges::Edges;
 use self::lowering::Lowering;
 use self::proto::{GraphDef, NodeDef};
-use super::{CustomOperators, DeclaredInput, Dim, ImportOptions, Imported, ports};
+use super::{CustomOperators, DeclaredInput, Dim, ImportOptions, Imported, census, ports};
 use crate::error::ensure;
 use crate::{Error, Result, files};
 
@@ -63,7 +63,7 @@ impl Model {
         if bytes.starts_with(SAVED_MODEL_START) {
             return Err(Error::new("this is a SavedModel, not a frozen GraphDef").with_help(FREEZE));
         }
-        let GraphDef { node: nodes, versions } = GraphDef::read(bytes)?;
+        let GraphDef { node: nodes, versions } = census::decode(census::Message::GraphDef, bytes)?;
         ensure!(!nodes.is_empty(), "the file is cut off or not a GraphDef: it has no nodes");
         let empty_shapes_are_open = versions.is_none_or(|versions| versions.producer < 22);
         Ok(Self { edges: Edges::resolve(&nodes)?, nodes, empty_shapes_are_open, path: None })

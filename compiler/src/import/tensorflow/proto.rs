@@ -3,12 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use prost::encoding::{DecodeContext, decode_key, skip_field};
-use prost::{DecodeError, Message};
-
-use crate::error::ensure;
-use crate::limits::MAX_NODES;
-use crate::{Error, Result};
+use prost::Message;
 
 #[derive(Message)]
 pub struct GraphDef {
@@ -16,24 +11,6 @@ pub struct GraphDef {
     pub node: Vec<NodeDef>,
     #[prost(message, optional, tag = "4")]
     pub versions: Option<VersionDef>,
-}
-
-impl GraphDef {
-    /// Decodes a file. Its nodes are counted first, since two bytes can decode to a whole one.
-    pub fn read(bytes: Bytes) -> Result<Self> {
-        let corrupt = |error: DecodeError| {
-            Error::new(format!("the file is cut off, corrupt or not a binary GraphDef ({error})"))
-                .with_help("download or export it again")
-        };
-        let (mut rest, mut nodes) = (&bytes[..], 0);
-        while !rest.is_empty() {
-            let (tag, kind) = decode_key(&mut rest).map_err(corrupt)?;
-            skip_field(kind, tag, &mut rest, DecodeContext::default()).map_err(corrupt)?;
-            nodes += usize::from(tag == 1);
-            ensure!(nodes <= MAX_NODES, "the file is over the limit of {MAX_NODES} nodes");
-        }
-        Self::decode(bytes).map_err(corrupt)
-    }
 }
 
 #[derive(Message)]

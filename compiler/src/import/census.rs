@@ -20,6 +20,12 @@ pub(super) enum Message {
     Type,
     TensorType,
     Shape,
+    // TensorFlow's.
+    GraphDef,
+    NodeDef,
+    AttrEntry,
+    AttrValue,
+    TensorProto,
 }
 
 impl Message {
@@ -36,7 +42,11 @@ impl Message {
             (Graph, 11 | 12) => Port,
             (Port, 2) => Type,
             (Type, 1) => TensorType,
-            (TensorType, 2) => Shape,
+            (TensorType, 2) | (AttrValue, 7) | (TensorProto, 2) => Shape,
+            (GraphDef, 1) => NodeDef,
+            (NodeDef, 5) => AttrEntry,
+            (AttrEntry, 2) => AttrValue,
+            (AttrValue, 8) => TensorProto,
             _ => return None,
         })
     }
@@ -49,7 +59,7 @@ pub(super) fn decode<M: prost::Message + Default>(kind: Message, bytes: bytes::B
 }
 
 fn corrupt(detail: &str) -> Error {
-    Error::new(format!("the file is cut off, corrupt or not in ONNX's format ({detail})"))
+    Error::new(format!("the file is cut off, corrupt or in another format ({detail})"))
         .with_help("download or export it again")
 }
 
@@ -67,7 +77,7 @@ impl Census {
                 bail!("graphs are nested deeper than the limit of {MAX_NESTING}")
             }
             Message::Graph => depth += 1,
-            Message::Node => self.nodes += 1,
+            Message::Node | Message::NodeDef => self.nodes += 1,
             _ => {}
         }
         ensure!(self.nodes <= MAX_NODES, "the file is over the limit of {MAX_NODES} nodes");
