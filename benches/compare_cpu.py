@@ -1,0 +1,147 @@
+"""Times Hardwire, ONNX Runtime and OpenVINO in f32 on model folders, and prints a Markdown table.
+
+The engines take turns, round after round, because a shared machine changes speed from one second
+to the next. Each cell is an engine's fastest run. No engine is timed unless its outputs match
+the stored ones. The peers' times include a Python call, which matters below a millisecond.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+# Neither peer may report usage, and NumPy's idle threads must not spin on the timed cores.
+# All of that has to be arranged before the imports.
+# ruff: noqa: E402
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+
+import numpy as np
+import onnx
+import onnxruntime
+import openvino
+from numpy.typing import NDArray
+
+Array = NDArray[np.generic]
+Infer = Callable[[], Sequence[Array]]
+Round = Callable[[], float]
+"""Times an engine for one round, and gives its fastest run in milliseconds."""
+
+TOLERANCE = 1e-4
+MIN_RUNS = 3
+SETTLE_SECONDS = 0.3
+"""Long enough for the last engine's threads to stop spinning."""
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    threads: int
+    seconds: float
+
+    def stored(self, kind: str) -> list[Array]:
+        count = len(list(self.folder.glob(f"test_data_set_0/{kind}_*.pb")))
+        files = (self.folder / f"test_data_set_0/{kind}_{index}.pb" for index in range(count))
+        return [onnx.numpy_helper.to_array(onnx.load_tensor(file)).copy() for file in files]
+
+
+def onnx_runtime(job: Job) -> Infer:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads = job.threads, 1
+    session = onnxruntime.InferenceSession(job.folder / "model.onnx", options)
+    names = [port.name for port in session.get_inputs()]
+    inputs = dict(zip(names, job.stored("input"), strict=True))
+    return lambda: session.run(None, inputs)
+
+
+def open_vino(job: Job) -> Infer:
+    core, inputs = openvino.Core(), job.stored("input")
+    model = core.read_model(job.folder / "model.onnx")
+    model.reshape({index: list(array.shape) for index, array in enumerate(inputs)})
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": job.threads,
+        "ENABLE_CPU_PINNING": False,
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    request.set_input_tensors([openvino.Tensor(array) for array in inputs])
+    return lambda: request.infer(share_outputs=True).to_tuple()
+
+
+def peer(load: Callable[[Job], Infer], job: Job) -> tuple[Round, int]:
+    """A checked peer's round, and the number of runs that fit in one."""
+    infer = load(job)
+    for found, expected in zip(infer(), job.stored("output"), strict=True):
+        reference = expected.astype(np.float64)
+        error = np.abs(found.astype(np.float64) - reference).max() / np.abs(reference).max()
+        if not error <= TOLERANCE:
+            sys.exit(f"{job.folder}: {load.__name__} is off by {error:.1e}")
+
+    def one_run() -> float:
+        started = time.perf_counter()
+        infer()
+        return time.perf_counter() - started
+
+    runs = max(MIN_RUNS, int(job.seconds / one_run()))
+    return lambda: 1e3 * min(one_run() for _ in range(runs)), runs
+
+
+def hardwire(command: Sequence[str], job: Job, runs: int) -> Round:
+    def call(verb: str, *more: str) -> str:
+        line = [command[0], verb, str(job.folder), f"--threads={job.threads}", *command[1:], *more]
+        done = subprocess.run(line, stdout=subprocess.PIPE, text=True, check=False)
+        if done.returncode:
+            sys.exit(f"{done.stdout}{job.folder}: hardwire {verb} failed")
+        return done.stdout
+
+    call("verify", f"--tolerance={TOLERANCE}")
+    return lambda: float(json.loads(call("bench", "--json", f"--runs={runs}"))["min_ms"])
+
+
+def compare(command: Sequence[str], job: Job, rounds: int) -> list[float]:
+    """The fastest run of Hardwire, ONNX Runtime and OpenVINO."""
+    peers, runs = zip(*(peer(load, job) for load in (onnx_runtime, open_vino)), strict=True)
+    engines = [hardwire(command, job, min(runs)), *peers]
+    best = [float("inf")] * len(engines)
+    for _ in range(rounds):
+        for index, engine in enumerate(engines):
+            time.sleep(SETTLE_SECONDS)
+            best[index] = min(best[index], engine())
+    return best
+
+
+def main() -> None:
+    built = Path(__file__).parent.parent / "target/release/hardwire"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="+", type=Path, help="as export_zoo.py writes them")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=1.0, help="of each engine in a round")
+    parser.add_argument("--hardwire", type=Path, default=built, help="the built command")
+    parser.add_argument("--tuning", help="a file from `hardwire tune`")
+    arguments = parser.parse_args()
+    if not arguments.hardwire.is_file():
+        parser.error(f"{arguments.hardwire} is missing: cargo build --release -p hardwire-cli")
+    command = [str(arguments.hardwire)]
+    command += [f"--tuning={arguments.tuning}"] if arguments.tuning else []
+
+    peers = f"ONNX Runtime {version('onnxruntime')} | OpenVINO {version('openvino')}"
+    print(f"Milliseconds, threads: {arguments.threads}, fastest of {arguments.rounds} rounds\n")
+    print(f"| model | Hardwire | {peers} | Hardwire / faster peer |\n|---|--:|--:|--:|--:|")
+    for folder in arguments.folders:
+        times = compare(
+            command, Job(folder, arguments.threads, arguments.seconds), arguments.rounds
+        )
+        cells = " | ".join(f"{ms:.4g}" for ms in times)
+        print(f"| {folder.name} | {cells} | {times[0] / min(times[1:]):.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
