@@ -28,7 +28,9 @@ def folder(name, text, *data_sets, **weights):
     onnx.save(model, f"{name}/model.onnx")
     for number, inputs in enumerate(data_sets):
         session = onnxruntime.InferenceSession(f"{name}/model.onnx")
-        outputs = session.run(None, {port.name: x for port, x in zip(model.graph.input, inputs, strict=True)})
+        outputs = session.run(
+            None, {port.name: x for port, x in zip(model.graph.input, inputs, strict=True)}
+        )
         Path(f"{name}/test_data_set_{number}").mkdir()
         for kind, tensors in ("input", inputs), ("output", outputs):
             for index, tensor in enumerate(tensors):
