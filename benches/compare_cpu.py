@@ -71,7 +71,8 @@ def open_vino(job: Job) -> Infer:
         "ENABLE_CPU_PINNING": False,
     }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
-    request.set_input_tensors([openvino.Tensor(array) for array in inputs])
+    for index, array in enumerate(inputs):
+        request.set_input_tensor(index, openvino.Tensor(array))
     return lambda: request.infer(share_outputs=True).to_tuple()
 
 

@@ -127,6 +127,9 @@ def export(net: nn.Module, inputs: dict[str, Tensor], folder: Path) -> None:
 
     arrays = {name: tensor.numpy() for name, tensor in inputs.items()}
     outputs = onnxruntime.InferenceSession(folder / "model.onnx").run(None, arrays)
+    expected = net(*inputs.values())
+    tolerance = 1e-4 * float(expected.abs().max())
+    torch.testing.assert_close(torch.from_numpy(outputs[0]), expected, rtol=0, atol=tolerance)
     for kind, tensors in ("input", arrays), ("output", {"output": outputs[0]}):
         for index, (name, array) in enumerate(tensors.items()):
             onnx.save_tensor(onnx.numpy_helper.from_array(array, name), data / f"{kind}_{index}.pb")
