@@ -13,6 +13,7 @@ pub(super) fn sink_views(pass: &mut Rebuild<'_>, value: Value) -> Result<Option<
     match &node.op {
         Op::Reshape(shape) => reshape(graph, inputs[0], shape).map(Some),
         Op::Transpose(order) => transpose(graph, inputs[0], order).map(Some),
+        Op::Norm { kind, epsilon } => super::group_norm::in_place(graph, *kind, *epsilon, &inputs),
         op => past_transpose(graph, op, &inputs, &node.ty.shape),
     }
 }
@@ -54,12 +55,47 @@ fn transpose(graph: &mut Graph, x: Value, order: &[usize]) -> Result<Value> {
     spell(graph, source, &layout.transposed(order))
 }
 
-fn reshape(graph: &mut Graph, x: Value, shape: &[usize]) -> Result<Value> {
-    let (source, layout) = stored(graph, x);
+pub(super) fn before_reshape(graph: &Graph, x: Value) -> Value {
+    if let Op::Reshape(_) = graph.node(x).op { graph.node(x).inputs[0] } else { x }
+}
+
+pub(super) fn reshape(graph: &mut Graph, x: Value, shape: &[usize]) -> Result<Value> {
+    let (source, layout) = stored(graph, before_reshape(graph, x));
     match layout.reshaped(shape) {
         Some(layout) => spell(graph, source, &layout),
-        None => graph.reshape(x, shape),
+        None => match merged_in_storage_order(&layout, shape) {
+            Some((order, merged)) => {
+                let x = graph.transpose(before_reshape(graph, x), &order)?;
+                let x = graph.reshape(x, &permuted(shape, &merged))?;
+                graph.transpose(x, &inverse(&merged))
+            }
+            None => graph.reshape(x, shape),
+        },
     }
+}
+
+/// A reshape that joins an image's dimensions across a transpose, as a channel or pixel shuffle
+/// does, has to copy. This gives the order of the old and of the new dimensions for a copy that
+/// keeps innermost what was innermost, so that the image stays channels-last.
+fn merged_in_storage_order(layout: &Layout, shape: &[usize]) -> Option<(Vec<usize>, Vec<usize>)> {
+    let mut axes = 0..layout.shape.len();
+    let mut groups: Vec<Vec<usize>> = Vec::new();
+    for &size in shape {
+        let (mut group, mut elements) = (Vec::new(), 1);
+        while elements < size {
+            group.push(axes.next()?);
+            elements *= layout.shape[group[group.len() - 1]];
+        }
+        groups.push(Some(group).filter(|_| elements == size)?);
+    }
+    let least_stride = |group: &Vec<usize>| {
+        group.iter().filter(|&&axis| layout.shape[axis] > 1).map(|&axis| layout.strides[axis]).min()
+    };
+    let strides = groups.iter().map(|group| least_stride(group).unwrap_or(0)).collect();
+    let merged = Layout { shape: shape.to_vec(), strides, offset: 0 }.order_by_stride();
+    let order = merged.iter().flat_map(|&group| groups[group].clone()).chain(axes).collect();
+    let channels_last = shape.len() >= 4 && merged.last() == Some(&1);
+    channels_last.then_some((order, merged))
 }
 
 /// The transpose that most of `operands` end in. Constants can take any.
@@ -150,6 +186,19 @@ fn past_reshape(
             _ => return Ok(None),
         }
     }
-    let y = graph.push(op.clone(), &operands)?;
-    graph.reshape(y, shape).map(Some)
+    let y = push_sunk(graph, op.clone(), &operands, &before)?;
+    reshape(graph, y, shape).map(Some)
+}
+
+/// `op`, for a result of `shape`, before whichever views it can pass.
+pub(super) fn push_sunk(
+    graph: &mut Graph,
+    op: Op,
+    inputs: &[Value],
+    shape: &[usize],
+) -> Result<Value> {
+    match past_transpose(graph, &op, inputs, shape)? {
+        Some(y) => Ok(y),
+        None => graph.push(op, inputs),
+    }
 }

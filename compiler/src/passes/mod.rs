@@ -5,6 +5,7 @@ mod demand;
 #[cfg(feature = "run")]
 mod detach;
 mod functions;
+mod group_norm;
 mod layout;
 mod order;
 mod rebuild;

@@ -37,6 +37,7 @@ fn rewrite(graph: &mut Graph, op: &Op, inputs: &[Value]) -> Result<Option<Value>
         {
             x
         }
+        (Op::Reduce { op, axes }, &[x]) => return reduce_by_runs(graph, *op, axes, x),
         (Op::Pool { kind, window }, &[x]) if covers_input(window, graph.shape(x)) => {
             let op = if *kind == PoolKind::Max { ReduceOp::Max } else { ReduceOp::Sum };
             graph.push(Op::Reduce { op, axes: (1..=window.len()).collect() }, &[x])?
@@ -51,6 +52,25 @@ fn rewrite(graph: &mut Graph, op: &Op, inputs: &[Value]) -> Result<Option<Value>
         }
         _ => return Ok(None),
     }))
+}
+
+/// Reduces axes that are not neighbours in turn, since a kernel takes one run of them without a copy.
+fn reduce_by_runs(
+    graph: &mut Graph,
+    op: ReduceOp,
+    axes: &[usize],
+    mut x: Value,
+) -> Result<Option<Value>> {
+    let shape = graph.shape(x).to_vec();
+    let runs = axes.chunk_by(|&a, &b| shape[a + 1..b].iter().all(|&size| size == 1));
+    // A partial result would be rounded to 16 bits.
+    if runs.clone().count() < 2 || matches!(graph.dtype(x), DType::F16 | DType::BF16) {
+        return Ok(None);
+    }
+    for run in runs {
+        x = graph.push(Op::Reduce { op, axes: run.to_vec() }, &[x])?;
+    }
+    Ok(Some(x))
 }
 
 fn covers_input(window: &[WindowAxis], shape: &[usize]) -> bool {

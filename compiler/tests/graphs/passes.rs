@@ -219,3 +219,27 @@ fn only_the_rows_that_an_output_keeps_are_computed() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn a_group_norm_between_convolutions_moves_no_data() {
+    let found = optimised(&[2, 3, 5, 4], |graph, x| {
+        let x = conv_norm(graph, x, 6)?;
+        let (scale, bias) = (weight(graph, &[6]), weight(graph, &[6]));
+        let x = graph.group_norm(x, 2, Some(scale), Some(bias), 1e-5)?;
+        conv_norm(graph, x, 4)
+    });
+    let (_, between) = found.split_once("conv").unwrap();
+    assert_eq!(between.matches("transpose").count(), 1, "{found}");
+}
+
+#[test]
+fn a_channel_shuffle_is_one_copy_that_stays_channels_last() {
+    let found = optimised(&[2, 3, 5, 4], |graph, x| {
+        let x = conv_norm(graph, x, 6)?;
+        let x = graph.reshape(x, &[2, 2, 3, 5, 4])?;
+        let x = graph.swap_axes(x, 1, 2)?;
+        let x = graph.reshape(x, &[2, 6, 5, 4])?;
+        conv_norm(graph, x, 4)
+    });
+    assert_eq!(found, "transpose conv add reshape transpose reshape conv add transpose");
+}
