@@ -2,7 +2,7 @@
 //!
 //! A layer's own settings come first, then the model's, then the tuning table, then the cost model.
 
-use crate::plan::Choice;
+use crate::plan::{Choice, Plan};
 use crate::schedule::Task;
 use crate::tuning::{Entry, Table};
 use crate::{Config, Error, Options, Result};
@@ -39,6 +39,36 @@ pub(crate) fn choose(
     Ok(Choice { id, chosen: allowed.indices[0], candidates })
 }
 
+/// Refuses a setting for the whole model that none of its steps could take.
+pub(crate) fn check_model_config(options: &Options, plans: &[Plan]) -> Result<()> {
+    let steps = plans.iter().flat_map(|plan| &plan.steps);
+    let offered = steps.flat_map(|step| &step.choice.candidates).flat_map(Config::iter);
+    for (key, value) in options.config.iter() {
+        if offered.clone().any(|setting| setting == (key, value)) {
+            continue;
+        }
+        let values: Vec<&str> =
+            offered.clone().filter(|&(other, _)| other == key).map(|(_, value)| value).collect();
+        let help = match values[..] {
+            [] => format!("its settings are {}", listed(offered.map(|(key, _)| key).collect())),
+            _ => format!("`{key}` can be {}", listed(values)),
+        };
+        let target = &options.target;
+        return Err(Error::new(format!(
+            "no step of this model can have `{key} = {value}` on {target}"
+        ))
+        .with_help(help));
+    }
+    Ok(())
+}
+
+/// Each word once, with numbers in order.
+fn listed(mut words: Vec<&str>) -> String {
+    words.sort_unstable_by_key(|word| (word.len(), *word));
+    words.dedup();
+    words.join(", ")
+}
+
 /// The candidates that are still in question, best first. There is always one.
 struct Allowed<'a> {
     candidates: &'a [Config],
@@ -70,14 +100,12 @@ impl<'a> Allowed<'a> {
         let Some((key, value)) = config.iter().find(|(key, value)| !self.narrow(key, value)) else {
             return Ok(());
         };
-        let mut values: Vec<&str> =
+        let values: Vec<&str> =
             self.indices.iter().filter_map(|&index| self.candidates[index].get(key)).collect();
-        values.sort_unstable_by_key(|value| (value.len(), *value));
-        values.dedup();
         let help = match (&values[..], &self.candidates[self.indices[0]]) {
             ([], example) if example.is_empty() => "it has no settings".to_owned(),
             ([], example) => format!("its settings are like `{example}`"),
-            _ => format!("`{key}` can be {}", values.join(", ")),
+            _ => format!("`{key}` can be {}", listed(values)),
         };
         Err(Error::new(format!("{kernel} cannot have `{key} = {value}`")).with_help(help))
     }

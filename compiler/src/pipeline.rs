@@ -5,7 +5,7 @@ use crate::ir::Graph;
 use crate::limits::MAX_THREADS;
 use crate::plan::{Ports, Selection};
 use crate::weights::Weights;
-use crate::{Compiled, Options, Plan, Result, Target, cpu, gpu, lower, passes};
+use crate::{Compiled, Options, Plan, Result, Target, choose, cpu, gpu, lower, passes};
 
 /// Compiles a graph into a plan and its packed weights.
 pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled> {
@@ -33,6 +33,7 @@ pub fn compile_all(graphs: &[Graph], options: &Options) -> Result<Compiled> {
         plans.iter().all(|plan| plan.states == plans[0].states),
         "the shape of a state cannot depend on a dimension that has several sizes"
     );
+    choose::check_model_config(options, &plans)?;
     let warnings = options.tuning.mismatch(options).into_iter().collect();
     Ok(Compiled { target: options.target.clone(), weights: weights.into_bytes(), plans, warnings })
 }

@@ -125,3 +125,16 @@ fn an_interrupted_search_goes_on_where_it_stopped() {
         .unwrap();
     assert!(!std::fs::read_to_string(&path).unwrap().contains("tried"));
 }
+
+#[test]
+fn a_setting_that_no_step_can_take_is_an_error() {
+    for (key, value, help) in
+        [("tiel", "6x16", "its settings are"), ("tile", "999x1", "`tile` can be")]
+    {
+        let mut options = Options::default();
+        options.config = options.config.with(key, value);
+        let error = compile(&network().0, &options).unwrap_err();
+        assert!(error.message().contains(&format!("`{key} = {value}`")), "{error}");
+        assert!(error.help().unwrap().starts_with(help), "{error}");
+    }
+}

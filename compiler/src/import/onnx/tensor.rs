@@ -3,10 +3,10 @@
 use bytes::Bytes;
 use prost::Message;
 
-use crate::import::census;
 use super::external::ExternalData;
 use super::proto::{SparseTensorProto, TensorProto};
 use crate::error::{bail, ensure};
+use crate::import::census;
 use crate::ir::{DType, Tensor, TensorType};
 use crate::limits::{MAX_FOLDED_BYTES, MAX_RANK};
 use crate::{Error, Result};
