@@ -3,7 +3,7 @@
 use super::Operator::{self, One};
 use super::convolutions::{given_window, kernel, spatial};
 use super::shapes::rearrange;
-use super::{add_bias, dims, line, size_of};
+use super::{dims, line, size_of};
 use crate::Result;
 use crate::error::{bail, ensure};
 use crate::import::onnx::formula::{Term, formula, wide, widened};
@@ -100,17 +100,17 @@ fn inside(at: Term, last: f64, outside: Outside) -> Term {
     }
 }
 
-/// `x: [batch, channels, spatial..]` at some positions, with the channels as the last axis.
+/// The terms whose sum is `x: [batch, channels, spatial..]` at some positions, channels last.
 ///
 /// `image` says which entry of the batch each position is in, and broadcasts with the coordinates.
-fn sample(
+fn weighted_taps(
     g: &mut Graph,
     x: Value,
     image: Value,
     coordinates: &[Value],
     filter: Filter,
     outside: Outside,
-) -> Result<Value> {
+) -> Result<Vec<Value>> {
     let (sizes, channels) = (spatial(g, x)?, size_of(g, x, 1)?);
     ensure!(sizes.len() <= 3, "an image has 1 to 3 dimensions, not {}", sizes.len());
     let pixels = g.move_axis(x, 1, -1)?;
@@ -127,16 +127,20 @@ fn sample(
         };
         taps = pairs.map(join).collect::<Result<_>>()?;
     }
-    let mut sum = None;
+    let mut terms = Vec::new();
     for Tap { pixel, weight } in taps {
         let values = g.gather(pixels, pixel, 0)?;
         let operands = [g.cast(values, g.dtype(weight))?, g.unsqueeze(weight, &[-1])?];
         // An infinity in a pixel that has no weight must not spoil the sum.
         let term =
             formula(g, operands, |[value, weight]| (value * weight).when(!weight.eq(0.0), 0.0))?;
-        sum = Some(add_bias(g, term, sum)?);
+        terms.push(term);
     }
-    Ok(sum.expect("every filter has a tap"))
+    Ok(terms)
+}
+
+fn merged(g: &mut Graph, op: BinaryOp, terms: &[Value]) -> Result<Value> {
+    terms[1..].iter().try_fold(terms[0], |total, &term| g.binary(op, total, term))
 }
 
 fn grid_sample(g: &mut Graph, node: &Node) -> Result<Value> {
@@ -165,7 +169,7 @@ fn grid_sample(g: &mut Graph, node: &Node) -> Result<Value> {
         })?);
     }
     let image = g.iota(&line(rank - 1, 0, g.shape(x)[0]), 0)?;
-    let y = sample(
+    let terms = weighted_taps(
         g,
         x,
         image,
@@ -173,6 +177,7 @@ fn grid_sample(g: &mut Graph, node: &Node) -> Result<Value> {
         node.choice("mode", &filters)?,
         node.choice("padding_mode", &paddings)?,
     )?;
+    let y = merged(g, BinaryOp::Add, &terms)?;
     let y = g.move_axis(y, -1, 1)?;
     g.cast(y, g.dtype(x))
 }
@@ -244,7 +249,8 @@ fn deformable_conv(g: &mut Graph, node: &Node) -> Result<Value> {
     }
     let images = g.reshape(x, &[&[batch * sets, channels / sets], &inputs[..]].concat())?;
     let image = g.iota(&[batch * sets, 1, 1], 0)?;
-    let samples = sample(g, images, image, &coordinates, Filter::Linear, Outside::Zeros)?;
+    let terms = weighted_taps(g, images, image, &coordinates, Filter::Linear, Outside::Zeros)?;
+    let samples = merged(g, BinaryOp::Add, &terms)?;
     let mut samples = g.cast(samples, g.dtype(x))?;
     if let Some(mask) = node.optional(4)? {
         let mask = g.reshape(mask, &[batch * sets, count, pixels, 1])?;
@@ -269,9 +275,8 @@ fn roi_align(g: &mut Graph, node: &Node) -> Result<Value> {
             "a `sampling_ratio` of 0, where the number of samples depends on the data,",
         ));
     }
-    if node.choice("mode", &[("avg", false), ("max", true)])? {
-        return Err(unsupported("the mode `max`"));
-    }
+    // The greatest is taken over the weighted taps too, as the specification has it.
+    let reduction = node.choice("mode", &[("avg", ReduceOp::Mean), ("max", ReduceOp::Max)])?;
     let modes = [("half_pixel", 0.5), ("output_half_pixel", 0.0)];
     let shift =
         if node.opset < 16 { 0.0 } else { node.choice("coordinate_transformation_mode", &modes)? };
@@ -298,11 +303,12 @@ fn roi_align(g: &mut Graph, node: &Node) -> Result<Value> {
     }
     let images = g.cast(images, DType::I64)?;
     let images = g.reshape(images, &[count, 1, 1])?;
-    let samples = sample(g, x, images, &coordinates, Filter::Linear, Outside::Border)?;
+    let terms = weighted_taps(g, x, images, &coordinates, Filter::Linear, Outside::Border)?;
+    let samples = merged(g, reduction.combine().binary(), &terms)?;
     let operands = [samples, g.unsqueeze(counts, &[-1])?];
     let samples = formula(g, operands, |[sample, counts]| sample.when(counts, 0.0))?;
     let samples = g.reshape(samples, &[count, bins[0], ratio, bins[1], ratio, channels])?;
-    let means = g.reduce(ReduceOp::Mean, samples, &[2, 4], false)?;
-    let means = g.move_axis(means, -1, 1)?;
-    g.cast(means, g.dtype(x))
+    let pooled = g.reduce(reduction, samples, &[2, 4], false)?;
+    let pooled = g.move_axis(pooled, -1, 1)?;
+    g.cast(pooled, g.dtype(x))
 }
