@@ -44,7 +44,7 @@ fn import_and_run(folder: &Path, precision: Precision) -> Result<Result<(), Stri
         let outputs = outputs.map_err(|error| error.to_string());
         outputs.and_then(|outputs| compare(&outputs, &expected, precision)).map_err(|fault| format!("{engine}: {fault}"))
     };
-    Ok(judge("evaluator", evaluate(&graph, &inputs), Precision::F32).and_then(|()| if std::env::var_os("EVAL_ONLY").is_some() { Ok(()) } else { judge("kernels", on_kernels(), precision) }))
+    Ok(judge("evaluator", evaluate(&graph, &inputs), Precision::F32).and_then(|()| judge("kernels", on_kernels(), precision)))
 }
 
 /// Integers must be exact. Floats get the suite's 0.1% (1% in 16 bits), and a little of the

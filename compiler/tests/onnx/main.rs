@@ -2,5 +2,9 @@
 
 mod conformance;
 mod folder;
+mod fuzz;
 mod kinds;
+mod options;
 mod python;
+mod refusals;
+mod writer;

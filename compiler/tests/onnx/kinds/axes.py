@@ -82,7 +82,9 @@ def transforms() -> Iterator[Case]:
     for length in (5, 12):
         yield node("DFT", floats(2, 3, 8, 1), Stored(i64(length)), opset=20, onesided=1)
     for length in (16, 400):
-        yield node("STFT", floats(2, 900, 1), Stored(i64(160)), Stored(floats(length)))
+        x, window = floats(2, 900, 1), floats(length)
+        y = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(x[..., 0], length, 1)[:, ::160] * window)
+        yield node("STFT", x, Stored(i64(160)), Stored(window)).giving(f32(np.stack([y.real, y.imag], -1)))
 
 
 def types() -> Iterator[Case]:
