@@ -17,6 +17,28 @@ pub(super) fn is_depthwise(task: &Task) -> bool {
         && task.output.layout.shape[4] == channels
 }
 
+/// A kernel that is made for the window's width and stride, if there is one.
+fn depthwise_kernel(
+    selector: &Selector<'_>,
+    task: &Task,
+    [d, _, w]: &[WindowAxis; 3],
+) -> &'static str {
+    /// Narrower outputs would leave most of a tile unused.
+    const NARROWEST: usize = 3;
+    let (x, output) = (task.inputs[0].shape(), &task.output.layout.shape);
+    let suits = (x[1], output[1], d.size, d.before, w.dilation) == (1, 1, 1, 0, 1)
+        && output[3] >= NARROWEST
+        && output[4] >= selector.machine.lanes;
+    match (suits, w.size, w.stride) {
+        (true, 3, 1) => "depthwise_3s1",
+        (true, 3, 2) => "depthwise_3s2",
+        (true, 5, 1) => "depthwise_5s1",
+        (true, 5, 2) => "depthwise_5s2",
+        (true, 7, 1) => "depthwise_7s1",
+        _ => "depthwise",
+    }
+}
+
 pub(super) fn encode_window(window: &[WindowAxis; 3]) -> [params::Window; 3] {
     window.map(|WindowAxis { size, stride, dilation, before, .. }| params::Window {
         size,
@@ -33,7 +55,9 @@ pub(super) fn fit(
     rewriter: &mut Rewriter<'_>,
 ) -> Result<Fitted> {
     let (window, op, name) = match task.kind {
-        Kind::Conv { window, .. } => (window, Combine::Add, "depthwise"),
+        Kind::Conv { window, .. } => {
+            (window, Combine::Add, depthwise_kernel(selector, task, &window))
+        }
         Kind::Pool { kind: PoolKind::Max, window } => (window, Combine::Max, "pool"),
         Kind::Pool { kind: PoolKind::Sum, window } => (window, Combine::Add, "pool"),
         _ => unreachable!("it has a window"),

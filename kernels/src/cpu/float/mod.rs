@@ -4,6 +4,7 @@
 //! point, or one that [`Vector::outline`] makes.
 
 mod attention;
+mod depthwise;
 mod finish;
 mod map;
 mod math;
@@ -15,6 +16,7 @@ mod tile;
 mod winograd;
 
 pub(super) use attention::attention;
+pub(super) use depthwise::depthwise_rows;
 pub(super) use map::map;
 pub(super) use product::product;
 pub(super) use rows::{norm, reduce, softmax};

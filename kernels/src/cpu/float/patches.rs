@@ -35,18 +35,32 @@ pub(super) unsafe fn gather<V: Vector>(
                 let (d, h) = (window[0].corner(d), window[1].corner(h));
                 let line = (context.floats(x, [image, 0, 0, 0, group * channels]))
                     .wrapping_offset(d * x.strides[1] + h * x.strides[2]);
-                for pixel in pixels {
-                    let w = window[2].corner(pixel);
-                    let corner = line.wrapping_offset(w * x.strides[3]);
-                    // SAFETY: only taps inside the input are read.
-                    unsafe {
-                        match line_inside && interior[2].contains(&pixel) {
-                            true => copy_runs::<V>(corner, runs, length, to),
-                            false => copy_clipped::<V>(patches, corner, [d, h, w], runs, to),
-                        }
+                let corner = |pixel| line.wrapping_offset(window[2].corner(pixel) * x.strides[3]);
+                let row = |pixel: usize| {
+                    to.wrapping_offset((pixel - pixels.start) as isize * scratch.strides[1])
+                };
+                let inside = interior[2].start.max(pixels.start)..interior[2].end.min(pixels.end);
+                let inside =
+                    if line_inside && !inside.is_empty() { inside } else { pixels.end..pixels.end };
+                // SAFETY: only taps inside the input are read.
+                unsafe {
+                    let from = (
+                        corner(inside.start).cast_const(),
+                        window[2].stride as isize * x.strides[3],
+                    );
+                    copy_runs::<V>(
+                        from,
+                        (row(inside.start), scratch.strides[1]),
+                        inside.len(),
+                        runs,
+                        length,
+                    );
+                    for pixel in (pixels.start..inside.start).chain(inside.end..pixels.end) {
+                        let origin = [d, h, window[2].corner(pixel)];
+                        copy_clipped::<V>(patches, corner(pixel), origin, runs, row(pixel));
                     }
-                    to = to.wrapping_offset(scratch.strides[1]);
                 }
+                to = row(pixels.end);
             }
             (context.floats(scratch, [context.part]).cast_const(), scratch.strides[1])
         },
@@ -63,22 +77,31 @@ unsafe fn copy<V: Vector>(from: *const f32, to: *mut f32, count: usize) {
     }
 }
 
+/// Copies `count` windows to rows. Each side is the first address and the step to the next.
+///
 /// # Safety
-/// Every run lies inside the input, and `to` has room for them all and one more vector.
+/// Every run lies inside the input, and each row has room for them all and one more vector.
 #[inline(always)]
-unsafe fn copy_runs<V: Vector>(corner: *const f32, runs: &[Run], length: usize, mut to: *mut f32) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        if length < V::LANES {
-            for run in runs {
-                V::load_first(corner.offset(run.offset), length).store(to);
-                to = to.add(length);
+unsafe fn copy_runs<V: Vector>(
+    (corner, window_step): (*const f32, isize),
+    (row, row_step): (*mut f32, isize),
+    count: usize,
+    runs: &[Run],
+    length: usize,
+) {
+    for (index, run) in runs.iter().enumerate() {
+        let (mut from, mut to) =
+            (corner.wrapping_offset(run.offset), row.wrapping_add(index * length));
+        for _ in 0..count {
+            // SAFETY: the caller's promise.
+            unsafe {
+                if length < V::LANES {
+                    V::load_first(from, length).store(to)
+                } else {
+                    copy::<V>(from, to, length)
+                }
             }
-            return;
-        }
-        for run in runs {
-            copy::<V>(corner.offset(run.offset), to, length);
-            to = to.add(length);
+            (from, to) = (from.wrapping_offset(window_step), to.wrapping_offset(row_step));
         }
     }
 }

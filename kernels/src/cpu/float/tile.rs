@@ -1,6 +1,7 @@
 //! The microkernel: some rows times one packed panel, a register tile at a time.
 
 use core::ptr::null;
+use core::sync::atomic::{Ordering, compiler_fence};
 
 use super::{Vector, load_up_to, store_up_to};
 
@@ -141,6 +142,8 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
             }
             for at in 0..UNROLL {
                 step(&mut sums, a.add(at), panel.a_stride, b.add(at * width));
+                // Loads that are hoisted from the next step would push sums out of the registers.
+                compiler_fence(Ordering::SeqCst);
             }
             (a, b) = (a.add(UNROLL), b.add(UNROLL * width));
             next = next.wrapping_byte_add(fetch);

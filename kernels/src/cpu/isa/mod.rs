@@ -2,7 +2,8 @@
 
 use super::{InstructionSet, Kernel};
 
-/// Declares the entry points for one vector type. Names end in a product's rows and vectors.
+/// Declares the entry points for one vector type. Names end in a product's rows and vectors, or in
+/// a window's width and stride.
 macro_rules! kernels {
     ($vector:ty, registers = 16) => {
         kernels! { $vector: attention<6, 2>,
@@ -22,6 +23,9 @@ macro_rules! kernels {
         kernels! { @ $vector:
             $($name = $family<$($size),*>,)*
             attention = attention<$rows, $vectors>, depthwise = depthwise<>, pool = pool<>,
+            depthwise_3s1 = depthwise_rows<3, 1>, depthwise_3s2 = depthwise_rows<3, 2>,
+            depthwise_5s1 = depthwise_rows<5, 1>, depthwise_5s2 = depthwise_rows<5, 2>,
+            depthwise_7s1 = depthwise_rows<7, 1>,
             map = map<>, reduce = reduce<>, softmax = softmax<>, norm = norm<>
         }
     };
