@@ -69,7 +69,8 @@ impl Isa {
 
 impl Target {
     /// The GPU architectures that kernels are written for.
-    pub const GPUS: &[&str] = &["sm_90", "gfx942"];
+    pub const GPUS: &[&str] =
+        &["sm_90", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1151", "gfx1201"];
 }
 
 impl FromStr for Target {

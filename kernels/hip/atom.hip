@@ -1,31 +1,33 @@
 // A wave's product of 16 x 16 tiles: on matrix cores where the type allows, or else lane by lane.
 //
-// Each lane holds four columns of `LANE_ROWS` rows of the sums. Both factors lie in shared memory
+// Each lane holds `LANE_ROWS` by `LANE_COLUMNS` of the sums. Both factors lie in shared memory
 // with the summed dimension along their rows, which are `PITCH` elements apart.
 
 namespace hw {
 
-constexpr int LANE_ROWS = 64 / WAVE;
-
-template <class T> struct Sums { T at[LANE_ROWS][4]; };
-
 #ifdef __AMDGCN__
-// A lane's columns come in runs of this many.
-constexpr int LANE_RUN = 4;
+// A lane's columns come in runs of `LANE_RUN`.
+constexpr int LANE_ROWS = 1, LANE_COLUMNS = 256 / WAVE, LANE_RUN = LANE_COLUMNS;
 DEVICE u32 sum_row(int) { return lane_id() % 16; }
-DEVICE u32 sum_column(int i) { return lane_id() / 16 * 4 + i; }
-template <class Op, class T> DEVICE T across_sum_row(T x) { return across_lanes<Op, 16, 64>(x); }
+DEVICE u32 sum_column(int i) { return lane_id() / 16 * LANE_COLUMNS + i; }
+template <class Op, class T> DEVICE T across_sum_row(T x) { return across_lanes<Op, 16, WAVE>(x); }
 #else
-constexpr int LANE_RUN = 2;
+constexpr int LANE_ROWS = 2, LANE_COLUMNS = 4, LANE_RUN = 2;
 DEVICE u32 sum_row(int h) { return lane_id() / 4 + 8 * h; }
 DEVICE u32 sum_column(int i) { return lane_id() % 4 * 2 + i % 2 + i / 2 * 8; }
 template <class Op, class T> DEVICE T across_sum_row(T x) { return across_lanes<Op, 1, 4>(x); }
 #endif
 
-template <class T> struct Atom {
+template <class T> struct Sums { T at[LANE_ROWS][LANE_COLUMNS]; };
+
+struct PlainFma {
+  template <class T> static DEVICE T of(T a, T b, T c) { return fma(a, b, c); }
+};
+
+template <class T, class Fma = PlainFma> struct LaneByLane {
   static constexpr int DEPTH = 16 / sizeof(T);
   typedef Pack<Stored<T, DEPTH>, LANE_ROWS> Left;
-  typedef Pack<Stored<T, DEPTH>, 4> Right;
+  typedef Pack<Stored<T, DEPTH>, LANE_COLUMNS> Right;
 
   template <int PITCH> static DEVICE Left left(const T* tile) {
     Left a;
@@ -34,52 +36,22 @@ template <class T> struct Atom {
   }
   template <int PITCH> static DEVICE Right right(const T* tile) {
     Right b;
-    UNROLL for (int i = 0; i < 4; i++) b.at[i] = read<DEPTH, 1, DEPTH>(tile + sum_column(i) * PITCH);
+    UNROLL for (int i = 0; i < LANE_COLUMNS; i++) b.at[i] = read<DEPTH, 1, DEPTH>(tile + sum_column(i) * PITCH);
     return b;
   }
   static DEVICE void multiply(Sums<T>& sums, const Left& a, const Right& b) {
     UNROLL for (int k = 0; k < DEPTH; k++) {
       UNROLL for (int h = 0; h < LANE_ROWS; h++) {
-        UNROLL for (int i = 0; i < 4; i++) sums.at[h][i] = fma(a.at[h][k], b.at[i][k], sums.at[h][i]);
+        UNROLL for (int i = 0; i < LANE_COLUMNS; i++) sums.at[h][i] = Fma::of(a.at[h][k], b.at[i][k], sums.at[h][i]);
       }
     }
   }
 };
 
-#ifdef __AMDGCN__
+// `amd.hip` has the matrix cores of AMD.
+template <class T> struct Atom : LaneByLane<T> {};
 
-template <class T> using Four = T __attribute__((ext_vector_type(4)));
-
-// The factors go in swapped, so that a lane's sums share a row and can be the next left factor.
-template <class T> struct MatrixCore {
-  static constexpr int DEPTH = 16;
-  typedef Stored<T, 4> Left;
-  typedef Stored<T, 4> Right;
-
-  template <int PITCH> static DEVICE Left left(const T* tile) {
-    return read<4, 1, 4>(tile + sum_row(0) * PITCH + sum_column(0));
-  }
-  template <int PITCH> static DEVICE Right right(const T* tile) { return left<PITCH>(tile); }
-  // From a tile with the summed dimension down its columns.
-  template <int PITCH> static DEVICE Right right_transposed(const T* tile) {
-    return read<4, PITCH, 1>(tile + sum_column(0) * PITCH + sum_row(0));
-  }
-  static DEVICE Left left(const Sums<f32>& sums) { return Left::of(bit_cast<Pack<f32, 4>>(sums)); }
-  static DEVICE void multiply(Sums<f32>& sums, const Left& a, const Right& b) {
-    auto total = bit_cast<Four<f32>>(sums);
-    if constexpr (same<T, f16>) {
-      total = __builtin_amdgcn_mfma_f32_16x16x16f16(bit_cast<Four<_Float16>>(b), bit_cast<Four<_Float16>>(a), total, 0, 0, 0);
-    } else {
-      UNROLL for (int k = 0; k < 4; k++) total = __builtin_amdgcn_mfma_f32_16x16x4f32(b[k], a[k], total, 0, 0, 0);
-    }
-    sums = bit_cast<Sums<f32>>(total);
-  }
-};
-
-template <> struct Atom<f16> : MatrixCore<f16> {};
-template <> struct Atom<f32> : MatrixCore<f32> {};
-
-#else
+#ifndef __AMDGCN__
 
 template <> struct Atom<f16> {
   static constexpr int DEPTH = 16;
@@ -122,9 +94,9 @@ template <> struct Atom<f16> {
 // Finishes one of a lane's rows of sums, whose tile starts at `first` of a product's `COLUMNS`.
 // They start at column `shift` of the output.
 template <i64 COLUMNS, class Output, class T>
-DEVICE void emit_sums(const Output& output, Index row, Count first, Index shift, const T (&sums)[4]) {
+DEVICE void emit_sums(const Output& output, Index row, Count first, Index shift, const T (&sums)[LANE_COLUMNS]) {
   constexpr int V = dividing(COLUMNS, LANE_RUN);
-  UNROLL for (int at = 0; at < 4; at += V) {
+  UNROLL for (int at = 0; at < LANE_COLUMNS; at += V) {
     Count column = first + sum_column(at);
     Pack<T, V> values;
     UNROLL for (int i = 0; i < V; i++) values.at[i] = sums[at + i];

@@ -127,7 +127,7 @@ template <class L> struct Flash {
       f32 decay = weight(other.top[h], h);
       mix.total[h] = fma(other.total[h], decay, mix.total[h]);
       UNROLL for (int e = 0; e < Values::BLOCKS; e++) {
-        UNROLL for (int i = 0; i < 4; i++) mix.mixed[e].at[h][i] = fma(other.mixed[e].at[h][i], decay, mix.mixed[e].at[h][i]);
+        UNROLL for (int i = 0; i < LANE_COLUMNS; i++) mix.mixed[e].at[h][i] = fma(other.mixed[e].at[h][i], decay, mix.mixed[e].at[h][i]);
       }
     }
   }
@@ -143,12 +143,13 @@ template <class L> struct Flash {
   DEVICE void scale(int h, f32 factor) {
     mix.total[h] *= factor;
     UNROLL for (int e = 0; e < Values::BLOCKS; e++) {
-      UNROLL for (int i = 0; i < 4; i++) mix.mixed[e].at[h][i] *= factor;
+      UNROLL for (int i = 0; i < LANE_COLUMNS; i++) mix.mixed[e].at[h][i] *= factor;
     }
   }
 
   template <int BLOCKS, class Visit> static DEVICE void each(Visit visit) {
-    UNROLL for (int at = 0; at < BLOCKS * LANE_ROWS * 4; at++) visit(at / 4 / LANE_ROWS, at / 4 % LANE_ROWS, at % 4);
+    UNROLL for (int at = 0; at < BLOCKS * LANE_ROWS * LANE_COLUMNS; at++)
+      visit(at / LANE_COLUMNS / LANE_ROWS, at / LANE_COLUMNS % LANE_ROWS, at % LANE_COLUMNS);
   }
 };
 

@@ -40,7 +40,14 @@ struct alignas(16) Bytes16 { u32 word[4]; };
 
 #ifdef __AMDGCN__
 
+// CDNA is `__GFX9__`, and RDNA is `__GFX11__` or `__GFX12__`. Both clocks tick at 100 MHz.
+#ifdef __GFX9__
 constexpr int WAVE = 64;
+DEVICE u64 nanoseconds() { return __builtin_amdgcn_s_memrealtime() * 10; }
+#else
+constexpr int WAVE = 32;
+DEVICE u64 nanoseconds() { return __builtin_readsteadycounter() * 10; }
+#endif
 
 DEVICE u32 thread_id() { return __builtin_amdgcn_workitem_id_x(); }
 DEVICE u32 block_id() { return __builtin_amdgcn_workgroup_id_x(); }
@@ -50,7 +57,6 @@ DEVICE void barrier() {
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
 DEVICE u32 read_lane(u32 word, u32 lane) { return __builtin_amdgcn_ds_bpermute(lane * 4, word); }
-DEVICE u64 nanoseconds() { return __builtin_amdgcn_s_memrealtime() * 10; }
 
 // Kernels run one after another here.
 DEVICE void admit_next_kernel() {}

@@ -17,6 +17,7 @@ pub const SOURCES: &[(&str, &str)] = sources![
     "window",
     "rows",
     "atom",
+    "amd",
     "product",
     "attention",
     "hopper",

@@ -4,7 +4,8 @@ use std::fmt::{Display, Write};
 
 use hardwire_kernels::hip::{Argument, SOURCES, Tiles};
 
-use super::machine::Machine;
+use super::flags;
+use super::machine::{Machine, Vendor};
 use crate::choose::choose;
 use crate::ir::{DType, Layout, WindowAxis};
 use crate::memory::Placement;
@@ -115,7 +116,7 @@ pub(super) struct Instance<'a> {
     pub task: &'a Task,
     pub machine: &'static Machine,
     pub weights: &'a mut Weights,
-    options: &'a Options,
+    pub options: &'a Options,
     placement: &'a Placement,
     index: &'static str,
     members: String,
@@ -132,6 +133,7 @@ impl<'a> Instance<'a> {
         placement: &'a Placement,
         weights: &'a mut Weights,
     ) -> Result<Self> {
+        flags::check(&task.config, &options.config, machine).map_err(|e| e.at(&task.name))?;
         let index = index_type(task, options).map_err(|error| error.at(&task.name))?;
         let (members, pointers, tiles) = (String::new(), Vec::new(), None);
         Ok(Self { task, machine, weights, options, placement, index, members, pointers, tiles })
@@ -250,7 +252,10 @@ impl<'a> Instance<'a> {
         );
         let (index, fast_math) = (self.index, self.options.fast_math);
         let prologue = format!("typedef {index} Index;\nconstexpr bool FAST_MATH = {fast_math};\n");
-        let files = [&["platform", "scalar", "math", "matrix"], kernel.files].concat();
+        let mut files = [&["platform", "scalar", "math", "matrix"], kernel.files].concat();
+        if self.machine.vendor == Vendor::Amd && files.contains(&"atom") {
+            files.push("amd");
+        }
         let pointers = self.pointers.into_iter().map(|(_, address)| address);
         (
             Source { prologue, files, body },

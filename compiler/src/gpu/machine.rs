@@ -32,17 +32,20 @@ pub(super) const MACHINES: &[Machine] = &[
         processors: 132,
         shared_bytes: 227 << 10,
     },
-    Machine {
-        name: "gfx942",
-        vendor: Vendor::Amd,
-        hopper: false,
-        wave: 64,
-        processors: 304,
-        shared_bytes: 64 << 10,
-    },
+    Machine::amd("gfx90a", 64, 104),
+    Machine::amd("gfx942", 64, 304),
+    Machine { shared_bytes: 160 << 10, ..Machine::amd("gfx950", 64, 256) },
+    Machine::amd("gfx1100", 32, 48),
+    Machine::amd("gfx1151", 32, 20),
+    Machine::amd("gfx1201", 32, 32),
 ];
 
 impl Machine {
+    /// CDNA has waves of 64. RDNA has waves of 32, and its processors are pairs of compute units.
+    const fn amd(name: &'static str, wave: usize, processors: usize) -> Self {
+        Self { name, vendor: Vendor::Amd, hopper: false, wave, processors, shared_bytes: 64 << 10 }
+    }
+
     pub fn of(target: &Target) -> Result<&'static Self> {
         let name = target.to_string();
         MACHINES.iter().find(|machine| machine.name == name).ok_or_else(|| {

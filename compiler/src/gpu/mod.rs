@@ -5,6 +5,7 @@ mod emit;
 mod engine;
 mod families;
 mod fit;
+mod flags;
 mod instance;
 mod machine;
 mod objects;
@@ -50,6 +51,7 @@ pub(crate) fn select(
     weights: &mut Weights,
 ) -> Result<Selection> {
     let machine = Machine::of(&options.target)?;
+    flags::check(&options.config, &options.config, machine)?;
     let unfoldings = fit::fit(&mut schedule, machine)?;
     let placement = memory::place(&schedule, Rules { align: 256, keep_inputs: true });
     let labels = labels(&schedule);

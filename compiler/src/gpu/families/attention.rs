@@ -1,6 +1,7 @@
 //! The kernels of `attention.hip`.
 
 use super::float;
+use crate::gpu::flags;
 use crate::gpu::instance::{Instance, Kernel, WIDEST, dividing};
 use crate::gpu::machine::Machine;
 use crate::gpu::output::Output;
@@ -51,6 +52,9 @@ pub(super) fn attention(instance: &mut Instance<'_>, scale: f32, zeroes: bool) -
         let candidate =
             |flash: Flash| (flash.cycles(&problem, machine), flash.config(), Some(flash));
         candidates.extend(Flash::all(&problem, machine).into_iter().map(candidate));
+    }
+    for (_, config, flash) in &mut candidates {
+        flags::note_cores(config, flash.is_some(), machine);
     }
     let (dtype, masked) = (task.dtype, if mask.is_some() { " masked" } else { "" });
     let id = format!("attention {dtype} {images}x{heads} q{queries}x{depth} v{keys}x{features}");

@@ -4,6 +4,7 @@ pub(super) mod attention;
 pub(super) mod hopper;
 mod hopper_cost;
 mod moves;
+mod portable;
 mod product;
 mod rows;
 mod window;

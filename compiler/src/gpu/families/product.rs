@@ -1,31 +1,22 @@
-//! Matrix products and convolutions: the choice of kernel, and the portable one of `product.hip`.
+//! Matrix products and convolutions: the choice of kernel.
 
 use super::hopper::{self, Problem};
 use super::hopper_cost::Tiling;
+use super::portable::{self, Portable};
 use super::{crossed, window_id};
-use crate::gpu::instance::{Instance, Kernel, WIDEST, dividing};
-use crate::gpu::machine::Machine;
-use crate::gpu::output::{Finish, Output};
+use crate::gpu::instance::{Instance, Kernel};
+use crate::gpu::output::Finish;
 use crate::ir::DType;
-use crate::plan::Choice;
 use crate::schedule::{Kind, Operand, Task};
 use crate::{Config, Result};
 
 /// `batch` products of `[m, k]` by `[k, n]`. A convolution has one for each group.
 #[derive(Clone, Copy)]
-struct Sizes {
-    batch: usize,
-    m: usize,
-    n: usize,
-    k: usize,
-}
-
-#[derive(Clone, Copy)]
-struct Portable {
-    m: usize,
-    n: usize,
-    depth: usize,
-    stages: usize,
+pub(super) struct Sizes {
+    pub batch: usize,
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
 }
 
 enum Algorithm {
@@ -39,11 +30,9 @@ pub(super) fn product(instance: &mut Instance<'_>) -> Result<Kernel> {
     let (task, machine) = (instance.task, instance.machine);
     let (sizes, finish) = (Sizes::of(task), Finish::of(task));
     let problem = Problem::of(task).filter(|_| machine.hopper);
-    let mut candidates = Vec::new();
-    for tile in Portable::all(task.dtype) {
-        let cycles = tile.cycles(sizes, task.dtype, machine) + LAST_RESORT;
-        candidates.push((cycles, tile.config(), Algorithm::Portable(tile)));
-    }
+    let (portable, flags) = portable::candidates(instance, sizes);
+    let late = |(cycles, config, tile)| (LAST_RESORT + cycles, config, Algorithm::Portable(tile));
+    let mut candidates: Vec<(f64, Config, Algorithm)> = portable.into_iter().map(late).collect();
     if let Some(problem) = &problem {
         for tiling in Tiling::all(problem, machine) {
             let cycles = tiling.cycles(problem, &finish, machine);
@@ -69,8 +58,8 @@ pub(super) fn product(instance: &mut Instance<'_>) -> Result<Kernel> {
         None if machine.hopper && dtype == DType::F16 => " irregular",
         _ => "",
     };
-    match instance.choose(format!("{id}{layout}{}", finish.id), candidates)? {
-        (choice, Algorithm::Portable(tile)) => Ok(portable(instance, choice, sizes, tile)),
+    match instance.choose(format!("{id}{layout}{}{flags}", finish.id), candidates)? {
+        (choice, Algorithm::Portable(tile)) => Ok(tile.instantiate(instance, choice, sizes)),
         (choice, Algorithm::Hopper(tiling)) => {
             let problem = problem.expect("Hopper's candidates come from its problem");
             Ok(hopper::instantiate(instance, choice, &problem, tiling))
@@ -104,67 +93,4 @@ pub(super) fn right_factor(task: &Task) -> Operand {
         return right.viewed(|layout| layout.transposed(&order));
     }
     right.clone()
-}
-
-fn portable(instance: &mut Instance<'_>, choice: Choice, sizes: Sizes, tile: Portable) -> Kernel {
-    let (task, Sizes { batch, m, n, k }) = (instance.task, sizes);
-    let (left, mut right) = (&task.inputs[0], right_factor(task));
-    if let Operand::Constant(weights) = &right {
-        // The cast also makes them dense.
-        let ty = crate::ir::TensorType::new(task.dtype, weights.shape());
-        let mut bytes = vec![0; ty.bytes()];
-        weights.copy_into(task.dtype, &mut bytes, &crate::ir::Layout::dense(&ty.shape));
-        right = Operand::Constant(crate::Tensor::from_bytes(ty, bytes).expect("the sizes agree"));
-    }
-    let mut run = k;
-    if let Kind::Conv { window, .. } = &task.kind {
-        run = right.shape()[4];
-        right = right.reshaped(&[batch * n, k]).expect("a convolution's weights are dense");
-        instance.sizes(&[("CHANNELS", run)]);
-        instance.window(window, left.shape());
-    }
-    let vector = dividing(run, WIDEST.min(16 / staged_bytes(task.dtype)));
-    instance.sizes(&[("M", m), ("N", n), ("K", k)]);
-    instance.settings(&[("TILE_M", tile.m), ("TILE_N", tile.n), ("DEPTH", tile.depth)]);
-    instance.settings(&[("STAGES", tile.stages), ("VECTOR", vector)]);
-    instance.flags(&[("CONVOLUTION", task.kind != Kind::MatMul)]);
-    instance.alias("Factor", task.dtype);
-    instance.matrix("a", left);
-    instance.matrix("b", &right);
-    Output::new(instance).add_to(instance);
-    let threads = 4 * instance.machine.wave;
-    Kernel::new("product", &["atom", "product"], choice, tile.blocks(sizes) * threads, threads)
-}
-
-/// The size of a factor's element in shared memory.
-fn staged_bytes(dtype: DType) -> usize {
-    if dtype == DType::F16 { 2 } else { dtype.size().max(4) }
-}
-
-impl Portable {
-    fn all(dtype: DType) -> impl Iterator<Item = Self> {
-        let tiles = [(32, 32, 256), (64, 64, 128), (128, 64, 64)];
-        tiles.into_iter().flat_map(move |(m, n, row_bytes)| {
-            [2, 1].map(|stages| Self { m, n, depth: row_bytes / staged_bytes(dtype), stages })
-        })
-    }
-
-    fn config(self) -> Config {
-        let config = Config::default().with("algorithm", "portable").with("stages", self.stages);
-        config.with("tile", crossed([self.m, self.n]))
-    }
-
-    fn blocks(self, sizes: Sizes) -> usize {
-        sizes.batch * sizes.m.div_ceil(self.m) * sizes.n.div_ceil(self.n)
-    }
-
-    fn cycles(self, sizes: Sizes, dtype: DType, machine: &Machine) -> f64 {
-        const LATENCY: f64 = 600.0;
-        let (threads, turns) = (4 * machine.wave, sizes.k.div_ceil(self.depth));
-        let products_at_once = if dtype == DType::F16 { 16 } else { 1 };
-        let multiplying = self.m * self.n * self.depth / threads / products_at_once;
-        let staging = (self.m + self.n) * self.depth / threads * 3 + 20 / self.stages;
-        let issuing = machine.issue_cycles(self.blocks(sizes) * threads, multiplying + staging);
-        turns as f64 * issuing.max(LATENCY + staging as f64)
-    }
 }
