@@ -2,6 +2,7 @@
 
 mod nvrtc;
 mod search;
+mod workarounds;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -82,7 +83,7 @@ impl Toolchain {
                     "-x hip -std=c++17 -O3 -w -ffp-contract=off -fno-strict-aliasing \
                      --offload-arch={name} --offload-device-only --no-gpu-bundle-output \
                      -nogpulib -nogpuinc -mcode-object-version=5 -fuse-cuid=none"
-                );
+                ) + &workarounds::flags(name);
                 let version = version.lines().next().unwrap_or_default();
                 return Ok(Self::new(Compiler::Program(clang, "kernel.hip"), version, &flags));
             }
