@@ -4,6 +4,7 @@ mod args;
 mod bench;
 mod compare;
 mod data_set;
+mod devices;
 mod inputs;
 mod inspect;
 mod model;
@@ -35,6 +36,8 @@ enum Command {
     Tune(tune::Args),
     /// Check, merge or split tuning tables
     Table(tune::TableArgs),
+    /// List the GPUs, with their attributes
+    Devices(devices::Args),
 }
 
 /// How a command ended, from best to worst. The value is the exit status.
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::bench(&args),
         Command::Tune(args) => tune::tune(&args),
         Command::Table(args) => tune::table(&args),
+        Command::Devices(args) => devices::devices(&args),
     };
     let status = outcome.unwrap_or_else(|error| {
         terminal::report(&error);

@@ -69,7 +69,11 @@ fn each_case_passes_or_is_refused_as_listed() {
     }
     assert!(faults.is_empty(), "{} cases are at fault:\n{}", faults.len(), faults.join("\n"));
     assert_current("tests/onnx/passing.txt", &passing);
-    let page = format!("{INTRODUCTION}\n{}\n{BY_OPERATOR}\n{}", table("Set", &sets), table("Operator", &operators));
+    let page = format!(
+        "{INTRODUCTION}\n{}\n{BY_OPERATOR}\n{}",
+        table("Set", &sets),
+        table("Operator", &operators)
+    );
     assert_current("../docs/operators.md", &page);
 }
 
@@ -98,7 +102,8 @@ These are the `node` cases that hold a single operator.
 ";
 
 fn table(heading: &str, rows: &BTreeMap<&str, Tally>) -> String {
-    let mut text = format!("| {heading} | Passed | Cases | The rest are refused for |\n|---|--:|--:|---|\n");
+    let mut text =
+        format!("| {heading} | Passed | Cases | The rest are refused for |\n|---|--:|--:|---|\n");
     for (name, Tally { passed, cases, reasons }) in rows {
         let reasons = Vec::from_iter(reasons.iter().copied()).join(", ");
         writeln!(text, "| {name} | {passed} | {cases} | {reasons} |").unwrap();
@@ -112,7 +117,8 @@ fn assert_current(file: &str, contents: &str) {
         std::fs::write(&path, contents).unwrap();
     }
     let stored = std::fs::read_to_string(&path).unwrap();
-    let (old, new): (BTreeSet<&str>, BTreeSet<&str>) = (stored.lines().collect(), contents.lines().collect());
+    let (old, new): (BTreeSet<&str>, BTreeSet<&str>) =
+        (stored.lines().collect(), contents.lines().collect());
     assert!(
         stored == contents,
         "{file} is out of date; HARDWIRE_BLESS=1 rewrites it\nlost: {:#?}\ngained: {:#?}",

@@ -25,7 +25,8 @@ pub fn check(folder: &Path, precision: Precision) -> Outcome {
 }
 
 fn stored(folder: &Path, role: &str) -> Result<Vec<Tensor>, Error> {
-    let files = (0..).map_while(|at| std::fs::read(folder.join(format!("test_data_set_0/{role}_{at}.pb"))).ok());
+    let files = (0..)
+        .map_while(|at| std::fs::read(folder.join(format!("test_data_set_0/{role}_{at}.pb"))).ok());
     files.map(|bytes| Ok(read_tensor(bytes)?.1)).collect()
 }
 
@@ -35,16 +36,20 @@ fn import_and_run(folder: &Path, precision: Precision) -> Result<Result<(), Stri
     let names = model.inputs()?.into_iter().map(|input| input.name);
     options.samples = names.zip(stored(folder, "input")?).collect();
     let graph = model.import(&options)?.graph;
-    let inputs: Vec<Tensor> = graph.inputs().iter().map(|input| options.samples[&input.name].clone()).collect();
+    let inputs: Vec<Tensor> =
+        graph.inputs().iter().map(|input| options.samples[&input.name].clone()).collect();
     let expected = stored(folder, "output").expect("the outputs of an imported model can be read");
     let mut settings = Options::default();
     settings.precision = precision;
     let on_kernels = || Instance::new(&compile(&graph, &settings)?)?.run(&inputs);
     let judge = |engine: &str, outputs: Result<Vec<Tensor>, Error>, precision| {
         let outputs = outputs.map_err(|error| error.to_string());
-        outputs.and_then(|outputs| compare(&outputs, &expected, precision)).map_err(|fault| format!("{engine}: {fault}"))
+        outputs
+            .and_then(|outputs| compare(&outputs, &expected, precision))
+            .map_err(|fault| format!("{engine}: {fault}"))
     };
-    Ok(judge("evaluator", evaluate(&graph, &inputs), Precision::F32).and_then(|()| judge("kernels", on_kernels(), precision)))
+    Ok(judge("evaluator", evaluate(&graph, &inputs), Precision::F32)
+        .and_then(|()| judge("kernels", on_kernels(), precision)))
 }
 
 /// Integers must be exact. Floats get the suite's 0.1% (1% in 16 bits), and a little of the

@@ -18,7 +18,8 @@ struct Random(u64);
 
 impl Random {
     fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        self.0 =
+            self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         (self.0 >> 33) as usize % bound
     }
 
@@ -47,7 +48,10 @@ fn fields(mut bytes: &[u8]) -> Option<Vec<Field<'_>>> {
         let (start, key) = (bytes, varint(&mut bytes)?);
         fields.push(match key & 7 {
             0 => Field::Int(key >> 3, varint(&mut bytes)? as i64),
-            2 => Field::Bytes(key >> 3, varint(&mut bytes).and_then(|n| bytes.split_off(..n as usize))?),
+            2 => Field::Bytes(
+                key >> 3,
+                varint(&mut bytes).and_then(|n| bytes.split_off(..n as usize))?,
+            ),
             5 => bytes.split_off(..4).map(|_| Field::Float(&start[..start.len() - bytes.len()]))?,
             _ => return None,
         });
@@ -67,7 +71,9 @@ fn mutated(bytes: &[u8], random: &mut Random) -> Vec<u8> {
         return bytes;
     };
     // Longer fields hold more to change.
-    let weight = |field: &Field| if let Field::Bytes(_, inner) = field { 2 + inner.len().min(400) } else { 12 };
+    let weight = |field: &Field| {
+        if let Field::Bytes(_, inner) = field { 2 + inner.len().min(400) } else { 12 }
+    };
     let mut ticket = random.below(fields.iter().map(weight).sum()) as isize;
     let mut message = Message::default();
     for field in &fields {
@@ -78,10 +84,13 @@ fn mutated(bytes: &[u8], random: &mut Random) -> Vec<u8> {
             message = match (field, copies) {
                 (&Field::Int(number, _), None) => message.int(number, random.edge()),
                 (&Field::Int(number, value), _) => message.int(number, value),
-                (&Field::Bytes(number, inner), None) => message.bytes(number, mutated(inner, random)),
+                (&Field::Bytes(number, inner), None) => {
+                    message.bytes(number, mutated(inner, random))
+                }
                 (&Field::Bytes(number, inner), _) => message.bytes(number, inner),
                 (&Field::Float(whole), None) => {
-                    let value = [f32::NAN, f32::INFINITY, 1e-30, random.edge() as f32][random.below(4)];
+                    let value =
+                        [f32::NAN, f32::INFINITY, 1e-30, random.edge() as f32][random.below(4)];
                     Message([&message.0, &whole[..whole.len() - 4], &value.to_le_bytes()].concat())
                 }
                 (&Field::Float(whole), _) => Message([&message.0, whole].concat()),
@@ -94,7 +103,10 @@ fn mutated(bytes: &[u8], random: &mut Random) -> Vec<u8> {
 /// A sample with one element changed, since shapes, pads and scales come from those.
 fn mutated_sample(sample: &Tensor, random: &mut Random) -> Tensor {
     let (chosen, edge) = (random.below(sample.elements().max(1)), random.edge());
-    let values = sample.scalars().enumerate().map(|(at, value)| if at == chosen { edge.into() } else { value });
+    let values = sample
+        .scalars()
+        .enumerate()
+        .map(|(at, value)| if at == chosen { edge.into() } else { value });
     Tensor::from_scalars(sample.dtype(), sample.shape(), values)
 }
 
@@ -119,26 +131,38 @@ fn no_mutation_of_a_model_panics() {
         let folder = Path::new(line.rsplit('\t').next().unwrap());
         let original = std::fs::read(folder.join("model.onnx")).unwrap();
         let stored = |at| std::fs::read(folder.join(format!("test_data_set_0/input_{at}.pb"))).ok();
-        let stored: Vec<Tensor> = (0..).map_while(|at| Some(read_tensor(stored(at)?).ok()?.1)).collect();
+        let stored: Vec<Tensor> =
+            (0..).map_while(|at| Some(read_tensor(stored(at)?).ok()?.1)).collect();
         for round in 0..rounds {
-            let mut random = Random(((index as u64) << 32 | round).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+            let mut random =
+                Random(((index as u64) << 32 | round).wrapping_mul(0x9e37_79b9_7f4a_7c15));
             let (mut file, mut samples) = (original.clone(), stored.clone());
             for _ in 0..=random.below(2) {
                 match samples.get_mut(random.below(3 * stored.len() + 1)) {
-                    Some(sample) if sample.elements() <= 16 => *sample = mutated_sample(sample, &mut random),
+                    Some(sample) if sample.elements() <= 16 => {
+                        *sample = mutated_sample(sample, &mut random)
+                    }
                     _ => file = mutated(&file, &mut random),
                 }
             }
             let started = std::time::Instant::now();
-            if std::env::var_os("TRACE").is_some() { std::fs::write("/tmp/onnx-fuzz-last", format!("{} {round}", folder.display())).unwrap(); }
+            if std::env::var_os("TRACE").is_some() {
+                std::fs::write("/tmp/onnx-fuzz-last", format!("{} {round}", folder.display()))
+                    .unwrap();
+            }
             match catch_unwind(std::panic::AssertUnwindSafe(|| import_and_compile(file, samples))) {
                 Ok(Ok(())) => compiled += 1,
                 Ok(Err(_)) => refused += 1,
                 Err(_) => panics.push(format!("round {round} of {}", folder.display())),
             }
-            if started.elapsed().as_secs_f64() > 1.5 { eprintln!("SLOW {:?} {} {round}", started.elapsed(), folder.display()); }
+            if started.elapsed().as_secs_f64() > 1.5 {
+                eprintln!("SLOW {:?} {} {round}", started.elapsed(), folder.display());
+            }
         }
     }
     assert!(panics.is_empty(), "{panics:#?}");
-    assert!(compiled > refused / 20, "only {compiled} mutations got past the importer, and {refused} did not");
+    assert!(
+        compiled > refused / 20,
+        "only {compiled} mutations got past the importer, and {refused} did not"
+    );
 }

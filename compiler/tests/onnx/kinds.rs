@@ -11,7 +11,8 @@ fn sweep(module: &str, precisions: &[Precision]) {
     if python::run("kinds", &[module, root.path().to_str().unwrap()]).is_none() {
         return;
     }
-    let mut folders: Vec<_> = root.path().read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut folders: Vec<_> =
+        root.path().read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     folders.sort();
     assert!(!folders.is_empty());
     let mut faults = Vec::new();
@@ -26,7 +27,13 @@ fn sweep(module: &str, precisions: &[Precision]) {
             faults.push(format!("case {index} in {precision:?}: {fault}\n{model}"));
         }
     }
-    assert!(faults.is_empty(), "{} of {} cases fail:\n{}", faults.len(), folders.len(), faults.join("\n"));
+    assert!(
+        faults.is_empty(),
+        "{} of {} cases fail:\n{}",
+        faults.len(),
+        folders.len(),
+        faults.join("\n")
+    );
 }
 
 #[test]

@@ -52,9 +52,13 @@ fn one_error_lists_every_fault_and_nothing_that_follows_from_one() {
 #[test]
 fn a_fault_inside_a_branch_or_a_function_says_where_it_is() {
     let branch = || graph(&[], &[node("z = Unique x")], "z");
-    let choice = node("y = If c").with_graph("then_branch", branch()).with_graph("else_branch", branch());
+    let choice =
+        node("y = If c").with_graph("then_branch", branch()).with_graph("else_branch", branch());
     let inputs = [input("x", F32, "2"), input("c", BOOL, "")];
-    assert_refused(graph(&inputs, &[choice], "y").model(), "node 0 (If), in node 0 (Unique): the output size");
+    assert_refused(
+        graph(&inputs, &[choice], "y").model(),
+        "node 0 (If), in node 0 (Unique): the output size",
+    );
     let model = of_x(&["y = local::F x"]).model().bytes(25, function("F", &[node("y = Odd x")]));
     assert_refused(model, "node 0 (local::F), in node 0 (Odd): the operator is not supported");
 }
@@ -76,7 +80,10 @@ fn a_malformed_graph_is_refused_by_name() {
         assert_refused(of_x(nodes).model(), words);
     }
     let mistyped = [node("y = LeakyRelu x").with_int("alpha", 1)];
-    assert_refused(graph(&[input("x", F32, "2")], &mistyped, "y").model(), "`alpha` must be a float");
+    assert_refused(
+        graph(&[input("x", F32, "2")], &mistyped, "y").model(),
+        "`alpha` must be a float",
+    );
     let outside = of_x(&["y = Gather x at"]).storing("at", &ints(&[0, 2]));
     assert_refused(outside.model(), "index 2 is outside axis 0 of [2, 3]");
     assert_refused(of_x(&["y = Relu x"]).model_of_opset(99), "opset 99 is not known");
@@ -125,14 +132,20 @@ fn a_tensor_with_impossible_sizes_is_refused_by_name() {
         ("y = Pad x n", &[0, i64::MAX, 0, i64::MAX]),
         ("y = Range one n one", &[1 << 30]),
     ] {
-        assert_refused(of_x(&[call]).storing("n", &ints(operand)).storing("one", &ints(&[1])).model(), "limit");
+        assert_refused(
+            of_x(&[call]).storing("n", &ints(operand)).storing("one", &ints(&[1])).model(),
+            "limit",
+        );
     }
 }
 
 #[test]
 fn what_would_expand_without_bound_is_refused() {
-    let calls = |name: String| [node(&format!("t = local::{name} x")), node(&format!("y = local::{name} t"))];
-    let doubling = (0..30).map(|level| function(&format!("F{level}"), &calls(format!("F{}", level + 1))));
+    let calls = |name: String| {
+        [node(&format!("t = local::{name} x")), node(&format!("y = local::{name} t"))]
+    };
+    let doubling =
+        (0..30).map(|level| function(&format!("F{level}"), &calls(format!("F{}", level + 1))));
     assert_refused(of_x(&["y = local::F0 x"]).model().each(25, doubling), "expand past the limit");
     let recursive = function("F", &calls("F".to_owned()));
     assert_refused(of_x(&["y = local::F x"]).model().bytes(25, recursive), "`F` calls itself");
@@ -144,7 +157,8 @@ fn what_would_expand_without_bound_is_refused() {
 
     let ports = [input("i", I64, ""), input("go", BOOL, ""), input("v", F32, "")];
     let body = graph(&ports, &[node("w = Concat v x").with_int("axis", 0)], "go w");
-    let growing = graph(&[input("x", F32, "1")], &[node("y = Loop n  x").with_graph("body", body)], "y");
+    let growing =
+        graph(&[input("x", F32, "1")], &[node("y = Loop n  x").with_graph("body", body)], "y");
     assert_refused(growing.storing("n", &ints(&[1 << 40])).model(), "it has to be unrolled");
 }
 
@@ -173,7 +187,11 @@ fn external_data_must_be_whole_and_inside_the_folder() {
     assert_eq!(evaluate(&imported.graph, &[]).unwrap(), [Tensor::new(&[2], &[2f32, 3.0])]);
     assert_eq!(imported.files, [path.clone(), data]);
     for (location, offset, words) in [
-        ("data/weights.bin", "8", "initializer `w`: the external data `data/weights.bin` is too short"),
+        (
+            "data/weights.bin",
+            "8",
+            "initializer `w`: the external data `data/weights.bin` is too short",
+        ),
         ("data/weights.bin", "18446744073709551615", "too short"),
         ("data/weights.bin", "-4", "not a valid offset"),
         ("missing.bin", "0", "missing.bin"),

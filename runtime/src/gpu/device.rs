@@ -6,21 +6,7 @@ use std::string::String;
 use std::sync::Arc;
 
 use super::driver::{Driver, Handle, Vendor};
-use super::{Error, ErrorKind};
-
-/// How a thread waits for the GPU.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Wait {
-    /// As the driver sees fit.
-    #[default]
-    Auto = 0,
-    /// In a busy loop, for the least latency.
-    Spin = 1,
-    /// In a loop that lets other threads run.
-    Yield = 2,
-    /// Asleep.
-    Block = 4,
-}
+use super::{Error, ErrorKind, Settings, settings};
 
 /// A GPU that models can be loaded on. Clones are handles to the same one.
 #[derive(Clone)]
@@ -41,24 +27,22 @@ unsafe impl Send for Device {}
 unsafe impl Sync for Device {}
 
 impl Gpu {
-    /// Opens the GPU of this number. NVIDIA's driver is tried first, and then AMD's.
-    pub fn open(index: usize, wait: Wait) -> Result<Self, Error> {
-        let mut first_error = None;
-        for driver in [Vendor::Nvidia, Vendor::Amd].into_iter().filter_map(Driver::load) {
-            match driver.and_then(|driver| Self::open_with(driver, index, wait)) {
-                Ok(gpu) => return Ok(gpu),
-                Err(error) => first_error.get_or_insert(error),
-            };
-        }
-        let text = "no GPU driver was found: install NVIDIA's (libcuda) or ROCm (libamdhip64)";
-        Err(first_error.unwrap_or_else(|| Error::new(ErrorKind::NoDriver, format_args!("{text}"))))
+    /// The number of GPUs. Having none is an error, which says why.
+    pub fn count() -> Result<usize, Error> {
+        first_driver().map(|(_, count)| count as usize)
     }
 
-    fn open_with(driver: Driver, index: usize, wait: Wait) -> Result<Self, Error> {
-        let mut count = 0;
-        // SAFETY: the pointer is to a local.
-        unsafe { driver.init(0).and_then(|()| driver.device_count(&mut count)) }
-            .map_err(|error| Error::new(ErrorKind::NoDevice, format_args!("no GPU: {error}")))?;
+    /// Opens the GPU of this number. `settings` are [`Settings`], or only a [`Wait`](super::Wait).
+    ///
+    /// The GPUs are NVIDIA's if there are any, and otherwise AMD's.
+    pub fn open(index: usize, settings: impl Into<Settings>) -> Result<Self, Error> {
+        let settings = settings.into();
+        let gpu = Self::open_with(index, &settings)?;
+        settings.apply(gpu.enter()?).map(|()| gpu)
+    }
+
+    fn open_with(index: usize, settings: &Settings) -> Result<Self, Error> {
+        let (driver, count) = first_driver()?;
         let Some(index) = i32::try_from(index).ok().filter(|&index| index < count) else {
             let text = format_args!("there is no GPU {index}: the driver has {count}, from 0");
             return Err(Error::new(ErrorKind::NoDevice, text));
@@ -69,11 +53,11 @@ impl Gpu {
         unsafe {
             driver.device_name(name.as_mut_ptr(), name.len() as i32, index)?;
             if driver.vendor == Vendor::Nvidia {
-                driver.set_context_flags(index, wait as u32)?;
+                driver.set_context_flags(index, settings.flags(driver.vendor))?;
                 driver.retain_context(&mut context, index)?;
             } else {
                 driver.set_device(index)?;
-                driver.set_device_flags(wait as u32)?;
+                driver.set_device_flags(settings.flags(driver.vendor))?;
             }
         }
         let name = name.iter().take_while(|&&byte| byte != 0).map(|&byte| byte as char).collect();
@@ -90,6 +74,25 @@ impl Gpu {
         &self.0.architecture
     }
 
+    /// Its maker.
+    pub fn vendor(&self) -> Vendor {
+        self.0.driver.vendor
+    }
+
+    /// Its number, as [`Self::open`] takes it.
+    pub fn index(&self) -> usize {
+        self.0.index as usize
+    }
+
+    /// The size of the heap for `malloc` inside kernels.
+    pub fn heap_bytes(&self) -> Result<usize, Error> {
+        settings::heap_bytes(self.enter()?)
+    }
+
+    pub(super) fn ordinal(&self) -> i32 {
+        self.0.index
+    }
+
     /// The driver, with this GPU made the calling thread's.
     pub(super) fn enter(&self) -> Result<&Driver, Error> {
         let Device { driver, index, context, .. } = &*self.0;
@@ -102,6 +105,28 @@ impl Gpu {
         }
         Ok(driver)
     }
+}
+
+/// The first driver that has a GPU, and how many it has.
+fn first_driver() -> Result<(Driver, i32), Error> {
+    let with_count = |driver: Driver| {
+        let mut count = 0;
+        // SAFETY: the pointer is to a local.
+        match unsafe { driver.init(0).and_then(|()| driver.device_count(&mut count)) } {
+            Err(error) => Err(error.into_no_device()),
+            Ok(()) if count > 0 => Ok((driver, count)),
+            Ok(()) => Err(Error::new(ErrorKind::NoDevice, format_args!("the driver has no GPU"))),
+        }
+    };
+    let text = "no GPU driver was found: install NVIDIA's (libcuda) or ROCm (libamdhip64)";
+    let mut outcome = Err(Error::new(ErrorKind::NoDriver, format_args!("{text}")));
+    let mut drivers = [Vendor::Nvidia, Vendor::Amd].into_iter().filter_map(Driver::load);
+    while outcome.is_err()
+        && let Some(driver) = drivers.next()
+    {
+        outcome = driver.and_then(with_count);
+    }
+    outcome
 }
 
 fn architecture(driver: &Driver, device: i32) -> Result<String, Error> {

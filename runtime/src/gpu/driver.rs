@@ -11,13 +11,20 @@ pub(super) type Handle = *mut c_void;
 /// An address on the device.
 pub(super) type Address = u64;
 
+/// The maker of a GPU and of its driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Vendor {
+pub enum Vendor {
+    /// Through the CUDA driver.
     Nvidia,
+    /// Through ROCm's HIP runtime.
     Amd,
 }
 
 impl Vendor {
+    pub(super) fn pick<T>(self, nvidia: T, amd: T) -> T {
+        if self == Self::Nvidia { nvidia } else { amd }
+    }
+
     fn libraries(self) -> &'static [&'static str] {
         match self {
             Self::Nvidia => &["libcuda.so.1", "nvcuda.dll"],
@@ -44,7 +51,7 @@ macro_rules! table {
 
         impl Driver {
             fn bind(vendor: Vendor, library: &'static Library) -> Result<Self, Error> {
-                let pick = |nvidia, amd| if vendor == Vendor::Nvidia { nvidia } else { amd };
+                let pick = |nvidia, amd| vendor.pick(nvidia, amd);
                 // SAFETY: each signature is the one in the vendor's header.
                 unsafe {
                     Ok(Self { vendor, $($name: symbol(library, pick($nvidia, $amd))?,)* library })
@@ -56,8 +63,7 @@ macro_rules! table {
                 // SAFETY: the caller keeps to the vendor's rules for this function.
                 match unsafe { function($($parameter),*) } {
                     0 => Ok(()),
-                    code if self.vendor == Vendor::Nvidia => Err(self.refusal($nvidia, code)),
-                    code => Err(self.refusal($amd, code)),
+                    code => Err(self.refusal(self.vendor.pick($nvidia, $amd), code)),
                 }
             })*
         }
@@ -68,7 +74,9 @@ table! {
     init = "cuInit" / "hipInit" (flags: u32);
     device_count = "cuDeviceGetCount" / "hipGetDeviceCount" (count: *mut i32);
     device_name = "cuDeviceGetName" / "hipDeviceGetName" (name: *mut u8, bytes: i32, device: i32);
-    attribute = "cuDeviceGetAttribute" / "" (value: *mut i32, attribute: i32, device: i32);
+    attribute = "cuDeviceGetAttribute" / "hipDeviceGetAttribute"
+        (value: *mut i32, attribute: i32, device: i32);
+    total_memory = "cuDeviceTotalMem_v2" / "hipDeviceTotalMem" (bytes: *mut usize, device: i32);
     properties = "" / "hipGetDeviceProperties" (properties: *mut u64, device: i32);
 
     retain_context = "cuDevicePrimaryCtxRetain" / "" (context: *mut Handle, device: i32);
@@ -77,6 +85,9 @@ table! {
     set_context_flags = "cuDevicePrimaryCtxSetFlags_v2" / "" (device: i32, flags: u32);
     set_device = "" / "hipSetDevice" (device: i32);
     set_device_flags = "" / "hipSetDeviceFlags" (flags: u32);
+    set_cache_preference = "cuCtxSetCacheConfig" / "hipDeviceSetCacheConfig" (preference: u32);
+    set_bank_size = "cuCtxSetSharedMemConfig" / "hipDeviceSetSharedMemConfig" (size: u32);
+    limit = "cuCtxGetLimit" / "hipDeviceGetLimit" (value: *mut usize, which: u32);
 
     allocate = "cuMemAlloc_v2" / "hipMalloc" (address: *mut Address, bytes: usize);
     free = "cuMemFree_v2" / "hipFree" (address: Address);
@@ -94,6 +105,7 @@ table! {
     create_stream = "cuStreamCreate" / "hipStreamCreateWithFlags" (stream: *mut Handle, flags: u32);
     destroy_stream = "cuStreamDestroy_v2" / "hipStreamDestroy" (stream: Handle);
     synchronize = "cuStreamSynchronize" / "hipStreamSynchronize" (stream: Handle);
+    query = "cuStreamQuery" / "hipStreamQuery" (stream: Handle);
     create_event = "cuEventCreate" / "hipEventCreateWithFlags" (event: *mut Handle, flags: u32);
     destroy_event = "cuEventDestroy_v2" / "hipEventDestroy" (event: Handle);
     record_event = "cuEventRecord" / "hipEventRecord" (event: Handle, stream: Handle);
@@ -122,6 +134,11 @@ unsafe fn symbol<F: Copy>(library: &Library, name: &str) -> Result<Option<F>, Er
     if name.is_empty() {
         return Ok(None);
     }
+    #[cfg(feature = "hip-sys")]
+    if let Some(address) = super::linked::address(name) {
+        // SAFETY: the caller vouches that `F` is a pointer to this function.
+        return Ok(Some(unsafe { core::mem::transmute_copy(&address) }));
+    }
     let old = |_| {
         Error::new(ErrorKind::NoDriver, format_args!("the GPU driver has no {name}: update it"))
     };
@@ -134,12 +151,16 @@ impl Driver {
     pub fn load(vendor: Vendor) -> Option<Result<Self, Error>> {
         // SAFETY: loading runs the library's initialisers, which the vendor makes safe to run.
         let open = |name: &&str| unsafe { Library::new(*name) }.ok();
-        let library = vendor.libraries().iter().find_map(open)?;
+        let library = match vendor {
+            #[cfg(feature = "hip-sys")]
+            Vendor::Amd => libloading::os::unix::Library::this().into(),
+            _ => vendor.libraries().iter().find_map(open)?,
+        };
         // Drivers start threads and register exit handlers, so they must never be unloaded.
         Some(Self::bind(vendor, std::boxed::Box::leak(library.into())))
     }
 
-    /// A function that is outside the table, because its parameters are too many to name there.
+    /// A function that is outside the table, for its many parameters or because a driver may lack it.
     ///
     /// # Safety
     /// `F` is the type of the function of this name.

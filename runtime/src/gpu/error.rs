@@ -6,12 +6,14 @@ use core::fmt::{self, Write};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     kind: ErrorKind,
+    /// The driver's, or zero.
+    code: u16,
     /// Inline, so that a run allocates nothing even when it fails.
     message: heapless::String<MESSAGE_BYTES, u8>,
 }
 
 /// Small enough for a `Result` to stay cheap to return.
-const MESSAGE_BYTES: usize = 108;
+const MESSAGE_BYTES: usize = 100;
 
 /// The kinds of [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +25,10 @@ pub enum ErrorKind {
     NoDevice,
     /// The model was compiled for another architecture.
     WrongArchitecture,
+    /// A step needs more threads, workgroups or shared memory than the GPU has.
+    BeyondLimits,
+    /// A stream or a buffer belongs to another GPU than the model.
+    WrongDevice,
     /// The description lacks the code of a kernel.
     MissingKernel,
     /// The driver refused a call, with this code.
@@ -46,7 +52,18 @@ impl Error {
                 message.0.pop();
             }
         }
-        Self { kind, message: message.0 }
+        let code = if let ErrorKind::Driver(code) = kind { code as u16 } else { 0 };
+        Self { kind, code, message: message.0 }
+    }
+
+    /// This refusal of the driver's, as the reason that there is no GPU.
+    pub(super) fn into_no_device(self) -> Self {
+        Self { code: self.code, ..Self::new(ErrorKind::NoDevice, format_args!("no GPU: {self}")) }
+    }
+
+    /// The `hipError_t` or the `CUresult`, if the driver is what refused.
+    pub fn code(&self) -> Option<i32> {
+        (self.code != 0).then_some(self.code.into())
     }
 
     /// What kind of thing went wrong.

@@ -19,7 +19,7 @@ impl Network {
     #[doc(hidden)]
     pub unsafe fn time(&mut self, plan: &Plan<'_>, runs: usize) -> Result<Vec<Duration>, Error> {
         let resident = &self.resident;
-        let (driver, stream) = (resident.gpu.enter()?, resident.stream.handle);
+        let (driver, stream) = (resident.gpu.enter()?, resident.stream.as_raw());
         // SAFETY: the caller vouches for the plan.
         let recording = unsafe { Recording::new(resident, plan, Extras::None) }?;
         let pair = |_| Ok([Owned::event(&resident.gpu)?, Owned::event(&resident.gpu)?]);
@@ -50,7 +50,7 @@ impl Network {
     #[doc(hidden)]
     pub unsafe fn profile(&mut self, plan: &Plan<'_>, runs: usize) -> Result<Vec<Duration>, Error> {
         let resident = &self.resident;
-        let (driver, stream) = (resident.gpu.enter()?, resident.stream.handle);
+        let (driver, stream) = (resident.gpu.enter()?, resident.stream.as_raw());
         let slots = plan.steps.len() + 1;
         let (bytes, runs) = (8 * slots, runs.max(1));
         let stamps = Owned::memory(&resident.gpu, bytes)?;

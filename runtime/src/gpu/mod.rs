@@ -1,21 +1,35 @@
 //! Running compiled models on NVIDIA and AMD GPUs, whose drivers are loaded at run time.
 
+mod attributes;
+mod buffer;
 mod device;
 mod driver;
 mod error;
 mod launch;
+#[cfg(feature = "hip-sys")]
+mod linked;
 mod measure;
 mod network;
+mod pending;
 mod record;
+mod resident;
 mod resources;
+mod settings;
+mod stream;
 
 use core::ops::Range;
 
-pub use device::{Gpu, Wait};
+pub use attributes::{Attributes, ComputeMode};
+pub use buffer::{DeviceBuffer, DeviceData};
+pub use device::Gpu;
+pub use driver::Vendor;
 pub use error::{Error, ErrorKind};
 #[doc(hidden)]
 pub use hardwire_kernels::hip::{Argument, Launch, Step, Sweep, Tiles};
 pub use network::Network;
+pub use pending::Pending;
+pub use settings::{BankSize, CachePreference, Settings, Wait};
+pub use stream::Stream;
 
 /// Everything that the compiler decided about a model.
 #[derive(Clone, Copy, Debug)]

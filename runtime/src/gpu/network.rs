@@ -1,165 +1,155 @@
-//! A model on a GPU.
+//! A model on a GPU, and the ways to run it.
 
-use std::collections::BTreeMap;
+use core::ops::Range;
 use std::string::{String, ToString};
+use std::sync::Arc;
 use std::vec::Vec;
-
-use hardwire_kernels::hip::{objects, support_key};
 
 use super::driver::Address;
 use super::record::{Extras, Recording};
+use super::resident::{Constants, Resident};
 use super::resources::Owned;
-use super::{Description, Error, ErrorKind, Gpu, Plan};
-
-/// The alignment of the arena, of the weights and of each pinned block.
-const ALIGN: usize = 256;
-
-/// What a model keeps on the device and in pinned memory.
-pub(super) struct Resident {
-    pub gpu: Gpu,
-    pub stream: Owned,
-    pub modules: BTreeMap<u64, Owned>,
-    pub support: Option<Owned>,
-    /// The arena, and then the weights.
-    memory: Owned,
-    weights_at: usize,
-    /// A control step's flag, the inputs, and then the outputs.
-    pinned: Owned,
-    outputs_at: usize,
-}
-
-impl Resident {
-    /// # Safety
-    /// As for [`Network::load`].
-    unsafe fn load(gpu: &Gpu, model: &Description<'_>) -> Result<Self, Error> {
-        let largest = |bytes: fn(&Plan<'_>) -> usize| {
-            model.plans.iter().map(bytes).max().unwrap_or(0).next_multiple_of(ALIGN)
-        };
-        let weights_at = model.arena_bytes.next_multiple_of(ALIGN);
-        let outputs_at = ALIGN + largest(|plan| plan.inputs.len());
-        // SAFETY: the caller vouches for the objects.
-        let module = |(key, code)| Ok((key, unsafe { Owned::module(gpu, code) }?));
-        let key = support_key(model.architecture);
-        let support = objects(model.support).find(|object| object.0 == key).map(module);
-        let resident = Self {
-            gpu: gpu.clone(),
-            stream: Owned::stream(gpu)?,
-            modules: objects(model.objects).map(module).collect::<Result<_, Error>>()?,
-            support: support.transpose()?.map(|(_, module)| module),
-            memory: Owned::memory(gpu, weights_at + model.weights.len())?,
-            weights_at,
-            pinned: Owned::pinned(gpu, outputs_at + largest(|plan| plan.outputs.len()))?,
-            outputs_at,
-        };
-        let (driver, stream, weights) = (gpu.enter()?, resident.stream.handle, model.weights);
-        // SAFETY: both ranges lie in the allocation, and the stream is idle before the weights go.
-        unsafe {
-            driver.fill(resident.arena(), 0, weights_at, stream)?;
-            if !weights.is_empty() {
-                driver.upload(resident.weights(), weights.as_ptr(), weights.len(), stream)?;
-            }
-            driver.synchronize(stream)?;
-        }
-        Ok(resident)
-    }
-
-    pub fn arena(&self) -> Address {
-        self.memory.address()
-    }
-
-    pub fn weights(&self) -> Address {
-        self.arena() + self.weights_at as Address
-    }
-
-    pub fn flag(&self) -> *mut u8 {
-        self.pinned.handle.cast()
-    }
-
-    pub fn inputs(&self) -> *mut u8 {
-        self.flag().wrapping_add(ALIGN)
-    }
-
-    pub fn outputs(&self) -> *mut u8 {
-        self.flag().wrapping_add(self.outputs_at)
-    }
-
-    /// Waits until the device has done all that it was given.
-    pub fn wait(&self) -> Result<(), Error> {
-        // SAFETY: the stream is live.
-        unsafe { self.gpu.enter()?.synchronize(self.stream.handle) }
-    }
-}
+use super::{Description, DeviceBuffer, Error, ErrorKind, Gpu, Pending, Plan, Stream};
 
 struct LoadedPlan {
-    recording: Recording,
-    input_bytes: usize,
-    output_bytes: usize,
+    /// With the copies to and from the host.
+    hosted: Recording,
+    /// Without them.
+    bare: Recording,
+    inputs: Range<usize>,
+    outputs: Range<usize>,
     failures: Vec<String>,
 }
 
 /// A model that is loaded on a GPU, with its ports as bytes. A generated `Model` gives them types.
-///
-/// The device is idle between calls of its methods.
 pub struct Network {
     plans: Vec<LoadedPlan>,
     pub(super) resident: Resident,
     state_bytes: usize,
     initial_state: Option<usize>,
+    /// Set while a run may be in flight, with the buffers that it uses. A [`Pending`] can be
+    /// leaked, so its borrows alone would not keep them alive.
+    in_flight: Option<[Option<Arc<Owned>>; 2]>,
 }
 
 impl Network {
-    /// Makes the one allocation on the device, uploads the weights and records each plan's graph.
+    /// Checks that the model fits the GPU, uploads the weights and records each plan's graphs.
     ///
     /// # Safety
     /// `model` is as the compiler made it.
     pub unsafe fn load(gpu: &Gpu, model: &Description<'_>) -> Result<Self, Error> {
-        let (built, found) = (model.architecture, gpu.architecture());
-        if built != found {
-            let text = format_args!("the model is built for {built}, but this GPU is {found}");
-            return Err(Error::new(ErrorKind::WrongArchitecture, text));
-        }
+        gpu.admit(model)?;
+        let stream = Stream::new(gpu)?;
         // SAFETY: the caller vouches for the model.
-        let resident = unsafe { Resident::load(gpu, model) }?;
+        unsafe {
+            let constants = Constants::load(&stream, model)?;
+            Self::new(stream, constants.into(), model)
+        }
+    }
+
+    /// Another instance over the same weights and kernels, with its own stream, arena and states.
+    ///
+    /// # Safety
+    /// `model` is the one that this was loaded with.
+    pub unsafe fn another(&self, model: &Description<'_>) -> Result<Self, Error> {
+        let Resident { gpu, constants, .. } = &self.resident;
+        // SAFETY: the caller vouches for the model.
+        unsafe { Self::new(Stream::new(gpu)?, constants.clone(), model) }
+    }
+
+    /// # Safety
+    /// `constants` were loaded for `model`.
+    unsafe fn new(
+        stream: Stream,
+        constants: Arc<Constants>,
+        model: &Description<'_>,
+    ) -> Result<Self, Error> {
+        let resident = Resident::new(stream, constants, model)?;
         let load = |plan: &Plan<'_>| {
+            // SAFETY: the plan is the model's own.
+            let record = |extras| unsafe { Recording::new(&resident, plan, extras) };
             Ok(LoadedPlan {
-                // SAFETY: the plan is the model's own.
-                recording: unsafe { Recording::new(&resident, plan, Extras::Ports) }?,
-                input_bytes: plan.inputs.len(),
-                output_bytes: plan.outputs.len(),
+                hosted: record(Extras::Ports)?,
+                bare: record(Extras::None)?,
+                inputs: plan.inputs.clone(),
+                outputs: plan.outputs.clone(),
                 failures: plan.failures.iter().map(ToString::to_string).collect(),
             })
         };
         let plans = model.plans.iter().map(load).collect::<Result<_, Error>>()?;
         let &Description { state_bytes, initial_state, .. } = model;
-        let mut network = Self { plans, resident, state_bytes, initial_state };
+        let mut network = Self { plans, resident, state_bytes, initial_state, in_flight: None };
         network.reset()?;
         Ok(network)
     }
 
+    /// The GPU that it is on.
+    pub fn gpu(&self) -> &Gpu {
+        &self.resident.gpu
+    }
+
+    /// The stream that its runs go on.
+    pub fn stream(&self) -> &Stream {
+        &self.resident.stream
+    }
+
+    /// Puts all later runs on another stream of the same GPU.
+    pub fn set_stream(&mut self, stream: &Stream) -> Result<(), Error> {
+        self.check_owner(&stream.0, "stream")?;
+        self.settle()?;
+        self.resident.stream = stream.clone();
+        Ok(())
+    }
+
     /// The block of inputs for a plan's next run, aligned to 256 bytes. All plans share its bytes.
     pub fn inputs(&mut self, plan: usize) -> &mut [u8] {
-        let bytes = self.plans[plan].input_bytes;
+        // If waiting fails, the device has stopped.
+        _ = self.settle();
+        let bytes = self.plans[plan].inputs.len();
         // SAFETY: the block is that long and initialised, and the device is idle.
         unsafe { core::slice::from_raw_parts_mut(self.resident.inputs(), bytes) }
     }
 
     /// Runs a plan, and gives its block of outputs, aligned to 256 bytes. It allocates nothing.
     pub fn run(&mut self, plan: usize) -> Result<&[u8], Error> {
-        let (plan, resident) = (&self.plans[plan], &self.resident);
-        let outcome = plan.recording.submit(resident, resident.gpu.enter()?);
-        resident.wait()?;
-        if let Some(failure) = outcome? {
-            let message = &plan.failures[failure];
-            return Err(Error::new(ErrorKind::Failed(failure), format_args!("{message}")));
-        }
+        self.start(plan, None)?;
+        self.settle()?;
+        let bytes = self.plans[plan].outputs.len();
         // SAFETY: the block is that long and initialised, and the device is idle.
-        Ok(unsafe { core::slice::from_raw_parts(resident.outputs(), plan.output_bytes) })
+        Ok(unsafe { core::slice::from_raw_parts(self.resident.outputs(), bytes) })
+    }
+
+    /// Starts a plan on its block of inputs. One with branches or loops returns after the last.
+    ///
+    /// # Safety
+    /// The plan's block of outputs is an `O`.
+    pub unsafe fn submit<O>(&mut self, plan: usize) -> Result<Pending<'_, O>, Error> {
+        self.start(plan, None)?;
+        // SAFETY: the caller vouches for the type.
+        Ok(unsafe { Pending::new(self) })
+    }
+
+    /// Starts a plan on buffers that are already on the device.
+    ///
+    /// # Safety
+    /// The plan's block of inputs is an `I`, and its block of outputs is an `O`.
+    pub unsafe fn submit_on_device<'a, I, O>(
+        &'a mut self,
+        plan: usize,
+        input: &'a DeviceBuffer<I>,
+        output: &'a mut DeviceBuffer<O>,
+    ) -> Result<Pending<'a, ()>, Error> {
+        self.check_owner(&input.memory, "input")?;
+        self.check_owner(&output.memory, "output")?;
+        self.start(plan, Some([&input.memory, &output.memory]))?;
+        // SAFETY: any address holds a `()`.
+        Ok(unsafe { Pending::new(self) })
     }
 
     /// Gives the states their first values.
     pub fn reset(&mut self) -> Result<(), Error> {
         let (resident, bytes) = (&self.resident, self.state_bytes);
-        let (driver, stream) = (resident.gpu.enter()?, resident.stream.handle);
+        let (driver, stream) = (resident.gpu.enter()?, resident.stream.as_raw());
         // SAFETY: the states start the arena, and their first values lie in the weights.
         unsafe {
             match self.initial_state.map(|offset| resident.weights() + offset as Address) {
@@ -169,6 +159,62 @@ impl Network {
             }
         }
         resident.wait()
+    }
+
+    /// Waits for the run in flight, if there is one.
+    pub(super) fn settle(&mut self) -> Result<(), Error> {
+        self.in_flight.take().map_or(Ok(()), |_buffers| self.resident.wait())
+    }
+
+    /// If it fails, it leaves nothing in flight.
+    fn start(&mut self, plan: usize, buffers: Option<[&Arc<Owned>; 2]>) -> Result<(), Error> {
+        self.settle()?;
+        self.in_flight = Some(buffers.map_or([None, None], |both| both.map(|x| Some(x.clone()))));
+        let addresses = buffers.map(|both| both.map(|buffer| buffer.address()));
+        self.plans[plan].enqueue(&self.resident, addresses).or_else(|error| {
+            self.settle()?;
+            Err(error)
+        })
+    }
+
+    fn check_owner(&self, resource: &Owned, what: &str) -> Result<(), Error> {
+        let (own, other) = (self.gpu(), &resource.gpu);
+        if (own.vendor(), own.index()) == (other.vendor(), other.index()) {
+            return Ok(());
+        }
+        let (own, other) = (own.index(), other.index());
+        let text = format_args!("the model is on GPU {own}, but the {what} is on GPU {other}");
+        Err(Error::new(ErrorKind::WrongDevice, text))
+    }
+}
+
+impl LoadedPlan {
+    /// `buffers` are the inputs and the outputs on the device, if they are not the host's.
+    fn enqueue(&self, resident: &Resident, buffers: Option<[Address; 2]>) -> Result<(), Error> {
+        let (driver, stream) = (resident.gpu.enter()?, resident.stream.as_raw());
+        let at = |block: &Range<usize>| resident.arena() + block.start as Address;
+        let copy = |to, from, bytes| match bytes {
+            0 => Ok(()),
+            // SAFETY: one end is a block of the arena, and the other a buffer of the same type.
+            _ => unsafe { driver.copy(to, from, bytes, stream) },
+        };
+        let run = |recording: &Recording| match recording.submit(resident, driver)? {
+            None => Ok(()),
+            Some(failure) => {
+                let text = format_args!("{}", self.failures[failure]);
+                Err(Error::new(ErrorKind::Failed(failure), text))
+            }
+        };
+        let Some([input, output]) = buffers else { return run(&self.hosted) };
+        copy(at(&self.inputs), input, self.inputs.len())?;
+        run(&self.bare)?;
+        copy(output, at(&self.outputs), self.outputs.len())
+    }
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        _ = self.settle();
     }
 }
 

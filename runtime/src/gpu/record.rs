@@ -7,7 +7,7 @@ use std::vec::Vec;
 
 use super::driver::{Address, Driver};
 use super::launch::{Call, Parameter, tensor_map};
-use super::network::Resident;
+use super::resident::Resident;
 use super::resources::Owned;
 use super::{Argument, Error, ErrorKind, Launch, Plan, Step};
 
@@ -61,7 +61,7 @@ impl Recording {
             }
             // SAFETY: the caller vouches for the plan.
             let submit = || work.iter().try_for_each(|w| unsafe { recorder.put(w, plan, extras) });
-            let replay = (!work.is_empty()).then(|| Owned::replay(&resident.stream, submit));
+            let replay = (!work.is_empty()).then(|| Owned::replay(&resident.stream.0, submit));
             segments.push(Segment { first, replay: replay.transpose()?, end });
             first = last + 1;
         }
@@ -70,7 +70,7 @@ impl Recording {
 
     /// Starts a run, and stays only as long as it has decisions to take. Gives its failure, if any.
     pub fn submit(&self, resident: &Resident, driver: &Driver) -> Result<Option<usize>, Error> {
-        let stream = resident.stream.handle;
+        let stream = resident.stream.as_raw();
         let flag = || {
             // SAFETY: the stream is live, and once it is idle nothing else touches the flag.
             unsafe { driver.synchronize(stream).map(|()| resident.flag().read_volatile() != 0) }
@@ -117,13 +117,13 @@ impl Recorder<'_> {
     /// As for [`Recording::new`].
     unsafe fn put(&mut self, work: &Work, plan: &Plan<'_>, extras: Extras) -> Result<(), Error> {
         let Self { resident, driver, .. } = *self;
-        let stream = resident.stream.handle;
+        let stream = resident.stream.as_raw();
         let arena = |offset: usize| resident.arena() + offset as Address;
         let stamp = |step: usize| match extras {
             Extras::Stamps(stamps) => stamps + 8 * step as Address,
             _ => 0,
         };
-        let small = |bytes| resident.support.is_some() && bytes <= Self::SMALL_PORT;
+        let small = |bytes| resident.constants.support.is_some() && bytes <= Self::SMALL_PORT;
         let (inputs, input_bytes) = (arena(plan.inputs.start), plan.inputs.len());
         let (outputs, output_bytes) = (arena(plan.outputs.start), plan.outputs.len());
         // SAFETY: the compiler keeps every step within the arena and the weights, and the pinned
@@ -166,12 +166,12 @@ impl Recorder<'_> {
         let arguments = plan.arguments[launch.first_argument..][..launch.arguments].iter();
         let parameters = arguments.map(parameter).chain([Ok(stamp.into())]);
         let mut parameters = parameters.collect::<Result<Vec<Parameter>, Error>>()?;
-        let module = resident.modules.get(&kernel).ok_or_else(|| missing("a kernel"))?;
+        let module = resident.constants.modules.get(&kernel).ok_or_else(|| missing("a kernel"))?;
         let function = module.function(hardwire_kernels::hip::ENTRY)?;
         let overlaps = core::mem::replace(&mut self.kernel_ahead, true);
         let call = Call { function, blocks, threads, cluster, shared_bytes, overlaps };
         // SAFETY: the compiler made the arguments for this kernel.
-        unsafe { call.submit(driver, resident.stream.handle, &mut parameters) }
+        unsafe { call.submit(driver, resident.stream.as_raw(), &mut parameters) }
     }
 
     /// Copies whole words of 16 bytes, for which both kinds of block have room.
@@ -187,13 +187,14 @@ impl Recorder<'_> {
         blocks: u32,
         words: &[u64],
     ) -> Result<(), Error> {
-        let module = self.resident.support.as_ref().ok_or_else(|| missing("a support kernel"))?;
+        let module =
+            self.resident.constants.support.as_ref().ok_or_else(|| missing("a support kernel"))?;
         let (function, threads) = (module.function(name)?, Self::THREADS);
         let overlaps = core::mem::replace(&mut self.kernel_ahead, true);
         let call = Call { function, blocks, threads, cluster: 1, shared_bytes: 0, overlaps };
         let mut parameters: Vec<Parameter> = words.iter().map(|&word| word.into()).collect();
         // SAFETY: the caller gives this kernel's parameters.
-        unsafe { call.submit(self.driver, self.resident.stream.handle, &mut parameters) }
+        unsafe { call.submit(self.driver, self.resident.stream.as_raw(), &mut parameters) }
     }
 }
 

@@ -12,12 +12,14 @@ type Destroy = unsafe fn(&Driver, Handle) -> Result<(), Error>;
 /// A handle, and the way to free it.
 pub(super) struct Owned {
     pub handle: Handle,
-    gpu: Gpu,
+    pub gpu: Gpu,
     destroy: Destroy,
 }
 
 // SAFETY: the drivers' handles belong to a device, not to a thread.
 unsafe impl Send for Owned {}
+// SAFETY: both drivers are thread-safe.
+unsafe impl Sync for Owned {}
 
 impl Owned {
     fn new(
@@ -28,6 +30,11 @@ impl Owned {
         let mut handle = ptr::null_mut();
         create(gpu.enter()?, &mut handle)?;
         Ok(Self { handle, gpu: gpu.clone(), destroy })
+    }
+
+    /// A handle that another library will free.
+    pub fn borrowed(gpu: &Gpu, handle: Handle) -> Self {
+        Self { handle, gpu: gpu.clone(), destroy: |_, _| Ok(()) }
     }
 
     /// Device memory, aligned to 256 bytes.

@@ -1,0 +1,104 @@
+//! What the user chooses when opening a GPU.
+
+use super::Error;
+use super::driver::{Driver, Vendor};
+
+/// How a thread waits for the GPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Wait {
+    /// As the driver sees fit.
+    #[default]
+    Auto = 0,
+    /// In a busy loop, for the least latency.
+    Spin = 1,
+    /// In a loop that lets other threads run. AMD's driver spins instead.
+    Yield = 2,
+    /// Asleep.
+    Block = 4,
+}
+
+/// How a multiprocessor divides its memory between the L1 cache and shared memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CachePreference {
+    /// As the driver sees fit.
+    None = 0,
+    /// More shared memory.
+    Shared = 1,
+    /// More cache.
+    L1 = 2,
+    /// As much of each.
+    Equal = 3,
+}
+
+/// The width of a bank of shared memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BankSize {
+    /// As the driver sees fit.
+    Default = 0,
+    /// Four bytes.
+    FourBytes = 1,
+    /// Eight bytes.
+    EightBytes = 2,
+}
+
+/// How to set up a GPU. They apply to the whole process, and `None` leaves one as it is.
+///
+/// A [`Wait`] alone converts to these.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    /// How a thread waits for the GPU.
+    pub wait: Wait,
+    /// Asks that kernels may reach pinned host memory. Both vendors allow that regardless.
+    pub map_host_memory: bool,
+    /// Asks that threads' local memory never shrinks. Both vendors' current drivers ignore it.
+    pub keep_local_memory: bool,
+    /// AMD ignores it. On NVIDIA, a model's own kernels always ask for the most shared memory.
+    pub cache: Option<CachePreference>,
+    /// AMD ignores it, and so does NVIDIA on every GPU since Kepler.
+    pub bank_size: Option<BankSize>,
+    /// The size of the heap for `malloc` inside kernels. ROCm 5.2 cannot set it.
+    pub heap_bytes: Option<usize>,
+}
+
+impl From<Wait> for Settings {
+    fn from(wait: Wait) -> Self {
+        Self { wait, ..Self::default() }
+    }
+}
+
+/// Both vendors' number for the limit of the heap.
+const HEAP_LIMIT: u32 = 2;
+
+impl Settings {
+    pub(super) fn flags(&self, vendor: Vendor) -> u32 {
+        const MAP_HOST: u32 = 0x8;
+        const RESIZE_LOCAL_TO_MAX: u32 = 0x10;
+        // NVIDIA's primary context always maps host memory, and does not take the flag.
+        let map_host = self.map_host_memory && vendor == Vendor::Amd;
+        self.wait as u32
+            | if map_host { MAP_HOST } else { 0 }
+            | if self.keep_local_memory { RESIZE_LOCAL_TO_MAX } else { 0 }
+    }
+
+    /// Applies all but the flags to the calling thread's device.
+    pub(super) fn apply(&self, driver: &Driver) -> Result<(), Error> {
+        type SetLimit = unsafe extern "C" fn(u32, usize) -> i32;
+        // SAFETY: none takes a pointer, and the signature is the one in both vendors' headers.
+        unsafe {
+            self.cache.map_or(Ok(()), |cache| driver.set_cache_preference(cache as u32))?;
+            self.bank_size.map_or(Ok(()), |size| driver.set_bank_size(size as u32))?;
+            let Some(bytes) = self.heap_bytes else { return Ok(()) };
+            let name = driver.vendor.pick("cuCtxSetLimit", "hipDeviceSetLimit");
+            match driver.lookup::<SetLimit>(name)?(HEAP_LIMIT, bytes) {
+                0 => Ok(()),
+                code => Err(driver.refusal(name, code)),
+            }
+        }
+    }
+}
+
+pub(super) fn heap_bytes(driver: &Driver) -> Result<usize, Error> {
+    let mut bytes = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { driver.limit(&mut bytes, HEAP_LIMIT) }.map(|()| bytes)
+}
