@@ -1,17 +1,19 @@
 //! The parameter structs of the CPU kernels, and the memory that each one touches.
 #![expect(missing_docs, reason = "fields and accessors are described where a name is not enough")]
 
+mod form;
 mod products;
 mod program;
 mod rows;
 mod view;
 mod words;
 
+pub use form::{Byte, Form};
 pub use products::{Attention, Finish, MatMul, Patches, Product, Run, Sliding, Window, Winograd};
 pub use program::{Instruction, Opcode, Program, Transfer};
 pub use rows::{Gather, Norm, Reduce, Scan, Scatter, Softmax, Sort};
 pub use view::{Access, Axis, Footprint, Strided, View};
-pub use words::{Address, Byte, List, Real, Table, Tag, Words};
+pub use words::{Address, List, Real, Table, Tag, Words};
 
 /// The parameters of a kernel.
 pub trait Parameters: Words {

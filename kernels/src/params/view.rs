@@ -79,10 +79,12 @@ impl Footprint<'_> {
     ) -> &mut Self {
         if !address.is_none() {
             let (start, element) = (address.offset() as isize, dtype.get().size() as isize);
-            let mut bytes = start..start + element;
+            // A saved plan can hold any numbers, and an overflow must not wrap back into bounds.
+            let mut bytes = start..start.saturating_add(element);
             for (size, stride) in axes {
-                let reach = (size as isize - 1) * stride * element;
-                bytes = bytes.start + reach.min(0)..bytes.end + reach.max(0);
+                let reach = (size as isize - 1).saturating_mul(stride).saturating_mul(element);
+                bytes.start = bytes.start.saturating_add(reach.min(0));
+                bytes.end = bytes.end.saturating_add(reach.max(0));
             }
             (self.report)(Access { in_arena: address.in_arena(), bytes, writes });
         }

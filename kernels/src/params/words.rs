@@ -5,6 +5,8 @@
 
 use core::marker::PhantomData;
 
+use super::{Byte, Form};
+
 /// Plain data made of whole words.
 ///
 /// # Safety
@@ -12,6 +14,8 @@ use core::marker::PhantomData;
 pub unsafe trait Words: Copy {
     /// The number of words.
     const COUNT: usize = size_of::<Self>() / size_of::<isize>();
+    /// What the words mean.
+    const FORM: Form;
 
     /// The words themselves.
     fn words(&self) -> &[isize] {
@@ -21,11 +25,17 @@ pub unsafe trait Words: Copy {
 }
 
 // SAFETY: one word.
-unsafe impl Words for usize {}
+unsafe impl Words for usize {
+    const FORM: Form = Form::Unsigned;
+}
 // SAFETY: one word.
-unsafe impl Words for isize {}
+unsafe impl Words for isize {
+    const FORM: Form = Form::Signed;
+}
 // SAFETY: an array has no padding.
-unsafe impl<T: Words, const N: usize> Words for [T; N] {}
+unsafe impl<T: Words, const N: usize> Words for [T; N] {
+    const FORM: Form = Form::Array(&T::FORM, N);
+}
 
 /// Declares structs whose fields are all [`Words`].
 macro_rules! words {
@@ -41,7 +51,11 @@ macro_rules! words {
 
         // SAFETY: the bounds make each field whole words, so `repr(C)` adds no padding.
         unsafe impl $(<const $rank: usize>)? $crate::params::Words for $name $(<$rank>)?
-        where $($type: $crate::params::Words,)* {}
+        where $($type: $crate::params::Words,)* {
+            const FORM: $crate::params::Form = $crate::params::Form::Struct(&[
+                $((stringify!($field), <$type as $crate::params::Words>::FORM),)*
+            ]);
+        }
     )*};
 }
 
@@ -53,7 +67,9 @@ pub(super) use words;
 pub struct Address(isize);
 
 // SAFETY: one word.
-unsafe impl Words for Address {}
+unsafe impl Words for Address {
+    const FORM: Form = Form::Address;
+}
 
 impl Address {
     pub const fn arena(offset: usize) -> Self {
@@ -87,7 +103,9 @@ impl Address {
 pub struct Real(isize);
 
 // SAFETY: one word.
-unsafe impl Words for Real {}
+unsafe impl Words for Real {
+    const FORM: Form = Form::Real;
+}
 
 impl Real {
     pub const fn new(value: f32) -> Self {
@@ -100,30 +118,15 @@ impl Real {
     }
 }
 
-/// An enum without fields, or a `bool`.
-///
-/// # Safety
-/// The type is one initialised byte.
-pub unsafe trait Byte: Copy {}
-
-macro_rules! bytes {
-    ($($type:ty),*) => {$(
-        // SAFETY: each is `bool` or a `repr(u8)` enum without fields.
-        unsafe impl Byte for $type {}
-        const _: () = assert!(size_of::<$type>() == 1);
-    )*};
-}
-
-bytes!(bool, crate::DType, crate::UnaryOp, crate::BinaryOp, crate::Combine, crate::ReduceOp);
-bytes!(super::Opcode);
-
 /// A [`Byte`] in a word.
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
 pub struct Tag<T>(usize, PhantomData<T>);
 
 // SAFETY: one word.
-unsafe impl<T: Byte> Words for Tag<T> {}
+unsafe impl<T: Byte> Words for Tag<T> {
+    const FORM: Form = Form::Tag(T::NAMES);
+}
 
 impl<T: Byte> From<T> for Tag<T> {
     fn from(value: T) -> Self {
@@ -150,7 +153,9 @@ pub struct List<T> {
 }
 
 // SAFETY: two words.
-unsafe impl<T: Words> Words for List<T> {}
+unsafe impl<T: Words> Words for List<T> {
+    const FORM: Form = Form::List(&T::FORM);
+}
 
 impl<T: Words> List<T> {
     pub const EMPTY: Self = Self::new(0, 0);
