@@ -103,7 +103,7 @@ impl Selector<'_> {
             .flat_map(|side| self.machine.winograd_tiles.iter().map(move |&tile| (side, tile)));
         let mut candidates = Vec::new();
         for (winograd, tile) in direct.chain(tiled) {
-            let (rows, depths) = (problem.rows_under(winograd), problem.depths(winograd));
+            let (rows, depths) = (problem.rows_under(winograd), problem.depths(winograd, tile));
             let panels = problem.columns.div_ceil(tile.1 * self.machine.lanes);
             for grid in self.grids(problem.batches * rows, panels) {
                 let share = (problem.batches * rows).div_ceil(grid[0]).min(rows);
@@ -153,9 +153,11 @@ impl Problem {
         }
     }
 
-    fn depths(&self, winograd: Option<usize>) -> Vec<usize> {
+    fn depths(&self, winograd: Option<usize>, tile: Tile) -> Vec<usize> {
         match winograd {
             Some(_) => vec![self.depth / 9],
+            // One tile uses each weight once, so they are best read in order.
+            None if self.rows <= tile.0 => vec![self.depth],
             None => even_blocks(self.depth, self.run.unwrap_or(16), &[128, 256, 384, 768, 1536]),
         }
     }
@@ -181,8 +183,9 @@ impl Problem {
 
         // Two multiply-adds and two loads start in each cycle, and a multiply-add takes four.
         let mut step = (height * vectors / 2.0).max((height + vectors) / 2.0 * 1.15).max(4.0);
-        if 4.0 * block_depth * (width + 2.0 * height) > l1 {
-            step += 0.08 * 4.0 * width / BANDWIDTHS[0];
+        step += 0.06 * (height + vectors);
+        if 4.0 * block_depth * width > 0.8 * l1 {
+            step += 0.04 * 4.0 * width / BANDWIDTHS[0];
             step = step.max(4.0 * width / BANDWIDTHS[0]);
         }
         if 4.0 * block_rows * block_depth > l2 / 2.0 {

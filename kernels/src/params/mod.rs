@@ -21,7 +21,8 @@ pub trait Parameters: Words {
     fn touch(&self, footprint: &mut Footprint<'_>);
 }
 
-/// The most rows, and the vectors of columns, that a product keeps in 16 registers.
-pub const TILES_IN_16_REGISTERS: &[(usize, usize)] = &[(6, 2), (4, 3), (8, 1), (1, 8)];
+/// The most rows, and the vectors of columns, that a product keeps in 16 registers. A tile
+/// of 4 by 3 would need them all, and the optimiser then spills its sums, which halves its speed.
+pub const TILES_IN_16_REGISTERS: &[(usize, usize)] = &[(6, 2), (3, 3), (8, 1), (1, 8)];
 /// The same in 32 registers.
 pub const TILES_IN_32_REGISTERS: &[(usize, usize)] = &[(6, 4), (8, 3), (8, 2), (8, 1), (2, 8)];

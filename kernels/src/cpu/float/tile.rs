@@ -1,7 +1,6 @@
 //! The microkernel: some rows times one packed panel, a register tile at a time.
 
 use core::ptr::null;
-use core::sync::atomic::{Ordering, compiler_fence};
 
 use super::{Vector, load_up_to, store_up_to};
 
@@ -54,6 +53,7 @@ pub(super) struct Rows {
 /// Steps along the depth in one pass of the inner loop.
 const UNROLL: usize = 4;
 const LINE_BYTES: usize = 64;
+const STREAM_BYTES: usize = 4096;
 
 impl Rows {
     #[inline(always)]
@@ -75,6 +75,10 @@ pub(super) unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize
     mut panel: Panel,
     rows: Rows,
 ) {
+    if rows.tall + rows.short == 1 {
+        // A lone tile reads each weight once, so it only needs to stay a little ahead of itself.
+        panel.next = panel.b.wrapping_byte_add(STREAM_BYTES);
+    }
     for (height, count) in [(rows.height + 1, rows.tall), (rows.height, rows.short)] {
         macro_rules! heights {
             ($($height:literal)*) => {$(
@@ -137,13 +141,12 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
             }
         }
         for _ in 0..panel.depth / UNROLL {
-            for line in 0..lines {
+            // Enough that two tiles fetch a whole panel between them.
+            for line in 0..lines * if ROWS > 2 { 2 } else { 1 } {
                 V::prefetch(next.wrapping_byte_add(line * LINE_BYTES));
             }
             for at in 0..UNROLL {
                 step(&mut sums, a.add(at), panel.a_stride, b.add(at * width));
-                // Loads that are hoisted from the next step would push sums out of the registers.
-                compiler_fence(Ordering::SeqCst);
             }
             (a, b) = (a.add(UNROLL), b.add(UNROLL * width));
             next = next.wrapping_byte_add(fetch);

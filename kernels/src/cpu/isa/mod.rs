@@ -7,7 +7,7 @@ use super::{InstructionSet, Kernel};
 macro_rules! kernels {
     ($vector:ty, registers = 16) => {
         kernels! { $vector: attention<6, 2>,
-            product_6x2 = product<6, 2>, product_4x3 = product<4, 3>,
+            product_6x2 = product<6, 2>, product_3x3 = product<3, 3>,
             product_8x1 = product<8, 1>, product_1x8 = product<1, 8>,
             winograd_6x2 = winograd<6, 2>
         }
