@@ -51,6 +51,8 @@ impl<'a> Selector<'a> {
 
     /// Pushes the task, with whatever maps it needs around it. Maps are fitted later.
     pub fn fit(&mut self, mut task: Task, rewriter: &mut Rewriter<'_>) -> Result<Option<Fitted>> {
+        rewriter.widen_quantised(&mut task);
+        task.program = task.program.as_ref().map(Program::without_grids);
         if matches!(task.kind, Kind::Map | Kind::Control(_) | Kind::Custom { .. }) {
             for index in 0..task.inputs.len() {
                 if !task.inputs[index].as_view().is_some_and(|view| view.layout.is_dense()) {

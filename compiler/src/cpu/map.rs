@@ -142,6 +142,7 @@ pub(super) fn encode(
             }
             Expr::Select(..) => Opcode::Select,
             Expr::Cast(_) => Opcode::Cast,
+            Expr::Quantise(..) | Expr::Dequantise(..) => unreachable!("grids were spelled out"),
         };
         let free = holders.iter().position(|&holder| last_uses[holder] < Some(index));
         let target = free.unwrap_or(holders.len());

@@ -123,8 +123,10 @@ pub(crate) fn fold(
     let work = match op {
         Op::If(_) | Op::Loop(_) | Op::Custom(_) | Op::Attention { .. } => return None,
         Op::Reshape(_) | Op::Concat(_) | Op::Cast(_) | Op::Bitcast(_) => 0,
-        Op::MatMul => made.elements().saturating_mul(operands[0].shape()[ty.rank() - 1]),
-        Op::Conv { .. } => {
+        Op::MatMul | Op::QuantisedMatMul { .. } => {
+            made.elements().saturating_mul(operands[0].shape()[ty.rank() - 1])
+        }
+        Op::Conv { .. } | Op::QuantisedConv { .. } => {
             made.elements().saturating_mul(operands[1].shape()[1..].iter().product())
         }
         Op::Pool { window, .. } => {
@@ -150,7 +152,8 @@ fn lazily_scaled(op: &Op, operands: &[&Tensor], ty: &TensorType) -> Option<Tenso
     };
     [(a, b), (b, a)].into_iter().find_map(|(weight, factor)| {
         let (stored, factor) = (weight.unbroadcast().elements(), factor.unbroadcast());
-        let applies = stored == ty.elements() && stored >= LARGE && factor.elements() < stored;
+        let worthwhile = stored >= LARGE || weight.as_quantised().is_some();
+        let applies = stored == ty.elements() && worthwhile && factor.elements() < stored;
         applies.then(|| weight.scaled(&factor))
     })
 }

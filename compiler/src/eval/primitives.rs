@@ -23,6 +23,10 @@ pub(super) fn apply(op: &Op, operands: &[&Tensor], ty: &TensorType) -> Tensor {
         (Op::Binary(op), [a, b]) => {
             each(a).zip(each(b)).map(|(x, y)| scalar::binary(*op, a.dtype(), x, y)).collect()
         }
+        (Op::Quantise(grid), [x]) => {
+            each(x).map(|x| x.to_f64() as f32).map(grid.quantiser()).collect()
+        }
+        (Op::Dequantise(grid), [x]) => each(x).map(|code| grid.value(code).into()).collect(),
         (Op::Select, [condition, a, b]) => {
             let choices = each(condition).zip(each(a).zip(each(b)));
             choices.map(|(flag, (a, b))| if flag == Scalar::Int(0) { b } else { a }).collect()
@@ -57,6 +61,13 @@ pub(super) fn apply(op: &Op, operands: &[&Tensor], ty: &TensorType) -> Tensor {
         (Op::Conv { window, groups }, [x, weight]) => {
             products::conv(window, *groups, x, weight, ty)
         }
+        (Op::QuantisedMatMul { zeros }, [a, b]) => {
+            products::matmul(&centred(a, zeros[0], ty), &centred(b, zeros[1], ty), ty)
+        }
+        (Op::QuantisedConv { window, groups, zeros }, [x, weight]) => {
+            let (x, weight) = (centred(x, zeros[0], ty), centred(weight, zeros[1], ty));
+            products::conv(window, *groups, &x, &weight, ty)
+        }
         (Op::Pool { kind, window }, [x]) => products::pool(*kind, window, x, ty),
         (Op::Attention { scale, zero_masked_rows }, _) => {
             products::attention(*scale, *zero_masked_rows, operands)
@@ -77,6 +88,12 @@ fn by_row(x: &Tensor, function: impl Fn(&[Scalar]) -> Vec<Scalar>) -> Vec<Scalar
 
 fn filled(ty: &TensorType, bytes: Vec<u8>) -> Tensor {
     Tensor::from_bytes(ty.clone(), bytes).expect("the bytes were made for this type")
+}
+
+/// A quantised factor less its zero, in the type of the `sums`.
+fn centred(codes: &Tensor, zero: i32, sums: &TensorType) -> Tensor {
+    let values = codes.scalars().map(|code| code.to_f64() - f64::from(zero));
+    Tensor::from_scalars(sums.dtype, codes.shape(), values)
 }
 
 fn concat(axis: usize, parts: &[&Tensor], ty: &TensorType) -> Tensor {

@@ -13,6 +13,8 @@ use crate::schedule::{BufferId, Kind, Operand, Rewriter, Schedule, Task};
 pub(super) fn fit(schedule: &mut Schedule, machine: &Machine) -> Result<HashMap<usize, Unfolding>> {
     let mut unfoldings: HashMap<BufferId, Unfolding> = HashMap::new();
     schedule.rewrite(|mut task, rewriter| {
+        rewriter.widen_quantised(&mut task);
+        task.program = task.program.as_ref().map(|program| program.without_grids());
         match task.kind {
             Kind::Attention { .. } if attention::suits_matrix_cores(&task) => {
                 (0..3).for_each(|input| align_rows(&mut task, input, rewriter));

@@ -95,6 +95,7 @@ impl Output {
             Expr::Binary(op, a, b) => format!("{}(v{a}, v{b})", binary(op)),
             Expr::Select(condition, a, b) => format!("v{condition} ? v{a} : v{b}"),
             Expr::Cast(x) => format!("rounded<{dtype}>(v{x})"),
+            Expr::Quantise(..) | Expr::Dequantise(..) => unreachable!("grids were spelled out"),
         };
         format!("        const Wide<{dtype}> v{at} = {value};\n")
     }

@@ -99,6 +99,8 @@ unsafe fn move_row(mut from: Row, mut to: Row, mut length: usize, mut size: usiz
             if size == 4 {
                 (*(to.address as *mut Unaligned<u32>)).0 =
                     (*(from.address as *const Unaligned<u32>)).0;
+            } else if size == 1 {
+                *(to.address as *mut u8) = *(from.address as *const u8);
             } else {
                 (to.address as *mut u8).copy_from_nonoverlapping(from.address as *const u8, size);
             }

@@ -1,5 +1,6 @@
 //! The typing rule of each primitive.
 
+use super::grid::is_code;
 use super::{BinaryOp, DType, Graph, Loop, Op, ReduceOp, TensorType, UnaryOp, Value, Window};
 use crate::Result;
 use crate::error::{bail, ensure};
@@ -25,6 +26,14 @@ pub(super) fn result_type(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Te
             shaped(a, &broadcast(&condition.shape, &broadcast(&a.shape, &b.shape)?)?)
         }
         (Op::Cast(dtype), [x]) => TensorType::new(*dtype, &x.shape[..]),
+        (Op::Quantise(grid), [x]) => {
+            ensure!(grid.is_valid() && x.dtype == DType::F32, "cannot quantise {x} to {grid}");
+            TensorType::new(grid.dtype, &x.shape[..])
+        }
+        (Op::Dequantise(grid), [x]) => {
+            ensure!(grid.is_valid() && x.dtype == grid.dtype, "cannot dequantise {x} from {grid}");
+            TensorType::new(DType::F32, &x.shape[..])
+        }
         (Op::Bitcast(dtype), [x]) => {
             let fits = dtype.size() == x.dtype.size() && *dtype != DType::Bool;
             ensure!(fits, "cannot read the bits of {} as {dtype}", x.dtype);
@@ -71,6 +80,12 @@ pub(super) fn result_type(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Te
         }
         (Op::MatMul, [a, b]) => matmul(a, b)?,
         (Op::Conv { window, groups }, [x, weight]) => conv(window, *groups, x, weight)?,
+        (Op::QuantisedMatMul { zeros }, [a, b]) => {
+            widened([a, b], *zeros).and_then(|[a, b]| matmul(&a, &b))?
+        }
+        (Op::QuantisedConv { window, groups, zeros }, [x, weight]) => {
+            widened([x, weight], *zeros).and_then(|[x, w]| conv(window, *groups, &x, &w))?
+        }
         (Op::Pool { window, .. }, [x]) => slide(window, x)?,
         (Op::Softmax { .. }, [x]) => float(x).and(row_length(x)).map(|_| (*x).clone())?,
         (Op::Norm { .. }, [x, scale, bias]) => {
@@ -193,6 +208,15 @@ fn matmul(a: &TensorType, b: &TensorType) -> Result<TensorType> {
         }
         _ => bail!("cannot multiply the matrices {a} and {b}"),
     }
+}
+
+/// The factors of a quantised product, in the type of its sums.
+fn widened([a, b]: [&TensorType; 2], zeros: [i32; 2]) -> Result<[TensorType; 2]> {
+    let agree = a.dtype == b.dtype || (a.dtype.is_integer() && b.dtype.is_integer());
+    let valid = agree && is_code(a.dtype, zeros[0]) && is_code(b.dtype, zeros[1]);
+    ensure!(valid, "{a} and {b} are not 8-bit factors with the zeros {zeros:?}");
+    let sums = if a.dtype.is_float() { DType::F32 } else { DType::I32 };
+    Ok([a, b].map(|factor| TensorType::new(sums, &factor.shape[..])))
 }
 
 fn slide(window: &Window, x: &TensorType) -> Result<TensorType> {

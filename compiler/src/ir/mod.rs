@@ -2,6 +2,7 @@
 
 mod copy;
 mod graph;
+mod grid;
 mod infer;
 mod layout;
 mod op;
@@ -12,6 +13,7 @@ mod types;
 mod window;
 
 pub use graph::{Graph, Input, Node, Output, State, Value};
+pub use grid::Grid;
 pub use hardwire_kernels::{BinaryOp, Combine, DType, ReduceOp, UnaryOp};
 pub use layout::Layout;
 pub use op::{Custom, Loop, NormKind, Op, PoolKind};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{BinaryOp, Combine, DType, Graph, ReduceOp, Tensor, TensorType, UnaryOp, Window};
+use super::{BinaryOp, Combine, DType, Graph, Grid, ReduceOp, Tensor, TensorType, UnaryOp, Window};
 
 /// What a node computes from its inputs.
 ///
@@ -23,6 +23,11 @@ pub enum Op {
     Select,
     /// Elementwise conversion of `[x]`.
     Cast(DType),
+    /// Elementwise: the code nearest to the `f32` `[x]`, with ties to even, saturated. A kernel may
+    /// multiply by the step's reciprocal, which can move a near tie. NaN gives some code.
+    Quantise(Grid),
+    /// Elementwise: the `f32` that `[code]` stands for.
+    Dequantise(Grid),
 
     /// The bits of `[x]` as another type of the same size.
     Bitcast(DType),
@@ -55,6 +60,11 @@ pub enum Op {
     MatMul,
     /// `[x: [n, spatial.., c], weight: [o, taps.., c / groups]]`, channels last, in 1 to 3 dimensions.
     Conv { window: Window, groups: usize },
+    /// [`Op::MatMul`] of 8-bit factors, each less its zero. Integers, of either sign, sum to `i32`;
+    /// floats, of one type, to `f32`.
+    QuantisedMatMul { zeros: [i32; 2] },
+    /// [`Op::Conv`] in the same way. Padding adds nothing, as if it held the input's zero.
+    QuantisedConv { window: Window, groups: usize, zeros: [i32; 2] },
     /// `[x: [n, spatial.., c]]`, channels last, in 1 to 3 dimensions.
     Pool { kind: PoolKind, window: Window },
     /// The softmax of `[x]` along its last axis, or its logarithm.
@@ -129,6 +139,7 @@ impl Op {
     /// Whether each element of the result depends only on the same element of each input.
     pub fn is_elementwise(&self) -> bool {
         matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Select | Self::Cast(_))
+            || matches!(self, Self::Quantise(_) | Self::Dequantise(_))
     }
 
     /// Whether the result only rearranges or repeats the elements of one input.

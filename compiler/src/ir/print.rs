@@ -20,6 +20,10 @@ impl Op {
             Self::Constant(_) => "constant",
             Self::Select => "select",
             Self::Cast(_) => "cast",
+            Self::Quantise(_) => "quantise",
+            Self::Dequantise(_) => "dequantise",
+            Self::QuantisedMatMul { .. } => "quantised_matmul",
+            Self::QuantisedConv { .. } => "quantised_conv",
             Self::Bitcast(_) => "bitcast",
             Self::Reshape(_) => "reshape",
             Self::Transpose(_) => "transpose",
@@ -52,6 +56,11 @@ impl Op {
             Self::Sort { descending: true, .. } => " descending".to_owned(),
             Self::Conv { window, groups: 1 } | Self::Pool { window, .. } => describe(window),
             Self::Conv { window, groups } => format!("{} groups {groups}", describe(window)),
+            Self::Quantise(grid) | Self::Dequantise(grid) => format!(" {grid}"),
+            Self::QuantisedMatMul { zeros } => format!(" zeros {zeros:?}"),
+            Self::QuantisedConv { window, groups, zeros } => {
+                format!("{} groups {groups} zeros {zeros:?}", describe(window))
+            }
             Self::Norm { epsilon, .. } => format!(" epsilon {epsilon:?}"),
             Self::Attention { scale, zero_masked_rows } => {
                 format!(" scale {scale:?}{}", if *zero_masked_rows { " safe" } else { "" })

@@ -35,7 +35,9 @@ elements!(f16: F16, bf16: BF16, f32: F32, f64: F64);
 pub struct Tensor {
     dtype: DType,
     data: Strided,
-    /// `f32` factors of the same shape as `data`, which is then `f32` too.
+    /// The type of `data`, which differs from `dtype` only in a quantised weight.
+    stored: DType,
+    /// `f32` factors of the same shape as `data`. With them, `dtype` is `f32`.
     scale: Option<Strided>,
 }
 
@@ -84,7 +86,8 @@ impl Tensor {
     }
 
     fn dense(dtype: DType, shape: &[usize], bytes: Bytes) -> Self {
-        Self { dtype, data: Strided { bytes, layout: Layout::dense(shape) }, scale: None }
+        let data = Strided { bytes, layout: Layout::dense(shape) };
+        Self { dtype, stored: dtype, data, scale: None }
     }
 
     /// The type of each element.
@@ -143,7 +146,7 @@ impl Tensor {
     /// # Panics
     /// If `layout` has another shape, or does not fit in `destination`.
     pub fn copy_into(&self, dtype: DType, destination: &mut [u8], layout: &Layout) {
-        copy::copy(self.dtype, &self.data, self.scale.as_ref(), dtype, destination, layout);
+        copy::copy(self.stored, &self.data, self.scale.as_ref(), dtype, destination, layout);
     }
 
     fn copied(&self, dtype: DType) -> Self {
@@ -175,14 +178,14 @@ impl Tensor {
             Some(scale) => Some(reshape(scale)?),
             None => None,
         };
-        Some(Self { dtype: self.dtype, data: reshape(&self.data)?, scale })
+        Some(Self { data: reshape(&self.data)?, scale, ..*self })
     }
 
     /// Applies a change of view, such as [`Layout::sliced`], without a copy.
     #[must_use]
     pub fn viewed(&self, change: impl Fn(&Layout) -> Layout) -> Self {
         let view = |part: &Strided| part.with(change(&part.layout));
-        Self { dtype: self.dtype, data: view(&self.data), scale: self.scale.as_ref().map(view) }
+        Self { data: view(&self.data), scale: self.scale.as_ref().map(view), ..*self }
     }
 
     /// See [`Layout::transposed`].
@@ -214,15 +217,32 @@ impl Tensor {
         self.viewed(|layout| Layout { shape: shape.clone(), ..layout.clone() })
     }
 
-    /// This `f32` tensor times a broadcast `f32` factor, left for the final copy to apply.
+    /// This tensor times a broadcast `f32` factor, in `f32`, left for the final copy to apply.
+    ///
+    /// Of 8-bit codes, this makes a quantised weight: to the passes it is an `f32` constant like
+    /// any other, and [`Self::as_quantised`] gives the codes back after them.
     pub(crate) fn scaled(&self, factor: &Self) -> Self {
+        if let Some((codes, steps)) = self.as_quantised() {
+            let (steps, factor) =
+                (steps.unbroadcast(), factor.broadcast(self.shape()).unbroadcast());
+            let sizes = steps.shape().iter().zip(factor.shape());
+            let shape: Vec<usize> = sizes.map(|(&a, &b)| a.max(b)).collect();
+            return codes.scaled(&steps.broadcast(&shape).scaled(&factor).copied(DType::F32));
+        }
         let plain = |tensor: &Self| match tensor.scale {
             Some(_) => tensor.copied(DType::F32).data,
             None => tensor.data.clone(),
         };
         let factor = plain(factor);
         let scale = Some(factor.with(factor.layout.broadcast(self.shape())));
-        Self { dtype: DType::F32, data: plain(self), scale }
+        Self { dtype: DType::F32, stored: self.dtype, data: plain(self), scale }
+    }
+
+    /// The codes of a quantised weight, and the step of each.
+    pub(crate) fn as_quantised(&self) -> Option<(Self, Self)> {
+        let plain = |dtype, data| Self { dtype, stored: dtype, data, scale: None };
+        let steps = self.scale.clone().filter(|_| self.stored.size() == 1)?;
+        Some((plain(self.stored, self.data.clone()), plain(DType::F32, steps)))
     }
 
     /// The same bits read as another type of the same size.

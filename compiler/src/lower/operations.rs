@@ -23,6 +23,8 @@ impl Lowering {
             (Op::Binary(op), _) => self.elementwise(Expr::Binary(*op, 0, 1), operands, ty),
             (Op::Select, _) => self.elementwise(Expr::Select(0, 1, 2), operands, ty),
             (Op::Cast(_), _) => self.elementwise(Expr::Cast(0), operands, ty),
+            (Op::Quantise(grid), _) => self.elementwise(Expr::Quantise(*grid, 0), operands, ty),
+            (Op::Dequantise(grid), _) => self.elementwise(Expr::Dequantise(*grid, 0), operands, ty),
             (Op::Bitcast(dtype), [Operand::View(x)]) => View { dtype: *dtype, ..x.clone() }.into(),
             (Op::Bitcast(dtype), [Operand::Constant(x)]) => Operand::Constant(x.bitcast(*dtype)),
             (Op::Reshape(shape), [x]) => self.reshape(x.clone(), shape),
@@ -58,6 +60,10 @@ impl Lowering {
                 operands,
                 ty,
             ),
+            (Op::QuantisedMatMul { zeros }, _) => self.quantised(&Op::MatMul, *zeros, operands, ty),
+            (&Op::QuantisedConv { ref window, groups, zeros }, _) => {
+                self.quantised(&Op::Conv { window: window.clone(), groups }, zeros, operands, ty)
+            }
             (Op::Pool { kind, window }, _) => {
                 self.windowed(Kind::Pool { kind: *kind, window: in_three(window) }, operands, ty)
             }
@@ -69,6 +75,18 @@ impl Lowering {
             }
             _ => unreachable!("`{}` was checked when it was pushed", op.name()),
         }
+    }
+
+    fn quantised(
+        &mut self,
+        product: &Op,
+        zeros: [i32; 2],
+        operands: Vec<Operand>,
+        ty: &TensorType,
+    ) -> Operand {
+        let sums = self.operation(product, operands, ty);
+        self.schedule.tasks.last_mut().expect("a product is a task").zeros = Some(zeros);
+        sums
     }
 
     /// Pushes a task whose output has `shape`, and returns that output as a `ty`.
@@ -190,6 +208,7 @@ fn of_nothing(op: &Op, operands: &[Operand], ty: &TensorType) -> Option<Operand>
         Op::Reduce { op, .. } => Some(merged(op.combine())),
         Op::Pool { kind: PoolKind::Max, .. } => Some(merged(Combine::Max)),
         Op::Pool { .. } | Op::MatMul | Op::Conv { .. } => Some(merged(Combine::Add)),
+        Op::QuantisedMatMul { .. } | Op::QuantisedConv { .. } => Some(merged(Combine::Add)),
         Op::Scatter(_) => Some(operands[0].clone()),
         _ => None,
     }

@@ -6,6 +6,7 @@
 
 mod operand;
 mod program;
+mod quantised;
 mod rewrite;
 mod task;
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Operand;
-use crate::ir::{BinaryOp, DType, Layout, Op, Scalar, UnaryOp};
+use crate::ir::{BinaryOp, DType, Grid, Layout, Op, Scalar, UnaryOp};
 
 /// A function that gives each element of a task's output.
 ///
@@ -34,6 +34,9 @@ pub(crate) enum Expr {
     Binary(BinaryOp, usize, usize),
     Select(usize, usize, usize),
     Cast(usize),
+    /// See [`Op::Quantise`], and [`Program::without_grids`].
+    Quantise(Grid, usize),
+    Dequantise(Grid, usize),
 }
 
 impl Expr {
@@ -45,6 +48,8 @@ impl Expr {
             Self::Binary(op, a, b) => Self::Binary(op, new(a), new(b)),
             Self::Select(condition, a, b) => Self::Select(new(condition), new(a), new(b)),
             Self::Cast(x) => Self::Cast(new(x)),
+            Self::Quantise(grid, x) => Self::Quantise(grid, new(x)),
+            Self::Dequantise(grid, x) => Self::Dequantise(grid, new(x)),
         }
     }
 }
@@ -129,6 +134,8 @@ impl fmt::Display for Program {
             Expr::Binary(op, ..) => Some(Op::Binary(op).name()),
             Expr::Select(..) => Some(Op::Select.name()),
             Expr::Cast(_) => Some(format!("as {}", instruction.dtype)),
+            Expr::Quantise(grid, _) => Some(Op::Quantise(grid).name()),
+            Expr::Dequantise(grid, _) => Some(Op::Dequantise(grid).name()),
         };
         let names: Vec<String> = self.instructions.iter().filter_map(name).collect();
         if names.is_empty() { f.write_str("copy") } else { f.write_str(&names.join(", ")) }

@@ -21,6 +21,9 @@ pub(crate) struct Task {
     /// 16-bit floats accumulate in `f32`. Float operands may be stored in another float type.
     pub dtype: DType,
     pub inputs: Vec<Operand>,
+    /// Makes a `MatMul` or a `Conv` quantised: it multiplies two 8-bit inputs, each less its zero,
+    /// and computes [`Self::sum_type`]. Padding adds nothing. `dtype` is the first input's.
+    pub zeros: Option<[i32; 2]>,
     /// The body of a map, or the optional epilogue of any kind from `MatMul` to `Gather`.
     pub program: Option<Program>,
     /// Dense, unless this is a map. Control tasks have an empty one.
@@ -104,7 +107,7 @@ impl Task {
         output: View,
     ) -> Self {
         let (scratch, config) = (Vec::new(), Config::default());
-        Self { name, kind, dtype, inputs, program: None, output, scratch, config }
+        Self { name, kind, dtype, inputs, zeros: None, program: None, output, scratch, config }
     }
 
     /// Fills `output` with the results of `program`.
