@@ -8,7 +8,7 @@ use hardwire_runtime::gpu::{self, Description, ErrorKind, Gpu, Network, Wait};
 
 use super::machine::Machine;
 use super::toolchain::Toolchain;
-use super::{Code, objects};
+use super::{Code, code_of, objects};
 use crate::instance::Engine;
 use crate::{Compiled, Error, Plan, Result};
 
@@ -32,41 +32,53 @@ pub(crate) fn engine<'a>(
     let machine = Machine::of(&compiled.target)?;
     if gpu.architecture() != machine.name {
         let (built, found) = (machine.name, gpu.architecture());
-        return Err(Error::new(format!("the model is built for {built}, but this GPU is {found}")));
+        return Err(Error::new(format!("this GPU is {found}, but the model is built for {built}")));
     }
-    let toolchain = Toolchain::find(machine)?;
-    let cache = cache_folder().filter(|folder| std::fs::create_dir_all(folder).is_ok());
-    let objects = objects::bundle(&toolchain, objects::kernels([code]), cache.as_deref())?;
-    let support = objects::support(&toolchain, machine, cache.as_deref())?;
+    // SAFETY: this compiler made all of it.
+    let network = with_description(compiled, plan, |model| unsafe { Network::load(gpu, model) })?;
+    let network = network.map_err(|error| plain(&error))?;
+    let (plan, failures) = (steps(plan, code), &plan.failures);
+    Ok(Box::new(Loaded { network, plan, failures, uploaded: false }))
+}
+
+/// Compiles a plan's kernels, and lends it as the runtime takes it.
+pub fn with_description<T>(
+    compiled: &Compiled,
+    plan: &Plan,
+    borrower: impl FnOnce(&Description<'_>) -> T,
+) -> Result<T> {
+    let (machine, code) = (Machine::of(&compiled.target)?, code_of(plan));
+    let (toolchain, cache) = (Toolchain::find(machine)?, cache_folder());
     let failures: Vec<&str> = plan.failures.iter().map(String::as_str).collect();
-    let steps = gpu::Plan {
+    Ok(borrower(&Description {
+        architecture: machine.name,
+        objects: &objects::bundle(&toolchain, objects::kernels([code]), cache.as_deref())?,
+        support: &objects::support(&toolchain, machine, cache.as_deref())?,
+        weights: &compiled.weights,
+        arena_bytes: plan.arena_bytes,
+        state_bytes: plan.states.block.len(),
+        initial_state: plan.initial_state,
+        plans: &[gpu::Plan { failures: &failures, ..steps(plan, code) }],
+    }))
+}
+
+fn steps<'a>(plan: &Plan, code: &'a Code) -> gpu::Plan<'a> {
+    gpu::Plan {
         steps: &code.steps,
         arguments: &code.arguments,
         inputs: plan.inputs.block.clone(),
         outputs: plan.outputs.block.clone(),
         failures: &[],
-    };
-    let model = Description {
-        architecture: machine.name,
-        objects: &objects,
-        support: &support,
-        weights: &compiled.weights,
-        arena_bytes: plan.arena_bytes,
-        state_bytes: plan.states.block.len(),
-        initial_state: plan.initial_state,
-        plans: &[gpu::Plan { failures: &failures, ..steps.clone() }],
-    };
-    // SAFETY: this compiler made all of it.
-    let network = unsafe { Network::load(gpu, &model) }.map_err(|error| plain(&error))?;
-    Ok(Box::new(Loaded { network, plan: steps, failures: &plan.failures, uploaded: false }))
+    }
 }
 
 /// Where kernels that were compiled for this process are kept for the next.
-fn cache_folder() -> Option<PathBuf> {
+pub(super) fn cache_folder() -> Option<PathBuf> {
     let variable = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
     let caches =
         || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    variable("HARDWIRE_CACHE").or_else(|| Some(caches()?.join("hardwire")))
+    let folder = variable("HARDWIRE_CACHE").or_else(|| Some(caches()?.join("hardwire")));
+    folder.filter(|folder| std::fs::create_dir_all(folder).is_ok())
 }
 
 fn plain(error: &gpu::Error) -> Error {

@@ -17,6 +17,8 @@ use std::collections::{BTreeMap, HashMap};
 pub use emit::description;
 #[cfg(feature = "run")]
 pub(crate) use engine::engine;
+#[cfg(feature = "run")]
+pub use engine::with_description;
 use hardwire_kernels::hip::{Argument, Launch, Step};
 use instance::{Instance, Source};
 use machine::Machine;

@@ -1,5 +1,6 @@
 //! The GPU back end. Every machine compiles the kernels for both vendors; one with a GPU runs them.
 
+mod api;
 mod build;
 mod cases;
 mod control;
@@ -11,3 +12,4 @@ mod scalars;
 #[expect(dead_code, reason = "its checks on the CPU are for the tests of graphs")]
 #[path = "../graphs/support.rs"]
 mod support;
+mod ways;

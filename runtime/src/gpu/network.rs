@@ -110,13 +110,20 @@ impl Network {
         unsafe { core::slice::from_raw_parts_mut(self.resident.inputs(), bytes) }
     }
 
-    /// Runs a plan, and gives its block of outputs, aligned to 256 bytes. It allocates nothing.
+    /// Runs a plan, and gives its block of outputs. It allocates nothing.
     pub fn run(&mut self, plan: usize) -> Result<&[u8], Error> {
         self.start(plan, None)?;
         self.settle()?;
+        Ok(self.outputs(plan))
+    }
+
+    /// The block of outputs of a plan's last run, aligned to 256 bytes. All plans share its bytes.
+    pub fn outputs(&mut self, plan: usize) -> &mut [u8] {
+        // If waiting fails, the device has stopped.
+        _ = self.settle();
         let bytes = self.plans[plan].outputs.len();
         // SAFETY: the block is that long and initialised, and the device is idle.
-        Ok(unsafe { core::slice::from_raw_parts(self.resident.outputs(), bytes) })
+        unsafe { core::slice::from_raw_parts_mut(self.resident.outputs(), bytes) }
     }
 
     /// Starts a plan on its block of inputs. One with branches or loops returns after the last.

@@ -1,14 +1,10 @@
-//! The one device, its attributes and its settings.
+//! The devices, with their attributes and settings.
 
-use super::{Device, Out, Outcome, Status, call, give};
+use super::{CURRENT, Device, Out, Outcome, Status, call, call_on, call_on_all, give};
 use crate::chip::Family;
 
 fn require(condition: bool) -> Outcome {
     condition.then_some(()).ok_or(Status::InvalidValue)
-}
-
-fn require_first(ordinal: i32) -> Outcome {
-    (ordinal == 0).then_some(()).ok_or(Status::InvalidDevice)
 }
 
 impl Device {
@@ -52,18 +48,20 @@ extern "C" fn hipInit(flags: u32) -> i32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn hipGetDeviceCount(count: Out<'_, i32>) -> i32 {
-    call("hipGetDeviceCount", |_| give(count, || Ok(1)))
+    call_on_all("hipGetDeviceCount", |devices| give(count, || Ok(devices.len() as i32)))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn hipSetDevice(ordinal: i32) -> i32 {
-    call("hipSetDevice", |_| require_first(ordinal))
+    call_on(ordinal, "hipSetDevice", |_| {
+        CURRENT.set(ordinal);
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hipDeviceGetName(name: *mut u8, bytes: i32, ordinal: i32) -> i32 {
-    call("hipDeviceGetName", |device| {
-        require_first(ordinal)?;
+    call_on(ordinal, "hipDeviceGetName", |device| {
         let text = device.name() + "\0";
         require(!name.is_null() && bytes >= text.len() as i32)?;
         // SAFETY: the caller's buffer has `bytes` bytes.
@@ -79,8 +77,7 @@ const PROPERTIES_BYTES: usize = 792;
 #[unsafe(no_mangle)]
 extern "C" fn hipGetDeviceProperties(out: Out<'_, [u8; PROPERTIES_BYTES]>, ordinal: i32) -> i32 {
     const ARCHITECTURE_AT: usize = 396;
-    call("hipGetDeviceProperties", |device| {
-        require_first(ordinal)?;
+    call_on(ordinal, "hipGetDeviceProperties", |device| {
         let features = if device.chip.family == Family::Cdna { ":sramecc+:xnack-" } else { "" };
         let architecture = format!("{}{features}", device.chip.name);
         let mut properties = [0; PROPERTIES_BYTES];
@@ -93,18 +90,14 @@ extern "C" fn hipGetDeviceProperties(out: Out<'_, [u8; PROPERTIES_BYTES]>, ordin
 
 #[unsafe(no_mangle)]
 extern "C" fn hipDeviceGetAttribute(value: Out<'_, i32>, which: i32, ordinal: i32) -> i32 {
-    call("hipDeviceGetAttribute", |device| {
-        require_first(ordinal)?;
+    call_on(ordinal, "hipDeviceGetAttribute", |device| {
         give(value, || device.attribute(which).ok_or(Status::InvalidValue))
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn hipDeviceTotalMem(bytes: Out<'_, usize>, ordinal: i32) -> i32 {
-    call("hipDeviceTotalMem", |device| {
-        require_first(ordinal)?;
-        give(bytes, || Ok(device.capacity as usize))
-    })
+    call_on(ordinal, "hipDeviceTotalMem", |device| give(bytes, || Ok(device.capacity as usize)))
 }
 
 #[unsafe(no_mangle)]

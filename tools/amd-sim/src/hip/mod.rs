@@ -4,31 +4,36 @@
 //!
 //! | Variable | Meaning |
 //! |---|---|
-//! | `AMD_SIM_GPU` | the architecture, or `none` for a machine without a device |
-//! | `AMD_SIM_MEMORY` | the device's memory in bytes |
+//! | `AMD_SIM_GPU` | each device's architecture, between commas, or `none` |
+//! | `AMD_SIM_MEMORY` | each device's memory in bytes |
 //! | `AMD_SIM_FAIL` | `NAME` or `NAME:N`: the first or Nth call of a function fails; `any` is each |
 //! | `AMD_SIM_LEAKS` | if set, a process that ends with anything unreleased exits with status 70 |
 
 mod device;
+mod faults;
 mod memory;
 mod module;
 mod status;
 mod stream;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::env;
 use std::mem::MaybeUninit;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
+use self::faults::Injection;
 use self::status::Status;
 use self::stream::{Stream, Work};
 use crate::chip::{CHIPS, Chip};
 use crate::dispatch::Function;
-use crate::memory::{Kind, Memory};
+use crate::memory::Memory;
+use crate::object::Object;
 
 type Outcome<T = ()> = Result<T, Status>;
 
-/// Never reused, so that a stale one is refused. Zero is the default stream.
+/// Never reused, so that one that is stale, or another device's, is refused. Zero is the default stream.
 type Handle = usize;
 
 /// A pointer through which a function gives its result.
@@ -47,7 +52,6 @@ struct Device {
     heap_limit: usize,
     /// A kernel's trap, after which the device runs nothing.
     trap: Option<Status>,
-    last_handle: Handle,
     streams: BTreeMap<Handle, Stream>,
     /// The time at which each event last passed.
     events: BTreeMap<Handle, Option<u64>>,
@@ -55,11 +59,12 @@ struct Device {
     executables: BTreeMap<Handle, Vec<Work>>,
     modules: BTreeMap<Handle, module::Module>,
     functions: BTreeMap<Handle, Function>,
+    /// Each object that was ever loaded, since decoding one starts a process.
+    decoded: BTreeMap<Vec<u8>, Arc<Object>>,
 }
 
 impl Device {
-    fn from_environment() -> Option<Self> {
-        let name = env::var("AMD_SIM_GPU").unwrap_or_default();
+    fn named(name: &str) -> Option<Self> {
         let chip = CHIPS.iter().find(|chip| chip.name == name);
         if chip.is_none() && name != "none" {
             let known: Vec<&str> = CHIPS.iter().map(|chip| chip.name).collect();
@@ -73,98 +78,63 @@ impl Device {
             clock: 0,
             heap_limit: 8 << 20,
             trap: None,
-            last_handle: 0,
             streams: BTreeMap::from([(0, Stream::default())]),
             events: BTreeMap::new(),
             graphs: BTreeMap::new(),
             executables: BTreeMap::new(),
             modules: BTreeMap::new(),
             functions: BTreeMap::new(),
+            decoded: BTreeMap::new(),
         })
     }
-
-    fn new_handle(&mut self) -> Handle {
-        self.last_handle += 1;
-        self.last_handle
-    }
-
-    fn leaks(&self) -> Vec<String> {
-        let counts = [
-            ("device allocations", self.memory.sizes(Kind::Device).count()),
-            ("pinned allocations", self.memory.sizes(Kind::Pinned).count()),
-            ("streams", self.streams.len() - 1),
-            ("events", self.events.len()),
-            ("graphs", self.graphs.len() + self.executables.len()),
-            ("modules", self.modules.len()),
-        ];
-        let leaked = counts.into_iter().filter(|&(_, count)| count > 0);
-        leaked.map(|(what, count)| format!("{what}: {count}")).collect()
-    }
 }
 
-/// The call that is to fail.
-struct Injection {
-    function: String,
-    calls_left: u64,
-}
-
-impl Injection {
-    fn from_environment() -> Option<Self> {
-        let setting = env::var("AMD_SIM_FAIL").ok()?;
-        let (function, call) = setting.split_once(':').unwrap_or((&setting, "1"));
-        Some(Self { function: function.to_owned(), calls_left: call.parse().ok()? })
-    }
-
-    fn strikes(&mut self, function: &str) -> bool {
-        // No caller could avoid a leak if releasing failed, or choosing the device to release on.
-        let releases = function == "hipSetDevice"
-            || ["Free", "Destroy", "Unload"].iter().any(|verb| function.contains(verb));
-        let counts = self.function == function || self.function == "any" && !releases;
-        if !counts || self.calls_left == 0 {
-            return false;
-        }
-        self.calls_left -= 1;
-        self.calls_left == 0
-    }
+fn new_handle() -> Handle {
+    static NEXT: AtomicUsize = AtomicUsize::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 struct Library {
-    device: Option<Device>,
+    devices: Vec<Device>,
     injection: Option<Injection>,
-}
-
-unsafe extern "C" {
-    safe fn atexit(function: extern "C" fn()) -> i32;
-    safe fn _exit(status: i32) -> !;
 }
 
 fn library() -> MutexGuard<'static, Library> {
     static LIBRARY: LazyLock<Mutex<Library>> = LazyLock::new(|| {
-        if env::var_os("AMD_SIM_LEAKS").is_some() {
-            atexit(report_leaks);
-        }
-        let (device, injection) = (Device::from_environment(), Injection::from_environment());
-        Mutex::new(Library { device, injection })
+        faults::watch_for_leaks();
+        let names = env::var("AMD_SIM_GPU").unwrap_or_default();
+        let devices = names.split(',').filter_map(Device::named).collect();
+        let injection = env::var("AMD_SIM_FAIL").ok().as_deref().and_then(Injection::parse);
+        Mutex::new(Library { devices, injection })
     });
     LIBRARY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-extern "C" fn report_leaks() {
-    let leaks = library().device.as_ref().map_or_else(Vec::new, Device::leaks);
-    if !leaks.is_empty() {
-        eprintln!("amd-sim: leaked {}", leaks.join(", "));
-        _exit(70);
-    }
+thread_local! {
+    /// The device that `hipSetDevice` chose.
+    static CURRENT: Cell<i32> = const { Cell::new(0) };
 }
 
-/// Runs the body of the function of this name, and gives its `hipError_t`.
+/// Runs the body of the function of this name on the thread's device, and gives its `hipError_t`.
 fn call(function: &str, body: impl FnOnce(&mut Device) -> Outcome) -> i32 {
-    let Library { device, injection } = &mut *library();
+    call_on(CURRENT.get(), function, body)
+}
+
+fn call_on(ordinal: i32, function: &str, body: impl FnOnce(&mut Device) -> Outcome) -> i32 {
+    call_on_all(function, |devices| {
+        body(devices.get_mut(ordinal as usize).ok_or(Status::InvalidDevice)?)
+    })
+}
+
+fn call_on_all(function: &str, body: impl FnOnce(&mut [Device]) -> Outcome) -> i32 {
+    let Library { devices, injection } = &mut *library();
     let outcome = if injection.as_mut().is_some_and(|injection| injection.strikes(function)) {
         eprintln!("amd-sim: {function} fails on purpose");
         Err(Status::injected_into(function))
+    } else if devices.is_empty() {
+        Err(Status::NoDevice)
     } else {
-        device.as_mut().ok_or(Status::NoDevice).and_then(body)
+        body(devices)
     };
     outcome.map_or_else(|status| status as i32, |()| 0)
 }

@@ -5,7 +5,7 @@ use std::slice;
 use std::sync::Arc;
 
 use super::stream::Work;
-use super::{Device, Handle, Out, Outcome, Status, call, give};
+use super::{Device, Handle, Out, Outcome, Status, call, give, new_handle};
 use crate::dispatch::{Dispatch, Function};
 use crate::memory::Kind;
 use crate::object::{Kernel, Object};
@@ -43,13 +43,10 @@ unsafe extern "C" fn hipModuleLoadData(module: Out<'_, Handle>, code: *const u8)
         give(module, || {
             // SAFETY: the caller passes a code object.
             let bytes = unsafe { object_at(code, device.chip.machine) }?;
-            let object = Object::load(bytes, device.chip).map_err(|reason| {
-                eprintln!("amd-sim: cannot load a code object: {reason}");
-                Status::InvalidImage
-            })?;
+            let object = device.decode(bytes)?;
             let image = device.memory.place(&object.image).map_err(|_| Status::OutOfMemory)?;
-            let handle = device.new_handle();
-            device.modules.insert(handle, Module { object: Arc::new(object), image });
+            let handle = new_handle();
+            device.modules.insert(handle, Module { object, image });
             Ok(handle)
         })
     })
@@ -80,7 +77,7 @@ unsafe extern "C" fn hipModuleGetFunction(
             let kernel = object.kernels.iter().position(|kernel| kernel.name.as_bytes() == name);
             let kernel = kernel.ok_or(Status::NotFound)?;
             let function = Function { object: object.clone(), kernel, image: *image };
-            let handle = device.new_handle();
+            let handle = new_handle();
             device.functions.insert(handle, function);
             Ok(handle)
         })
@@ -104,6 +101,17 @@ unsafe fn gather_arguments(kernel: &Kernel, parameters: *const *const u8) -> Out
 }
 
 impl Device {
+    fn decode(&mut self, bytes: &[u8]) -> Outcome<Arc<Object>> {
+        if !self.decoded.contains_key(bytes) {
+            let object = Object::load(bytes, self.chip).map_err(|reason| {
+                eprintln!("amd-sim: cannot load a code object: {reason}");
+                Status::InvalidImage
+            })?;
+            self.decoded.insert(bytes.to_vec(), object.into());
+        }
+        Ok(self.decoded[bytes].clone())
+    }
+
     fn check_launch(&self, dispatch: &Dispatch) -> Outcome {
         let threads =
             dispatch.block.iter().fold(1u64, |all, &size| all.saturating_mul(size.into()));

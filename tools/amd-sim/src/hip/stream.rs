@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Device, Handle, Out, Outcome, Status, call, give};
+use super::{Device, Handle, Out, Outcome, Status, call, give, new_handle};
 use crate::dispatch::Dispatch;
 
 #[derive(Clone)]
@@ -89,7 +89,7 @@ impl Device {
 extern "C" fn hipStreamCreateWithFlags(stream: Out<'_, Handle>, _flags: u32) -> i32 {
     call("hipStreamCreateWithFlags", |device| {
         give(stream, || {
-            let handle = device.new_handle();
+            let handle = new_handle();
             device.streams.insert(handle, Stream::default());
             Ok(handle)
         })
@@ -125,7 +125,7 @@ extern "C" fn hipStreamQuery(stream: Handle) -> i32 {
 extern "C" fn hipEventCreateWithFlags(event: Out<'_, Handle>, _flags: u32) -> i32 {
     call("hipEventCreateWithFlags", |device| {
         give(event, || {
-            let handle = device.new_handle();
+            let handle = new_handle();
             device.events.insert(handle, None);
             Ok(handle)
         })
@@ -173,7 +173,7 @@ extern "C" fn hipStreamEndCapture(stream: Handle, graph: Out<'_, Handle>) -> i32
     call("hipStreamEndCapture", |device| {
         give(graph, || {
             let work = device.stream(stream)?.capture.take().ok_or(Status::IllegalState)?;
-            let handle = device.new_handle();
+            let handle = new_handle();
             device.graphs.insert(handle, work);
             Ok(handle)
         })
@@ -198,7 +198,7 @@ extern "C" fn hipGraphInstantiate(
     call("hipGraphInstantiate", |device| {
         give(executable, || {
             let work = device.graphs.get(&graph).ok_or(Status::InvalidValue)?.clone();
-            let handle = device.new_handle();
+            let handle = new_handle();
             device.executables.insert(handle, work);
             Ok(handle)
         })

@@ -1,0 +1,107 @@
+//! Opening a GPU, asking about it, and checking a schedule against it.
+
+use hardwire_runtime::gpu::{
+    BankSize, CachePreference, ComputeMode, Description, ErrorKind, Gpu, Launch, Network, Plan,
+    Settings, Step, Vendor, Wait,
+};
+
+use crate::harness::device;
+use crate::ways::{Totals, on_device, run};
+
+#[test]
+fn attributes_agree_with_each_other_and_with_the_architecture() {
+    let Some(_) = device() else { return };
+    let count = Gpu::count().unwrap();
+    for index in 0..count {
+        let gpu = Gpu::open(index, Wait::Auto).unwrap();
+        let found = gpu.attributes().unwrap();
+        let [major, minor] = found.compute_capability;
+        let (start, warp) = match gpu.vendor() {
+            Vendor::Nvidia => (format!("sm_{major}{minor}"), 32),
+            Vendor::Amd => (format!("gfx{major}{minor}"), if major == 9 { 64 } else { 32 }),
+        };
+        assert!(gpu.architecture().starts_with(&start), "{gpu:?} is {major}.{minor}");
+        assert_eq!((gpu.index(), found.warp_size), (index, warp));
+        assert_eq!((found.max_threads_per_block, found.max_block_size[0]), (1024, 1024));
+        assert!(found.max_grid_size.iter().all(|&size| size >= 65_535), "{found:?}");
+        assert!(found.shared_bytes_per_block >= 64 << 10, "{found:?}");
+        assert!(found.shared_bytes_per_block <= found.shared_bytes_per_multiprocessor, "{found:?}");
+        assert!(found.threads_per_multiprocessor >= found.max_threads_per_block, "{found:?}");
+        assert!(found.registers_per_block >= 65_536 && found.constant_bytes >= 65_536, "{found:?}");
+        assert!(found.clock_khz > 100_000 && found.memory_clock_khz > 100_000, "{found:?}");
+        assert!(found.memory_bytes > found.l2_bytes as usize && found.l2_bytes > 0, "{found:?}");
+        assert!(found.memory_bus_bits.is_multiple_of(32) && found.multiprocessors > 0, "{found:?}");
+        assert!(found.concurrent_kernels && found.compute_mode != ComputeMode::Prohibited);
+    }
+    let error = Gpu::open(count, Wait::Auto).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::NoDevice);
+    assert!(error.to_string().contains(&format!("the driver has {count}")), "{error}");
+}
+
+#[test]
+fn a_model_runs_under_every_setting() {
+    use CachePreference::{Equal, L1, Shared};
+    on_device(|_, model| {
+        let choices = [
+            (Wait::Spin, L1, BankSize::EightBytes),
+            (Wait::Yield, Shared, BankSize::FourBytes),
+            (Wait::Block, Equal, BankSize::Default),
+            (Wait::Auto, CachePreference::None, BankSize::Default),
+        ];
+        for (turn, (wait, cache, bank_size)) in choices.into_iter().enumerate() {
+            let heap_bytes = (12 + 4 * turn) << 20;
+            let settings = Settings {
+                wait,
+                map_host_memory: turn % 2 == 0,
+                keep_local_memory: turn < 2,
+                cache: Some(cache),
+                bank_size: Some(bank_size),
+                heap_bytes: Some(heap_bytes),
+            };
+            let gpu = Gpu::open(0, settings)?;
+            assert_eq!(gpu.heap_bytes()?, heap_bytes);
+            // SAFETY: the compiler made the model.
+            let mut network = unsafe { Network::load(&gpu, model) }?;
+            assert_eq!(run(&mut network, 1.0)?, Totals::default().after(1.0));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn loading_refuses_a_schedule_that_the_gpu_cannot_run() {
+    on_device(|gpu, model| {
+        let refusal = |model: &Description<'_>| {
+            // SAFETY: each of these models is refused before anything is launched.
+            let error = unsafe { Network::load(gpu, model) }.unwrap_err();
+            (error.kind(), error.to_string())
+        };
+        let Step::Launch(launch) = model.plans[0].steps[0] else { panic!("it is no launch") };
+        for (launch, words) in [
+            (Launch { threads: 2048, ..launch }, "2048 threads in a workgroup"),
+            (Launch { shared_bytes: 1 << 20, ..launch }, "1048576 bytes of shared memory"),
+            (Launch { blocks: u32::MAX, ..launch }, "4294967295 workgroups"),
+        ] {
+            let plans = &[Plan { steps: &[Step::Launch(launch)], ..model.plans[0].clone() }];
+            let (kind, message) = refusal(&Description { plans, ..*model });
+            assert_eq!(kind, ErrorKind::BeyondLimits);
+            assert!(message.starts_with(&format!("step 0 needs {words}")), "{message}");
+        }
+        assert_eq!(refusal(&Description { objects: &[], ..*model }).0, ErrorKind::MissingKernel);
+
+        let (kind, message) = refusal(&Description { arena_bytes: 1 << 44, ..*model });
+        assert_eq!(kind, ErrorKind::Driver(2));
+        assert!(message.ends_with("out of memory (2)"), "{message}");
+
+        let foreign = Description { architecture: "gfx803", ..*model };
+        let (kind, message) = refusal(&foreign);
+        assert_eq!(kind, ErrorKind::WrongArchitecture);
+        assert!(message.contains("gfx803") && message.contains(gpu.architecture()), "{message}");
+        assert_eq!(gpu.choose(&[foreign, *model])?.architecture, gpu.architecture());
+
+        // SAFETY: the compiler made the model.
+        let mut network = unsafe { Network::load(gpu, model) }?;
+        assert_eq!(run(&mut network, 1.0)?, Totals::default().after(1.0));
+        Ok(())
+    });
+}
