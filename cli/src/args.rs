@@ -8,7 +8,7 @@ use hardwire_compiler::import::ImportOptions;
 use hardwire_compiler::ir::Scalar;
 use hardwire_compiler::limits::MAX_THREADS;
 use hardwire_compiler::tuning::Table;
-use hardwire_compiler::{DType, Options, Precision, Result, Target, Tensor};
+use hardwire_compiler::{DType, LayerKind, Options, Precision, Result, Target, Tensor};
 
 use crate::inputs::{self, Inputs};
 
@@ -35,9 +35,15 @@ pub struct CodeArgs {
     #[arg(long, value_name = "N")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_THREADS as u64))]
     threads: Option<usize>,
-    /// f32 or f16 [default: f32]
+    /// f32, f16, bf16, i8, fp8, i8_weights or i4_weights [default: f32]
     #[arg(long)]
     precision: Option<Precision>,
+    /// Lower only these kinds of layer: conv, matmul, attention, embedding
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    only: Vec<LayerKind>,
+    /// Keep these layers or blocks in f32; * stands for any text
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    keep: Vec<String>,
     /// Take kernel settings from this table
     #[arg(long, value_name = "FILE")]
     pub tuning: Option<PathBuf>,
@@ -61,6 +67,10 @@ impl CodeArgs {
         options.target = self.target.clone().unwrap_or(options.target);
         options.threads = self.threads.unwrap_or(options.threads);
         options.precision = self.precision.unwrap_or(options.precision);
+        if !self.only.is_empty() {
+            options.only.clone_from(&self.only);
+        }
+        options.keep.extend_from_slice(&self.keep);
         options.fast_math |= self.fast_math;
         options.optimise &= !self.no_optimise;
         for (key, value) in &self.config {

@@ -120,7 +120,7 @@ impl Network {
 
     /// The precision, as `--precision` spells it.
     pub fn precision(&self) -> String {
-        format!("{:?}", self.options.precision).to_lowercase()
+        self.options.precision.to_string()
     }
 
     /// The model and the target, in one line.

@@ -12,7 +12,8 @@ pub fn decode(file: &Bytes) -> Result<Tensor> {
     let (header, start) = split_header(file).ok_or_else(broken)?;
     let (description, fortran_order, mut shape) = fields(header).ok_or_else(broken)?;
     let code = description.trim_start_matches(['<', '>', '|', '=']);
-    let dtype = DType::ALL.iter().copied().find(|&dtype| type_code(dtype) == code);
+    let dtype =
+        DType::ALL.iter().copied().find(|&dtype| !dtype.is_narrow() && type_code(dtype) == code);
     let dtype = dtype.ok_or_else(|| {
         Error::new(format!("elements of type `{description}` are not supported"))
             .with_help("save a plain array of bools, integers or floats")
@@ -31,11 +32,13 @@ pub fn decode(file: &Bytes) -> Result<Tensor> {
     Ok(Tensor::from_bytes(TensorType::new(dtype, shape), elements)?.transposed(&reversed))
 }
 
-/// Writes an array. NumPy has no `bf16`, so that is widened to `f32`, which loses nothing.
+/// Writes an array. A type that NumPy lacks is widened, which loses nothing.
 pub fn encode(tensor: &Tensor) -> Vec<u8> {
     const ALIGN: usize = 64;
     if tensor.dtype() == DType::BF16 {
         return encode(&tensor.cast(DType::F32));
+    } else if tensor.dtype().is_narrow() {
+        return encode(&tensor.cast(tensor.dtype().widened()));
     }
     let sizes: String = tensor.shape().iter().map(|size| format!("{size},")).collect();
     let code = type_code(tensor.dtype());

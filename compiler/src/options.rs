@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::tuning::Table;
-use crate::{Error, Result};
+use crate::{Error, LayerKind, Precision, Result};
 
 /// The hardware that a model is compiled for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,30 +99,6 @@ impl fmt::Display for Target {
     }
 }
 
-/// How an `f32` model's products take their operands. Ports keep their types, and sums stay `f32`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Precision {
-    /// As the model says.
-    #[default]
-    F32,
-    /// Weights, and the activations on either side of a product, are `f16`.
-    F16,
-}
-
-impl FromStr for Precision {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "f32" => Ok(Self::F32),
-            "f16" => Ok(Self::F16),
-            _ => Err(Error::new(format!("there is no precision `{name}`"))
-                .with_help("the precisions are f32 and f16")),
-        }
-    }
-}
-
 /// Settings of one kernel by name, such as `tile = 6x16` or `stages = 3`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Config(BTreeMap<String, String>);
@@ -132,6 +108,11 @@ impl Config {
     #[must_use]
     pub fn with(mut self, key: &str, value: impl ToString) -> Self {
         self.0.insert(key.to_owned(), value.to_string());
+        self
+    }
+
+    pub(crate) fn without(mut self, key: &str) -> Self {
+        self.0.remove(key);
         self
     }
 
@@ -169,6 +150,10 @@ pub struct Options {
     pub threads: usize,
     /// The precision of products.
     pub precision: Precision,
+    /// The kinds of layer that `precision` applies to. Empty means all.
+    pub only: Vec<LayerKind>,
+    /// Layers, or blocks of them, that stay in `f32`. A `*` stands for any text.
+    pub keep: Vec<String>,
     /// Whether cheaper approximations of functions are allowed.
     pub fast_math: bool,
     /// Kernel choices for every step that has such a setting. A layer's own take precedence.
@@ -187,6 +172,8 @@ impl Default for Options {
             target: Target::Cpu(Isa::host()),
             threads: 1,
             precision: Precision::default(),
+            only: Vec::new(),
+            keep: Vec::new(),
             fast_math: false,
             config: Config::default(),
             tuning: Table::new(),

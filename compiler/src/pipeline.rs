@@ -5,7 +5,7 @@ use crate::ir::Graph;
 use crate::limits::MAX_THREADS;
 use crate::plan::{Ports, Selection};
 use crate::weights::Weights;
-use crate::{Compiled, Options, Plan, Result, Target, choose, cpu, gpu, lower, passes};
+use crate::{Compiled, Options, Plan, Result, Target, choose, cpu, gpu, lower, passes, precision};
 
 /// Compiles a graph into a plan and its packed weights.
 pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled> {
@@ -26,7 +26,8 @@ pub fn compile_all(graphs: &[Graph], options: &Options) -> Result<Compiled> {
         Target::Cpu(_) => Compiled::ALIGN,
         Target::Gpu(_) => GPU_ALIGN,
     });
-    let plans = graphs.iter().map(|graph| plan(graph, options, &mut weights));
+    let mut warnings = Vec::from_iter(options.tuning.mismatch(options));
+    let plans = graphs.iter().map(|graph| plan(graph, options, &mut weights, &mut warnings));
     let plans = plans.collect::<Result<Vec<_>>>()?;
     ensure!(!plans.is_empty(), "there is no graph to compile");
     ensure!(
@@ -34,13 +35,21 @@ pub fn compile_all(graphs: &[Graph], options: &Options) -> Result<Compiled> {
         "the shape of a state cannot depend on a dimension that has several sizes"
     );
     choose::check_model_config(options, &plans)?;
-    let warnings = options.tuning.mismatch(options).into_iter().collect();
+    warnings.sort();
+    warnings.dedup();
     Ok(Compiled { target: options.target.clone(), weights: weights.into_bytes(), plans, warnings })
 }
 
-fn plan(graph: &Graph, options: &Options, weights: &mut Weights) -> Result<Plan> {
-    let graph = if options.optimise { passes::optimise(graph)? } else { graph.clone() };
-    let (schedule, mut blocks) = lower::lower(&graph, options)?;
+fn plan(
+    graph: &Graph,
+    options: &Options,
+    weights: &mut Weights,
+    warnings: &mut Vec<String>,
+) -> Result<Plan> {
+    let graph = precision::mark_kept(graph, options)?;
+    let graph = if options.optimise { passes::optimise(&graph)? } else { graph.into_owned() };
+    let (mut schedule, mut blocks) = lower::lower(&graph, options)?;
+    warnings.append(&mut schedule.warnings);
     let failures = schedule.failures.clone();
     let Selection { steps, placement, code } = match options.target {
         Target::Cpu(_) => cpu::select(schedule, options, weights)?,

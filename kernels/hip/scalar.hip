@@ -12,11 +12,12 @@ template <class A, class B> struct Choose<false, A, B> { typedef B Type; };
 template <bool FIRST, class A, class B> using Either = typename Choose<FIRST, A, B>::Type;
 
 template <class T> constexpr bool is_half = same<T, f16> || same<T, bf16>;
+template <class T> constexpr bool is_narrow = !same<T, typename Decoded<T>::Type>;
 template <class T> constexpr bool is_float = same<T, f32> || same<T, f64>;
 template <class T> constexpr bool is_signed = T(-1) < T(0);
 
 // The type that arithmetic on `T` is done in.
-template <class T> using Wide = Either<is_half<T>, f32, T>;
+template <class T> using Wide = Either<is_half<T>, f32, typename Decoded<T>::Type>;
 // The same, but unsigned for integers, so that it wraps.
 template <class T> using Ring = Either<is_float<Wide<T>>, Wide<T>, Either<sizeof(T) == 8, u64, u32>>;
 
@@ -37,13 +38,18 @@ template <class T> DEVICE T lowest() {
   else return is_signed<T> ? T(-1 - (i64)highest<T>()) : T(0);
 }
 
-template <class T> DEVICE T widen(T x) { return x; }
+template <class T> DEVICE Wide<T> widen(T x) {
+  if constexpr (is_narrow<T>) return x.decode();
+  else return x;
+}
 DEVICE f32 widen(f16 x) { return f16_to_f32(x.bits); }
 DEVICE f32 widen(bf16 x) { return bit_cast<f32>((u32)x.bits << 16); }
 
 template <class To, class From> DEVICE To cast(From x) {
   if constexpr (same<To, bool>) {
     return x != From(0);
+  } else if constexpr (is_narrow<To>) {
+    return To::encode(x);
   } else if constexpr (same<To, f16>) {
     return {f32_to_f16((f32)x)};
   } else if constexpr (same<To, bf16>) {

@@ -10,6 +10,7 @@ macro_rules! sources {
 pub const SOURCES: &[(&str, &str)] = sources![
     "platform",
     "support",
+    "narrow",
     "scalar",
     "math",
     "matrix",

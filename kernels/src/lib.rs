@@ -7,6 +7,7 @@
 pub mod cpu;
 mod dtype;
 pub mod hip;
+pub mod narrow;
 mod ops;
 pub mod params;
 

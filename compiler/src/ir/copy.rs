@@ -4,7 +4,7 @@
 //! The hot rows therefore use `while` and plain addresses, which is about sixty times as fast.
 
 use bytes::Bytes;
-use half::f16;
+use half::{bf16, f16};
 
 use super::{DType, Layout, Scalar};
 
@@ -41,8 +41,7 @@ pub(super) fn copy(
     if layout.elements() == 0 {
         return;
     }
-    let one = Layout::dense(&[]).broadcast(&layout.shape);
-    let one = Strided { bytes: Bytes::from_static(&ONE), layout: one };
+    let one = ones(&layout.shape);
     let factors = scale.unwrap_or(&one);
     let [a, b, c] = Layout::coalesce([&source.layout, &factors.layout, layout]);
     let length = c.shape.last().copied().unwrap_or(1);
@@ -56,13 +55,47 @@ pub(super) fn copy(
         unsafe {
             match (from, to) {
                 _ if moves_bits => move_row(source, target, length, to.size()),
-                (DType::F32, DType::F32 | DType::F16) => {
-                    scale_row(source, factor, target, length, to == DType::F16);
+                (DType::F32, DType::F32 | DType::F16 | DType::BF16) => {
+                    scale_row(source, factor, target, length, to);
                 }
                 _ => cast_row(from, source, scale.map(|_| factor), to, target, length),
             }
         }
     }
+}
+
+/// The greatest finite magnitude of `source * scale`, which are `f32`.
+pub(super) fn largest_finite(source: &Strided, scale: Option<&Strided>) -> f32 {
+    if source.layout.elements() == 0 {
+        return 0.0;
+    }
+    let one = ones(&source.layout.shape);
+    let factors = scale.unwrap_or(&one);
+    let [a, b] = Layout::coalesce([&source.layout, &factors.layout]);
+    let sources = rows(&a, DType::F32, source.bytes.as_ptr() as usize, source.bytes.len());
+    let factors = rows(&b, DType::F32, factors.bytes.as_ptr() as usize, factors.bytes.len());
+    let mut largest = 0.0;
+    for (mut from, mut factor) in sources.zip(factors) {
+        let mut length = a.shape.last().copied().unwrap_or(1);
+        while length > 0 {
+            // SAFETY: `rows` checked that every element lies in its slice.
+            let value = unsafe {
+                (*(from.address as *const Unaligned<f32>)).0
+                    * (*(factor.address as *const Unaligned<f32>)).0
+            };
+            if (value > largest || value < -largest) && value.is_finite() {
+                largest = value.abs();
+            }
+            from.address += from.step;
+            factor.address += factor.step;
+            length -= 1;
+        }
+    }
+    largest
+}
+
+fn ones(shape: &[usize]) -> Strided {
+    Strided { bytes: Bytes::from_static(&ONE), layout: Layout::dense(&[]).broadcast(shape) }
 }
 
 static ONE: [u8; 4] = 1f32.to_le_bytes();
@@ -112,17 +145,19 @@ unsafe fn move_row(mut from: Row, mut to: Row, mut length: usize, mut size: usiz
 }
 
 /// # Safety
-/// Each row holds `length` elements: `f32`, but `f16` in `to` if `narrow`.
-unsafe fn scale_row(mut from: Row, mut factor: Row, mut to: Row, mut length: usize, narrow: bool) {
+/// Each row holds `length` elements: `f32`, but in `to` a float of type `stored`.
+unsafe fn scale_row(mut from: Row, mut factor: Row, mut to: Row, mut length: usize, stored: DType) {
     while length > 0 {
         // SAFETY: the caller vouches for each element.
         unsafe {
             let value = (*(from.address as *const Unaligned<f32>)).0
                 * (*(factor.address as *const Unaligned<f32>)).0;
-            if narrow {
-                (*(to.address as *mut Unaligned<f16>)).0 = f16::from_f32_const(value);
-            } else {
-                (*(to.address as *mut Unaligned<f32>)).0 = value;
+            match stored {
+                DType::F16 => (*(to.address as *mut Unaligned<f16>)).0 = f16::from_f32_const(value),
+                DType::BF16 => {
+                    (*(to.address as *mut Unaligned<bf16>)).0 = bf16::from_f32_const(value)
+                }
+                _ => (*(to.address as *mut Unaligned<f32>)).0 = value,
             }
         }
         from.address += from.step;

@@ -97,6 +97,18 @@ impl Graph {
         self.config = config;
     }
 
+    /// Visits the name and the settings of every node, those of sub-graphs included.
+    pub(crate) fn edit_configs(&mut self, edit: &mut dyn FnMut(&Arc<str>, &mut Config)) {
+        for node in &mut self.nodes {
+            edit(&node.name, &mut node.config);
+            match &mut node.op {
+                Op::If(pair) => Arc::make_mut(pair).iter_mut().for_each(|g| g.edit_configs(edit)),
+                Op::Loop(repeat) => Arc::make_mut(repeat).body.edit_configs(edit),
+                _ => {}
+            }
+        }
+    }
+
     /// Adds an input.
     pub fn input(&mut self, name: impl Into<String>, ty: TensorType) -> Result<Value> {
         let value = self.parameter(ty)?;
@@ -145,6 +157,9 @@ impl Graph {
         );
         let ty = infer::result_type(self, &op, inputs)?;
         ty.check()?;
+        if op.is_arithmetic() && inputs.iter().any(|&x| self.dtype(x).is_narrow()) {
+            return self.push_widened(op, inputs, ty.dtype);
+        }
         if ty.elements() == 0 && op.results().is_none() {
             return Ok(self.constant(Tensor::splat(ty.dtype, &ty.shape, 0)));
         }
@@ -156,6 +171,13 @@ impl Graph {
             return Ok(self.constant(tensor));
         }
         Ok(self.append(op, inputs.to_vec(), ty))
+    }
+
+    fn push_widened(&mut self, op: Op, inputs: &[Value], result: DType) -> Result<Value> {
+        let inputs = inputs.iter().map(|&x| self.cast(x, self.dtype(x).widened()));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let wide = self.push(op, &inputs)?;
+        self.cast(wide, result)
     }
 
     fn parameter(&mut self, ty: TensorType) -> Result<Value> {

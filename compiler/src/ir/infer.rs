@@ -35,7 +35,7 @@ pub(super) fn result_type(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Te
             TensorType::new(DType::F32, &x.shape[..])
         }
         (Op::Bitcast(dtype), [x]) => {
-            let fits = dtype.size() == x.dtype.size() && *dtype != DType::Bool;
+            let fits = dtype.bits() == x.dtype.bits() && *dtype != DType::Bool;
             ensure!(fits, "cannot read the bits of {} as {dtype}", x.dtype);
             TensorType::new(*dtype, &x.shape[..])
         }

@@ -150,6 +150,13 @@ impl Op {
         )
     }
 
+    /// Whether it needs more of its operands than to move or cast them.
+    pub(crate) fn is_arithmetic(&self) -> bool {
+        use Op::*;
+        let moves = matches!(self, Cast(_) | Bitcast(_) | Concat(_) | Gather { .. });
+        !(moves || self.is_view() || matches!(self, If(_) | Loop(_) | Custom(_) | Result(_)))
+    }
+
     /// The types of the results, if this gives a tuple that [`Op::Result`] takes apart.
     pub fn results(&self) -> Option<Vec<TensorType>> {
         let outputs = |graph: &Graph| -> Vec<TensorType> {

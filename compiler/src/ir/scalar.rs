@@ -3,6 +3,7 @@
 use std::fmt;
 
 use half::{bf16, f16};
+use hardwire_kernels::narrow::Format;
 
 use super::DType;
 
@@ -16,17 +17,19 @@ pub enum Scalar {
 }
 
 impl Scalar {
-    /// The least value of a type: minus infinity for a float.
+    /// The least value of a type: minus infinity for a float of 16 bits or more.
     pub fn lowest(dtype: DType) -> Self {
         match dtype {
             DType::Bool => Self::Int(0),
+            DType::F8E8M0 => Self::from_bits(dtype, 0),
+            _ if dtype.is_float() => Self::Float(-Self::highest(dtype).to_f64()),
             _ => Self::Float(f64::NEG_INFINITY).cast(dtype),
         }
     }
 
-    /// The greatest value of a type: infinity for a float.
+    /// The greatest value of a type: infinity for a float of 16 bits or more.
     pub fn highest(dtype: DType) -> Self {
-        Self::Float(f64::INFINITY).cast(dtype)
+        Self::Float(Format::of(dtype).map_or(f64::INFINITY, Format::largest)).cast(dtype)
     }
 
     /// The nearest `f64`.
@@ -53,7 +56,10 @@ impl Scalar {
 
     /// The element whose encoding is the low bytes of `bits`.
     pub fn from_bits(dtype: DType, bits: u64) -> Self {
-        let unused = 64 - 8 * dtype.size();
+        if let Some(float) = Format::of(dtype) {
+            return Self::Float(float.decode(bits as u8));
+        }
+        let unused = 64 - dtype.bits();
         match dtype {
             DType::Bool => Self::Int((bits as u8 != 0).into()),
             DType::F16 => Self::Float(f16::from_bits(bits as u16).to_f64()),
@@ -67,7 +73,10 @@ impl Scalar {
 
     /// The encoding of this value cast to `dtype`, in the low bytes.
     pub fn to_bits(self, dtype: DType) -> u64 {
-        let width = 8 * dtype.size();
+        if let Some(float) = Format::of(dtype) {
+            return float.encode(self.to_f64()).into();
+        }
+        let width = dtype.bits();
         let wrap = |value: i128| value as u64 & (u64::MAX >> (64 - width));
         match (dtype, self) {
             (DType::Bool, _) => (self.to_f64() != 0.0).into(),

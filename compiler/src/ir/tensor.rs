@@ -245,6 +245,12 @@ impl Tensor {
         Some((plain(self.stored, self.data.clone()), plain(DType::F32, steps)))
     }
 
+    /// The greatest finite magnitude in this `f32` tensor.
+    pub(crate) fn largest_finite(&self) -> f32 {
+        let distinct = self.unbroadcast();
+        copy::largest_finite(&distinct.data, distinct.scale.as_ref())
+    }
+
     /// The same bits read as another type of the same size.
     pub(crate) fn bitcast(&self, dtype: DType) -> Self {
         Self::dense(dtype, self.shape(), self.to_bytes())

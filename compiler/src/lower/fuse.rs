@@ -13,8 +13,8 @@ pub(super) fn fuse(schedule: &mut Schedule) {
     let mut writers = vec![BTreeSet::new(); schedule.buffers.len()];
     let mut jumps = BTreeSet::new();
     for (at, task) in schedule.tasks.iter().enumerate() {
-        reads(task).for_each(|buffer| drop(readers[buffer.0].insert(at)));
-        task.writes().iter().for_each(|view| drop(writers[view.buffer.0].insert(at)));
+        reads(task).for_each(|buffer| _ = readers[buffer.0].insert(at));
+        task.writes().iter().for_each(|view| _ = writers[view.buffer.0].insert(at));
         if matches!(task.kind, Kind::Control(_)) {
             jumps.insert(at);
         }

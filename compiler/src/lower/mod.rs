@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 pub(crate) use ports::Blocks;
 
-use crate::ir::{Graph, Op, Tensor, TensorType};
+use crate::ir::{DType, Graph, Op, Tensor, TensorType};
 use crate::schedule::{BufferId, Operand, Program, Schedule, Task, View};
 use crate::{Config, Options, Precision, Result};
 
@@ -22,6 +22,7 @@ pub(crate) fn lower(graph: &Graph, options: &Options) -> Result<(Schedule, Block
             buffers: blocks.sizes().to_vec(),
             tasks: Vec::new(),
             failures: Vec::new(),
+            warnings: Vec::new(),
         },
         name: Arc::default(),
         config: Config::default(),
@@ -44,8 +45,13 @@ pub(crate) fn lower(graph: &Graph, options: &Options) -> Result<(Schedule, Block
     if options.optimise {
         fuse::fuse(&mut schedule);
     }
-    if options.precision == Precision::F16 {
-        precision::narrow_products(&mut schedule);
+    schedule.warnings = match options.precision {
+        Precision::F16 => precision::narrow_products(&mut schedule, DType::F16, options),
+        Precision::BF16 => precision::narrow_products(&mut schedule, DType::BF16, options),
+        _ => Vec::new(),
+    };
+    for task in &mut schedule.tasks {
+        task.config = crate::precision::unmarked(std::mem::take(&mut task.config));
     }
     Ok((schedule, blocks))
 }

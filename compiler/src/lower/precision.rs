@@ -1,52 +1,101 @@
-//! Runs the products of an `f32` model on `f16` factors.
+//! Runs the products of an `f32` model on 16-bit factors.
 //!
-//! Only what a product multiplies or writes is stored in `f16`: that is nearly all the traffic.
+//! Only what a product multiplies or writes is stored in 16 bits: that is nearly all the traffic.
 //! Masks, statistics and whatever else lies between other tasks keep their range.
 
-use crate::ir::DType;
-use crate::schedule::{Kind, Operand, Schedule, Task};
+use crate::ir::{DType, Scalar, Tensor};
+use crate::schedule::{Kind, Operand, Program, Schedule, Task};
+use crate::{LayerKind, Options, precision};
 
-pub(super) fn narrow_products(schedule: &mut Schedule) {
+/// Returns a warning for each layer that stays in `f32` because its constants do not fit.
+pub(crate) fn narrow_products(
+    schedule: &mut Schedule,
+    half: DType,
+    options: &Options,
+) -> Vec<String> {
+    let mut warnings = Vec::new();
     let mut beside_product = vec![false; schedule.buffers.len()];
     let mut fixed = vec![false; schedule.buffers.len()];
+    // For each buffer, a constant that may have taken it out of range.
+    let mut too_large = vec![None; schedule.buffers.len()];
     for task in &mut schedule.tasks {
-        let typed_by_user = matches!(task.kind, Kind::Custom { .. } | Kind::Scatter(_));
+        let layer = layer(task).filter(|&(kind, _)| options.lowers(kind, &task.config));
+        let factors = &task.inputs[..layer.map_or(0, |(_, count)| count)];
+        let inherited = task.operands().find_map(|x| too_large[x.as_view()?.buffer.0]);
+        let result = overflow(task.program.iter().flat_map(Program::enlarging_constants), half)
+            .or(inherited.filter(|_| task.kind == Kind::Map));
+        let factor = factors.iter().find_map(|factor| match factor {
+            Operand::Constant(weights) => overflow([weights.clone()], half),
+            Operand::View(view) => too_large[view.buffer.0],
+        });
+        too_large[task.output.buffer.0] = too_large[task.output.buffer.0].or(result);
+        fixed[task.output.buffer.0] |= result.is_some();
+        let overflow = layer.and(factor.or(result));
+        if let Some(value) = overflow {
+            let name = &task.name;
+            warnings
+                .push(format!("`{name}` stays in f32: the constant {value:e} overflows {half}"));
+        }
+        let keeps_types = matches!(task.kind, Kind::Custom { .. } | Kind::Scatter(_))
+            || overflow.is_some()
+            || precision::is_kept(&task.config);
         for view in task.operands().filter_map(Operand::as_view).chain(task.writes()) {
             fixed[view.buffer.0] |=
-                typed_by_user || view.dtype != DType::F32 || view.buffer.holds_ports();
+                keeps_types || view.dtype != DType::F32 || view.buffer.holds_ports();
         }
-        if let Some(count) = factors(task) {
-            task.dtype = DType::F16;
-            let views =
-                task.inputs[..count].iter().filter_map(Operand::as_view).chain([&task.output]);
-            views.for_each(|view| beside_product[view.buffer.0] = true);
+        match layer.filter(|_| !keeps_types) {
+            Some((LayerKind::Embedding, _)) => narrow_table(task, half),
+            Some((_, count)) => {
+                task.dtype = half;
+                let factors = task.inputs[..count].iter().filter_map(Operand::as_view);
+                factors.chain([&task.output]).for_each(|view| beside_product[view.buffer.0] = true);
+            }
+            None => {}
         }
     }
     let narrowed = |buffer: usize| beside_product[buffer] && !fixed[buffer];
     for task in &mut schedule.tasks {
         if narrowed(task.output.buffer.0) {
-            task.output.dtype = DType::F16;
+            task.output.dtype = half;
         }
         for operand in task.operands_mut() {
             match operand {
-                Operand::View(view) if narrowed(view.buffer.0) => view.dtype = DType::F16,
+                Operand::View(view) if narrowed(view.buffer.0) => view.dtype = half,
                 _ => {}
             }
         }
     }
-    for (_, bytes) in
-        schedule.buffers.iter_mut().enumerate().filter(|&(buffer, _)| narrowed(buffer))
-    {
-        *bytes /= 2;
+    let buffers = schedule.buffers.iter_mut().enumerate();
+    buffers.filter(|&(buffer, _)| narrowed(buffer)).for_each(|(_, bytes)| *bytes /= 2);
+    warnings
+}
+
+/// What sort of `f32` layer a task is, and how many leading inputs it multiplies or looks up.
+fn layer(task: &Task) -> Option<(LayerKind, usize)> {
+    /// Smaller tables save little, and may hold sizes or coordinates that must stay exact.
+    const LEAST_TABLE: usize = 1 << 16;
+    match (&task.kind, task.inputs.first()) {
+        _ if task.dtype != DType::F32 => None,
+        (Kind::MatMul, _) => Some((LayerKind::MatMul, 2)),
+        (Kind::Conv { .. }, _) => Some((LayerKind::Conv, 2)),
+        (Kind::Attention { .. }, _) => Some((LayerKind::Attention, 3)),
+        (Kind::Gather, Some(Operand::Constant(table))) => (table.shape()[2] > 1
+            && table.elements() >= LEAST_TABLE)
+            .then_some((LayerKind::Embedding, 1)),
+        _ => None,
     }
 }
 
-/// How many leading inputs an `f32` product multiplies.
-fn factors(task: &Task) -> Option<usize> {
-    match task.kind {
-        _ if task.dtype != DType::F32 => None,
-        Kind::MatMul | Kind::Conv { .. } => Some(2),
-        Kind::Attention { .. } => Some(3),
-        _ => None,
+fn narrow_table(task: &mut Task, half: DType) {
+    if let Operand::Constant(table) = &task.inputs[0] {
+        task.inputs[0] = Operand::Constant(table.cast(half));
     }
+}
+
+/// A finite value among these constants that `half` cannot hold.
+fn overflow(constants: impl IntoIterator<Item = Tensor>, half: DType) -> Option<f32> {
+    let is_f32 = |constant: &Tensor| constant.dtype() == DType::F32;
+    let mut largest =
+        constants.into_iter().filter(is_f32).map(|constant| constant.largest_finite());
+    largest.find(|&value| Scalar::from(value).cast(half).to_f64().is_infinite())
 }

@@ -36,7 +36,8 @@ pub(super) fn join_projections(graph: &Graph) -> Result<Graph> {
         let same_input =
             |other: &&Projection| found.last().is_some_and(|last| last.input == other.input);
         let family: Vec<Projection> = found.iter().filter(same_input).copied().collect();
-        if family.len() > 1 {
+        let config = |member: &Projection| &graph.node(member.product).config;
+        if family.len() > 1 && family.iter().all(|member| config(member) == config(&family[0])) {
             family_of.extend(family.iter().map(|member| (member.result, families.len())));
             families.push(family);
         }

@@ -25,6 +25,8 @@ pub(crate) struct Schedule {
     pub tasks: Vec<Task>,
     /// The messages of [`Control::FailIf`].
     pub failures: Vec<String>,
+    /// What the user should know about how it was lowered.
+    pub warnings: Vec<String>,
 }
 
 impl Schedule {

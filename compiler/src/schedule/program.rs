@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Operand;
-use crate::ir::{BinaryOp, DType, Grid, Layout, Op, Scalar, UnaryOp};
+use crate::ir::{BinaryOp, DType, Grid, Layout, Op, Scalar, Tensor, UnaryOp};
 
 /// A function that gives each element of a task's output.
 ///
@@ -105,6 +105,22 @@ impl Program {
         Some(Self {
             operands: operands.collect::<Option<_>>()?,
             instructions: self.instructions.clone(),
+        })
+    }
+
+    /// The constants that it adds, multiplies by or selects: those that can enlarge its result.
+    pub fn enlarging_constants(&self) -> impl Iterator<Item = Tensor> {
+        let arguments = self.instructions.iter().filter_map(|step| match step.expr {
+            Expr::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul, a, b) => Some([a, b]),
+            Expr::Select(_, a, b) => Some([a, b]),
+            _ => None,
+        });
+        arguments.flatten().filter_map(|at| match self.instructions[at] {
+            Instruction { expr: Expr::Literal(value), dtype } => {
+                Some(Tensor::splat(dtype, &[], value))
+            }
+            Instruction { expr: Expr::Load(x), .. } => self.operands[x].as_constant().cloned(),
+            _ => None,
         })
     }
 

@@ -33,8 +33,13 @@ pub fn operations(dtype: DType) -> (Graph, Vec<Tensor>) {
     ];
     let binary = [Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, Shl, Shr, Eq, Lt, Le];
     let mut results = Vec::new();
-    results.extend(unary.map(|op| (format!("{op:?}"), graph.unary(op, a))));
-    results.extend(binary.map(|op| (format!("{op:?}"), graph.binary(op, a, b))));
+    if dtype.is_narrow() {
+        // All its arithmetic is that of a wider type.
+        results.push(("Add".to_owned(), graph.binary(Add, a, b)));
+    } else {
+        results.extend(unary.map(|op| (format!("{op:?}"), graph.unary(op, a))));
+        results.extend(binary.map(|op| (format!("{op:?}"), graph.binary(op, a, b))));
+    }
     results.extend(DType::ALL.iter().map(|&to| (format!("as {to}"), graph.cast(a, to))));
     // The graph refuses what the type lacks.
     for (name, value) in results.into_iter().filter_map(|(name, y)| Some((name, y.ok()?))) {

@@ -21,8 +21,6 @@ struct Tally {
 /// What a refusal says, and the name of that reason in the table.
 const REASONS: &[(&str, &str)] = &[
     ("strings are not supported", "strings"),
-    ("8-bit floats are not", "8-bit floats"),
-    ("2- and 4-bit numbers are not", "2- and 4-bit numbers"),
     ("a sequence cannot be an", "a sequence at a port"),
     ("an optional cannot be an", "an optional at a port"),
     ("depends on the data", "a size that depends on data"),
@@ -81,7 +79,7 @@ const INTRODUCTION: &str = "\
 # ONNX operators
 
 How Hardwire does on the test suite in the `onnx` 1.22.0 wheel. A case passes if both the reference
-evaluator and the CPU kernels give its stored outputs: integers exactly, and floats within 0.1% of the
+evaluator and the CPU kernels give its stored outputs: integers and 8-bit floats exactly, and other floats within 0.1% of the
 value plus 0.001% of the largest one (1% and 0.2% in 16 bits). Every other case is refused with its
 reason. [Importing](importing.md) has the operators that the suite lacks, and the limits of the others.
 

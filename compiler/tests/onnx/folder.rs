@@ -52,7 +52,7 @@ fn import_and_run(folder: &Path, precision: Precision) -> Result<Result<(), Stri
         .and_then(|()| judge("kernels", on_kernels(), precision)))
 }
 
-/// Integers must be exact. Floats get the suite's 0.1% (1% in 16 bits), and a little of the
+/// Integers and narrow floats must be exact. Floats get the suite's 0.1% (1% in 16 bits), and a little of the
 /// largest magnitude for the sums that cancel.
 fn compare(outputs: &[Tensor], expected: &[Tensor], precision: Precision) -> Result<(), String> {
     if outputs.len() != expected.len() {
@@ -63,6 +63,7 @@ fn compare(outputs: &[Tensor], expected: &[Tensor], precision: Precision) -> Res
             return Err(format!("output {index} is {}, not {}", output.ty(), expected.ty()));
         }
         let (relative, absolute) = match expected.dtype() {
+            dtype if dtype.is_narrow() => (0.0, 0.0),
             DType::F32 | DType::F64 if precision == Precision::F32 => (1e-3, 1e-5),
             dtype if dtype.is_float() => (1e-2, 2e-3),
             _ => (0.0, 0.0),
@@ -72,7 +73,8 @@ fn compare(outputs: &[Tensor], expected: &[Tensor], precision: Precision) -> Res
         for (at, (got, want)) in output.scalars().zip(expected.scalars()).enumerate() {
             let (a, b) = (got.to_f64(), want.to_f64());
             let is_close = b.is_finite() && (a - b).abs() < slack + relative * b.abs();
-            if !(got == want || is_close || a.is_nan() && b.is_nan()) {
+            let lost_sign = expected.dtype().is_narrow() && a == b && a.to_bits() != b.to_bits();
+            if lost_sign || !(got == want || is_close || a.is_nan() && b.is_nan()) {
                 return Err(format!("element {at} of output {index} is {got}, not {want}"));
             }
         }

@@ -62,6 +62,11 @@ fn fused_and_quantised_operators() {
 }
 
 #[test]
+fn every_conversion_of_the_narrow_types() {
+    sweep("narrow", &[Precision::F32]);
+}
+
+#[test]
 fn values_outside_the_range_of_f16() {
-    sweep("halves", &[Precision::F32, Precision::F16]);
+    sweep("halves", &[Precision::F32, Precision::F16, Precision::BF16]);
 }

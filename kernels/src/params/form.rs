@@ -60,7 +60,8 @@ macro_rules! bytes {
 }
 
 bytes! {
-    DType: Bool U8 I8 U16 I16 U32 I32 U64 I64 F16 BF16 F32 F64;
+    DType: Bool U8 I8 U16 I16 U32 I32 U64 I64 F16 BF16 F32 F64 F8E4M3FN F8E4M3FNUZ F8E5M2
+        F8E5M2FNUZ F8E8M0 F4E2M1 U4 I4 U2 I2;
     UnaryOp: Neg Abs Sign Not Floor Ceil Round Sqrt Exp Expm1 Log Log1p Sin Cos Tan Asin Acos Atan
         Tanh Erf Sigmoid Gelu GeluTanh;
     BinaryOp: Add Sub Mul Div Rem Pow Min Max And Or Xor Shl Shr Eq Lt Le;

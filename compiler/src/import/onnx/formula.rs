@@ -28,7 +28,7 @@ pub(super) fn formula<const N: usize>(
 
 /// The type that sums and other intermediate results of this type are kept in.
 pub(super) fn wide(dtype: DType) -> DType {
-    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
+    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype.widened() }
 }
 
 /// `x`, as `f32` if it is a 16-bit float.

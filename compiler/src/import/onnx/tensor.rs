@@ -11,7 +11,7 @@ use crate::ir::{DType, Tensor, TensorType};
 use crate::limits::{MAX_FOLDED_BYTES, MAX_RANK};
 use crate::{Error, Result};
 
-const CODES: [(i64, DType); 13] = [
+const CODES: &[(i64, DType)] = &[
     (1, DType::F32),
     (2, DType::U8),
     (3, DType::I8),
@@ -25,6 +25,16 @@ const CODES: [(i64, DType); 13] = [
     (12, DType::U32),
     (13, DType::U64),
     (16, DType::BF16),
+    (17, DType::F8E4M3FN),
+    (18, DType::F8E4M3FNUZ),
+    (19, DType::F8E5M2),
+    (20, DType::F8E5M2FNUZ),
+    (21, DType::U4),
+    (22, DType::I4),
+    (23, DType::F4E2M1),
+    (24, DType::F8E8M0),
+    (25, DType::U2),
+    (26, DType::I2),
 ];
 
 /// The element type that ONNX gives this number.
@@ -32,14 +42,12 @@ pub(super) fn dtype(code: i64) -> Result<DType> {
     if let Some(&(_, dtype)) = CODES.iter().find(|(known, _)| *known == code) {
         return Ok(dtype);
     }
-    let (kind, help) = match code {
-        8 => return Err(strings()),
-        14 | 15 => ("complex numbers", "export the model with a last dimension of size 2 instead"),
-        17..=20 | 24 => ("8-bit floats", "export the model with 16-bit floats or 8-bit integers"),
-        21..=23 | 25 | 26 => ("2- and 4-bit numbers", "export the model with 8 bits or more"),
+    match code {
+        8 => Err(strings()),
+        14 | 15 => Err(Error::new("complex numbers are not supported")
+            .with_help("export the model with a last dimension of size 2 instead")),
         _ => bail!("there is no element type {code}"),
-    };
-    Err(Error::new(format!("{kind} are not supported")).with_help(help))
+    }
 }
 
 /// The error for any use of text.
@@ -70,7 +78,7 @@ pub fn write_tensor(name: &str, tensor: &Tensor) -> Vec<u8> {
         dims: tensor.shape().iter().map(|&size| size as i64).collect(),
         data_type: code.expect("every element type has a number").0 as i32,
         name: name.to_owned(),
-        raw_data: tensor.to_bytes(),
+        raw_data: packed(tensor),
         ..TensorProto::default()
     };
     proto.encode_to_vec()
@@ -79,9 +87,10 @@ pub fn write_tensor(name: &str, tensor: &Tensor) -> Vec<u8> {
 pub(super) fn decode(proto: &TensorProto, external: &ExternalData) -> Result<Tensor> {
     let ty = TensorType::new(dtype(proto.data_type.into())?, sizes(&proto.dims)?);
     ty.check()?;
-    let width = ty.dtype.size();
+    let (width, bits) = (ty.dtype.size(), ty.dtype.bits());
+    let stored = (ty.elements() * bits).div_ceil(8);
     let bytes = match ty.dtype {
-        _ if proto.is_external => external.read(&proto.external_data, ty.bytes())?,
+        _ if proto.is_external => external.read(&proto.external_data, stored)?,
         _ if !proto.raw_data.is_empty() => proto.raw_data.clone(),
         DType::F32 => joined(&proto.float_data),
         DType::F64 => joined(&proto.double_data),
@@ -89,7 +98,24 @@ pub(super) fn decode(proto: &TensorProto, external: &ExternalData) -> Result<Ten
         DType::U32 | DType::U64 => low_bytes(proto.uint64_data.iter().copied(), width),
         _ => low_bytes(proto.int32_data.iter().map(|&x| x as u64), width),
     };
-    Tensor::from_bytes(ty, bytes)
+    if bits >= 8 {
+        return Tensor::from_bytes(ty, bytes);
+    }
+    let found = bytes.len();
+    ensure!(found == stored, "a tensor of type {ty} takes {stored} bytes, but has {found}");
+    let element = |at: usize| bytes[at * bits / 8] >> (at * bits % 8) & ((1 << bits) - 1);
+    let elements: Vec<u8> = (0..ty.elements()).map(element).collect();
+    Tensor::from_bytes(ty, elements)
+}
+
+/// ONNX fills each byte with elements of fewer bits, from the low end.
+fn packed(tensor: &Tensor) -> Bytes {
+    let (bytes, bits) = (tensor.to_bytes(), tensor.dtype().bits());
+    if bits >= 8 {
+        return bytes;
+    }
+    let add = |byte: u8, element: &u8| byte << bits | element & ((1 << bits) - 1);
+    bytes.chunks(8 / bits).map(|elements| elements.iter().rev().fold(0, add)).collect()
 }
 
 fn joined(parts: &[Bytes]) -> Bytes {

@@ -10,16 +10,29 @@ INTEGERS = (np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int6
 
 
 def rows() -> Iterator[Case]:
-    for operator, opset, axis in product(("Softmax", "LogSoftmax", "Hardmax"), (11, 13), (None, 0, 1, -1)):
+    for operator, opset, axis in product(
+        ("Softmax", "LogSoftmax", "Hardmax"), (11, 13), (None, 0, 1, -1)
+    ):
         yield node(operator, floats(2, 3, 5), opset=opset, axis=axis)
-    for name, keep in product(("Sum", "Mean", "Max", "Prod", "L1", "L2", "LogSumExp", "SumSquare"), (0, 1)):
+    for name, keep in product(
+        ("Sum", "Mean", "Max", "Prod", "L1", "L2", "LogSumExp", "SumSquare"), (0, 1)
+    ):
         yield node(f"Reduce{name}", floats(3, 4, 5), opset=11, axes=[-1, 0], keepdims=keep)
         yield node(f"Reduce{name}", floats(3, 4, 5), Stored(i64([1])), opset=18, keepdims=keep)
     yield node("ReduceMean", integers(-50, 50, 3, 7, dtype=np.int32), Stored(i64([1])))
     for exclusive, reverse, axis in product((0, 1), (0, 1), (0, -1)):
-        yield node("CumSum", integers(-9, 9, 3, 4), Stored(i64(axis)), exclusive=exclusive, reverse=reverse)
+        yield node(
+            "CumSum", integers(-9, 9, 3, 4), Stored(i64(axis)), exclusive=exclusive, reverse=reverse
+        )
     for largest, axis in product((0, 1), (0, 1)):
-        yield node("TopK", integers(0, 4, 6, 7), Stored(i64([3])), outputs="y,i", largest=largest, axis=axis)
+        yield node(
+            "TopK",
+            integers(0, 4, 6, 7),
+            Stored(i64([3])),
+            outputs="y,i",
+            largest=largest,
+            axis=axis,
+        )
     yield node("TopK", floats(4, 5), opset=9, outputs="y,i", k=2)
 
 
@@ -33,11 +46,15 @@ def indices() -> Iterator[Case]:
         yield node("OneHot", integers(-6, 6, 2, 3), Stored(i64(4)), Stored(f32([-1, 2])), axis=axis)
         for merge in ("add", "mul", "min", "max"):
             index = integers(-4, 4, 3, 3)
-            yield node("ScatterElements", floats(4, 4), index, floats(3, 3), axis=axis, reduction=merge)
+            yield node(
+                "ScatterElements", floats(4, 4), index, floats(3, 3), axis=axis, reduction=merge
+            )
     yield node("GatherND", floats(2, 3, 4), integers(-3, 3, 2, 5, 1), batch_dims=1)
     yield node("ScatterND", floats(3, 4, 2), i64([[0, -1], [-2, 1]]), floats(2, 2))
     yield node("Compress", floats(3, 4), Stored(np.array([True, False, True])), axis=1)
-    yield graph("i = NonZero(m) y = Gather(x, i)", x=floats(4), m=Stored(i64([[0, 2, 0], [1, 0, 3]])))
+    yield graph(
+        "i = NonZero(m) y = Gather(x, i)", x=floats(4), m=Stored(i64([[0, 2, 0], [1, 0, 3]]))
+    )
 
 
 def slices() -> Iterator[Case]:
@@ -65,9 +82,13 @@ def products() -> Iterator[Case]:
     for equation in equations.split():
         terms = equation.split("->")[0].replace("...", "dc").split(",")
         operands = tuple(floats(*[sizes[label] for label in term]) for term in terms)
-        yield node("Einsum", *operands, equation=equation).giving(f32(np.einsum(equation, *operands)))
+        yield node("Einsum", *operands, equation=equation).giving(
+            f32(np.einsum(equation, *operands))
+        )
     a, b = floats(1, 4, 2, 3), floats(5, 1, 3)
-    yield node("Einsum", a, b, equation="...ij, ...j -> ...i").giving(np.einsum("...ij,...j->...i", a, b))
+    yield node("Einsum", a, b, equation="...ij, ...j -> ...i").giving(
+        np.einsum("...ij,...j->...i", a, b)
+    )
     for side in (1, 3, 6):
         yield node("Det", floats(2, side, side))
 
@@ -83,19 +104,32 @@ def transforms() -> Iterator[Case]:
         yield node("DFT", floats(2, 3, 8, 1), Stored(i64(length)), opset=20, onesided=1)
     for length in (16, 400):
         x, window = floats(2, 900, 1), floats(length)
-        y = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(x[..., 0], length, 1)[:, ::160] * window)
-        yield node("STFT", x, Stored(i64(160)), Stored(window)).giving(f32(np.stack([y.real, y.imag], -1)))
+        y = np.fft.rfft(
+            np.lib.stride_tricks.sliding_window_view(x[..., 0], length, 1)[:, ::160] * window
+        )
+        yield node("STFT", x, Stored(i64(160)), Stored(window)).giving(
+            f32(np.stack([y.real, y.imag], -1))
+        )
 
 
 def types() -> Iterator[Case]:
     for dtype in INTEGERS:
         low = 0 if np.issubdtype(dtype, np.unsignedinteger) else -11
-        a, b = integers(low, 11, 3, 9, dtype=dtype), integers(1, 5, 9, dtype=dtype) * dtype(-1 if low else 1)
+        a, b = (
+            integers(low, 11, 3, 9, dtype=dtype),
+            integers(1, 5, 9, dtype=dtype) * dtype(-1 if low else 1),
+        )
         yield node("Mod", a, b).giving(np.mod(a, b))
         yield node("Mod", a, b, fmod=1).giving(np.fmod(a, b))
         yield node("Div", a, b).giving(np.trunc(a / b).astype(dtype))
         yield node("Clip", a, None, Stored(np.array(4, dtype))).giving(np.minimum(a, dtype(4)))
-        for code, to in ((1, np.float32), (6, np.int32), (9, np.bool_), (10, np.float16), (11, np.float64)):
+        for code, to in (
+            (1, np.float32),
+            (6, np.int32),
+            (9, np.bool_),
+            (10, np.float16),
+            (11, np.float64),
+        ):
             yield node("Cast", a, to=code).giving(a.astype(to))
     for base, exponent in product((np.float32, np.float64, np.int32), (np.float32, np.int64)):
         yield node("Pow", integers(1, 9, 5, dtype=base), integers(0, 4, 5, dtype=exponent))

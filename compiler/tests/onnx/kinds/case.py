@@ -81,7 +81,11 @@ def assemble(
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
         for name, x in inputs.items()
     ]
-    stored = [numpy_helper.from_array(x.value, name) for name, x in operands.items() if isinstance(x, Stored)]
+    stored = [
+        numpy_helper.from_array(x.value, name)
+        for name, x in operands.items()
+        if isinstance(x, Stored)
+    ]
     results = [onnx.ValueInfoProto(name=name) for name in outputs]
     graph = helper.make_graph(nodes, "case", ports, results, stored)
     domains = {"": opset, "com.microsoft": 1, "ai.onnx.ml": 3, "local": 1}
@@ -90,13 +94,19 @@ def assemble(
 
 
 def node(
-    operator: str, *operands: Array | Stored | None, opset: int = 21, outputs: str = "y", **attributes: Any
+    operator: str,
+    *operands: Array | Stored | None,
+    opset: int = 21,
+    outputs: str = "y",
+    **attributes: Any,
 ) -> Case:
     """One node. `outputs` are separated by commas, and an empty one is omitted, as is an operand of `None`."""
     domain, _, name = operator.rpartition("::")
     names = ["" if operand is None else f"x{index}" for index, operand in enumerate(operands)]
     proto = helper.make_node(name, names, outputs.split(","), domain=domain, **attributes)
-    given = {name: operand for name, operand in zip(names, operands, strict=True) if operand is not None}
+    given = {
+        name: operand for name, operand in zip(names, operands, strict=True) if operand is not None
+    }
     return assemble([proto], given, [output for output in proto.output if output], opset)
 
 

@@ -35,7 +35,9 @@ def loops() -> Iterator[Case]:
     """
     for trips, limit in product((1, 3, 20, 2**63 - 1), (1, 100)):
         for count in (i64(trips), Stored(i64(trips))):
-            yield graph(doubling, "y,rows,scaled,size", n=count, c=TRUE, x=f32([1, -2]), limit=f32(limit))
+            yield graph(
+                doubling, "y,rows,scaled,size", n=count, c=TRUE, x=f32([1, -2]), limit=f32(limit)
+            )
     yield graph(doubling, n=i64(5), c=np.array(False), x=floats(2), limit=f32(9))
     counted = """
         last, rows = Loop(n, c, x) <body = b (int64 i, bool go, float[3] v) => (bool more, float[] next, float[] row) {
@@ -85,7 +87,11 @@ def sequences() -> Iterator[Case]:
         y = ConcatFromSequence<axis = 0>(all)
     """
     yield graph(mapping, x=floats(5, 2), two=Stored(i64(2)), k=floats(2))
-    yield graph("o = Optional(x) y = OptionalGetElement(o) has = OptionalHasElement(o)", "y,has", x=floats(2))
+    yield graph(
+        "o = Optional(x) y = OptionalGetElement(o) has = OptionalHasElement(o)",
+        "y,has",
+        x=floats(2),
+    )
 
 
 def recurrent() -> Iterator[Case]:
@@ -101,14 +107,30 @@ def recurrent() -> Iterator[Case]:
         count = 1 + (direction == "bidirectional")
         shapes = ((gates * 5, 4), (gates * 5, 5), (gates * 10,))
         x, weights = floats(steps, 2, 4), [Stored(floats(count, *shape) / 3) for shape in shapes]
-        states = [floats(count, 2, 5)] + [floats(count, 2, 5), Stored(floats(count, 15))] * (kind == "LSTM")
+        states = [floats(count, 2, 5)] + [floats(count, 2, 5), Stored(floats(count, 15))] * (
+            kind == "LSTM"
+        )
         attributes = attributes | {"direction": direction, "hidden_size": 5}
         outputs = "y,h,c" if kind == "LSTM" else "y,h"
         yield node(kind, x, *weights[:2], outputs=outputs, **attributes)
-        yield node(kind, x, *weights, np.array([steps, 2], np.int32), *states, outputs=outputs, **attributes)
-    curves: dict[str, Any] = {"activation_alpha": [0.3, 0.1], "activation_beta": [0.4], "hidden_size": 2}
+        yield node(
+            kind,
+            x,
+            *weights,
+            np.array([steps, 2], np.int32),
+            *states,
+            outputs=outputs,
+            **attributes,
+        )
+    curves: dict[str, Any] = {
+        "activation_alpha": [0.3, 0.1],
+        "activation_beta": [0.4],
+        "hidden_size": 2,
+    }
     operands = floats(4, 1, 3), floats(1, 8, 3), floats(1, 8, 2)
-    yield node("LSTM", *operands, outputs=",h", activations=["HardSigmoid", "Relu", "LeakyRelu"], **curves)
+    yield node(
+        "LSTM", *operands, outputs=",h", activations=["HardSigmoid", "Relu", "LeakyRelu"], **curves
+    )
 
 
 def cases() -> Iterator[Case]:

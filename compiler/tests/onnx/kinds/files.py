@@ -22,15 +22,35 @@ def scalars_and_gaps() -> Iterator[Case]:
     yield node("MatMul", floats(2, 0), floats(0, 3)).giving(np.zeros((2, 3), np.float32))
     yield node("Pad", floats(2, 3), Stored(i64([1, 0])), None, Stored(i64([-1])))
     yield node("Slice", floats(6), Stored(i64([0])), Stored(i64([5])), None, Stored(i64([2])))
-    for low, high in product((None, Stored(f32(-0.3)), f32(-0.2)), (None, Stored(f32(0.3)), f32(0.4))):
+    for low, high in product(
+        (None, Stored(f32(-0.3)), f32(-0.2)), (None, Stored(f32(0.3)), f32(0.4))
+    ):
         yield node("Clip", floats(8), low, high)
-    for operator, value in product(("Softmax", "Exp", "Relu", "Sigmoid", "Tanh"), (-np.inf, -3.4e38)):
+    for operator, value in product(
+        ("Softmax", "Exp", "Relu", "Sigmoid", "Tanh"), (-np.inf, -3.4e38)
+    ):
         text = f"t = Where(x, v, m) y = {operator}(t)"
-        yield graph(text, x=np.array([True, False, True]), v=Stored(floats(3)), m=Stored(f32(value)))
+        yield graph(
+            text, x=np.array([True, False, True]), v=Stored(floats(3)), m=Stored(f32(value))
+        )
 
 
 def spellings() -> Iterator[Case]:
-    names = ["0", "a/b:0", "a.b.0", "a_b_0", "type", "self", "Self", "_", "é", " ", "a\nb", '"', "{}"]
+    names = [
+        "0",
+        "a/b:0",
+        "a.b.0",
+        "a_b_0",
+        "type",
+        "self",
+        "Self",
+        "_",
+        "é",
+        " ",
+        "a\nb",
+        '"',
+        "{}",
+    ]
     total = helper.make_node("Sum", names, ["fn"], name='say "hi"\n*/ </b>')
     yield assemble([total], {name: floats(2) for name in names}, ["fn"], 13)
 
@@ -41,16 +61,22 @@ def spellings() -> Iterator[Case]:
         if change == "listed":
             model.ir_version = 3
             for stored in model.graph.initializer:
-                model.graph.input.insert(0, helper.make_tensor_value_info(stored.name, stored.data_type, stored.dims))
+                model.graph.input.insert(
+                    0, helper.make_tensor_value_info(stored.name, stored.data_type, stored.dims)
+                )
         elif change == "shuffled":
             del model.graph.node[:]
-            model.graph.node.extend(plain.model.graph.node[int(at)] for at in generator.permutation(5))
+            model.graph.node.extend(
+                plain.model.graph.node[int(at)] for at in generator.permutation(5)
+            )
         elif change == "spelt domain":
             model.opset_import[0].domain = model.graph.node[1].domain = "ai.onnx"
         else:
             model.opset_import.append(helper.make_opsetid("com.example", 99))
             model.graph.node.append(helper.make_node("Unheard", ["a"], ["u"], domain="com.example"))
-            model.graph.initializer.append(helper.make_tensor("text", onnx.TensorProto.STRING, [1], [b"a"]))
+            model.graph.initializer.append(
+                helper.make_tensor("text", onnx.TensorProto.STRING, [1], [b"a"])
+            )
         yield Case(model, plain.inputs, plain.answers())
 
     # Each element type has its own field besides the raw bytes.
@@ -80,18 +106,34 @@ def functions() -> Iterator[Case]:
         ("t, u = local.Twice(x) y = Add(t, u)", [1, 0, 0]),
     ):
         case = graph(text, x=x, m=Stored(f32(2)))
-        case.model.functions.extend(onnx.parser.parse_function(header + body) for body in definitions)
+        case.model.functions.extend(
+            onnx.parser.parse_function(header + body) for body in definitions
+        )
         yield case.giving(f32(y))
 
 
 def sharing() -> Iterator[Case]:
-    for view in ("Identity(t)", "Flatten<axis = 0>(t)", "Transpose(t)", "Dropout(t)", "Cast<to = 1>(t)"):
+    for view in (
+        "Identity(t)",
+        "Flatten<axis = 0>(t)",
+        "Transpose(t)",
+        "Dropout(t)",
+        "Cast<to = 1>(t)",
+    ):
         text = f"t = Relu(x) a = {view} b = Identity(x) c = Identity(k) d = Identity(a)"
         yield graph(text, "a,t,b,c,d", x=floats(2, 3), k=Stored(f32([7])))
-    producers = ("Conv(x, w)", "MatMul(x, w)", "Softmax(x)", "LayerNormalization(x, s)", "Add(x, s)")
+    producers = (
+        "Conv(x, w)",
+        "MatMul(x, w)",
+        "Softmax(x)",
+        "LayerNormalization(x, s)",
+        "Add(x, s)",
+    )
     for producer, outputs in product(producers, ("y", "y,c", "r,y")):
         weights = {"w": Stored(floats(3, 3, 3)), "s": Stored(floats(3))}
-        yield graph(f"c = {producer} r = Relu(c) y = Add(c, r)", outputs, 21, x=floats(1, 3, 3), **weights)
+        yield graph(
+            f"c = {producer} r = Relu(c) y = Add(c, r)", outputs, 21, x=floats(1, 3, 3), **weights
+        )
 
 
 def cases() -> Iterator[Case]:

@@ -25,40 +25,102 @@ def layers() -> Iterator[Case]:
     yield from (fused(name, x) for name in ("Gelu", "FastGelu", "QuickGelu"))
     yield from (fused(name, x, weight(8)) for name in ("BiasGelu", "FastGelu"))
     for shift, bias in product((None, weight(8)), repeat=2):
-        yield fused("SkipLayerNormalization", x, floats(2, 3, 8), weight(8), shift, bias, outputs="y,,,sum")
-    yield fused("SkipSimplifiedLayerNormalization", x, floats(1, 3, 8), weight(8), outputs="y,,,sum", epsilon=0.1)
+        yield fused(
+            "SkipLayerNormalization", x, floats(2, 3, 8), weight(8), shift, bias, outputs="y,,,sum"
+        )
+    yield fused(
+        "SkipSimplifiedLayerNormalization",
+        x,
+        floats(1, 3, 8),
+        weight(8),
+        outputs="y,,,sum",
+        epsilon=0.1,
+    )
     yield node("SimplifiedLayerNormalization", x, weight(8), opset=14, epsilon=0.1)
     tables = weight(9, 8), weight(6, 8), weight(2, 8), weight(8), weight(8)
     tokens, segments = integers(0, 9, 2, 3, dtype=np.int32), integers(0, 2, 2, 3, dtype=np.int32)
-    yield fused("EmbedLayerNormalization", tokens, segments, *tables, i32([[1, 1, 0], [1, 0, 0]]), outputs="y,n,sum")
-    curves = {"Relu": None, "Tanh": None, "LeakyRelu": [0.2], "Clip": [-0.5, 1.0], "HardSigmoid": [0.3, 0.4]}
+    yield fused(
+        "EmbedLayerNormalization",
+        tokens,
+        segments,
+        *tables,
+        i32([[1, 1, 0], [1, 0, 0]]),
+        outputs="y,n,sum",
+    )
+    curves = {
+        "Relu": None,
+        "Tanh": None,
+        "LeakyRelu": [0.2],
+        "Clip": [-0.5, 1.0],
+        "HardSigmoid": [0.3, 0.4],
+    }
     for (name, given), added in product(curves.items(), (None, floats(1, 4, 3, 3))):
         operands = floats(1, 2, 5, 5), weight(4, 2, 3, 3), weight(4), added
         yield fused("FusedConv", *operands, activation=name, activation_params=given)
-    yield fused("FusedGemm", floats(3, 4), weight(5, 4), weight(5), transB=1, activation="LeakyRelu", activation_alpha=0.1)
+    yield fused(
+        "FusedGemm",
+        floats(3, 4),
+        weight(5, 4),
+        weight(5),
+        transB=1,
+        activation="LeakyRelu",
+        activation_alpha=0.1,
+    )
     for a, b, batch in product((0, 1), repeat=3):
-        yield fused("FusedMatMul", floats(3, 3, 3), floats(3, 3, 3), transA=a, transB=b, transBatchA=batch, alpha=0.5)
+        yield fused(
+            "FusedMatMul",
+            floats(3, 3, 3),
+            floats(3, 3, 3),
+            transA=a,
+            transB=b,
+            transBatchA=batch,
+            alpha=0.5,
+        )
 
 
 def attention() -> Iterator[Case]:
     x, weights = floats(2, 3, 8), (weight(8, 24), weight(24))
-    masks = (None, i32([3, 2]), i32([3, 2, 1, 0]), i32([[1, 0, 1], [1, 1, 0]]), i32(np.tril(np.ones((2, 3, 3)))))
+    masks = (
+        None,
+        i32([3, 2]),
+        i32([3, 2, 1, 0]),
+        i32([[1, 0, 1], [1, 1, 0]]),
+        i32(np.tril(np.ones((2, 3, 3)))),
+    )
     for mask in masks:
         yield fused("Attention", x, *weights, mask, num_heads=2)
     yield fused("Attention", x, *weights, None, None, floats(1, 2, 3, 3), num_heads=2, scale=0.3)
     yield fused("Attention", x, weight(8, 20), weight(20), num_heads=2, qkv_hidden_sizes=[4, 4, 12])
     for past in (None, floats(2, 2, 2, 5, 4)):
-        yield fused("Attention", x, *weights, None, past, num_heads=2, unidirectional=1, outputs="y,present")
+        yield fused(
+            "Attention", x, *weights, None, past, num_heads=2, unidirectional=1, outputs="y,present"
+        )
     k, v = floats(2, 3, 8), floats(2, 3, 8)
     for mask in (masks[0], masks[3]):
-        yield fused("MultiHeadAttention", x, k, v, weight(24), mask, floats(2, 2, 3, 3), num_heads=2)
+        yield fused(
+            "MultiHeadAttention", x, k, v, weight(24), mask, floats(2, 2, 3, 3), num_heads=2
+        )
     yield fused("MultiHeadAttention", x, floats(2, 2, 5, 4), floats(2, 2, 5, 4), num_heads=2)
     caches = floats(2, 2, 4, 4), floats(2, 2, 4, 4)
-    yield fused("MultiHeadAttention", x, k, v, None, None, None, *caches, num_heads=2, unidirectional=1, outputs="y,k,v")
+    yield fused(
+        "MultiHeadAttention",
+        x,
+        k,
+        v,
+        None,
+        None,
+        None,
+        *caches,
+        num_heads=2,
+        unidirectional=1,
+        outputs="y,k,v",
+    )
     angles = weight(16, 2), weight(16, 2)
     for interleaved, positions in product((0, 1), (i64([4]), integers(0, 9, 2, 3))):
         yield fused("RotaryEmbedding", x, positions, *angles, interleaved=interleaved)
-        yield fused("RotaryEmbedding", floats(2, 5, 3, 4), positions, *angles, interleaved=interleaved)
+        yield fused(
+            "RotaryEmbedding", floats(2, 5, 3, 4), positions, *angles, interleaved=interleaved
+        )
 
 
 def quantised() -> Iterator[Case]:
@@ -75,14 +137,28 @@ def quantised() -> Iterator[Case]:
     scales, zeros = Stored(abs(floats(4)) / 300), Stored(np.zeros(4, np.int8))
     bias = Stored(integers(-999, 999, 4, dtype=np.int32))
     image, rows = unsigned(1, 2, 5, 5), unsigned(3, 6)
-    yield node("QLinearConv", image, *first, signed(4, 2, 3, 3), scales, zeros, *result, bias, pads=[1, 0, 1, 2])
-    yield node("ConvInteger", image, unsigned(4, 1, 2, 2), first[1], second[1], pads=[1] * 4, group=2)
+    yield node(
+        "QLinearConv",
+        image,
+        *first,
+        signed(4, 2, 3, 3),
+        scales,
+        zeros,
+        *result,
+        bias,
+        pads=[1, 0, 1, 2],
+    )
+    yield node(
+        "ConvInteger", image, unsigned(4, 1, 2, 2), first[1], second[1], pads=[1] * 4, group=2
+    )
     yield node("QLinearMatMul", rows, *first, signed(6, 4), scales, zeros, *result)
     yield node("MatMulInteger", unsigned(2, 3, 6), signed(6, 4), first[1], signed(4))
     yield node("DynamicQuantizeLinear", np.zeros(3, np.float32), outputs="y,s,z")
     for tail in ((), result):
         yield fused("QGemm", rows, *first, signed(4, 6), scales, zeros, bias, *tail, transB=1)
-    yield fused("MatMulIntegerToFloat", rows, signed(6, 4), first[0], scales, first[1], zeros, weight(4))
+    yield fused(
+        "MatMulIntegerToFloat", rows, signed(6, 4), first[0], scales, first[1], zeros, weight(4)
+    )
     yield fused("DynamicQuantizeMatMul", floats(3, 6), signed(6, 4), scales, zeros, weight(4))
     for name in ("QLinearAdd", "QLinearMul"):
         yield fused(name, rows, *first, unsigned(6), *second, *result)
@@ -91,7 +167,9 @@ def quantised() -> Iterator[Case]:
     yield fused("QLinearConcat", *result, rows, *first, unsigned(2, 6), *second, axis=0)
     for last in (0, 1):
         yield fused("QLinearGlobalAveragePool", image, *first, *result, channels_last=last)
-        yield fused("QLinearAveragePool", image, *first, *result, channels_last=last, kernel_shape=[2, 2])
+        yield fused(
+            "QLinearAveragePool", image, *first, *result, channels_last=last, kernel_shape=[2, 2]
+        )
 
 
 def cases() -> Iterator[Case]:

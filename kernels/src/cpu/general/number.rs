@@ -5,6 +5,7 @@ use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use half::{bf16, f16};
 
+use crate::narrow::Format;
 use crate::{BinaryOp, Combine, DType, UnaryOp};
 
 /// The bits of an `f64`, or of an integer extended to 64 bits. Its user knows the type.
@@ -40,6 +41,7 @@ impl Number {
                 DType::F16 => (*from.cast::<f16>()).to_f64().into(),
                 DType::BF16 => (*from.cast::<bf16>()).to_f64().into(),
                 DType::F32 => f64::from(*from.cast::<f32>()).into(),
+                _ => Self::decoded(dtype, *from),
             }
         }
     }
@@ -59,14 +61,29 @@ impl Number {
                 DType::F16 => *to.cast() = f16::from_f64(self.float()),
                 DType::BF16 => *to.cast() = bf16::from_f64(self.float()),
                 DType::F32 => *to.cast() = self.float() as f32,
+                _ => *to = self.encoded(dtype),
             }
         }
+    }
+
+    /// The value of a narrow type's code.
+    #[inline(never)]
+    fn decoded(dtype: DType, code: u8) -> Self {
+        Format::of(dtype)
+            .map_or(Self::wrapped(dtype, code.into()), |float| float.decode(code).into())
+    }
+
+    /// A narrow type's code for this value.
+    #[inline(never)]
+    fn encoded(self, dtype: DType) -> u8 {
+        let low_bits = self.0 as u8 & u8::MAX >> (8 - dtype.bits());
+        Format::of(dtype).map_or(low_bits, |float| float.encode(self.float()))
     }
 
     /// An integer with the low bits of `bits`.
     #[inline]
     fn wrapped(dtype: DType, bits: u64) -> Self {
-        let unused = if dtype == DType::Bool { 63 } else { 64 - 8 * dtype.size() };
+        let unused = if dtype == DType::Bool { 63 } else { 64 - dtype.bits() };
         match dtype.is_signed() {
             true => Self(((bits << unused) as i64 >> unused) as u64),
             false => Self(bits << unused >> unused),
@@ -81,13 +98,14 @@ impl Number {
             DType::U64 => self.0 as f64,
             _ => self.0 as i64 as f64,
         };
-        let unused = 64 - 8 * to.size();
+        let unused = 64 - to.bits();
         match to {
             DType::Bool => Self((value != 0.0).into()),
             DType::F16 => f16::from_f64(value).to_f64().into(),
             DType::BF16 => bf16::from_f64(value).to_f64().into(),
             DType::F32 => f64::from(value as f32).into(),
             DType::F64 => value.into(),
+            _ if to.is_float() => Self::decoded(to, Self::from(value).encoded(to)),
             _ if to.is_signed() => {
                 Self((value as i64).clamp(i64::MIN >> unused, i64::MAX >> unused) as u64)
             }

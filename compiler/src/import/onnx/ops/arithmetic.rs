@@ -1,13 +1,13 @@
-//! Elementwise arithmetic, logic and casts.
+//! Elementwise arithmetic and logic.
 
 use std::f64::consts::LN_2;
 
 use super::Operator::{self, Pointwise};
 use crate::Result;
-use crate::error::{bail, ensure};
+use crate::error::ensure;
 use crate::import::onnx::formula::{formula, wide};
 use crate::import::onnx::node::{Item, Node};
-use crate::ir::{BinaryOp, DType, Graph, Op, UnaryOp, Value};
+use crate::ir::{BinaryOp, DType, Graph, UnaryOp, Value};
 
 pub(super) fn find(name: &str) -> Option<Operator> {
     macro_rules! unary {
@@ -77,9 +77,6 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         "Atanh" => unary!(|x| (x.log1p() - (-x).log1p()) * 0.5),
         "IsNaN" => unary!(|x| !x.eq(x)),
         "IsInf" => is_infinite,
-        "Cast" => |g, node| g.cast(node.input(0)?, target(node)?),
-        "CastLike" => |g, node| g.cast(node.input(0)?, g.dtype(node.input(1)?)),
-        "BitCast" => bit_cast,
         "Identity" => return Some(Operator::Items(identity)),
         _ => return None,
     }))
@@ -148,19 +145,4 @@ fn is_infinite(g: &mut Graph, node: &Node) -> Result<Value> {
     formula(g, node.inputs()?, |[x]| {
         x.eq(sought(negative, f64::NEG_INFINITY)) | x.eq(sought(positive, f64::INFINITY))
     })
-}
-
-fn target(node: &Node) -> Result<DType> {
-    match node.dtype("to")? {
-        Some(dtype) => Ok(dtype),
-        None => bail!("the attribute `to` is missing"),
-    }
-}
-
-fn bit_cast(g: &mut Graph, node: &Node) -> Result<Value> {
-    let (x, to) = (node.input(0)?, target(node)?);
-    let stored = |dtype| if dtype == DType::Bool { DType::U8 } else { dtype };
-    let bits = g.cast(x, stored(g.dtype(x)))?;
-    let bits = g.push(Op::Bitcast(stored(to)), &[bits])?;
-    g.cast(bits, to)
 }

@@ -3,6 +3,7 @@
 mod activations;
 mod arithmetic;
 mod attention;
+mod casts;
 mod constants;
 mod convolutions;
 mod fused;
@@ -51,6 +52,7 @@ pub(super) enum Operator {
 
 const FAMILIES: &[fn(&str) -> Option<Operator>] = &[
     arithmetic::find,
+    casts::find,
     shapes::find,
     constants::find,
     activations::find,

@@ -115,7 +115,14 @@ fn quantize_linear(g: &mut Graph, node: &Node) -> Result<Value> {
     let (x, scale, zero) = parameters(g, node)?;
     let precision = node.dtype("precision")?.unwrap_or(g.dtype(scale));
     let (x, scale) = (g.cast(x, precision)?, g.cast(scale, precision)?);
-    quantised(g, x, scale, zero, node.dtype("output_dtype")?.unwrap_or(DType::U8))
+    let to = zero.map(|zero| g.dtype(zero)).or(node.dtype("output_dtype")?).unwrap_or(DType::U8);
+    if !(to.is_narrow() && to.is_float()) {
+        return quantised(g, x, scale, zero, to);
+    }
+    let steps = g.div(x, scale)?;
+    let zero = zero.map(|zero| g.cast(zero, precision)).transpose()?;
+    let steps = add_bias(g, steps, zero)?;
+    super::casts::convert(g, node, steps, to)
 }
 
 /// `round(x / scale) + zero`, saturated to the type of `zero`, or else to `dtype`.
