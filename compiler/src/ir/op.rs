@@ -154,7 +154,12 @@ impl Op {
     pub(crate) fn is_arithmetic(&self) -> bool {
         use Op::*;
         let moves = matches!(self, Cast(_) | Bitcast(_) | Concat(_) | Gather { .. });
-        !(moves || self.is_view() || matches!(self, If(_) | Loop(_) | Custom(_) | Result(_)))
+        let takes_codes =
+            matches!(self, Dequantise(_) | QuantisedMatMul { .. } | QuantisedConv { .. });
+        !(moves
+            || takes_codes
+            || self.is_view()
+            || matches!(self, If(_) | Loop(_) | Custom(_) | Result(_)))
     }
 
     /// The types of the results, if this gives a tuple that [`Op::Result`] takes apart.
