@@ -37,3 +37,18 @@ pub fn write_atomically(path: &Path, contents: &[u8]) -> Result<()> {
     };
     write().map_err(|error| Error::new(format!("cannot write {}: {error}", path.display())))
 }
+
+/// A hash of every byte, which is the same on every machine and changes with any one word.
+pub fn fingerprint(bytes: &[u8]) -> u64 {
+    const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+    let (mut words, tail) = bytes.as_chunks();
+    let mut state = tail.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    state ^= (bytes.len() as u64).wrapping_mul(MULTIPLIER);
+    // Macros are built without optimisation, where a pattern costs less than an iterator's calls.
+    while let [word, rest @ ..] = words {
+        state = (state ^ u64::from_le_bytes(*word)).wrapping_mul(MULTIPLIER);
+        state ^= state >> 29;
+        words = rest;
+    }
+    state.wrapping_mul(MULTIPLIER)
+}

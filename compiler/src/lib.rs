@@ -7,6 +7,9 @@ mod builder;
 mod choose;
 #[doc(hidden)]
 pub mod cpu;
+pub mod declared;
+#[doc(hidden)]
+pub mod emit;
 mod error;
 mod eval;
 #[doc(hidden)]
@@ -31,6 +34,7 @@ pub mod tuning;
 mod weights;
 
 pub use builder::{AttentionOptions, BatchNorm, PadMode, Rounding};
+pub use emit::build_script;
 pub use error::{Error, Result};
 pub use eval::evaluate;
 #[cfg(feature = "run")]

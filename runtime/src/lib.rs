@@ -5,5 +5,18 @@
 extern crate std;
 
 pub mod cpu;
+mod element;
+mod error;
 #[cfg(feature = "gpu")]
 pub mod gpu;
+#[doc(hidden)]
+pub mod ports;
+mod storage;
+mod tensor;
+
+pub use element::Element;
+pub use error::{Error, ErrorKind};
+#[cfg(feature = "std")]
+pub use storage::zeroed_box;
+pub use storage::{Static, Zeroed};
+pub use tensor::Tensor;

@@ -6,6 +6,7 @@ pub(crate) mod faults;
 mod needs;
 pub mod onnx;
 pub(crate) mod ports;
+pub mod safetensors;
 mod shapes;
 pub mod tensorflow;
 

@@ -16,7 +16,7 @@ pub use graph::{Graph, Input, Node, Output, State, Value};
 pub use grid::Grid;
 pub use hardwire_kernels::{BinaryOp, Combine, DType, ReduceOp, UnaryOp};
 pub use layout::Layout;
-pub use op::{Custom, Loop, NormKind, Op, PoolKind};
+pub use op::{Custom, CustomKernel, Loop, NormKind, Op, PoolKind};
 pub use scalar::Scalar;
 pub use tensor::{Element, Tensor};
 pub use types::TensorType;

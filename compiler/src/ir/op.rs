@@ -128,11 +128,49 @@ pub struct Loop {
 
 /// An operator that the user implements.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Custom {
     /// The name that it is declared with.
     pub name: String,
     /// The type of each result.
     pub results: Vec<TensorType>,
+    /// The path of the Rust function that runs it on the host.
+    pub function: Option<String>,
+    /// The path of a Rust function that puts its work on a GPU's stream.
+    pub launcher: Option<String>,
+    /// The kernel that runs it on a GPU.
+    pub kernel: Option<CustomKernel>,
+    /// The operand that the first result starts as, and that it then changes in place.
+    pub alias: Option<usize>,
+    /// Whether its Rust functions return a `Result`.
+    pub fallible: bool,
+}
+
+impl Custom {
+    /// An operator that has no implementation yet.
+    pub fn new(name: &str, results: Vec<TensorType>) -> Self {
+        let name = name.to_owned();
+        Self {
+            name,
+            results,
+            function: None,
+            launcher: None,
+            kernel: None,
+            alias: None,
+            fallible: false,
+        }
+    }
+}
+
+/// The HIP code of a custom operator.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CustomKernel {
+    /// Defines a device function with the operator's name.
+    pub source: String,
+    /// The workgroups.
+    pub blocks: usize,
+    /// The threads of each workgroup.
+    pub threads: usize,
 }
 
 impl Op {

@@ -77,12 +77,16 @@ impl Lowering {
     }
 
     pub(super) fn custom(&mut self, op: &Arc<Custom>, operands: Vec<Operand>) -> Vec<Operand> {
-        let dense = |operand: Operand| match operand {
-            Operand::View(view) if view.layout.is_dense() => view.into(),
-            other => self.copied(other).into(),
+        // An aliased operand is copied, and fusion removes the copy unless others read the operand.
+        let dense = |(at, operand): (usize, Operand)| match operand {
+            Operand::View(view) if view.layout.is_dense() && op.alias != Some(at) => view,
+            other => self.copied(other),
         };
-        let inputs = operands.into_iter().map(dense).collect();
-        let results: Vec<View> = op.results.iter().map(|ty| self.schedule.buffer(ty)).collect();
+        let inputs: Vec<View> = operands.into_iter().enumerate().map(dense).collect();
+        let aliased = op.alias.map(|at| inputs[at].clone());
+        let new = op.results.iter().skip(aliased.iter().count()).map(|ty| self.schedule.buffer(ty));
+        let results: Vec<View> = aliased.clone().into_iter().chain(new).collect();
+        let inputs = inputs.into_iter().map(Operand::from).collect();
         let kind = Kind::Custom { op: op.clone(), results: results.clone() };
         self.push(Task::without_output(self.name.clone(), kind, inputs));
         results.into_iter().map(Operand::from).collect()

@@ -1,5 +1,7 @@
 //! The CPU executor: a fixed list of steps over one arena.
 
+#[doc(hidden)]
+pub mod machine;
 #[cfg(feature = "std")]
 mod pool;
 

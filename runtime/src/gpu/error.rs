@@ -35,6 +35,12 @@ pub enum ErrorKind {
     Driver(i32),
     /// The model ended the run with this one of its failures, such as a loop past its capacity.
     Failed(usize),
+    /// A slice has the wrong length, or the model was not compiled for a size.
+    Size,
+    /// A custom operator returned an error.
+    Custom,
+    /// The model could not start or finish on the processor, in place of a GPU.
+    Cpu(crate::ErrorKind),
 }
 
 impl Error {
@@ -69,6 +75,17 @@ impl Error {
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+}
+
+impl From<crate::Error> for Error {
+    fn from(error: crate::Error) -> Self {
+        let kind = match error.kind() {
+            crate::ErrorKind::Size => ErrorKind::Size,
+            crate::ErrorKind::Custom => ErrorKind::Custom,
+            other => ErrorKind::Cpu(other),
+        };
+        Self::new(kind, format_args!("{error}"))
     }
 }
 

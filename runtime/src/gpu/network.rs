@@ -126,6 +126,12 @@ impl Network {
         unsafe { core::slice::from_raw_parts_mut(self.resident.outputs(), bytes) }
     }
 
+    /// [`Self::run`], for a caller that rearranges the outputs where they are.
+    pub fn run_in_place(&mut self, plan: usize) -> Result<*mut u8, Error> {
+        self.run(plan)?;
+        Ok(self.resident.outputs())
+    }
+
     /// Starts a plan on its block of inputs. One with branches or loops returns after the last.
     ///
     /// # Safety

@@ -1,0 +1,91 @@
+//! Models declared in Rust: the reader and the compile-time interpreter of `#[hardwire::model]`.
+//!
+//! The macro, a build script and the command all read declarations here, so they see one graph.
+
+mod batch;
+mod custom;
+mod forward;
+mod imported;
+mod interface;
+mod interpreter;
+mod module;
+mod problems;
+mod settings;
+mod signature;
+pub(crate) mod source;
+mod types;
+mod value;
+mod vocabulary;
+mod weights;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use proc_macro2::TokenStream;
+
+pub(crate) use self::interface::{Dimension, Extent, Interface};
+use self::interpreter::{Interpreter, Sources};
+pub(crate) use self::module::Module;
+pub(crate) use self::problems::{refusal, spanned};
+pub(crate) use self::settings::Settings;
+pub use self::signature::signature;
+pub use self::source::{load, load_with};
+pub use self::vocabulary::operations;
+use crate::{Graph, Options, Target};
+
+/// What a declaration says: everything that [`crate::compile_all`] needs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Declared {
+    /// The module's name.
+    pub name: String,
+    /// One graph for each combination of preferred sizes, the smallest first.
+    pub graphs: Vec<Graph>,
+    /// The options in the attribute.
+    pub options: Options,
+    /// Every file that was read.
+    pub files: Vec<PathBuf>,
+    pub(crate) interface: Interface,
+}
+
+/// A module and its attribute, parsed but not yet run.
+pub(crate) struct Declaration {
+    pub settings: Settings,
+    pub module: Module,
+}
+
+impl Declaration {
+    pub fn parse(arguments: TokenStream, module: &syn::ItemMod) -> syn::Result<Self> {
+        match (Settings::parse(arguments), Module::parse(module)) {
+            (Ok(settings), Ok(module)) => Ok(Self { settings, module }),
+            (Err(mut first), Err(second)) => {
+                first.combine(second);
+                Err(first)
+            }
+            (Err(error), _) | (_, Err(error)) => Err(error),
+        }
+    }
+
+    /// Runs `forward` at each size. Paths start from `root`.
+    pub fn run(&self, root: &Path, default_target: Target) -> syn::Result<Declared> {
+        let mut sources = Sources::open(&self.settings, root)?;
+        let options = self.settings.options(default_target, &mut sources)?;
+        let (mut graphs, mut fills) = (Vec::new(), BTreeMap::new());
+        for sizes in self.settings.combinations() {
+            let run = Interpreter::new(self, &mut sources, sizes).forward()?;
+            graphs.push(run.graph);
+            fills = run.fills;
+        }
+        if let Some(weights) = &sources.weights {
+            weights.check_all_used(&self.settings)?;
+        }
+        let interface = self.interface(&mut sources, &graphs, fills)?;
+        let name = value::text(&self.module.name);
+        Ok(Declared { name, graphs, options, files: sources.files, interface })
+    }
+
+    /// Replaces the sizes of the dimensions that `dims` names.
+    fn pin(&mut self, dims: &BTreeMap<String, usize>) -> crate::Result<()> {
+        dims.iter().try_for_each(|(name, &size)| self.settings.pin(name, size))
+    }
+}

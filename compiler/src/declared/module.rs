@@ -1,0 +1,183 @@
+//! The items of a declaration.
+
+use std::collections::BTreeMap;
+
+use proc_macro2::{TokenStream, TokenTree};
+use quote::ToTokens;
+use syn::parse::{ParseStream, Parser};
+use syn::{Attribute, Block, FnArg, Ident, Item, ItemConst, Pat, PatType, Signature, Type};
+
+use super::custom::CustomSettings;
+use super::problems::{Problems, refusal, spanned};
+use crate::Error;
+
+/// A module's functions, constants and type aliases, by name.
+pub(crate) struct Module {
+    pub name: Ident,
+    pub(super) functions: BTreeMap<String, Function>,
+    pub(super) constants: BTreeMap<String, ItemConst>,
+    pub(super) aliases: BTreeMap<String, Type>,
+}
+
+/// `forward`, a helper or a custom operator.
+pub(super) struct Function {
+    pub attributes: Vec<Attribute>,
+    pub signature: Signature,
+    pub parameters: Vec<Parameter>,
+    pub body: Option<Block>,
+    pub custom: Option<CustomSettings>,
+}
+
+pub(super) struct Parameter {
+    /// Empty if the parameter is a pattern.
+    pub name: String,
+    pub syntax: PatType,
+}
+
+impl Module {
+    pub fn parse(item: &syn::ItemMod) -> syn::Result<Self> {
+        let Some((_, items)) = &item.content else {
+            let error = refusal("a model's items must be written inline", "end it with `{ .. }`");
+            return Err(spanned(&item.ident, &error));
+        };
+        let mut module = Self {
+            name: item.ident.clone(),
+            functions: BTreeMap::new(),
+            constants: BTreeMap::new(),
+            aliases: BTreeMap::new(),
+        };
+        let mut problems = Problems::default();
+        for item in items {
+            problems.check(module.add(item));
+        }
+        problems.finish().map(|()| module)
+    }
+
+    fn add(&mut self, item: &Item) -> syn::Result<()> {
+        let foreign = || {
+            let help = "it cannot see items outside itself; move this one out, or its contents in";
+            spanned(
+                item,
+                &refusal("a model holds only functions, constants and type aliases", help),
+            )
+        };
+        match item {
+            Item::Fn(function) => {
+                let body = Some((*function.block).clone());
+                self.add_function(function.attrs.clone(), function.sig.clone(), body)
+            }
+            Item::Verbatim(tokens) => {
+                let (attributes, signature) =
+                    bodiless.parse2(tokens.clone()).map_err(|_| foreign())?;
+                self.add_function(attributes, signature, None)
+            }
+            Item::Const(constant) => {
+                check_attributes(&constant.attrs, &[])?;
+                insert(&mut self.constants, &constant.ident, constant.clone())
+            }
+            Item::Type(alias) => insert(&mut self.aliases, &alias.ident, (*alias.ty).clone()),
+            _ => Err(foreign()),
+        }
+    }
+
+    fn add_function(
+        &mut self,
+        attributes: Vec<Attribute>,
+        signature: Signature,
+        body: Option<Block>,
+    ) -> syn::Result<()> {
+        let name = signature.ident.clone();
+        let is_forward = name == "forward";
+        check_attributes(&attributes, if is_forward { &["outputs"] } else { &["custom"] })?;
+        let custom = find(&attributes, "custom").map(CustomSettings::parse).transpose()?;
+        if !is_forward && custom.is_some() == body.is_some() {
+            let help = "a helper has a body; a custom operator has `#[custom(..)]` and ends in `;`";
+            return Err(spanned(
+                &name,
+                &refusal(format!("`{name}` must have one definition"), help),
+            ));
+        }
+        let allowed: &[&str] = if is_forward { &["name", "next", "initial", "fill"] } else { &[] };
+        let parameter = |argument: &FnArg| match argument {
+            FnArg::Receiver(receiver) => {
+                Err(spanned(receiver, &refusal("there is no `self` here", "take `w: Weights`")))
+            }
+            FnArg::Typed(syntax) => {
+                check_attributes(&syntax.attrs, allowed)?;
+                let name = match &*syntax.pat {
+                    Pat::Ident(pattern) => super::value::text(&pattern.ident),
+                    _ => String::new(),
+                };
+                Ok(Parameter { name, syntax: syntax.clone() })
+            }
+        };
+        let parameters = signature.inputs.iter().map(parameter).collect::<syn::Result<_>>()?;
+        let function = Function { attributes, signature, parameters, body, custom };
+        insert(&mut self.functions, &name, function)
+    }
+
+    /// The Rust paths of the custom operators, by their text, with the user's spans.
+    pub fn custom_paths(&self) -> BTreeMap<String, TokenStream> {
+        let settings = self.functions.values().filter_map(|function| function.custom.as_ref());
+        settings.flat_map(CustomSettings::paths).map(|path| (path.to_string(), path)).collect()
+    }
+
+    /// An error at the name of a function, or else at the module's.
+    pub fn error_at(&self, function: &str, error: &Error) -> syn::Error {
+        spanned(self.functions.get(function).map_or(&self.name, |x| &x.signature.ident), error)
+    }
+
+    /// The `pub` constants and those that they mention, for the generated module to keep.
+    pub fn exported_constants(&self) -> Vec<&ItemConst> {
+        let is_public = |constant: &&ItemConst| !matches!(constant.vis, syn::Visibility::Inherited);
+        let mut kept: Vec<&ItemConst> = self.constants.values().filter(is_public).collect();
+        let mut pending: Vec<TokenTree> = kept.iter().flat_map(ToTokens::to_token_stream).collect();
+        while let Some(token) = pending.pop() {
+            if let TokenTree::Group(group) = &token {
+                pending.extend(group.stream());
+            } else if let Some(constant) = self.constants.get(&token.to_string())
+                && !kept.iter().any(|known| known.ident == constant.ident)
+            {
+                kept.push(constant);
+                pending.extend(constant.to_token_stream());
+            }
+        }
+        kept
+    }
+}
+
+/// The attribute of this name.
+pub(super) fn find<'a>(attributes: &'a [Attribute], name: &str) -> Option<&'a Attribute> {
+    attributes.iter().find(|attribute| attribute.path().is_ident(name))
+}
+
+/// Refuses attributes that would otherwise be dropped unnoticed, such as `cfg`.
+pub(super) fn check_attributes(attributes: &[Attribute], allowed: &[&str]) -> syn::Result<()> {
+    const HARMLESS: &[&str] = &["doc", "allow", "expect", "inline", "rustfmt"];
+    for attribute in attributes {
+        let name = attribute.path().segments[0].ident.to_string();
+        if !HARMLESS.contains(&name.as_str()) && !allowed.contains(&name.as_str()) {
+            let message = format!("`#[{name}]` has no meaning here");
+            return Err(spanned(
+                attribute.path(),
+                &super::problems::unknown(message, &name, allowed),
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn bodiless(input: ParseStream) -> syn::Result<(Vec<Attribute>, Signature)> {
+    let attributes = input.call(Attribute::parse_outer)?;
+    input.parse::<syn::Visibility>()?;
+    let signature = input.parse()?;
+    input.parse::<syn::Token![;]>()?;
+    Ok((attributes, signature))
+}
+
+fn insert<T>(items: &mut BTreeMap<String, T>, name: &Ident, item: T) -> syn::Result<()> {
+    match items.insert(super::value::text(name), item) {
+        None => Ok(()),
+        Some(_) => Err(spanned(name, &Error::new(format!("`{name}` is defined twice")))),
+    }
+}

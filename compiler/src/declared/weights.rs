@@ -1,0 +1,148 @@
+//! Weights by name, from a file or from a seed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use syn::LitStr;
+
+use super::Settings;
+use super::problems::{Problems, listed, refusal, spanned, suggest};
+use crate::import::safetensors::Safetensors;
+use crate::ir::{DType, Tensor, TensorType};
+use crate::names::matches;
+use crate::{Error, Result};
+
+/// Seeded weights may take this many bytes in all.
+const MAX_RANDOM_BYTES: usize = 1 << 31;
+
+pub(super) enum Weights {
+    File { path: LitStr, tensors: Safetensors, used: BTreeSet<String> },
+    Random { seed: u64, made: BTreeMap<String, Tensor>, bytes: usize },
+}
+
+/// Seeded values are uniform within `radius` of `centre`.
+#[derive(Clone, Copy)]
+pub(super) struct Spread {
+    pub centre: f32,
+    pub radius: f32,
+}
+
+impl Spread {
+    /// For a shift.
+    pub const SMALL: Self = Self { centre: 0.0, radius: 0.1 };
+    /// For a factor or a variance.
+    pub const NEAR_ONE: Self = Self { centre: 1.0, radius: 0.1 };
+    /// For a table.
+    pub const UNIT: Self = Self { centre: 0.0, radius: 1.0 };
+
+    /// Keeps the variance of a sum of this many products at that of its inputs.
+    pub fn of_product(terms: usize) -> Self {
+        Self { centre: 0.0, radius: (3.0 / terms.max(1) as f32).sqrt() }
+    }
+}
+
+impl Weights {
+    /// Whether a tensor of this name can be had. A seed gives any.
+    pub fn has(&self, name: &str) -> bool {
+        match self {
+            Self::File { tensors, .. } => tensors.contains(name),
+            Self::Random { .. } => true,
+        }
+    }
+
+    /// Whether there is a tensor at or under this prefix, if the weights are a file's.
+    pub fn has_prefix(&self, prefix: &str) -> Option<bool> {
+        let Self::File { tensors, .. } = self else { return None };
+        let is_under = |rest: &str| rest.is_empty() || rest.starts_with('.');
+        Some(tensors.names().any(|name| name.strip_prefix(prefix).is_some_and(is_under)))
+    }
+
+    /// The tensor of this name. A seeded one is made as `wanted` says, the first time.
+    pub fn get(&mut self, name: &str, wanted: Option<(&[usize], Spread)>) -> Result<Tensor> {
+        match self {
+            Self::File { path, tensors, .. } if !tensors.contains(name) => {
+                Err(missing(&path.value(), name, tensors))
+            }
+            Self::File { path, tensors, used } => {
+                used.insert(name.to_owned());
+                tensors.tensor(name).map_err(|error| error.at(path.value()))
+            }
+            Self::Random { made, .. } if made.contains_key(name) => Ok(made[name].clone()),
+            Self::Random { seed, made, bytes } => {
+                let (shape, spread) = wanted.ok_or_else(|| {
+                    let help = "give the layer its sizes, or the weight a type: \
+                                `let table: Tensor<f32, 8, 64> = w.table;`";
+                    refusal(format!("nothing says what shape the random `{name}` has"), help)
+                })?;
+                let ty = TensorType::new(DType::F32, shape);
+                ty.check()?;
+                *bytes += ty.bytes();
+                if *bytes > MAX_RANDOM_BYTES {
+                    let limit = MAX_RANDOM_BYTES >> 30;
+                    return Err(Error::new(format!("random weights are limited to {limit} GiB")));
+                }
+                let tensor = random(*seed, name, ty, spread)?;
+                made.insert(name.to_owned(), tensor.clone());
+                Ok(tensor)
+            }
+        }
+    }
+
+    /// Refuses tensors that no layer read: a forgotten layer would otherwise compile.
+    pub fn check_all_used(&self, settings: &Settings) -> syn::Result<()> {
+        let Self::File { path, tensors, used } = self else { return Ok(()) };
+        let mut problems = Problems::default();
+        let patterns: Vec<String> = settings.ignore.iter().map(LitStr::value).collect();
+        let is_excused = |name: &str| {
+            name.ends_with("num_batches_tracked") || patterns.iter().any(|p| matches(p, name))
+        };
+        let unused: Vec<&str> =
+            tensors.names().filter(|name| !used.contains(*name) && !is_excused(name)).collect();
+        if let Some(first) = unused.first() {
+            let pattern = first.rsplit_once('.').map_or(first.to_string(), |(layer, _)| {
+                if used.iter().any(|name| name.starts_with(layer)) {
+                    first.to_string()
+                } else {
+                    format!("{layer}.*")
+                }
+            });
+            let message = format!("the model never uses {} of {}", listed(&unused), path.value());
+            let help =
+                format!("add the missing layer, or `ignore = [{pattern:?}]` to leave it out");
+            problems.add(spanned(path, &refusal(message, help)));
+        }
+        problems.finish()
+    }
+}
+
+fn missing(file: &str, name: &str, tensors: &Safetensors) -> Error {
+    let message = format!("{file} has no `{name}`");
+    let under = |prefix: &str| -> Vec<&str> {
+        tensors.names().filter(|other| other.starts_with(prefix)).collect()
+    };
+    let members = under(&format!("{name}."));
+    if !members.is_empty() {
+        return refusal(message, format!("that is the prefix of {}", listed(&members)));
+    }
+    if let Some(nearest) = suggest(name, tensors.names()) {
+        return refusal(message, format!("did you mean `{nearest}`?"));
+    }
+    let parents = name.rmatch_indices('.').map(|(dot, _)| &name[..=dot]).chain([""]);
+    let nearby = parents.map(under).find(|names| !names.is_empty()).unwrap_or_default();
+    refusal(message, format!("it has {}", listed(&nearby)))
+}
+
+/// Depends only on the seed and the name, so adding a layer leaves the others as they were.
+fn random(seed: u64, name: &str, ty: TensorType, spread: Spread) -> Result<Tensor> {
+    const MULTIPLIER: u64 = 6_364_136_223_846_793_005;
+    let mut state = crate::files::fingerprint(&[&seed.to_le_bytes(), name.as_bytes()].concat());
+    let (step, lowest) = (spread.radius / (1 << 23) as f32, spread.centre - spread.radius);
+    let mut bytes = vec![0; ty.bytes()];
+    // Macros are built without optimisation, where a pattern costs less than an iterator's calls.
+    let mut rest = bytes.as_chunks_mut::<4>().0;
+    while let [element, others @ ..] = rest {
+        state = state.wrapping_mul(MULTIPLIER).wrapping_add(1);
+        *element = (lowest + (state >> 40) as f32 * step).to_le_bytes();
+        rest = others;
+    }
+    Tensor::from_bytes(ty, bytes)
+}

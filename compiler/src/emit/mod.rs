@@ -1,0 +1,164 @@
+//! Prints a compiled declaration as the Rust module that replaces it.
+
+mod blob;
+mod build_script;
+mod cpu;
+mod custom;
+mod either;
+mod fallback;
+mod gpu;
+mod names;
+mod platform;
+mod ports;
+mod running;
+mod summary;
+
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+use syn::ItemMod;
+
+pub use self::build_script::build_script;
+pub(crate) use self::names::identifier;
+use self::platform::Platform;
+use self::ports::Ports;
+use crate::declared::{Declaration, Declared, spanned};
+use crate::{Compiled, Error, Target, compile_all};
+
+/// Expands the facade's call: its path, the facts of the build, the arguments and the module.
+pub fn expand(input: TokenStream) -> TokenStream {
+    let (platform, arguments, item) = match Platform::parse_call(input) {
+        Ok(call) => call,
+        Err(error) => return error.to_compile_error(),
+    };
+    let module: ItemMod = match syn::parse2(item.clone()) {
+        Ok(module) => module,
+        Err(_) => {
+            let error = Error::new("`#[hardwire::model]` goes on a module")
+                .with_help("write `mod name { fn forward(..) -> .. { .. } }`");
+            let error = spanned(&item.into_iter().next(), &error);
+            return error.to_compile_error();
+        }
+    };
+    let items = Declaration::parse(arguments.clone(), &module)
+        .and_then(|declaration| Model::compile(&platform, &arguments, &declaration)?.items())
+        .unwrap_or_else(|errors| fallback::items(&module, errors));
+    let ItemMod { attrs, vis, ident, .. } = &module;
+    let (outer, inner): (Vec<_>, Vec<_>) =
+        attrs.iter().partition(|attribute| matches!(attribute.style, syn::AttrStyle::Outer));
+    quote! {
+        #(#outer)*
+        #[allow(dead_code, unused_imports, unused_unsafe, clippy::all, clippy::pedantic)]
+        #vis mod #ident { #(#inner)* #items }
+    }
+}
+
+/// A declaration, compiled for each of its targets.
+struct Model<'a> {
+    platform: &'a Platform,
+    arguments: &'a TokenStream,
+    declaration: &'a Declaration,
+    declared: Declared,
+    /// The fastest first.
+    cpus: Vec<Compiled>,
+    gpus: Vec<Compiled>,
+}
+
+impl<'a> Model<'a> {
+    fn compile(
+        platform: &'a Platform,
+        arguments: &'a TokenStream,
+        declaration: &'a Declaration,
+    ) -> syn::Result<Self> {
+        let targets = platform.targets(declaration)?;
+        let declared = declaration.run(&platform.crate_root, targets[0].clone())?;
+        let (mut cpus, mut gpus) = (Vec::new(), Vec::new());
+        for target in targets {
+            let compiled = compile_for(&declared, target);
+            let compiled = compiled.map_err(|error| spanned(&declaration.module.name, &error))?;
+            match compiled.target {
+                Target::Cpu(_) => cpus.push(compiled),
+                Target::Gpu(_) => gpus.push(compiled),
+            }
+        }
+        Ok(Self { platform, arguments, declaration, declared, cpus, gpus })
+    }
+
+    fn builds(&self) -> impl Iterator<Item = &Compiled> {
+        self.gpus.iter().chain(&self.cpus)
+    }
+
+    /// The build that the constants and the documentation describe.
+    fn first(&self) -> &Compiled {
+        self.builds().next().expect("a model has a target")
+    }
+
+    fn error(&self, error: &Error) -> syn::Error {
+        spanned(&self.declaration.module.name, error)
+    }
+
+    /// Everything inside the module.
+    fn items(&self) -> syn::Result<TokenStream> {
+        let ports = Ports::new(self).map_err(|error| self.error(&error))?;
+        let models = match (&self.cpus[..], &self.gpus[..]) {
+            (_, []) => cpu::model(self, &ports, quote!(Model))?,
+            ([], _) => gpu::model(self, &ports, quote!(Model))?,
+            _ => either::model(self, &ports)?,
+        };
+        let (root, types, constants) =
+            (&self.platform.root, ports.items(), summary::constants(self));
+        let exported = self.declaration.module.exported_constants();
+        let (tracking, warnings) = (self.tracking(), self.warnings());
+        Ok(quote! {
+            use #root::__private as hw;
+            #(#exported)*
+            #types
+            #constants
+            #models
+            #tracking
+            #warnings
+        })
+    }
+
+    /// Cargo watches the files that rustc reads, but not those that a macro does. In a function
+    /// that nothing calls they cost a read, and are neither evaluated nor stored.
+    fn tracking(&self) -> TokenStream {
+        let files = self.declared.files.iter().map(|file| file.to_string_lossy());
+        quote! {
+            fn __track_files() {
+                #(let _ = ::core::include_bytes!(#files);)*
+            }
+        }
+    }
+
+    /// A macro has no stable way to warn, but the use of a deprecated item does.
+    fn warnings(&self) -> TokenStream {
+        let mut warnings: Vec<&String> = self.builds().flat_map(|build| &build.warnings).collect();
+        warnings.dedup();
+        let usage = quote_spanned!(self.declaration.module.name.span()=> hardwire);
+        quote! {#(
+            const _: () = {
+                #[deprecated(note = #warnings)]
+                #[allow(non_upper_case_globals)]
+                const hardwire: () = ();
+                #usage
+            };
+        )*}
+    }
+}
+
+/// The macro and the build script must plan alike.
+fn compile_for(declared: &Declared, target: Target) -> crate::Result<Compiled> {
+    let mut options = declared.options.clone();
+    if let Target::Gpu(_) = target {
+        options.threads = 1;
+    }
+    options.target = target;
+    compile_all(&declared.graphs, &options)
+}
+
+fn optional(value: Option<impl quote::ToTokens>) -> TokenStream {
+    match value {
+        Some(value) => quote!(::core::option::Option::Some(#value)),
+        None => quote!(::core::option::Option::None),
+    }
+}

@@ -1,0 +1,101 @@
+//! The facts of a build that a macro cannot see, which the facade's build script passes on.
+
+use std::path::PathBuf;
+
+use proc_macro2::{Group, TokenStream};
+use syn::LitStr;
+use syn::parse::{ParseStream, Parser};
+
+use crate::declared::{Declaration, refusal, spanned};
+use crate::{Error, Isa, Target};
+
+/// What the user's crate is being built for.
+pub(super) struct Platform {
+    /// The path of the `hardwire` crate.
+    pub root: TokenStream,
+    /// Such as `target_arch=x86_64`, `target_feature=avx2` and `feature=std`.
+    facts: Vec<String>,
+    /// Where weights wait for the assembler.
+    pub scratch: PathBuf,
+    /// The folder of the user's `Cargo.toml`.
+    pub crate_root: PathBuf,
+}
+
+impl Platform {
+    /// Reads `[path] "facts" "folder" (arguments) item`.
+    pub fn parse_call(input: TokenStream) -> syn::Result<(Self, TokenStream, TokenStream)> {
+        let parser = |input: ParseStream| {
+            let root = input.parse::<Group>()?.stream();
+            let facts = input.parse::<LitStr>()?.value().split(' ').map(String::from).collect();
+            let scratch = input.parse::<LitStr>()?.value().into();
+            let crate_root = std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or(".".into());
+            let crate_root = std::path::absolute(&crate_root).unwrap_or(crate_root.into());
+            let platform = Self { root, facts, scratch, crate_root };
+            Ok((platform, input.parse::<Group>()?.stream(), input.parse()?))
+        };
+        parser.parse2(input)
+    }
+
+    /// Whether a `cfg` of the target, or a feature of the `hardwire` crate, has this value.
+    pub fn has(&self, name: &str, value: &str) -> bool {
+        self.facts.iter().any(|fact| fact.split_once('=') == Some((name, value)))
+    }
+
+    /// The targets to compile for. Processors come last, and the fastest of them first.
+    pub fn targets(&self, declaration: &Declaration) -> syn::Result<Vec<Target>> {
+        let (settings, name) = (&declaration.settings, &declaration.module.name);
+        if self.has("target_endian", "big") {
+            return Err(spanned(name, &Error::new("models run only on little-endian processors")));
+        }
+        let is_gpu = |target: &Target| matches!(target, Target::Gpu(_));
+        let gpus: Vec<_> = settings.targets.iter().filter(|(target, _)| is_gpu(target)).collect();
+        if let Some((target, at)) = gpus.first().filter(|_| !self.has("feature", "gpu")) {
+            let help = "in Cargo.toml, write `hardwire = { .., features = [\"gpu\"] }`";
+            return Err(spanned(at, &refusal(format!("{target} needs the `gpu` feature"), help)));
+        }
+        let is_listed = |isa: Isa| settings.targets.iter().any(|(x, _)| *x == Target::Cpu(isa));
+        let mut cpus: Vec<Isa> = Isa::ALL.iter().rev().copied().filter(|&x| is_listed(x)).collect();
+        cpus.retain(|&isa| self.can_have(isa));
+        if settings.targets.is_empty() {
+            cpus.push(self.default_isa());
+        }
+        if let Some((target, at)) = settings.targets.iter().find(|(target, _)| !is_gpu(target))
+            && cpus.is_empty()
+        {
+            let message = format!("the crate is being built for a processor that has no {target}");
+            let help = format!("list one that it has too: `target = [\"{target}\", \"portable\"]`");
+            return Err(spanned(at, &refusal(message, help)));
+        }
+        match &settings.threads {
+            Some(at) if cpus.is_empty() => {
+                let help = "remove it, or list a processor in `target` too";
+                return Err(spanned(at, &refusal("`threads` has no effect on a GPU", help)));
+            }
+            Some(at) if settings.options.threads > 1 && !self.has("feature", "std") => {
+                let help = "remove it, or turn on the `std` feature of `hardwire`";
+                return Err(spanned(at, &refusal("threads need the standard library", help)));
+            }
+            _ => {}
+        }
+        let gpus = gpus.into_iter().map(|(target, _)| target.clone());
+        Ok(gpus.chain(cpus.into_iter().map(Target::Cpu)).collect())
+    }
+
+    /// Whether the kernels of an instruction set exist on this architecture.
+    fn can_have(&self, isa: Isa) -> bool {
+        let is =
+            |arch, feature| self.has("target_arch", arch) && self.has("target_feature", feature);
+        match isa {
+            Isa::Portable => true,
+            Isa::Neon => is("aarch64", "neon"),
+            _ => is("x86_64", "sse2"),
+        }
+    }
+
+    /// Plain x86-64 promises only SSE2, but nearly every such processor has AVX2.
+    fn default_isa(&self) -> Isa {
+        let wide = Some(Isa::Avx512).filter(|_| self.has("target_feature", "avx512f"));
+        let mut candidates = wide.into_iter().chain([Isa::Avx2, Isa::Neon]);
+        candidates.find(|&isa| self.can_have(isa)).unwrap_or(Isa::Portable)
+    }
+}
