@@ -62,6 +62,11 @@ fn fused_and_quantised_operators() {
 }
 
 #[test]
+fn operators_of_language_models() {
+    sweep("decoders", &[Precision::F32]);
+}
+
+#[test]
 fn every_conversion_of_the_narrow_types() {
     sweep("narrow", &[Precision::F32]);
 }

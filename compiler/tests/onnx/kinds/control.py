@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from case import Case, Stored, f32, floats, graph, i64, node
+from case import Case, Stored, f32, floats, graph, i64, integers, node
 
 TRUE = Stored(np.array(True))
 
@@ -46,6 +46,21 @@ def loops() -> Iterator[Case]:
     """
     for trips in (i64(4), Stored(i64(40))):
         yield graph(counted, "y,last", n=trips, c=TRUE, x=floats(3), w=Stored(floats(3, 3)))
+    # As tf2onnx writes it: a counter ends the loop, and the weight and a shape are carried along.
+    counting = """
+        t, last, w2, s2, rows = Loop("", c, start, x, w, s) <body = b (
+            int64 i, bool go, int64 n, float[3] v, float[3, 3] m, int64[2] z
+        ) => (bool more, int64 n1, float[] next, float[] m1, int64[] z1, float[] row) {
+            n1 = Add(n, step) more = Less(n1, end) m1 = Identity(m) z1 = Identity(z)
+            p = MatMul(v, m) next = Tanh(p) row = Reshape(next, z) }>
+        y = Transpose(rows)
+    """
+    for step, end in ((1, 1), (1, 7), (3, 1000)):
+        known = {"start": 0, "step": step, "end": end, "s": [3, 1]}
+        stored = {name: Stored(i64(value)) for name, value in known.items()}
+        yield graph(
+            counting, "y,t,last,w2", c=TRUE, x=floats(3), w=Stored(floats(3, 3) / 3), **stored
+        )
     growing = """
         y = Loop(n, c, x) <body = b (int64 i, bool go, float[] v) => (bool more, float[] next) {
             more = Identity(go) e = Unsqueeze(i, zero) head = Slice(x, zero, e) next = Concat<axis = 0>(v, head) }>
@@ -131,6 +146,21 @@ def recurrent() -> Iterator[Case]:
     yield node(
         "LSTM", *operands, outputs=",h", activations=["HardSigmoid", "Relu", "LeakyRelu"], **curves
     )
+    for count, columns in product((1, 2), ((), (20,))):
+        codes = [Stored(integers(-64, 64, count, rows, 20, dtype=np.int8)) for rows in (4, 5)]
+        grid = (
+            Stored(abs(floats(count, *columns)) / 99),
+            Stored(np.zeros((count, *columns), np.int8)),
+        )
+        operands = floats(3, 1, 4), *codes, Stored(floats(count, 40)), *[None] * 4, *grid, *grid
+        direction = "forward" if count == 1 else "bidirectional"
+        yield node(
+            "com.microsoft::DynamicQuantizeLSTM",
+            *operands,
+            outputs="y,h,c",
+            direction=direction,
+            hidden_size=5,
+        )
 
 
 def cases() -> Iterator[Case]:

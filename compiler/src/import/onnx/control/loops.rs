@@ -1,6 +1,7 @@
 //! `Loop`: a step with a fixed capacity, or unrolled where its iterations differ in shape.
 
 use super::subgraph::{Subgraph, tensors};
+use super::trips;
 use crate::error::ensure;
 use crate::import::ImportOptions;
 use crate::import::onnx::lowering::{Nested, Site};
@@ -11,6 +12,9 @@ use crate::{Error, Result};
 
 /// A loop of constants is unrolled up to this many iterations, so that shapes can depend on it.
 const MOST_FOLDED_ITERATIONS: i64 = 64;
+
+/// The longest chain of `Identity` nodes that is followed.
+const MOST_COPIES: usize = 8;
 
 struct Header<'a> {
     body: &'a GraphProto,
@@ -92,12 +96,20 @@ fn as_step<'a>(
     let iteration = body.parameter(g, "iteration", header.trips)?;
     body.parameter(g, "condition", header.condition)?;
     let mut inputs = counters(&mut body.graph, header.body, iteration)?;
-    for &value in &carried {
-        inputs.push(Item::Tensor(body.parameter(g, "carried", value)?));
+    // Exporters carry weights and sizes too. As captures they stay known, and are not copied.
+    let (unchanged, changing): (Vec<usize>, Vec<usize>) =
+        (0..carried.len()).partition(|&at| passes_through(header.body, at));
+    let mut inside = carried.clone();
+    for &at in &changing {
+        inside[at] = body.parameter(g, "carried", carried[at])?;
     }
+    for &at in &unchanged {
+        inside[at] = body.capture(g, "unchanged", carried[at])?;
+    }
+    inputs.extend(inside.into_iter().map(Item::Tensor));
     let captures = body.capture_all(g, &nested.captures)?;
     let Some(items) = nested.run(&mut body.site(), header.body, captures, inputs)? else {
-        if body.needed().any(|at| at < 2 + carried.len()) {
+        if body.needed().any(|at| at < 2 + changing.len()) {
             return Ok(Attempt::MustUnroll("a shape in its body depends on the iteration"));
         }
         body.pass_needs(site);
@@ -106,29 +118,33 @@ fn as_step<'a>(
     let Some(mut outputs) = tensors(&items) else {
         return Ok(Attempt::MustUnroll("its body gives more than plain tensors"));
     };
-    if carried
-        .iter()
-        .zip(&outputs[1..])
-        .any(|(&before, &after)| g.ty(before) != body.graph.ty(after))
-    {
+    if changing.iter().any(|&at| g.ty(carried[at]) != body.graph.ty(outputs[1 + at])) {
         return Ok(Attempt::MustUnroll("a value that it carries changes shape"));
     }
     outputs[0] = body.graph.reshape(outputs[0], &[])?;
+    for &at in unchanged.iter().rev() {
+        outputs.remove(1 + at);
+    }
+    let most = nested.importer.options.max_loop_capacity;
     let never_breaks = known(&body.graph, outputs[0]) == Some(1);
     let count = match known(g, header.condition) {
         Some(0) => Some(0),
         Some(_) if never_breaks => known(g, header.trips).map(|trips| trips.max(0) as usize),
-        _ => None,
+        Some(_) => trips::count(g, &body, &outputs[..=changing.len()], most),
+        None => None,
     };
     let capacity = capacity(nested.importer.options, count, known(g, header.trips))?;
     let (body, operands) = body.finish(&outputs);
-    let mut results = g.repeat(Loop { body, carried: carried.len(), capacity }, &operands)?;
+    let mut results = g.repeat(Loop { body, carried: changing.len(), capacity }, &operands)?;
     let length = results.pop().expect("a loop's last result is its number of iterations");
     let trips = match known(g, header.trips) {
         Some(_) => header.condition,
         None => header.trips,
     };
-    let mut items: Vec<Item> = results.drain(..carried.len()).map(Item::Tensor).collect();
+    let mut items = header.carried.clone();
+    for (&at, last) in changing.iter().zip(results.drain(..changing.len())) {
+        items[at] = Item::Tensor(last);
+    }
     for rows in results {
         items.push(match count {
             Some(count) => Item::Tensor(g.narrow(rows, 0, 0..count)?),
@@ -136,6 +152,20 @@ fn as_step<'a>(
         });
     }
     Ok(Attempt::Lowered(items))
+}
+
+/// Whether the body gives back this carried value as it came.
+fn passes_through(body: &GraphProto, carried: usize) -> bool {
+    let (Some(input), Some(output)) = (body.input.get(2 + carried), body.output.get(1 + carried))
+    else {
+        return false;
+    };
+    let copied_from = |name: &&String| {
+        let maker = body.node.iter().find(|node| node.output.first() == Some(name))?;
+        maker.input.first().filter(|_| maker.operator() == "Identity")
+    };
+    let mut names = std::iter::successors(Some(&output.name), copied_from).take(MOST_COPIES);
+    names.any(|name| *name == input.name)
 }
 
 /// Room for `count` iterations if that is known, or for at most `trips` of them.

@@ -5,6 +5,7 @@ mod loops;
 pub(super) mod recurrence;
 mod scan;
 mod subgraph;
+mod trips;
 
 use super::lowering::{Nested, Site};
 use super::node::{Item, Node};
@@ -14,7 +15,7 @@ use crate::Result;
 use crate::error::ensure;
 
 /// The nodes that unrolling may add to one model.
-const MAX_UNROLLED_NODES: usize = 50_000;
+const MAX_UNROLLED_NODES: usize = 150_000;
 
 pub(super) fn find(name: &str) -> Option<Operator> {
     Some(Control(match name {

@@ -218,8 +218,19 @@ pub(super) fn rotary(
     let turned =
         Some(node.get("rotary_embedding_dim", 0)?).filter(|&turned| turned > 0).unwrap_or(width);
     ensure!(turned == 2 * pairs, "{turned} features cannot be turned by {pairs} angles");
-    let (front, rest) = (g.narrow(x, -1, 0..turned)?, g.narrow(x, -1, turned..width)?);
-    let interleaved = node.get("interleaved", false)?;
+    let y = rotate_heads(g, x, [cos, sin], node.get("interleaved", false)?)?;
+    join_heads(g, y, input)
+}
+
+/// Turns as many leading features of each head as there are angles for.
+pub(super) fn rotate_heads(
+    g: &mut Graph,
+    x: Value,
+    [cos, sin]: [Value; 2],
+    interleaved: bool,
+) -> Result<Value> {
+    let (width, pairs) = (size_of(g, x, -1)?, size_of(g, cos, -1)?);
+    let (front, rest) = (g.narrow(x, -1, 0..2 * pairs)?, g.narrow(x, -1, 2 * pairs..width)?);
     let [first, second] = match interleaved {
         true => [g.slice(front, -1, 0, pairs, 2)?, g.slice(front, -1, 1, pairs, 2)?],
         false => chunks(g, front, -1)?,
@@ -228,8 +239,7 @@ pub(super) fn rotary(
     let halves = rotate(g, operands)?;
     let joined = g.stack(&halves, if interleaved { -1 } else { -2 })?;
     let joined = reshape_like(g, joined, front)?;
-    let y = g.concat(&[joined, rest], -1)?;
-    join_heads(g, y, input)
+    g.concat(&[joined, rest], -1)
 }
 
 /// A recurrence on one `[key feature, value feature]` matrix for each head.

@@ -6,6 +6,7 @@ mod attention;
 mod casts;
 mod constants;
 mod convolutions;
+mod decoders;
 mod fused;
 mod fused_attention;
 mod indexing;
@@ -67,6 +68,7 @@ const FAMILIES: &[fn(&str) -> Option<Operator>] = &[
     attention::find,
     fused::find,
     fused_attention::find,
+    decoders::find,
     losses::find,
     quantised::find,
     recurrent::find,

@@ -10,7 +10,10 @@ use crate::import::onnx::control::recurrence::Recurrence;
 use crate::import::onnx::formula::formula;
 use crate::import::onnx::node::Node;
 use crate::import::ports::quoted;
-use crate::ir::{DType, Graph, Value};
+use crate::ir::{DType, Graph, Tensor, Value};
+
+/// An LSTM whose weights are transposed 8-bit codes, and which quantises what they multiply.
+const QUANTISED_LSTM: &str = "com.microsoft::DynamicQuantizeLSTM";
 
 pub(super) fn find(name: &str) -> Option<Operator> {
     Some(Many(match name {
@@ -18,7 +21,7 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         "GRU" => |g, node| {
             layer(g, node, Kind::Gru { resets_last: node.get("linear_before_reset", false)? })
         },
-        "LSTM" => {
+        "LSTM" | QUANTISED_LSTM => {
             |g, node| layer(g, node, Kind::Lstm { coupled: node.get("input_forget", false)? })
         }
         _ => return None,
@@ -48,9 +51,11 @@ struct Cell {
     kind: Kind,
     activations: Vec<(Activation, [Option<f64>; 2])>,
     clip: Option<f64>,
+    /// If it is quantised, the scale and the zero of the input's weight, and of the recurrent one.
+    grids: Option<[[Tensor; 2]; 2]>,
 }
 
-fn cells(node: &Node, kind: Kind, directions: usize) -> Result<Vec<Cell>> {
+fn cells(g: &Graph, node: &Node, kind: Kind, directions: usize) -> Result<Vec<Cell>> {
     let defaults = kind.outline().2;
     let names = node.get("activations", defaults.repeat(directions))?;
     ensure!(
@@ -70,11 +75,20 @@ fn cells(node: &Node, kind: Kind, directions: usize) -> Result<Vec<Cell>> {
         activations.push((activation, given));
     }
     let clip = node.attribute("clip")?;
-    Ok(activations
-        .chunks(defaults.len())
-        .take(directions)
-        .map(|own| Cell { kind, activations: own.to_vec(), clip })
-        .collect())
+    let cell = |(direction, own): (usize, &[_])| {
+        let part = |operand: usize| match node.known(g, operand)? {
+            Some(all) if all.shape().first() == Some(&directions) => {
+                Ok(all.narrowed(0, direction..direction + 1).reshaped(&all.shape()[1..]))
+            }
+            _ => bail!("operand {operand} must have a row for each direction"),
+        };
+        let grids = match node.proto.operator() == QUANTISED_LSTM {
+            true => Some([[part(8)?, part(9)?], [part(10)?, part(11)?]]),
+            false => None,
+        };
+        Ok(Cell { kind, activations: own.to_vec(), clip, grids })
+    };
+    activations.chunks(defaults.len()).take(directions).enumerate().map(cell).collect()
 }
 
 fn layer(g: &mut Graph, node: &Node, kind: Kind) -> Result<Vec<Value>> {
@@ -85,6 +99,8 @@ fn layer(g: &mut Graph, node: &Node, kind: Kind) -> Result<Vec<Value>> {
     let by_time = |g: &mut Graph, x| if batch_first { g.swap_axes(x, 0, 1) } else { Ok(x) };
     let (x, (gates, states, _)) = (by_time(g, node.input(0)?)?, kind.outline());
     let ([steps, batch, _], [directions, rows, hidden]) = (dims(g, x)?, dims(g, node.input(2)?)?);
+    let is_transposed = node.proto.operator() == QUANTISED_LSTM;
+    let (rows, hidden) = if is_transposed { (hidden, rows) } else { (rows, hidden) };
     ensure!(
         directions == reversals.len()
             && rows == gates * hidden
@@ -109,7 +125,7 @@ fn layer(g: &mut Graph, node: &Node, kind: Kind) -> Result<Vec<Value>> {
         );
     }
     let mut results = vec![Vec::new(); 1 + states];
-    for (direction, cell) in cells(node, kind, directions)?.iter().enumerate() {
+    for (direction, cell) in cells(g, node, kind, directions)?.iter().enumerate() {
         let orient =
             |g: &mut Graph, x| if reversals[direction] { reversed(g, x, lengths) } else { Ok(x) };
         let carried =
@@ -172,7 +188,22 @@ impl Cell {
         if let Kind::Lstm { .. } = self.kind {
             shared.extend(own(g, 7)?);
         }
-        Ok(Recurrence { carried, sequences: vec![g.linear(x, weight, bias)?], shared })
+        Ok(Recurrence { carried, sequences: vec![self.linear(g, 0, [x, weight], bias)?], shared })
+    }
+
+    /// A product with the input's weight if `which` is 0, and with the recurrent one if it is 1.
+    fn linear(
+        &self,
+        g: &mut Graph,
+        which: usize,
+        [x, weight]: [Value; 2],
+        bias: Option<Value>,
+    ) -> Result<Value> {
+        let Some(grids) = &self.grids else { return g.linear(x, weight, bias) };
+        let [scale, zero] = grids[which].clone().map(|known| g.constant(known));
+        let operands = [x, weight, scale, zero].map(Some);
+        let product = g.operation("com.microsoft::DynamicQuantizeMatMul", 1, &operands, &[], 1)?;
+        super::add_bias(g, product[0], bias)
     }
 
     /// The next states, and the output.
@@ -229,7 +260,7 @@ impl Cell {
 
     fn lstm(&self, g: &mut Graph, step: &Recurrence, coupled: bool) -> Result<Vec<Value>> {
         let (hidden, cell) = (step.carried[0], step.carried[1]);
-        let sums = g.linear(hidden, step.shared[0], Some(step.sequences[0]))?;
+        let sums = self.linear(g, 1, [hidden, step.shared[0]], Some(step.sequences[0]))?;
         // The gates are stored as input, output, forget and cell.
         let sums = chunks::<4>(g, sums, 1)?;
         let peepholes = step.shared.get(1).map(|&all| chunks::<3>(g, all, 0)).transpose()?;
