@@ -252,7 +252,8 @@ impl<'a> Instance<'a> {
         );
         let (index, fast_math) = (self.index, self.options.fast_math);
         let prologue = format!("typedef {index} Index;\nconstexpr bool FAST_MATH = {fast_math};\n");
-        let mut files = [&["platform", "scalar", "math", "matrix"], kernel.files].concat();
+        let mut files =
+            [&["platform", "narrow", "scalar", "math", "matrix"], kernel.files].concat();
         if self.machine.vendor == Vendor::Amd && files.contains(&"atom") {
             files.push("amd");
         }

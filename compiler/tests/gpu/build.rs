@@ -145,7 +145,7 @@ fn a_missing_compiler_is_an_error_with_the_remedy() {
             assert!(error.message().contains(&format!("{variable} is {NOWHERE}")), "{error}");
             assert!(error.help().unwrap().contains("install"), "{error}");
         }
-        return assert_eq!(gpu::support_objects(), []);
+        return assert!(gpu::support_objects().is_empty());
     }
     let mut again = Command::new(std::env::current_exe().unwrap());
     again.arg("a_missing_compiler").env("CUDA_HOME", NOWHERE).env("HARDWIRE_CLANG", NOWHERE);
