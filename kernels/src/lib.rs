@@ -10,6 +10,7 @@ pub mod hip;
 pub mod narrow;
 mod ops;
 pub mod params;
+pub mod self_test;
 
 pub use dtype::DType;
 pub use ops::{BinaryOp, Combine, ReduceOp, UnaryOp};

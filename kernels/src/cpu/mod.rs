@@ -39,3 +39,10 @@ pub fn kernel(module: &str, name: &str) -> Option<Kernel> {
     let kernels = if module == "general" { general::KERNELS } else { found?.1 };
     kernels.iter().find(|(known, _)| *known == name).map(|&(_, kernel)| kernel)
 }
+
+/// The module and the name of every kernel that this architecture has.
+pub fn kernel_names() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let modules = isa::MODULES.iter().map(|&(set, kernels)| (set.name, kernels));
+    let modules = modules.chain([("general", general::KERNELS)]);
+    modules.flat_map(|(module, kernels)| kernels.iter().map(move |&(name, _)| (module, name)))
+}

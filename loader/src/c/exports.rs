@@ -1,0 +1,72 @@
+//! The exported symbols. They are macros so that a program that uses the crate exports nothing.
+
+/// Exports `PREFIX_NAME` for each function.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! export_functions {
+    ($prefix:literal: $($name:ident($($argument:ident: $type:ty),*) $result:ty = $body:expr;)*) => {$(
+        #[unsafe(export_name = concat!($prefix, "_", stringify!($name)))]
+        #[allow(unused_unsafe)]
+        unsafe extern "C" fn $name($($argument: $type),*) -> $result {
+            // SAFETY: the header states the contract, which is the wrapped function's.
+            unsafe { $body }
+        }
+    )*};
+}
+
+/// Exports the functions of `model.h`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! export_model {
+    ($prefix:literal) => {
+        use $crate::c::{self, Buffer, Info, Model, Status};
+
+        $crate::export_functions! { $prefix:
+            run(model: *mut Model, from: *const Buffer, m: usize, to: *const Buffer, n: usize) Status
+                = c::run(model, (from, m), (to, n));
+            reset(model: *mut Model) Status = c::reset(model);
+            self_test(model: *mut Model) Status = c::self_test(model);
+            destroy(model: *mut Model) Status = c::destroy(model);
+            last_error() *const ::std::ffi::c_char = c::last_error();
+        }
+    };
+}
+
+/// Exports the functions of `embedded.h` and `model.h`, for the plan in a file.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! export_embedded {
+    ($prefix:literal, $file:literal, $catalogue:expr) => {
+        #[repr(C, align(64))]
+        struct Aligned<T: ?Sized>(T);
+
+        static FILE: &Aligned<[u8]> = &Aligned(*include_bytes!($file));
+        static PLAN: c::Embedded = c::Embedded::new(&FILE.0, $catalogue);
+
+        $crate::export_model!($prefix);
+        $crate::export_functions! { $prefix:
+            describe(info: *mut Info) Status = PLAN.with(|plan| c::describe(plan, info));
+            create(memory: *mut u8, bytes: usize, model: *mut *mut Model) Status
+                = PLAN.with(|plan| c::create(plan, memory, bytes, model));
+        }
+    };
+}
+
+/// Exports the functions of `loader.h` and `model.h`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! export_loader {
+    () => {
+        $crate::export_model!("hardwire");
+        $crate::export_functions! { "hardwire":
+            open(path: *const ::std::ffi::c_char, plan: *mut *mut c::Loaded) Status
+                = c::open(path, plan);
+            read(data: *const u8, bytes: usize, plan: *mut *mut c::Loaded) Status
+                = c::read(data, bytes, plan);
+            close(plan: *mut c::Loaded) Status = c::close(plan);
+            describe(plan: *const c::Loaded, info: *mut Info) Status = c::describe(plan, info);
+            create(plan: *const c::Loaded, memory: *mut u8, bytes: usize, model: *mut *mut Model)
+                Status = c::create(plan, memory, bytes, model);
+        }
+    };
+}

@@ -1,0 +1,174 @@
+//! An instance in the caller's memory.
+
+use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use super::plan::{Loaded, memory_bytes};
+use super::status::{Refusal, Status, aligned_to, array, checked, guard};
+use crate::memory::{ALIGN, Memory};
+use crate::{Input, Instance, Port};
+
+/// The room for a [`Model`], ahead of its arena. Headers hold this size, so it has some to spare.
+pub(super) const HEADER_BYTES: usize = 256;
+const _: () = assert!(size_of::<Model>() <= HEADER_BYTES && HEADER_BYTES.is_multiple_of(ALIGN));
+
+/// Values that memory is unlikely to hold by chance.
+const IDLE: u32 = 0x4857_1d1e;
+const BUSY: u32 = 0x4857_b5e7;
+const DESTROYED: u32 = 0;
+
+/// `hardwire_model`.
+#[repr(C, align(64))]
+pub struct Model {
+    state: AtomicU32,
+    instance: Instance,
+}
+
+/// `hardwire_input` and `hardwire_output`.
+#[repr(C)]
+pub struct Buffer {
+    data: *mut u8,
+    bytes: usize,
+}
+
+/// # Safety
+/// Each pointer is null, misaligned, or as the header describes it.
+pub unsafe fn create(
+    plan: *const Loaded,
+    memory: *mut u8,
+    bytes: usize,
+    model: *mut *mut Model,
+) -> Status {
+    guard(|| {
+        let model = checked(model, "model")?;
+        // SAFETY: the caller's promise.
+        let Loaded { plan, catalogue, .. } = unsafe {
+            model.write(ptr::null_mut());
+            checked(plan, "plan")?.as_ref()
+        };
+        let (memory, needed) = (aligned_to(memory, ALIGN, "memory")?, memory_bytes(plan));
+        if bytes < needed {
+            let message = format!("the model needs {needed} bytes of memory, not {bytes}");
+            return Err(Refusal(Status::BadArgument, message));
+        }
+        // SAFETY: the memory is aligned and large enough, and is the model's until `destroy`.
+        unsafe {
+            memory.write_bytes(0, needed);
+            let arena =
+                NonNull::slice_from_raw_parts(memory.add(HEADER_BYTES), needed - HEADER_BYTES);
+            let instance = Instance::with(plan, catalogue, || Ok(Memory::lent(arena)))?;
+            memory.cast().write(Model { state: IDLE.into(), instance });
+            model.write(memory.cast().as_ptr());
+        }
+        Ok(())
+    })
+}
+
+/// Has `body` use the instance alone, and then leaves the model in the state `after`.
+///
+/// # Safety
+/// As for [`create`].
+unsafe fn enter(
+    model: *mut Model,
+    after: u32,
+    body: impl FnOnce(*mut Instance) -> Result<(), Refusal>,
+) -> Status {
+    struct Leave<'a>(&'a AtomicU32, u32);
+    impl Drop for Leave<'_> {
+        fn drop(&mut self) {
+            self.0.store(self.1, Release);
+        }
+    }
+    guard(|| {
+        let model = checked(model, "model")?.as_ptr();
+        // SAFETY: the caller's promise.
+        let (state, instance) = unsafe { (&(*model).state, &raw mut (*model).instance) };
+        match state.compare_exchange(IDLE, BUSY, Acquire, Acquire) {
+            Ok(_) => {
+                let _leave = Leave(state, after);
+                body(instance)
+            }
+            Err(BUSY) => Err(Refusal(Status::Busy, "another thread is using the model".into())),
+            Err(_) => Err(Refusal(Status::BadArgument, "`model` is not a live model".into())),
+        }
+    })
+}
+
+/// Checks that there is a buffer for each port, and that each could hold it.
+///
+/// # Safety
+/// As for [`create`].
+unsafe fn buffers<'a>(
+    (start, count): (*const Buffer, usize),
+    ports: &[Port],
+    kind: &str,
+) -> Result<&'a [Buffer], Refusal> {
+    let refuse = |message| Err(Refusal(Status::BadArgument, message));
+    if count != ports.len() {
+        return refuse(format!("the model has {} {kind}, not {count}", ports.len()));
+    }
+    // SAFETY: the caller's promise.
+    let buffers = unsafe { array(start, count, kind) }?;
+    for (port @ Port { name, dtype, shape, .. }, buffer) in ports.iter().zip(buffers) {
+        let (needed, given) = (port.bytes(), buffer.bytes);
+        if needed > 0 {
+            aligned_to(buffer.data, dtype.size(), name)?;
+        }
+        if given != needed {
+            return refuse(format!("{name:?} is {dtype}{shape:?}: {needed} bytes, not {given}"));
+        }
+    }
+    Ok(buffers)
+}
+
+/// # Safety
+/// As for [`create`].
+pub unsafe fn run(
+    model: *mut Model,
+    inputs: (*const Buffer, usize),
+    outputs: (*const Buffer, usize),
+) -> Status {
+    // SAFETY: the caller's promise, and each buffer is checked against its port first.
+    unsafe {
+        enter(model, IDLE, |instance| {
+            let instance = &mut *instance;
+            let inputs = buffers(inputs, instance.plan().inputs(), "inputs")?;
+            let outputs = buffers(outputs, instance.plan().outputs(), "outputs")?;
+            let bytes = |input: &Buffer| array(input.data, input.bytes, "").unwrap_or_default();
+            let results = instance.run_on(inputs.iter().map(bytes).map(Input::from_bytes))?;
+            for (index, output) in outputs.iter().enumerate().filter(|it| it.1.bytes > 0) {
+                let result = results.bytes(index)?;
+                output.data.copy_from(result.as_ptr(), result.len());
+                output.data.add(result.len()).write_bytes(0, output.bytes - result.len());
+            }
+            Ok(())
+        })
+    }
+}
+
+/// # Safety
+/// As for [`create`].
+pub unsafe fn reset(model: *mut Model) -> Status {
+    // SAFETY: the caller's promise.
+    unsafe { enter(model, IDLE, |instance| Ok((*instance).reset()?)) }
+}
+
+/// # Safety
+/// As for [`create`].
+pub unsafe fn self_test(model: *mut Model) -> Status {
+    // SAFETY: the caller's promise.
+    unsafe { enter(model, IDLE, |instance| Ok((*instance).self_test()?)) }
+}
+
+/// # Safety
+/// As for [`create`].
+pub unsafe fn destroy(model: *mut Model) -> Status {
+    // SAFETY: the caller's promise, and the state keeps any later call from the instance.
+    unsafe {
+        enter(model, DESTROYED, |instance| {
+            instance.drop_in_place();
+            Ok(())
+        })
+    }
+}

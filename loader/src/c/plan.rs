@@ -1,0 +1,168 @@
+//! Plans, as C holds and sees them.
+
+use std::ffi::{CStr, CString, c_char};
+use std::ptr;
+use std::sync::OnceLock;
+
+use super::model::HEADER_BYTES;
+use super::status::{Refusal, Status, array, c_string, checked, guard};
+use crate::engine::Catalogue;
+use crate::memory::ALIGN;
+use crate::steps::Steps;
+use crate::{Error, Plan, Port};
+
+/// `hardwire_port`.
+#[repr(C)]
+struct PortInfo {
+    name: *const c_char,
+    dtype: *const c_char,
+    rank: usize,
+    shape: *const usize,
+    bytes: usize,
+    length_of: isize,
+}
+
+/// `hardwire_info`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Info {
+    target: *const c_char,
+    memory_bytes: usize,
+    input_count: usize,
+    inputs: *const PortInfo,
+    output_count: usize,
+    outputs: *const PortInfo,
+}
+
+/// `hardwire_plan`: a plan that suits this processor, if it is for one.
+pub struct Loaded {
+    pub(super) plan: Plan,
+    pub(super) catalogue: Catalogue,
+    info: Info,
+    /// What `info` points into.
+    _owned: (Vec<PortInfo>, Vec<CString>),
+}
+
+// SAFETY: its pointers are to data that it owns, and that never changes.
+unsafe impl Send for Loaded {}
+// SAFETY: as above.
+unsafe impl Sync for Loaded {}
+
+/// The memory that `create` needs: a multiple of its alignment, as `aligned_alloc` asks.
+pub fn memory_bytes(plan: &Plan) -> usize {
+    match plan.0.steps {
+        Steps::Cpu(_) => HEADER_BYTES + plan.arena_bytes().next_multiple_of(ALIGN),
+        Steps::Gpu(..) => HEADER_BYTES,
+    }
+}
+
+impl Loaded {
+    fn new(plan: Plan, catalogue: Catalogue) -> Result<Self, Error> {
+        if let Steps::Cpu(actions) = &plan.0.steps {
+            catalogue.link(plan.target(), actions)?;
+        }
+        let mut strings = Vec::new();
+        let mut keep = |text: &str| strings.push_mut(c_string(text)).as_ptr();
+        let describe = |port: &Port| PortInfo {
+            name: keep(&port.name),
+            dtype: keep(port.dtype.name()),
+            rank: port.shape.len(),
+            shape: port.shape.as_ptr(),
+            bytes: port.bytes(),
+            length_of: port.length_of.map_or(-1, |index| index as isize),
+        };
+        let ports: Vec<_> = plan.inputs().iter().chain(plan.outputs()).map(describe).collect();
+        let (inputs, outputs) = ports.split_at(plan.inputs().len());
+        let info = Info {
+            target: keep(plan.target()),
+            memory_bytes: memory_bytes(&plan),
+            input_count: inputs.len(),
+            inputs: inputs.as_ptr(),
+            output_count: outputs.len(),
+            outputs: outputs.as_ptr(),
+        };
+        Ok(Self { plan, catalogue, info, _owned: (ports, strings) })
+    }
+}
+
+/// A plan inside a library, which is verified when it is first used.
+pub struct Embedded {
+    bytes: &'static [u8],
+    catalogue: Catalogue,
+    loaded: OnceLock<Result<Loaded, Error>>,
+}
+
+impl Embedded {
+    pub const fn new(bytes: &'static [u8], catalogue: Catalogue) -> Self {
+        Self { bytes, catalogue, loaded: OnceLock::new() }
+    }
+
+    /// Calls a function of this module with the plan, if it is sound.
+    pub fn with(&self, call: impl FnOnce(*const Loaded) -> Status) -> Status {
+        let load = || Loaded::new(Plan::from_static(self.bytes)?, self.catalogue);
+        let mut loaded = ptr::null();
+        let status = guard(|| {
+            loaded = self.loaded.get_or_init(load).as_ref().map_err(Error::clone)?;
+            Ok(())
+        });
+        if status == Status::Ok { call(loaded) } else { status }
+    }
+}
+
+/// # Safety
+/// As for [`open`].
+unsafe fn hand_over(to: *mut *mut Loaded, load: impl FnOnce() -> Result<Plan, Refusal>) -> Status {
+    guard(|| {
+        let to = checked(to, "plan")?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            to.write(ptr::null_mut());
+            to.write(Box::into_raw(Box::new(Loaded::new(load()?, Catalogue::ALL)?)));
+        }
+        Ok(())
+    })
+}
+
+/// # Safety
+/// Each pointer is null, misaligned, or as the header describes it.
+pub unsafe fn open(path: *const c_char, plan: *mut *mut Loaded) -> Status {
+    let load = || {
+        // SAFETY: the caller's promise.
+        let path = unsafe { CStr::from_ptr(checked(path, "path")?.as_ptr()) };
+        #[cfg(unix)]
+        let path = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(path.to_bytes());
+        #[cfg(not(unix))]
+        let path = path.to_string_lossy().into_owned();
+        Ok(Plan::open(path)?)
+    };
+    // SAFETY: the caller's promise.
+    unsafe { hand_over(plan, load) }
+}
+
+/// # Safety
+/// As for [`open`].
+pub unsafe fn read(data: *const u8, bytes: usize, plan: *mut *mut Loaded) -> Status {
+    // SAFETY: the caller's promise.
+    unsafe { hand_over(plan, || Ok(Plan::from_bytes(array(data, bytes, "data")?)?)) }
+}
+
+/// # Safety
+/// As for [`open`].
+pub unsafe fn close(plan: *mut Loaded) -> Status {
+    guard(|| {
+        // SAFETY: the caller's promise; `hand_over` boxed it.
+        drop(unsafe { Box::from_raw(checked(plan, "plan")?.as_ptr()) });
+        Ok(())
+    })
+}
+
+/// # Safety
+/// As for [`open`].
+pub unsafe fn describe(plan: *const Loaded, info: *mut Info) -> Status {
+    guard(|| {
+        let (plan, info) = (checked(plan, "plan")?, checked(info, "info")?);
+        // SAFETY: the caller's promise.
+        unsafe { info.write(plan.as_ref().info) };
+        Ok(())
+    })
+}

@@ -1,0 +1,48 @@
+//! The struct that each CPU kernel takes.
+
+use hardwire_kernels::params::{self, Access, Footprint, Form, Parameters, Table};
+
+/// What the loader knows about a kernel's parameters.
+#[derive(Clone, Copy)]
+pub(crate) struct Signature {
+    pub form: Form,
+    /// Reports the memory that a table of this form makes the kernel touch.
+    pub touch: fn(Table<'_>, &mut dyn FnMut(Access)),
+}
+
+impl Signature {
+    fn of<P: Parameters + 'static>() -> Self {
+        Self {
+            form: P::FORM,
+            touch: |table, report| table.parameters::<P>().touch(&mut Footprint { table, report }),
+        }
+    }
+
+    /// A kernel's name is its family, and perhaps `_` and a size.
+    pub fn find(module: &str, kernel: &str) -> Option<Self> {
+        let sized = |(_, size): &(_, &str)| size.starts_with(|first: char| first.is_ascii_digit());
+        let family = kernel.rsplit_once('_').filter(sized).map_or(kernel, |(family, _)| family);
+        Some(match (module, family) {
+            (_, "attention") => Self::of::<params::Attention>(),
+            (_, "copy") => Self::of::<params::Transfer>(),
+            (_, "depthwise" | "pool" | "sliding") => Self::of::<params::Sliding>(),
+            (_, "gather") => Self::of::<params::Gather>(),
+            (_, "map") => Self::of::<params::Program>(),
+            (_, "matmul") => Self::of::<params::MatMul>(),
+            (_, "norm") => Self::of::<params::Norm>(),
+            (_, "product") => Self::of::<params::Product>(),
+            (_, "reduce") => Self::of::<params::Reduce>(),
+            (_, "scan") => Self::of::<params::Scan>(),
+            (_, "scatter") => Self::of::<params::Scatter>(),
+            (_, "softmax") => Self::of::<params::Softmax>(),
+            (_, "sort") => Self::of::<params::Sort>(),
+            (_, "winograd") => Self::of::<params::Winograd>(),
+            _ => return None,
+        })
+    }
+}
+
+/// The form of a kernel's parameters.
+pub fn parameter_form(module: &str, kernel: &str) -> Option<Form> {
+    Signature::find(module, kernel).map(|signature| signature.form)
+}
