@@ -13,7 +13,7 @@ use hardwire_compiler::{DType, LayerKind, Options, Precision, Result, Target, Te
 use crate::inputs::{self, Inputs};
 
 /// What MODEL can be, for `--help`.
-pub const MODEL_HELP: &str = "An ONNX file, a TensorFlow GraphDef, a Rust file with a declaration \
+pub const MODEL_HELP: &str = "An ONNX file, a TensorFlow GraphDef, a saved plan, a Rust file with a declaration \
     (FILE.rs::NAME if it has several), or a folder in the ONNX test-data layout";
 
 /// How to turn a model into a plan.
@@ -26,11 +26,11 @@ pub struct CompileArgs {
 }
 
 /// What decides the code. Each overrides a declaration's own setting.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 pub struct CodeArgs {
     /// An instruction set such as avx2 or portable, or a GPU such as sm_90 or gfx942 [default: this CPU]
     #[arg(long)]
-    target: Option<Target>,
+    pub target: Option<Target>,
     /// CPU threads [default: 1]
     #[arg(long, value_name = "N")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_THREADS as u64))]
@@ -59,6 +59,9 @@ pub struct CodeArgs {
     /// Give each operation a step of its own
     #[arg(long)]
     no_optimise: bool,
+    /// Store a seeded input and its answer, to check at power-on
+    #[arg(long)]
+    self_test: bool,
 }
 
 impl CodeArgs {
@@ -72,6 +75,7 @@ impl CodeArgs {
         }
         options.keep.extend_from_slice(&self.keep);
         options.fast_math |= self.fast_math;
+        options.self_test |= self.self_test;
         options.optimise &= !self.no_optimise;
         for (key, value) in &self.config {
             options.config = options.config.with(key, value);

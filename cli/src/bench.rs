@@ -52,7 +52,7 @@ pub fn bench(args: &Args) -> Result<Status> {
     let started = Instant::now();
     let model = Model::open(&args.model)?;
     let mut inputs = args.inputs.read(&model, &args.compile.import)?;
-    let network = model.network(&args.compile, &inputs)?;
+    let network = model.runnable(&args.compile, &inputs)?;
     let compiled = network.compile()?;
     let mut instance = Instance::new(&compiled)?;
     let (compile_time, plan) = (started.elapsed(), &compiled.plans[0]);

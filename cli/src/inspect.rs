@@ -34,9 +34,9 @@ pub fn inspect(args: &Args) -> Result<Status> {
     let model = Model::open(&args.model)?;
     let inputs = args.inputs.read(&model, &args.compile.import)?;
     let text = {
-        let network = model.network(&args.compile, &inputs)?;
+        let network = model.runnable(&args.compile, &inputs)?;
         if args.graph {
-            network.graph.optimised()?.to_string()
+            model.network(&args.compile, &inputs)?.graph.optimised()?.to_string()
         } else if args.json {
             report_json(&network, &network.compile()?).to_string()
         } else {

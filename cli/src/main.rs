@@ -2,6 +2,8 @@
 
 mod args;
 mod bench;
+mod build;
+mod c_library;
 mod compare;
 mod data_set;
 mod devices;
@@ -9,8 +11,10 @@ mod inputs;
 mod inspect;
 mod model;
 mod npy;
+mod origin;
 mod roofline;
 mod run;
+mod saved;
 mod terminal;
 mod tune;
 mod verify;
@@ -32,6 +36,10 @@ enum Command {
     Verify(verify::Args),
     /// Time a model
     Bench(bench::Args),
+    /// Save a model as a plan, or build a C library of it
+    Build(build::Args),
+    /// Build the C library that runs saved plans
+    Loader(build::LoaderArgs),
     /// Find each kernel's fastest settings on this machine, and save them in a table
     Tune(tune::Args),
     /// Check, merge or split tuning tables
@@ -54,6 +62,8 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Verify(args) => verify::verify(&args),
         Command::Bench(args) => bench::bench(&args),
+        Command::Build(args) => build::build(&args),
+        Command::Loader(args) => build::loader(&args),
         Command::Tune(args) => tune::tune(&args),
         Command::Table(args) => tune::table(&args),
         Command::Devices(args) => devices::devices(&args),

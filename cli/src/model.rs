@@ -7,6 +7,7 @@ use hardwire_compiler::{Compiled, Error, Graph, Options, Result, Target, Tensor,
 
 use crate::args::CompileArgs;
 use crate::inputs::Inputs;
+use crate::saved;
 use crate::terminal::{self, plural};
 
 /// A model that has been read, and whose shapes may still be open.
@@ -21,13 +22,16 @@ pub struct Model {
 pub enum Format {
     Onnx(onnx::Model),
     TensorFlow(tensorflow::Model),
+    Saved(hardwire_loader::Plan),
 }
 
 impl Model {
     /// Reads a model file, the one in a folder, or the declaration `FILE.rs::NAME`.
     pub fn open(path: &Path) -> Result<Self> {
         let file = if path.is_dir() { file_in(path)? } else { path.to_owned() };
-        let format = if is_tensorflow(&file)? {
+        let format = if let Some(plan) = saved::open(&file)? {
+            Format::Saved(plan)
+        } else if is_tensorflow(&file)? {
             Format::TensorFlow(tensorflow::Model::open(&file)?)
         } else {
             Format::Onnx(onnx::Model::open(&file)?)
@@ -40,11 +44,17 @@ impl Model {
         Some(self.path.as_path()).filter(|path| path.is_dir())
     }
 
+    /// Whether it is a saved plan.
+    pub fn is_saved(&self) -> bool {
+        matches!(self.format, Format::Saved(_))
+    }
+
     /// The inputs that a model file declares. A Rust declaration leaves nothing open, and has none.
     pub fn file_inputs(&self) -> Result<Vec<DeclaredInput>> {
         match &self.format {
             Format::Onnx(model) => model.inputs(),
             Format::TensorFlow(model) => model.inputs(),
+            Format::Saved(plan) => Ok(saved::inputs(plan)),
         }
     }
 
@@ -58,6 +68,7 @@ impl Model {
         match &self.format {
             Format::Onnx(model) => model.output_names(),
             Format::TensorFlow(model) => model.output_names(),
+            Format::Saved(plan) => saved::outputs(plan).map(|port| port.name.clone()).collect(),
         }
     }
 
@@ -66,9 +77,17 @@ impl Model {
         let (graph, options) = match &self.format {
             Format::Onnx(model) => (model.import(&args.import.options(inputs)?)?.graph, None),
             Format::TensorFlow(model) => (model.import(&args.import.options(inputs)?)?.graph, None),
+            Format::Saved(_) => return Err(saved::is_compiled().at(self.path.display())),
         };
         let options = args.code.apply(options.unwrap_or_default())?;
-        Ok(Network { name: self.path.display().to_string(), graph, options })
+        Ok(Network { name: self.path.display().to_string(), graph, options, saved: None })
+    }
+
+    /// [`Self::network`] for a command that needs only the plan, and so takes a saved one too.
+    pub fn runnable(&self, args: &CompileArgs, inputs: &Inputs) -> Result<Network> {
+        let Format::Saved(plan) = &self.format else { return self.network(args, inputs) };
+        let name = self.path.display().to_string();
+        saved::network(name.clone(), plan, args).map_err(|error| error.at(name))
     }
 }
 
@@ -99,12 +118,18 @@ pub struct Network {
     pub graph: Graph,
     /// The target and the other choices.
     pub options: Options,
+    /// The saved plan that stands for a compilation. The graph then has only the ports.
+    pub saved: Option<hardwire_loader::Plan>,
 }
 
 impl Network {
     /// Compiles the graph, and shows any warnings.
     pub fn compile(&self) -> Result<Compiled> {
-        let compiled = compile(&self.graph, &self.options).map_err(|error| error.at(&self.name))?;
+        let compiled = match &self.saved {
+            Some(plan) => saved::restore(plan),
+            None => compile(&self.graph, &self.options),
+        };
+        let compiled = compiled.map_err(|error| error.at(&self.name))?;
         compiled.warnings.iter().for_each(|warning| terminal::note(&format!("warning: {warning}")));
         Ok(compiled)
     }

@@ -39,7 +39,7 @@ enum Format {
 pub fn run(args: &Args) -> Result<Status> {
     let model = Model::open(&args.model)?;
     let inputs = args.inputs.read(&model, &args.compile.import)?;
-    let network = model.network(&args.compile, &inputs)?;
+    let network = model.runnable(&args.compile, &inputs)?;
     let arguments = network.arguments(&inputs)?;
     let outputs = Instance::new(&network.compile()?)?.run(&arguments)?;
 

@@ -100,7 +100,7 @@ impl Checker<'_> {
         let Build { network, compiled, .. } = match self.last.take() {
             Some(build) if build.serves(&inputs) => self.last.insert(build),
             _ => {
-                let network = self.model.network(&self.args.compile, &inputs)?;
+                let network = self.model.runnable(&self.args.compile, &inputs)?;
                 let compiled = network.compile()?;
                 self.last.insert(Build { inputs: inputs.clone(), network, compiled })
             }

@@ -1,7 +1,7 @@
 //! Reading and writing whole files.
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
@@ -51,4 +51,13 @@ pub fn fingerprint(bytes: &[u8]) -> u64 {
         words = rest;
     }
     state.wrapping_mul(MULTIPLIER)
+}
+
+/// Where what one command compiled is kept for the next.
+pub fn cache_folder() -> Option<PathBuf> {
+    let variable = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+    let caches =
+        || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let folder = variable("HARDWIRE_CACHE").or_else(|| Some(caches()?.join("hardwire")));
+    folder.filter(|folder| std::fs::create_dir_all(folder).is_ok())
 }

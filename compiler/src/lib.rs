@@ -29,7 +29,11 @@ mod passes;
 mod pipeline;
 pub mod plan;
 mod precision;
+#[cfg(feature = "run")]
+#[doc(hidden)]
+pub mod saved;
 mod schedule;
+mod self_test;
 pub mod tuning;
 mod weights;
 

@@ -16,3 +16,5 @@ pub const MAX_THREADS: usize = 256;
 pub const MAX_UNROLLED: usize = 100_000;
 /// Schedules of one model, for all combinations of its dimensions' sizes.
 pub const MAX_SCHEDULES: usize = 64;
+/// The multiply-adds of a model with a self-test, whose answer the evaluator works out.
+pub const MAX_SELF_TEST_MACS: u64 = 5_000_000_000;

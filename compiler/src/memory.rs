@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::schedule::{BufferId, Control, Kind, Schedule, View};
+use crate::plan::Buffer;
+use crate::schedule::{BufferId, Control, Kind, Operand, Schedule, View};
 
 /// What a back end asks of the arena.
 #[derive(Clone, Copy)]
@@ -20,6 +21,7 @@ pub(crate) struct Placement {
     offsets: Vec<usize>,
     pub arena_bytes: usize,
     pub peak_live_bytes: usize,
+    pub buffers: Vec<Buffer>,
 }
 
 impl Placement {
@@ -70,7 +72,29 @@ pub(crate) fn place(schedule: &Schedule, rules: Rules) -> Placement {
     let (size, mut offsets) = best.expect("at least one order is tried");
     let states = schedule.buffers[BufferId::STATES.0].next_multiple_of(rules.align);
     requests.iter().for_each(|request| offsets[request.buffer] += states);
-    Placement { offsets, arena_bytes: states + size, peak_live_bytes: states + peak }
+    let buffers = describe(schedule, &requests, &offsets);
+    Placement { offsets, arena_bytes: states + size, peak_live_bytes: states + peak, buffers }
+}
+
+/// Each buffer in use, for reports.
+fn describe(schedule: &Schedule, requests: &[Request], offsets: &[usize]) -> Vec<Buffer> {
+    let unused = |(&start, &bytes)| Buffer {
+        bytes: start..start + bytes,
+        live: 0..0,
+        writers: Vec::new(),
+        readers: Vec::new(),
+    };
+    let mut buffers: Vec<Buffer> = offsets.iter().zip(&schedule.buffers).map(unused).collect();
+    buffers[BufferId::STATES.0].live = 0..schedule.tasks.len();
+    requests.iter().for_each(|request| buffers[request.buffer].live = request.live.clone());
+    for (at, task) in schedule.tasks.iter().enumerate() {
+        task.writes().iter().for_each(|view| buffers[view.buffer.0].writers.push(at));
+        let operands = task.operands().filter_map(Operand::as_view);
+        operands.for_each(|view| buffers[view.buffer.0].readers.push(at));
+    }
+    buffers.iter_mut().for_each(|buffer| buffer.readers.dedup());
+    buffers.retain(|buffer| !buffer.live.is_empty() && !buffer.bytes.is_empty());
+    buffers
 }
 
 /// The lifetime of every buffer in use, but for the states, which always live.

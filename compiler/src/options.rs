@@ -164,6 +164,8 @@ pub struct Options {
     pub require_tuning: bool,
     /// Whether to simplify and fuse. Without it, each operation is a step of its own.
     pub optimise: bool,
+    /// Whether the weights also hold a seeded input and its answer, to check at power-on.
+    pub self_test: bool,
 }
 
 impl Default for Options {
@@ -179,6 +181,7 @@ impl Default for Options {
             tuning: Table::new(),
             require_tuning: false,
             optimise: true,
+            self_test: false,
         }
     }
 }

@@ -37,7 +37,10 @@ pub fn compile_all(graphs: &[Graph], options: &Options) -> Result<Compiled> {
     choose::check_model_config(options, &plans)?;
     warnings.sort();
     warnings.dedup();
-    Ok(Compiled { target: options.target.clone(), weights: weights.into_bytes(), plans, warnings })
+    let prepare = || crate::self_test::prepare(&graphs[0], &plans[0], options, &mut weights);
+    let self_test = options.self_test.then(prepare).transpose()?;
+    let (target, weights) = (options.target.clone(), weights.into_bytes());
+    Ok(Compiled { target, weights, plans, warnings, self_test })
 }
 
 fn plan(
@@ -65,6 +68,7 @@ fn plan(
         peak_live_bytes: placement.peak_live_bytes,
         failures,
         steps,
+        buffers: placement.buffers,
         code,
     })
 }

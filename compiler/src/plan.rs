@@ -17,6 +17,9 @@ pub struct Compiled {
     pub plans: Vec<Plan>,
     /// What the user should know, although the model is correct.
     pub warnings: Vec<String>,
+    /// The test of the first plan, if one was asked for.
+    #[doc(hidden)]
+    pub self_test: Option<crate::self_test::SelfTest>,
 }
 
 impl Compiled {
@@ -49,6 +52,8 @@ pub struct Plan {
     pub failures: Vec<String>,
     /// The steps, in order.
     pub steps: Vec<Step>,
+    /// The stretches of the arena that are in use.
+    pub buffers: Vec<Buffer>,
     #[doc(hidden)]
     pub code: Code,
 }
@@ -81,6 +86,20 @@ pub struct Port {
     pub offset: usize,
     /// If this `i64` scalar is the true length of a stacked output, that output's index.
     pub length_of: Option<usize>,
+}
+
+/// A stretch of the arena, while it holds one tensor, one block of ports or some scratch space.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Buffer {
+    /// Its place in the arena.
+    pub bytes: Range<usize>,
+    /// The steps during which nothing else may lie there.
+    pub live: Range<usize>,
+    /// The steps that write a result to it. Scratch space has none.
+    pub writers: Vec<usize>,
+    /// The steps that read an operand from it.
+    pub readers: Vec<usize>,
 }
 
 /// What a person or a tuner needs to know about one kernel call.

@@ -76,7 +76,7 @@ impl SelfTest<'_> {
 }
 
 /// A number that orders elements as their values do. NaNs lie beyond the infinities.
-fn rank(dtype: DType, bytes: &[u8]) -> u64 {
+pub fn rank(dtype: DType, bytes: &[u8]) -> u64 {
     const SIGN: u64 = 1 << 63;
     let bits =
         bytes[..dtype.size()].iter().fold(0, |bits, &byte| bits >> 8 | u64::from(byte) << 56);

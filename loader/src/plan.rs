@@ -11,6 +11,7 @@ use hardwire_kernels::self_test::SelfTest;
 
 use crate::Error;
 use crate::container::Document;
+use crate::engine::Catalogue;
 use crate::error::{Result, ensure, error};
 use crate::format::{self, Block, Manifest};
 use crate::memory::{ALIGN, Memory};
@@ -123,12 +124,21 @@ impl Plan {
         self.0.manifest.arena_bytes
     }
 
+    /// Checks that this processor can run it. A GPU is checked when an instance is made.
+    pub fn check(&self) -> Result<()> {
+        match &self.0.steps {
+            Steps::Cpu(actions) => Catalogue::ALL.link(self.target(), actions).map(drop),
+            Steps::Gpu(..) => Ok(()),
+        }
+    }
+
     /// Whether it was built with `--self-test`.
     pub fn has_self_test(&self) -> bool {
         self.0.manifest.self_test.is_some()
     }
 
-    pub(crate) fn self_test(&self) -> Option<SelfTest<'_>> {
+    #[doc(hidden)]
+    pub fn self_test(&self) -> Option<SelfTest<'_>> {
         let &format::SelfTest { checksum, input, bounds, .. } =
             self.0.manifest.self_test.as_ref()?;
         Some(SelfTest { checksum, input, bounds, outputs: &self.0.compared })

@@ -16,6 +16,8 @@ mod map;
 mod panels;
 mod product;
 mod rows;
+#[cfg(feature = "run")]
+pub(crate) mod saved;
 mod sliding;
 mod verify;
 mod winograd;

@@ -1,6 +1,5 @@
 //! Running a plan on the first GPU, through the runtime that a built binary uses.
 
-use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use hardwire_runtime::gpu::{self, Description, ErrorKind, Gpu, Network, Wait};
 use super::machine::Machine;
 use super::toolchain::Toolchain;
 use super::{Code, code_of, objects};
+use crate::files::cache_folder;
 use crate::instance::Engine;
 use crate::{Compiled, Error, Plan, Result};
 
@@ -48,12 +48,17 @@ pub fn with_description<T>(
     borrower: impl FnOnce(&Description<'_>) -> T,
 ) -> Result<T> {
     let (machine, code) = (Machine::of(&compiled.target)?, code_of(plan));
-    let (toolchain, cache) = (Toolchain::find(machine)?, cache_folder());
+    let compile = || -> Result<_> {
+        let (toolchain, cache) = (Toolchain::find(machine)?, cache_folder());
+        let objects = objects::bundle(&toolchain, objects::kernels([code]), cache.as_deref())?;
+        Ok([objects, objects::support(&toolchain, machine, cache.as_deref())?])
+    };
+    let [objects, support] = code.bundles.clone().map_or_else(compile, Ok)?;
     let failures: Vec<&str> = plan.failures.iter().map(String::as_str).collect();
     Ok(borrower(&Description {
         architecture: machine.name,
-        objects: &objects::bundle(&toolchain, objects::kernels([code]), cache.as_deref())?,
-        support: &objects::support(&toolchain, machine, cache.as_deref())?,
+        objects: &objects,
+        support: &support,
         weights: &compiled.weights,
         arena_bytes: plan.arena_bytes,
         state_bytes: plan.states.block.len(),
@@ -70,15 +75,6 @@ fn steps<'a>(plan: &Plan, code: &'a Code) -> gpu::Plan<'a> {
         outputs: plan.outputs.block.clone(),
         failures: &[],
     }
-}
-
-/// Where kernels that were compiled for this process are kept for the next.
-pub(super) fn cache_folder() -> Option<PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-    let caches =
-        || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    let folder = variable("HARDWIRE_CACHE").or_else(|| Some(caches()?.join("hardwire")));
-    folder.filter(|folder| std::fs::create_dir_all(folder).is_ok())
 }
 
 fn plain(error: &gpu::Error) -> Error {

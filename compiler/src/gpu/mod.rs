@@ -10,6 +10,8 @@ mod instance;
 mod machine;
 mod objects;
 mod output;
+#[cfg(feature = "run")]
+pub(crate) mod saved;
 mod toolchain;
 
 use std::collections::{BTreeMap, HashMap};
@@ -37,6 +39,9 @@ pub struct Code {
     steps: Vec<Step>,
     arguments: Vec<Argument>,
     kernels: BTreeMap<u64, Source>,
+    /// A saved plan has no sources, but its kernels and the support kernels, compiled.
+    #[cfg(feature = "run")]
+    bundles: Option<[Vec<u8>; 2]>,
 }
 
 impl Code {

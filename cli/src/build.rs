@@ -1,0 +1,104 @@
+//! `hardwire build` and `hardwire loader`.
+
+use std::path::{Path, PathBuf};
+
+use hardwire_compiler::{Error, Result, files, saved};
+use hardwire_loader::Plan;
+
+use crate::args::{CompileArgs, MODEL_HELP};
+use crate::c_library::{self, LibraryArgs};
+use crate::inputs::InputArgs;
+use crate::model::Model;
+use crate::{Status, terminal};
+
+/// The arguments of `build`.
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(help = MODEL_HELP)]
+    model: PathBuf,
+    /// The plan's file, or the C library's folder
+    #[arg(long, value_name = "PATH")]
+    out: PathBuf,
+    /// What to write [default: json if PATH ends in .json, or else plan]
+    #[arg(long)]
+    emit: Option<Emit>,
+    #[command(flatten)]
+    inputs: InputArgs,
+    /// The library's name, which starts each of its symbols [default: the model's]
+    #[arg(long, help_heading = "C library")]
+    name: Option<String>,
+    #[command(flatten, next_help_heading = "C library")]
+    library: LibraryArgs,
+    #[command(flatten)]
+    compile: CompileArgs,
+}
+
+/// The arguments of `loader`.
+#[derive(clap::Args)]
+pub struct LoaderArgs {
+    /// The library's folder
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    #[command(flatten)]
+    library: LibraryArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Emit {
+    /// A saved plan
+    Plan,
+    /// The same as JSON
+    Json,
+    /// A static and a shared library, and a header; this needs cargo
+    C,
+}
+
+/// Saves the model as a plan, or as a library that holds one.
+pub fn build(args: &Args) -> Result<Status> {
+    let is_json = args.out.extension().is_some_and(|extension| extension == "json");
+    let emit = args.emit.unwrap_or(if is_json { Emit::Json } else { Emit::Plan });
+    if emit != Emit::C && (args.name.is_some() || args.library != LibraryArgs::default()) {
+        return Err(Error::new("an option for a C library is given").with_help("add --emit c"));
+    }
+    let model = Model::open(&args.model)?;
+    if !model.is_saved() && is_same_file(&args.model, &args.out) {
+        return Err(Error::new("--out would overwrite the model").at(args.out.display()));
+    }
+    let inputs = args.inputs.read(&model, &args.compile.import)?;
+    let network = model.runnable(&args.compile, &inputs)?;
+    let compiled = network.compile()?;
+    let document =
+        saved::document(&compiled, &network.options).map_err(|error| error.at(&network.name))?;
+    let file = if emit == Emit::Json { document.to_json().into() } else { document.to_binary() };
+    let plan = Plan::from_bytes(&file).map_err(|error| {
+        Error::from(error)
+            .at(&network.name)
+            .with_help("this is a fault in Hardwire; please report it")
+    })?;
+    let written = if emit == Emit::C {
+        let name = c_library::name(args.name.as_deref(), &args.model)?;
+        c_library::of_plan(&name, &plan, &file, &args.out, &args.library)?
+    } else {
+        files::write_atomically(&args.out, &file)?;
+        vec![args.out.clone()]
+    };
+    list(&written)
+}
+
+/// Builds the C library that runs any saved plan.
+pub fn loader(args: &LoaderArgs) -> Result<Status> {
+    list(&c_library::of_loader(&args.out, &args.library)?)
+}
+
+/// Whether both paths lead to one file that exists.
+pub fn is_same_file(a: &Path, b: &Path) -> bool {
+    a.is_file() && a.canonicalize().ok() == b.canonicalize().ok()
+}
+
+fn list(written: &[PathBuf]) -> Result<Status> {
+    let row = |path: &PathBuf| {
+        [path.display().to_string(), terminal::bytes(path.metadata().map_or(0, |file| file.len()))]
+    };
+    terminal::print(&terminal::table(b"<>", written.iter().map(row)))?;
+    Ok(Status::Success)
+}

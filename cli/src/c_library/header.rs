@@ -1,0 +1,52 @@
+//! The header of a library.
+
+use std::fmt::Write;
+
+use hardwire_loader::c::{EMBEDDED_HEADER, LOADER_HEADER, MODEL_HEADER, TYPES_HEADER};
+use hardwire_loader::{Plan, Port, c};
+
+pub(super) fn of_plan(name: &str, plan: &Plan) -> String {
+    let upper = name.to_uppercase();
+    let mut body = format!(
+        "/* The memory of one model, which is built for {}. */\n#define {upper}_MEMORY_BYTES {}\n",
+        quoted(plan.target()),
+        c::memory_bytes(plan),
+    );
+    for (kind, ports) in [("INPUT", plan.inputs()), ("OUTPUT", plan.outputs())] {
+        _ = writeln!(body, "\n#define {upper}_{kind}_COUNT {}", ports.len());
+        for (index, port @ Port { name, dtype, shape, .. }) in ports.iter().enumerate() {
+            let (port_name, bytes) = (format!("{upper}_{kind}_{index}"), port.bytes());
+            _ = writeln!(body, "#define {port_name}_NAME {} /* {dtype}{shape:?} */", quoted(name));
+            _ = writeln!(body, "#define {port_name}_ELEMENTS {}", bytes / dtype.size());
+            _ = writeln!(body, "#define {port_name}_BYTES {bytes}");
+        }
+    }
+    frame(name, &format!("{body}\n{}", EMBEDDED_HEADER.replace("PREFIX", name)))
+}
+
+pub(super) fn of_loader() -> String {
+    frame("hardwire", LOADER_HEADER)
+}
+
+fn frame(name: &str, body: &str) -> String {
+    let (guard, version) = (name.to_uppercase(), env!("CARGO_PKG_VERSION"));
+    let indent = " ".repeat("hardwire_status _run(".len() + name.len());
+    let old_indent = " ".repeat("hardwire_status PREFIX_run(".len());
+    let functions = MODEL_HEADER.replace(&old_indent, &indent).replace("PREFIX", name);
+    format!(
+        "/* Made by Hardwire {version}. With the static library on Linux, link -lm -lpthread -ldl. */\n\
+         #ifndef HARDWIRE_LIBRARY_{guard}\n#define HARDWIRE_LIBRARY_{guard}\n\n\
+         #include <stddef.h>\n\n#ifdef __cplusplus\nextern \"C\" {{\n#endif\n\n\
+         {TYPES_HEADER}\n{body}\n{functions}\n\
+         #ifdef __cplusplus\n}}\n#endif\n\n#endif\n"
+    )
+}
+
+/// A string literal that is inert in a comment too: all but the plainest characters are in octal.
+fn quoted(text: &str) -> String {
+    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b" _.:-".contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("\\{byte:03o}"),
+    };
+    format!("\"{}\"", text.replace('\0', "\u{fffd}").bytes().map(escape).collect::<String>())
+}

@@ -1,0 +1,75 @@
+//! A saved plan as a command's model.
+
+use std::path::Path;
+
+use hardwire_compiler::import::{DeclaredInput, Dim};
+use hardwire_compiler::{Compiled, Error, Graph, Result, Target, Tensor, TensorType, files, saved};
+use hardwire_loader::internal::Document;
+use hardwire_loader::{Plan, Port};
+
+use crate::args::{CodeArgs, CompileArgs, ImportArgs};
+use crate::model::Network;
+
+/// Verifies a file if it is meant as a plan.
+pub fn open(file: &Path) -> Result<Option<Plan>> {
+    let is_named = |names: [&str; 2]| names.iter().any(|it| file.extension() == Some(it.as_ref()));
+    if is_named(["onnx", "pb"]) {
+        return Ok(None);
+    }
+    let bytes = files::map(file)?;
+    let is_plan = is_named(["plan", "json"]) || Document::is_plan(&bytes);
+    let plan = is_plan.then(|| Plan::from_bytes(&bytes)).transpose();
+    plan.map_err(|error| Error::from(error).at(file.display()))
+}
+
+/// Its inputs, as if a model file declared them.
+pub fn inputs(plan: &Plan) -> Vec<DeclaredInput> {
+    let declare = |Port { name, dtype, shape, .. }: &Port| DeclaredInput {
+        name: name.clone(),
+        dtype: *dtype,
+        shape: Some(shape.iter().copied().map(Dim::Fixed).collect()),
+    };
+    plan.inputs().iter().map(declare).collect()
+}
+
+/// Its outputs, without the lengths of the stacked ones.
+pub fn outputs(plan: &Plan) -> impl Iterator<Item = &Port> {
+    plan.outputs().iter().filter(|port| port.length_of.is_none())
+}
+
+/// The refusal of whatever needs a graph.
+pub fn is_compiled() -> Error {
+    Error::new("a saved plan is already compiled")
+        .with_help("give the model that it was built from")
+}
+
+/// The plan, beside a graph that has only its ports.
+pub fn network(name: String, plan: &Plan, args: &CompileArgs) -> Result<Network> {
+    let options = saved::options(plan)?;
+    let mut unchanged = CodeArgs::default();
+    unchanged.target.clone_from(&args.code.target);
+    if args.code != unchanged || args.import != ImportArgs::default() {
+        return Err(is_compiled().at("an option for compiling is given"));
+    }
+    if let Some(target) = unchanged.target.filter(|target| *target != options.target) {
+        return Err(is_compiled().at(format_args!("it is for {}, not {target}", options.target)));
+    }
+    let mut graph = Graph::new();
+    for Port { name, dtype, shape, .. } in plan.inputs() {
+        graph.input(name, TensorType::new(*dtype, &shape[..]))?;
+    }
+    for Port { name, dtype, .. } in outputs(plan) {
+        let value = graph.constant(Tensor::splat(*dtype, &[], 0));
+        graph.output(name, value);
+    }
+    Ok(Network { name, graph, options, saved: Some(plan.clone()) })
+}
+
+/// A plan for another processor can still be inspected, and is refused when it is run.
+pub fn restore(plan: &Plan) -> Result<Compiled> {
+    let compiled = saved::restore(plan)?;
+    if matches!(compiled.target, Target::Cpu(isa) if isa.is_present()) {
+        plan.check()?;
+    }
+    Ok(compiled)
+}
