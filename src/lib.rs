@@ -31,6 +31,7 @@ extern crate std;
 
 pub use half::{bf16, f16};
 pub use hardwire_kernels::narrow::{f8e4m3fn, f8e4m3fnuz, f8e5m2, f8e5m2fnuz};
+pub use hardwire_kernels::self_test::SelfTestError;
 pub use hardwire_macros::model;
 pub use hardwire_runtime::cpu::machine::Observed;
 #[cfg(feature = "std")]
@@ -60,6 +61,7 @@ pub mod __private {
 
     pub use half::{bf16, f16};
     pub use hardwire_kernels::narrow::*;
+    pub use hardwire_kernels::self_test::SelfTestError;
     pub use hardwire_macros::compile;
     pub use hardwire_runtime::cpu::*;
     pub use hardwire_runtime::*;

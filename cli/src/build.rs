@@ -71,7 +71,7 @@ pub fn build(args: &Args) -> Result<Status> {
         saved::document(&compiled, &network.options).map_err(|error| error.at(&network.name))?;
     let file = if emit == Emit::Json { document.to_json().into() } else { document.to_binary() };
     let plan = Plan::from_bytes(&file).map_err(|error| {
-        Error::from(error)
+        saved::plain(error)
             .at(&network.name)
             .with_help("this is a fault in Hardwire; please report it")
     })?;

@@ -19,7 +19,7 @@ pub fn open(file: &Path) -> Result<Option<Plan>> {
     let bytes = files::map(file)?;
     let is_plan = is_named(["plan", "json"]) || Document::is_plan(&bytes);
     let plan = is_plan.then(|| Plan::from_bytes(&bytes)).transpose();
-    plan.map_err(|error| Error::from(error).at(file.display()))
+    plan.map_err(|error| saved::plain(error).at(file.display()))
 }
 
 /// Its inputs, as if a model file declared them.
@@ -69,7 +69,7 @@ pub fn network(name: String, plan: &Plan, args: &CompileArgs) -> Result<Network>
 pub fn restore(plan: &Plan) -> Result<Compiled> {
     let compiled = saved::restore(plan)?;
     if matches!(compiled.target, Target::Cpu(isa) if isa.is_present()) {
-        plan.check()?;
+        plan.check().map_err(saved::plain)?;
     }
     Ok(compiled)
 }

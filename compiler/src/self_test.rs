@@ -29,9 +29,8 @@ pub(crate) fn prepare(
     weights: &mut Weights,
 ) -> Result<SelfTest> {
     let refuse = |error: Error| error.at("no self-test can be made").with_help("leave it out");
-    let inputs: Vec<Tensor> = (plan.inputs.ports.iter().zip(1..))
-        .map(|(port, seed)| seeded(&port.ty, seed))
-        .collect();
+    let inputs: Vec<Tensor> =
+        (plan.inputs.ports.iter().zip(1..)).map(|(port, seed)| seeded(&port.ty, seed)).collect();
     let answers = reference(graph, plan, &inputs).map_err(refuse)?;
     let share = tolerance(graph, options);
     let (low, high): (Vec<_>, Vec<_>) = answers.iter().map(|answer| bounds(answer, share)).unzip();

@@ -23,7 +23,7 @@ pub struct SelfTest<'a> {
 pub enum SelfTestError {
     /// The weights are not those that were built.
     Weights,
-    /// The run ended with an error.
+    /// The model could not start here, or its run ended with an error.
     Run,
     /// The answer is wrong, first at this element of this output.
     Answer {
@@ -39,7 +39,7 @@ impl fmt::Display for SelfTestError {
         f.write_str("the self-test failed: ")?;
         match self {
             Self::Weights => f.write_str("the weights have changed since the build"),
-            Self::Run => f.write_str("the run ended with an error"),
+            Self::Run => f.write_str("the model could not run"),
             Self::Answer { output, element } => {
                 write!(f, "element {element} of output {output} is wrong")
             }

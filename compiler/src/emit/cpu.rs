@@ -5,7 +5,7 @@ use quote::quote;
 
 use super::ports::Ports;
 use super::running::{Running, Typed};
-use super::{Model, blob, custom, optional, summary};
+use super::{Model, blob, custom, optional, self_test, summary};
 use crate::plan::{Code, Plan};
 use crate::{Compiled, cpu};
 
@@ -19,6 +19,7 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
     let fallible = model.cpus.iter().flat_map(|build| &build.plans).any(can_fail);
     let running = Running { ports, error: quote!(hw::Error), fallible };
     let (methods, observed) = (running.methods(), run_observed(model, &running));
+    let self_test = self_test::on_cpu(&model.cpus);
     let boxed = model.platform.has("feature", "std").then(|| boxed(threads));
     let (schedule, title) = (summary::schedule(&model.cpus[0]), model.declared.name.as_str());
     Ok(quote! {
@@ -43,6 +44,7 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
             #boxed
             #methods
             #observed
+            #self_test
 
             /// Gives the states their first values.
             pub fn reset(&mut self) {

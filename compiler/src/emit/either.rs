@@ -5,12 +5,13 @@ use quote::quote;
 
 use super::ports::Ports;
 use super::running::Running;
-use super::{Model, cpu, gpu};
+use super::{Model, cpu, gpu, self_test};
 
 pub(super) fn model(model: &Model, ports: &Ports) -> syn::Result<TokenStream> {
     let on_cpu = cpu::model(model, ports, quote!(CpuModel))?;
     let on_gpu = gpu::model(model, ports, quote!(GpuModel))?;
     let methods = Running { ports, error: quote!(hw::gpu::Error), fallible: true }.methods();
+    let self_test = model.declared.options.self_test.then(self_test::on_either);
     Ok(quote! {
         #on_cpu
         #on_gpu
@@ -42,6 +43,7 @@ pub(super) fn model(model: &Model, ports: &Ports) -> syn::Result<TokenStream> {
             }
 
             #methods
+            #self_test
 
             /// Gives the states their first values.
             pub fn reset(&mut self) -> Result<(), hw::gpu::Error> {

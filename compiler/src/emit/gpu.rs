@@ -5,7 +5,7 @@ use quote::quote;
 
 use super::ports::Ports;
 use super::running::{Running, Typed};
-use super::{Model, blob, build_script, summary};
+use super::{Model, blob, build_script, self_test, summary};
 use crate::Compiled;
 use crate::declared::spanned;
 
@@ -26,6 +26,7 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
         ));
     }
     let methods = Running { ports, error: quote!(hw::gpu::Error), fallible: true }.methods();
+    let self_test = self_test::on_gpu(&model.gpus);
     let (schedule, submissions) = (summary::schedule(&model.gpus[0]), submissions(ports));
     Ok(quote! {
         #items
@@ -53,6 +54,7 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
 
             #methods
             #submissions
+            #self_test
 
             /// Gives the states their first values.
             pub fn reset(&mut self) -> Result<(), hw::gpu::Error> {

@@ -11,6 +11,7 @@ mod names;
 mod platform;
 mod ports;
 mod running;
+mod self_test;
 mod summary;
 
 use proc_macro2::TokenStream;

@@ -14,7 +14,7 @@ pub(crate) fn save(
     code: &Code,
 ) -> Result<(Vec<format::Step>, [Vec<u8>; 2])> {
     let steps = code.steps.iter().map(|step| save_gpu_step(step, &code.arguments));
-    let steps = steps.collect::<Result<_, _>>()?;
+    let steps = steps.collect::<Result<_, _>>().map_err(crate::saved::plain)?;
     with_description(compiled, plan, |model| (steps, [model.objects.into(), model.support.into()]))
 }
 

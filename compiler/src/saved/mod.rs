@@ -105,8 +105,7 @@ fn restore_ports(block: &format::Block, verified: &[hardwire_loader::Port]) -> R
     Ok(Ports { block: block.offset..block.offset + block.bytes, ports })
 }
 
-impl From<hardwire_loader::Error> for Error {
-    fn from(error: hardwire_loader::Error) -> Self {
-        Self::new(error.to_string())
-    }
+/// The loader's error as the compiler's.
+pub fn plain(error: hardwire_loader::Error) -> Error {
+    Error::new(error.to_string())
 }

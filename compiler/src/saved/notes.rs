@@ -10,9 +10,7 @@ use crate::plan::{Buffer, Choice, Port, Step};
 use crate::{Config, Options, Plan};
 
 pub(super) fn write(plan: &Plan, options: &Options) -> Value {
-    let state = |Port { name, ty, offset, .. }: &Port| {
-        json!({ "name": name, "type": ty.dtype.name(), "shape": ty.shape, "offset": offset })
-    };
+    let state = |Port { name, ty, offset, .. }: &Port| json!({ "name": name, "type": ty.dtype.name(), "shape": ty.shape, "offset": offset });
     let step = |step: &Step| {
         json!({
             "name": step.name,

@@ -37,6 +37,7 @@ const NAMES: &[&str] = &[
     "config",
     "tuning",
     "require_tuning",
+    "self_test",
 ];
 
 /// Where `Weights` come from.
@@ -114,6 +115,7 @@ impl Settings {
             "fast_math" => self.options.fast_math = flag(value)?,
             "config" => self.options.config = config(entry)?,
             "tuning" => self.tuning = Some(string(value)?),
+            "self_test" => self.options.self_test = flag(value)?,
             "require_tuning" => self.options.require_tuning = flag(value)?,
             name if name.starts_with(|first: char| first.is_uppercase()) => {
                 self.dimensions.push(DeclaredDimension::parse(entry)?);
