@@ -11,7 +11,6 @@ use crate::{Error, Options, Plan, Precision, Result, evaluate};
 
 /// The owned form of [`hardwire_kernels::self_test::SelfTest`].
 #[derive(Clone, Debug)]
-#[expect(missing_docs, reason = "the fields are described there")]
 pub struct SelfTest {
     pub checksum: u32,
     pub input: usize,

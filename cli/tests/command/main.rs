@@ -3,6 +3,7 @@
 mod bad_input;
 mod reports;
 mod run;
+mod saved;
 mod tune;
 mod verify;
 

@@ -10,7 +10,8 @@ pub(crate) fn save(code: &Code) -> Result<Vec<Step>> {
     let save = |action: &Action| {
         Ok(match *action {
             Action::Kernel { ref kernel, ref words, parts } => {
-                save_kernel_step(kernel.module, &kernel.name, words, parts).map_err(crate::saved::plain)?
+                save_kernel_step(kernel.module, &kernel.name, words, parts)
+                    .map_err(crate::saved::plain)?
             }
             Action::Label => Step::Label,
             Action::Jump { to } => Step::Jump { to },
