@@ -50,13 +50,15 @@ template <class L> DEVICE void scatter(const L& layer, u64* stamp) {
   }
 }
 
+// NaN sorts last.
+template <class T> DEVICE bool below(T a, T b) { return a < b || (a == a && b != b); }
+
 // Each element counts those that come before it, and gives up once it is past the kept ones.
 template <class L> DEVICE void sort(const L& layer, u64* stamp) {
   constexpr int BATCH = 16;
   Count item = item_id<L>(), row = item / L::COLUMNS, column = item % L::COLUMNS, rank = 0;
   begin(stamp);
   if (row >= L::ROWS) return;
-  auto below = [](auto a, auto b) { return a < b || (a == a && b != b); };
   auto own = layer.x(row, column);
   for (Count first = 0; first < L::COLUMNS && rank < L::KEEP; first += BATCH) {
     UNROLL for (Count at = first; at < first + BATCH; at++) {

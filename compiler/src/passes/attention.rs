@@ -42,6 +42,10 @@ pub(super) fn recognise(pass: &mut Rebuild<'_>, value: Value) -> Result<Option<V
     let (batch, &[queries, keys]) = scores.shape.split_last_chunk().expect("scores are matrices");
     let (heads, images) =
         batch.split_last().map_or((1, 1), |(&heads, images)| (heads, images.iter().product()));
+    // PyTorch's exporter scales the queries and the keys by the root of the scale each.
+    let unscaled = |x| old.as_scaled(x).filter(|&(y, _)| old.shape(y) == old.shape(x));
+    let [(q, q_scale), (k, k_scale)] = [q, k].map(|x| unscaled(x).unwrap_or((x, 1.0)));
+    let scale = (scores.scale * q_scale * k_scale) as f32;
     let (q, k, v) = (pass.get(q), pass.get(k), pass.get(v));
     let mut operands = Vec::new();
     for (x, product, order) in [
@@ -65,8 +69,7 @@ pub(super) fn recognise(pass: &mut Rebuild<'_>, value: Value) -> Result<Option<V
         };
         operands.push(mask);
     }
-    let y =
-        pass.new.push(Op::Attention { scale: scores.scale as f32, zero_masked_rows }, &operands)?;
+    let y = pass.new.push(Op::Attention { scale, zero_masked_rows }, &operands)?;
     let y = pass.new.transpose(y, &[0, 2, 1, 3])?;
     pass.new.reshape(y, &node.ty.shape).map(Some)
 }

@@ -48,7 +48,9 @@ impl Toolchain {
         let roots = search::cuda_roots();
         for root in &roots {
             if let Some(nvrtc) = Nvrtc::open(root) {
-                let flags = format!("-arch={name}a -std=c++17 -fmad=false {}", nvrtc.quick_flags());
+                // Some releases of NVRTC take a generic lambda for host code unless told otherwise.
+                let flags = format!("-arch={name}a -std=c++17 -fmad=false -default-device ");
+                let flags = flags + nvrtc.quick_flags();
                 let version = nvrtc.identity();
                 return Ok(Self::new(Compiler::Nvrtc(nvrtc), &version, &flags));
             }
