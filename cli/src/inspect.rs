@@ -20,6 +20,9 @@ pub struct Args {
     /// Print one line of JSON
     #[arg(long, group = "view")]
     json: bool,
+    /// Print the declaration that imports the file
+    #[arg(long, group = "view")]
+    rust: bool,
     /// Print the optimised graph
     #[arg(long, group = "view")]
     graph: bool,
@@ -33,7 +36,9 @@ pub struct Args {
 pub fn inspect(args: &Args) -> Result<Status> {
     let model = Model::open(&args.model)?;
     let inputs = args.inputs.read(&model, &args.compile.import)?;
-    let text = {
+    let text = if args.rust {
+        crate::declaration::importing(&model, &args.model, &args.compile.import, &inputs)?
+    } else {
         let network = model.runnable(&args.compile, &inputs)?;
         if args.graph {
             model.network(&args.compile, &inputs)?.graph.optimised()?.to_string()

@@ -6,6 +6,7 @@ mod build;
 mod c_library;
 mod compare;
 mod data_set;
+mod declaration;
 mod devices;
 mod inputs;
 mod inspect;

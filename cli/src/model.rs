@@ -6,6 +6,7 @@ use hardwire_compiler::import::{DeclaredInput, onnx, tensorflow};
 use hardwire_compiler::{Compiled, Error, Graph, Options, Result, Target, Tensor, compile, files};
 
 use crate::args::CompileArgs;
+use crate::declaration::Declaration;
 use crate::inputs::Inputs;
 use crate::saved;
 use crate::terminal::{self, plural};
@@ -23,13 +24,16 @@ pub enum Format {
     Onnx(onnx::Model),
     TensorFlow(tensorflow::Model),
     Saved(hardwire_loader::Plan),
+    Rust(Box<Declaration>),
 }
 
 impl Model {
     /// Reads a model file, the one in a folder, or the declaration `FILE.rs::NAME`.
     pub fn open(path: &Path) -> Result<Self> {
         let file = if path.is_dir() { file_in(path)? } else { path.to_owned() };
-        let format = if let Some(plan) = saved::open(&file)? {
+        let format = if let Some(declaration) = Declaration::open(&file)? {
+            Format::Rust(declaration.into())
+        } else if let Some(plan) = saved::open(&file)? {
             Format::Saved(plan)
         } else if is_tensorflow(&file)? {
             Format::TensorFlow(tensorflow::Model::open(&file)?)
@@ -55,11 +59,15 @@ impl Model {
             Format::Onnx(model) => model.inputs(),
             Format::TensorFlow(model) => model.inputs(),
             Format::Saved(plan) => Ok(saved::inputs(plan)),
+            Format::Rust(_) => Ok(Vec::new()),
         }
     }
 
     /// The names of its inputs, in order.
     pub fn input_names(&self) -> Result<Vec<String>> {
+        if let Format::Rust(declaration) = &self.format {
+            return Ok(declaration.graph().inputs().iter().map(|port| port.name.clone()).collect());
+        }
         Ok(self.file_inputs()?.into_iter().map(|input| input.name).collect())
     }
 
@@ -69,6 +77,9 @@ impl Model {
             Format::Onnx(model) => model.output_names(),
             Format::TensorFlow(model) => model.output_names(),
             Format::Saved(plan) => saved::outputs(plan).map(|port| port.name.clone()).collect(),
+            Format::Rust(declaration) => {
+                declaration.graph().outputs().iter().map(|port| port.name.clone()).collect()
+            }
         }
     }
 
@@ -78,6 +89,10 @@ impl Model {
             Format::Onnx(model) => (model.import(&args.import.options(inputs)?)?.graph, None),
             Format::TensorFlow(model) => (model.import(&args.import.options(inputs)?)?.graph, None),
             Format::Saved(_) => return Err(saved::is_compiled().at(self.path.display())),
+            Format::Rust(declaration) => {
+                let (graph, options) = declaration.at_one_size(&args.import, inputs)?;
+                (graph, Some(options))
+            }
         };
         let options = args.code.apply(options.unwrap_or_default())?;
         Ok(Network { name: self.path.display().to_string(), graph, options, saved: None })
@@ -91,7 +106,8 @@ impl Model {
     }
 }
 
-fn file_in(folder: &Path) -> Result<PathBuf> {
+/// The model file of a folder.
+pub fn file_in(folder: &Path) -> Result<PathBuf> {
     let mut candidates =
         ["model.onnx", "model.pb", "saved_model.pb"].map(|name| folder.join(name)).into_iter();
     candidates.find(|file| file.exists()).ok_or_else(|| {

@@ -89,7 +89,7 @@ impl<'a> Interpreter<'a> {
         custom.fallible = fallible;
         custom.function = settings.cpu.as_ref().map(ToString::to_string);
         custom.launcher = settings.stream.as_ref().map(ToString::to_string);
-        custom.kernel = self.kernel(settings, &custom.results[0])?;
+        custom.kernel = self.kernel(function, settings, &custom.results[0])?;
         if let Some(alias) = &settings.alias {
             let position = function.parameters.iter().position(|known| known.name == text(alias));
             let fits = |&at: &usize| *self.graph.ty(operands[at]) == custom.results[0];
@@ -130,12 +130,18 @@ impl<'a> Interpreter<'a> {
     /// The HIP kernel. By default it has a thread for each element of the first result.
     fn kernel(
         &mut self,
+        function: &Function,
         settings: &CustomSettings,
         result: &TensorType,
     ) -> Flow<Option<CustomKernel>> {
         let Some(file) = &settings.gpu else { return Ok(None) };
         let source = self.sources.read(&file.value(), crate::files::map);
-        let source = String::from_utf8_lossy(&self.check(file, source)?).into_owned();
+        let (contents, mut source) = (self.check(file, source)?, String::new());
+        for generic in function.signature.generics.const_params() {
+            let size = self.lookup(&generic.ident)?.printed().unwrap_or_default();
+            source += &format!("constexpr Count {} = {size};\n", generic.ident);
+        }
+        source += &format!("#line 1 {:?}\n{}", file.value(), String::from_utf8_lossy(&contents));
         let mut count = |expr: &Option<Expr>, limit: usize| {
             let Some(expr) = expr else { return Ok(None) };
             let count = Some(self.evaluate_as(expr)?).filter(|count| (1..=limit).contains(count));

@@ -31,7 +31,7 @@ pub(crate) use self::settings::Settings;
 pub use self::signature::signature;
 pub use self::source::{load, load_with};
 pub use self::vocabulary::operations;
-use crate::{Graph, Options, Target};
+use crate::{Graph, Options, Target, Tensor};
 
 /// What a declaration says: everything that [`crate::compile_all`] needs.
 #[derive(Clone, Debug)]
@@ -46,6 +46,22 @@ pub struct Declared {
     /// Every file that was read.
     pub files: Vec<PathBuf>,
     pub(crate) interface: Interface,
+}
+
+impl Declared {
+    /// The size that some inputs, by name, give each open dimension.
+    pub fn sizes_of(&self, inputs: &BTreeMap<String, Tensor>) -> BTreeMap<String, usize> {
+        let mut sizes = BTreeMap::new();
+        for (port, extents) in self.graphs[0].inputs().iter().zip(&self.interface.inputs) {
+            let shape = inputs.get(&port.name).map(Tensor::shape).unwrap_or_default();
+            for (extent, &size) in extents.iter().zip(shape) {
+                if let Extent::Dimension(at) = *extent {
+                    sizes.entry(self.interface.dimensions[at].name.clone()).or_insert(size);
+                }
+            }
+        }
+        sizes
+    }
 }
 
 /// A module and its attribute, parsed but not yet run.

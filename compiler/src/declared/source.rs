@@ -11,12 +11,13 @@ use syn::{ItemMod, Meta, Token};
 use super::problems::{listed, refusal, unknown};
 use super::settings::syntax::string;
 use super::{Declaration, Declared};
-use crate::{Error, Options, Result};
+use crate::{Error, Isa, Result, Target};
 
 /// Reads and runs the declaration in a Rust file. `name` chooses among several.
 ///
 /// Its paths start from the nearest folder above the file that has a `Cargo.toml`. Without a
-/// `target`, it is for this processor.
+/// `target`, it is for the one that a plain `cargo build` would choose here. With several, it is
+/// for the fastest that this processor has.
 pub fn load(file: &Path, name: Option<&str>) -> Result<Declared> {
     load_with(file, name, &BTreeMap::new())
 }
@@ -34,7 +35,14 @@ pub fn load_with(
     let (arguments, module) = choose(&found, name).map_err(|error| error.at(file.display()))?;
     let mut declaration = Declaration::parse(arguments.clone(), module).map_err(located)?;
     declaration.pin(dims).map_err(|error| error.at(file.display()))?;
-    declaration.run(&crate_root(file), Options::default().target).map_err(located)
+    let usual = [Isa::Avx2, Isa::Neon].into_iter().find(|isa| isa.is_present());
+    let usual = Target::Cpu(usual.unwrap_or(Isa::Portable));
+    let mut declared = declaration.run(&crate_root(file), usual).map_err(located)?;
+    let present = Isa::ALL.iter().rev().filter(|isa| isa.is_present()).map(|&isa| Target::Cpu(isa));
+    let is_listed = |target: &Target| declaration.settings.targets.iter().any(|(x, _)| x == target);
+    declared.options.target =
+        present.into_iter().find(is_listed).unwrap_or(declared.options.target);
+    Ok(declared)
 }
 
 /// The arguments of an attribute, and the module that it is on.

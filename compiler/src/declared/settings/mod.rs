@@ -185,6 +185,7 @@ impl Settings {
 
     /// Gives a dimension one size, in place of those that are written.
     pub(super) fn pin(&mut self, name: &str, size: usize) -> crate::Result<()> {
+        crate::error::ensure!(size > 0, "`{name}` must be 1 or more");
         if let Some(dimension) = self.dimensions.iter_mut().find(|known| known.name == name) {
             (dimension.least, dimension.sizes, dimension.is_range) = (size, vec![size], false);
             return Ok(());
