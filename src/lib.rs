@@ -47,7 +47,7 @@ pub use self::gpu::{Gpu, Wait};
 pub mod gpu {
     pub use hardwire_runtime::gpu::{
         Attributes, BankSize, CachePreference, ComputeMode, DeviceBuffer, DeviceData, Error,
-        ErrorKind, Gpu, Pending, Settings, Stream, Vendor, Wait,
+        ErrorKind, Gpu, OnDevice, Pending, Settings, Stream, Vendor, Wait,
     };
 }
 

@@ -22,7 +22,8 @@ pub const SOURCES: &[(&str, &str)] = sources![
     "product",
     "attention",
     "hopper",
-    "hopper_product"
+    "hopper_product",
+    "custom"
 ];
 
 /// The name of the function in every object that a model's build compiles.
@@ -42,6 +43,8 @@ pub enum Step {
     JumpUnless { flag: usize, to: usize },
     /// Ends the run with this `failure` of the plan's if the arena's byte at `flag` is set.
     FailIf { flag: usize, failure: usize },
+    /// Has the host make this `call` of the plan's, which is the user's own code.
+    Host { call: usize },
 }
 
 /// One call of a kernel. After its arguments, it takes a pointer to its time stamp, or null.

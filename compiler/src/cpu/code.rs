@@ -7,6 +7,8 @@ use quote::{format_ident, quote};
 
 use crate::Isa;
 use crate::ir::{Custom, TensorType};
+use crate::memory::Placement;
+use crate::schedule::{Operand, Task, View};
 
 /// The steps, as the CPU executor takes them.
 #[derive(Debug)]
@@ -22,6 +24,28 @@ pub struct CustomCall {
     pub op: Arc<Custom>,
     pub inputs: Vec<(usize, TensorType)>,
     pub results: Vec<(usize, TensorType)>,
+}
+
+impl CustomCall {
+    pub(crate) fn new(
+        task: &Task,
+        op: &Arc<Custom>,
+        results: &[View],
+        placement: &Placement,
+    ) -> Self {
+        let place = |view: &View| (placement.address(view), view.ty());
+        let inputs = task.inputs.iter().filter_map(Operand::as_view).map(place).collect();
+        Self { op: op.clone(), inputs, results: results.iter().map(place).collect() }
+    }
+
+    /// The refusal to run it anywhere but in the user's binary.
+    #[cfg(feature = "run")]
+    pub(crate) fn needs_its_program(&self) -> crate::Error {
+        let name = &self.op.name;
+        crate::Error::new(format!(
+            "the custom operator `{name}` can run only in the program that declares it"
+        ))
+    }
 }
 
 /// A function in `hardwire_kernels::cpu`.

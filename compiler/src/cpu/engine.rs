@@ -6,7 +6,6 @@ use hardwire_kernels::cpu::{self as kernels, InstructionSet};
 use hardwire_runtime::cpu::{Hooks, Pool, Schedule, Step, Stop};
 
 use super::code::{Action, Code};
-use crate::error::bail;
 use crate::instance::Engine;
 use crate::{Compiled, Error, Plan, Result};
 
@@ -17,10 +16,7 @@ pub(crate) fn engine<'a>(
     code: &'a Code,
 ) -> Result<Box<dyn Engine + 'a>> {
     if let Some(call) = code.custom_calls.first() {
-        bail!(
-            "the custom operator `{}` can run only in the program that declares it",
-            call.op.name
-        );
+        return Err(call.needs_its_program());
     }
     let name = code.isa.name();
     let absent = InstructionSet { name, is_present: || false };

@@ -98,8 +98,7 @@ fn without_kernel(
         }
         Kind::Control(Control::FailIf(failure)) => Action::FailIf { flag: inputs[0].0, failure },
         Kind::Custom { ref op, ref results } => {
-            let results = results.iter().map(place).collect();
-            code.custom_calls.push(CustomCall { op: op.clone(), inputs, results });
+            code.custom_calls.push(CustomCall::new(task, op, results, placement));
             Action::Custom { call: code.custom_calls.len() - 1 }
         }
         _ => Action::Label,

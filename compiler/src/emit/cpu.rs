@@ -184,7 +184,7 @@ fn program(model: &Model) -> syn::Result<TokenStream> {
 fn plan(model: &Model, plan: &Plan) -> syn::Result<TokenStream> {
     let root = &model.platform.root;
     let schedule = code(plan).tokens(&quote!(#root::__private));
-    let calls = code(plan).custom_calls().iter().map(|call| custom::on_host(model, call));
+    let calls = code(plan).custom_calls().iter().map(|call| custom::on_cpu(model, call));
     let calls = calls.collect::<syn::Result<Vec<_>>>()?;
     let (inputs, outputs, failures) =
         (plan.inputs.block.start, plan.outputs.block.start, &plan.failures);

@@ -5,7 +5,7 @@ use quote::quote;
 
 use super::ports::Ports;
 use super::running::{Running, Typed};
-use super::{Model, blob, build_script, self_test, summary};
+use super::{Model, blob, build_script, custom, self_test, summary};
 use crate::Compiled;
 use crate::declared::spanned;
 
@@ -16,6 +16,9 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
         let objects = blob::embed(model, &format!("objects_{target}"), &objects(model, build)?)?;
         let weights = blob::embed(model, &format!("weights_{target}"), &build.weights)?;
         items.extend([objects.items, weights.items]);
+        let calls =
+            |plan| crate::gpu::host_calls(plan).iter().map(|x| custom::beside_gpu(model, x));
+        let calls: Vec<Vec<_>> = build.plans.iter().map(|plan| calls(plan).collect()).collect();
         let (runtime, support) = (quote!(hw::gpu), quote!(hw::SUPPORT_KERNELS));
         builds.push(crate::gpu::description(
             build,
@@ -23,6 +26,7 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
             &weights.bytes,
             &objects.bytes,
             &support,
+            &calls,
         ));
     }
     let methods = Running { ports, error: quote!(hw::gpu::Error), fallible: true }.methods();

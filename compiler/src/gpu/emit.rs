@@ -11,17 +11,19 @@ use crate::{Compiled, Plan};
 ///
 /// `runtime` is the path of the runtime's `gpu` module. The others are expressions of type
 /// `&'static [u8]`: the weights, the file of [`super::build_objects`] and [`super::support_objects`].
+/// `host_calls` has a `HostCall` for each of each plan's [`super::host_calls`].
 pub fn description(
     compiled: &Compiled,
     runtime: &TokenStream,
     weights: &TokenStream,
     objects: &TokenStream,
     support: &TokenStream,
+    host_calls: &[Vec<TokenStream>],
 ) -> TokenStream {
     let (architecture, arena_bytes) = (compiled.target.to_string(), compiled.arena_bytes());
     let first = &compiled.plans[0];
     let (state_bytes, initial_state) = (first.states.block.len(), optional(first.initial_state));
-    let plans = compiled.plans.iter().map(plan);
+    let plans = compiled.plans.iter().zip(host_calls).map(plan);
     quote!({
         use #runtime as gpu;
         gpu::Description {
@@ -44,7 +46,7 @@ fn optional(value: Option<impl ToTokens>) -> TokenStream {
     }
 }
 
-fn plan(plan: &Plan) -> TokenStream {
+fn plan((plan, host_calls): (&Plan, &Vec<TokenStream>)) -> TokenStream {
     let (code, failures) = (code_of(plan), &plan.failures);
     let (steps, arguments) = (code.steps.iter().map(step), code.arguments.iter().map(argument));
     let [inputs, outputs] = [&plan.inputs, &plan.outputs].map(|ports| {
@@ -57,6 +59,7 @@ fn plan(plan: &Plan) -> TokenStream {
         inputs: #inputs,
         outputs: #outputs,
         failures: &[#(#failures),*],
+        host_calls: &[#(#host_calls),*],
     })
 }
 
@@ -92,6 +95,7 @@ fn step(step: &Step) -> TokenStream {
             });
             quote!(gpu::Step::Launch(#launch))
         }
+        Step::Host { call } => fields!(Step::Host { call }),
         Step::Label => quote!(gpu::Step::Label),
         Step::Jump { to } => fields!(Step::Jump { to }),
         Step::JumpUnless { flag, to } => fields!(Step::JumpUnless { flag, to }),

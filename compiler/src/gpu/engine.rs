@@ -48,6 +48,9 @@ pub fn with_description<T>(
     borrower: impl FnOnce(&Description<'_>) -> T,
 ) -> Result<T> {
     let (machine, code) = (Machine::of(&compiled.target)?, code_of(plan));
+    if let Some(call) = code.host_calls.first() {
+        return Err(call.needs_its_program());
+    }
     let compile = || -> Result<_> {
         let (toolchain, cache) = (Toolchain::find(machine)?, cache_folder());
         let objects = objects::bundle(&toolchain, objects::kernels([code]), cache.as_deref())?;
@@ -74,6 +77,7 @@ fn steps<'a>(plan: &Plan, code: &'a Code) -> gpu::Plan<'a> {
         inputs: plan.inputs.block.clone(),
         outputs: plan.outputs.block.clone(),
         failures: &[],
+        host_calls: &[],
     }
 }
 

@@ -16,6 +16,7 @@ pub(super) fn fit(schedule: &mut Schedule, machine: &Machine) -> Result<HashMap<
         rewriter.widen_quantised(&mut task);
         task.program = task.program.as_ref().map(|program| program.without_grids());
         match task.kind {
+            Kind::Custom { .. } => super::custom::clear_results(&task, rewriter),
             Kind::Attention { .. } if attention::suits_matrix_cores(&task) => {
                 (0..3).for_each(|input| align_rows(&mut task, input, rewriter));
             }

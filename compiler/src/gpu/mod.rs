@@ -1,5 +1,6 @@
 //! The GPU back end: one HIP kernel for each distinct layer, with its sizes as constants.
 
+mod custom;
 mod emit;
 #[cfg(feature = "run")]
 mod engine;
@@ -16,6 +17,7 @@ mod toolchain;
 
 use std::collections::{BTreeMap, HashMap};
 
+pub use custom::host_calls;
 pub use emit::description;
 #[cfg(feature = "run")]
 pub(crate) use engine::engine;
@@ -27,6 +29,7 @@ use machine::Machine;
 pub use objects::{build_objects, find_toolchain, objects_name, support_objects};
 pub use toolchain::TOOLCHAIN_VARIABLES;
 
+use crate::cpu::CustomCall;
 use crate::memory::{self, Placement, Rules};
 use crate::plan::{self, Choice, Selection};
 use crate::schedule::{Control, Kind, Schedule, Task};
@@ -39,6 +42,8 @@ pub struct Code {
     steps: Vec<Step>,
     arguments: Vec<Argument>,
     kernels: BTreeMap<u64, Source>,
+    /// The uses of custom operators that the host runs.
+    host_calls: Vec<CustomCall>,
     /// A saved plan has no sources, but its kernels and the support kernels, compiled.
     #[cfg(feature = "run")]
     bundles: Option<[Vec<u8>; 2]>,
@@ -68,6 +73,11 @@ pub(crate) fn select(
             code.steps.push(control_step(control, task, &labels, &placement));
             let candidates = vec![Config::default()];
             steps.push(task.step("host", Choice { id: "control".into(), candidates, chosen: 0 }));
+            continue;
+        }
+        if let Kind::Custom { op, results } = &task.kind {
+            let call = CustomCall::new(task, op, results, &placement);
+            steps.push(custom::add(&mut code, task, call, options)?);
             continue;
         }
         let mut instance = Instance::new(task, options, machine, &placement, weights)?;

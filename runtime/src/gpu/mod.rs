@@ -5,6 +5,7 @@ mod buffer;
 mod device;
 mod driver;
 mod error;
+mod host;
 mod launch;
 #[cfg(feature = "hip-sys")]
 mod linked;
@@ -26,6 +27,9 @@ pub use driver::Vendor;
 pub use error::{Error, ErrorKind};
 #[doc(hidden)]
 pub use hardwire_kernels::hip::{Argument, Launch, Step, Sweep, Tiles};
+pub use host::OnDevice;
+#[doc(hidden)]
+pub use host::{HostCall, Staged};
 pub use network::Network;
 pub use pending::Pending;
 pub use settings::{BankSize, CachePreference, Settings, Wait};
@@ -65,4 +69,6 @@ pub struct Plan<'a> {
     pub outputs: Range<usize>,
     /// The message of each way that a run can fail.
     pub failures: &'a [&'a str],
+    /// The user's own functions that it calls.
+    pub host_calls: &'a [HostCall],
 }

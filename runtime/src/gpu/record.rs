@@ -9,7 +9,7 @@ use super::driver::{Address, Driver};
 use super::launch::{Call, Parameter, tensor_map};
 use super::resident::Resident;
 use super::resources::Owned;
-use super::{Argument, Error, ErrorKind, Launch, Plan, Step};
+use super::{Argument, Error, ErrorKind, HostCall, Launch, Plan, Staged, Step};
 
 /// What a recording does besides the plan's own kernels.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,6 +26,7 @@ struct Segment {
     first: usize,
     replay: Option<Owned>,
     end: Option<Step>,
+    host: Option<HostCall>,
 }
 
 /// A plan, ready to replay.
@@ -46,10 +47,17 @@ impl Recording {
             if extras == Extras::Ports && first == 0 && !plan.inputs.is_empty() {
                 work.push(Work::Upload);
             }
+            let host_at = |step: Option<usize>| match plan.steps.get(step?) {
+                Some(&Step::Host { call }) => Some(plan.host_calls[call]),
+                _ => None,
+            };
+            let (before, host) = (host_at(first.checked_sub(1)), host_at(Some(last)));
+            work.extend(before.iter().flat_map(|call| call.results).map(Work::FromHost));
             work.extend((first..last).map(Work::Launch));
             if matches!(extras, Extras::Stamps(_)) && last > first {
                 work.push(Work::Stamp(last));
             }
+            work.extend(host.iter().flat_map(|call| call.operands).map(Work::ToHost));
             match end {
                 Some(Step::JumpUnless { flag, .. } | Step::FailIf { flag, .. }) => {
                     work.push(Work::Flag(flag));
@@ -62,7 +70,7 @@ impl Recording {
             // SAFETY: the caller vouches for the plan.
             let submit = || work.iter().try_for_each(|w| unsafe { recorder.put(w, plan, extras) });
             let replay = (!work.is_empty()).then(|| Owned::replay(&resident.stream.0, submit));
-            segments.push(Segment { first, replay: replay.transpose()?, end });
+            segments.push(Segment { first, replay: replay.transpose()?, end, host });
             first = last + 1;
         }
         Ok(Self(segments))
@@ -82,6 +90,10 @@ impl Recording {
                 // SAFETY: the graph touches only what `resident` keeps alive.
                 unsafe { driver.replay(replay.handle, stream) }?;
             }
+            if let Some(call) = &segment.host {
+                // SAFETY: the call is the plan's, and its operands are on their way.
+                unsafe { call.make(resident) }?;
+            }
             at = match segment.end {
                 Some(Step::Jump { to }) => after(to),
                 Some(Step::JumpUnless { to, .. }) if !flag()? => after(to),
@@ -98,6 +110,8 @@ enum Work {
     Launch(usize),
     Stamp(usize),
     Flag(usize),
+    ToHost(&'static Staged),
+    FromHost(&'static Staged),
     Download,
 }
 
@@ -144,6 +158,12 @@ impl Recorder<'_> {
                 }
                 Work::Download => {
                     driver.download(resident.outputs(), outputs, output_bytes, stream)
+                }
+                Work::ToHost(&Staged { device, host, bytes }) => {
+                    driver.download(resident.staging().add(host), arena(device), bytes, stream)
+                }
+                Work::FromHost(&Staged { device, host, bytes }) => {
+                    driver.upload(arena(device), resident.staging().add(host), bytes, stream)
                 }
                 Work::Flag(flag) => driver.download(resident.flag(), arena(flag), 1, stream),
             }

@@ -7,7 +7,7 @@ use hardwire_kernels::hip::{objects, support_key};
 
 use super::driver::Address;
 use super::resources::Owned;
-use super::{Description, Error, Gpu, Plan, Stream};
+use super::{Description, Error, Gpu, HostCall, Plan, Stream};
 
 /// The alignment of each pinned block.
 const ALIGN: usize = 256;
@@ -48,9 +48,10 @@ pub(super) struct Resident {
     pub stream: Stream,
     pub constants: Arc<Constants>,
     arena: Owned,
-    /// A control step's flag, the inputs, and then the outputs.
+    /// A control step's flag, the inputs, the outputs, and then a host call's tensors.
     pinned: Owned,
     outputs_at: usize,
+    staging_at: usize,
 }
 
 impl Resident {
@@ -65,11 +66,13 @@ impl Resident {
         let arena_bytes = model.arena_bytes.max(1).next_multiple_of(ALIGN);
         let (gpu, outputs_at) = (stream.0.gpu.clone(), ALIGN + largest(|plan| plan.inputs.len()));
         let arena = Owned::memory(&gpu, arena_bytes)?;
-        let pinned = Owned::pinned(&gpu, outputs_at + largest(|plan| plan.outputs.len()))?;
+        let staging_at = outputs_at + largest(|plan| plan.outputs.len());
+        let staged = largest(|plan| plan.host_calls.iter().map(HostCall::bytes).max().unwrap_or(0));
+        let pinned = Owned::pinned(&gpu, staging_at + staged)?;
         // SAFETY: the arena is that long.
         unsafe { gpu.enter()?.fill(arena.address(), 0, arena_bytes, stream.as_raw()) }?;
         stream.wait()?;
-        Ok(Self { gpu, stream, constants, arena, pinned, outputs_at })
+        Ok(Self { gpu, stream, constants, arena, pinned, outputs_at, staging_at })
     }
 
     pub fn arena(&self) -> Address {
@@ -90,6 +93,10 @@ impl Resident {
 
     pub fn outputs(&self) -> *mut u8 {
         self.flag().wrapping_add(self.outputs_at)
+    }
+
+    pub fn staging(&self) -> *mut u8 {
+        self.flag().wrapping_add(self.staging_at)
     }
 
     /// Waits until the device has done all that it was given.

@@ -12,9 +12,9 @@ mod window;
 pub(super) use window::Unfolding;
 
 use super::instance::{Instance, Kernel};
+use crate::Result;
 use crate::ir::WindowAxis;
 use crate::schedule::Kind;
-use crate::{Error, Result};
 
 /// Chooses the kernel for a task, and gives `instance` the members that it reads.
 pub(super) fn instantiate(
@@ -42,11 +42,7 @@ pub(super) fn instantiate(
         Kind::Attention { scale, zero_masked_rows } => {
             attention::attention(instance, *scale, *zero_masked_rows)
         }
-        Kind::Custom { op, .. } => {
-            Err(Error::new(format!("the custom operator `{}` has no GPU kernel", op.name))
-                .at(&task.name))
-        }
-        Kind::Control(_) => unreachable!("the host takes control steps"),
+        Kind::Control(_) | Kind::Custom { .. } => unreachable!("the caller takes these steps"),
     }
 }
 
