@@ -99,7 +99,14 @@ impl Engine {
                     arena_bytes: manifest.arena_bytes,
                     state_bytes: manifest.state_bytes,
                     initial_state: manifest.initial_state,
-                    plans: &[gpu::Plan { steps, arguments, inputs, outputs, failures: &failures }],
+                    plans: &[gpu::Plan {
+                        steps,
+                        arguments,
+                        inputs,
+                        outputs,
+                        failures: &failures,
+                        host_calls: &[],
+                    }],
                 };
                 // SAFETY: the caller vouches for the plan.
                 Ok(Self::Gpu(Box::new(unsafe { Network::load(&gpu()?, &model) }?)))

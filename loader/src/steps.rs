@@ -55,6 +55,9 @@ pub fn save_gpu_step(step: &hip::Step, all: &[hip::Argument]) -> Result<Step> {
             let (kernel, arguments) = (format!("{kernel:016x}"), arguments.collect());
             Step::Launch { kernel, blocks, threads, cluster, shared_bytes, arguments }
         }
+        hip::Step::Host { .. } => {
+            return Err(Error::unknown(format_args!("a custom operator in Rust")));
+        }
         hip::Step::Label => Step::Label,
         hip::Step::Jump { to } => Step::Jump { to },
         hip::Step::JumpUnless { flag, to } => Step::JumpUnless { flag, to },
