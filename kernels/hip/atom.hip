@@ -48,46 +48,64 @@ template <class T, class Fma = PlainFma> struct LaneByLane {
   }
 };
 
-// `amd.hip` has the matrix cores of AMD.
-template <class T> struct Atom : LaneByLane<T> {};
+// A core of depth 16, whose sums can be its next left factor. `amd.hip` has those of AMD.
+template <class T> struct Atom;
 
 #ifndef __AMDGCN__
 
-template <> struct Atom<f16> {
-  static constexpr int DEPTH = 16;
+// NVIDIA's `mma.sync`, which lays out 32 bytes of the summed dimension alike for every type.
+template <class T> struct MatrixCore {
+  static constexpr int DEPTH = 32 / sizeof(T);
   typedef Pack<u32, 4> Left;
   typedef Pack<u32, 4> Right;
 
-#define LOAD_MATRICES(modifier, row, column)                                          \
+#define LOAD_MATRICES(modifier, row, half)                                            \
   Pack<u32, 4> x;                                                                     \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                : "=r"(x.at[0]), "=r"(x.at[1]), "=r"(x.at[2]), "=r"(x.at[3])           \
-               : "r"(shared_address(tile + (row) * PITCH + (column))) : "memory");    \
+               : "r"(shared_address(tile + (row) * PITCH + (half) * (DEPTH / 2))) : "memory"); \
   return x;
 
-  template <int PITCH> static DEVICE Left left(const f16* tile) {
-    LOAD_MATRICES("", lane_id() % 16, lane_id() / 16 * 8)
+  template <int PITCH> static DEVICE Left left(const T* tile) {
+    LOAD_MATRICES("", lane_id() % 16, lane_id() / 16)
   }
-  template <int PITCH> static DEVICE Right right(const f16* tile) {
-    LOAD_MATRICES("", lane_id() % 8 + lane_id() / 16 * 8, lane_id() / 8 % 2 * 8)
+  template <int PITCH> static DEVICE Right right(const T* tile) {
+    LOAD_MATRICES("", lane_id() % 8 + lane_id() / 16 * 8, lane_id() / 8 % 2)
   }
-  // From a tile with the summed dimension down its columns.
-  template <int PITCH> static DEVICE Right right_transposed(const f16* tile) {
-    LOAD_MATRICES(".trans", lane_id() % 16, lane_id() / 16 * 8)
+  // From a tile of 16-bit elements with the summed dimension down its columns.
+  template <int PITCH> static DEVICE Right right_transposed(const T* tile) {
+    LOAD_MATRICES(".trans", lane_id() % 16, lane_id() / 16)
   }
   static DEVICE Left left(const Sums<f32>& sums) {
     Left a;
-    UNROLL for (int i = 0; i < 4; i++) a.at[i] = pair_to_f16(sums.at[i % 2][i / 2 * 2], sums.at[i % 2][i / 2 * 2 + 1]);
+    UNROLL for (int i = 0; i < 4; i++) {
+      Pack<f32, 2> pair{{sums.at[i % 2][i / 2 * 2], sums.at[i % 2][i / 2 * 2 + 1]}};
+      a.at[i] = Stored<T, 2>::of(pair).word[0];
+    }
     return a;
   }
-  static DEVICE void multiply(Sums<f32>& sums, const Left& a, const Right& b) {
-    UNROLL for (int i = 0; i < 4; i += 2)
-      asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
-          " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-          : "+f"(sums.at[0][i]), "+f"(sums.at[0][i + 1]), "+f"(sums.at[1][i]), "+f"(sums.at[1][i + 1])
-          : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b.at[i]), "r"(b.at[i + 1]));
+
+#define MMA(Type, depth, total, factor, constraint)                                   \
+  if constexpr (same<T, Type>)                                                        \
+    asm("mma.sync.aligned.m16n8k" #depth ".row.col." #total "." #factor "." #factor "." #total \
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"            \
+        : constraint(sums.at[0][i]), constraint(sums.at[0][i + 1]), constraint(sums.at[1][i]), constraint(sums.at[1][i + 1]) \
+        : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b.at[i]), "r"(b.at[i + 1]));
+
+  template <class Sum> static DEVICE void multiply(Sums<Sum>& sums, const Left& a, const Right& b) {
+    UNROLL for (int i = 0; i < 4; i += 2) {
+      MMA(f16, 16, f32, f16, "+f")
+      MMA(bf16, 16, f32, bf16, "+f")
+      MMA(f8e4m3fn, 32, f32, e4m3, "+f")
+      MMA(f8e5m2, 32, f32, e5m2, "+f")
+      MMA(i8, 32, s32, s8, "+r")
+    }
   }
+#undef MMA
 };
+
+template <> struct Atom<f16> : MatrixCore<f16> {};
+template <> struct Atom<bf16> : MatrixCore<bf16> {};
 
 #endif
 

@@ -19,6 +19,7 @@ pub const SOURCES: &[(&str, &str)] = sources![
     "rows",
     "atom",
     "amd",
+    "factor",
     "product",
     "attention",
     "hopper",

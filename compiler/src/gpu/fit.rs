@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::families::{Unfolding, attention, hopper};
+use super::families::{Unfolding, attention, hopper, is_depthwise};
 use super::instance::{WIDEST, dividing};
 use super::machine::Machine;
 use crate::Result;
@@ -13,7 +13,9 @@ use crate::schedule::{BufferId, Kind, Operand, Rewriter, Schedule, Task};
 pub(super) fn fit(schedule: &mut Schedule, machine: &Machine) -> Result<HashMap<usize, Unfolding>> {
     let mut unfoldings: HashMap<BufferId, Unfolding> = HashMap::new();
     schedule.rewrite(|mut task, rewriter| {
-        rewriter.widen_quantised(&mut task);
+        if matches!(task.kind, Kind::Conv { groups, .. } if is_depthwise(&task, groups)) {
+            rewriter.widen_quantised(&mut task);
+        }
         task.program = task.program.as_ref().map(|program| program.without_grids());
         match task.kind {
             Kind::Custom { .. } => super::custom::clear_results(&task, rewriter),

@@ -16,13 +16,20 @@ const FLAGS: [(&str, &[&str]); 6] = [
 /// Not a flag of its own: it says whether any of the others asks for assembly.
 const ASM: (&str, &[&str]) = ("asm", &["true", "false"]);
 
+/// Each flag that `asm` switches, with its value without assembly and with it.
+const SPELLINGS: [(&str, &str, &str); 3] = [
+    ("addressing", "buffer", "buffer_asm"),
+    ("cores", "intrinsic", "asm"),
+    ("fma", "plain", "asm"),
+];
+
 /// NVIDIA's kernels have no buffers, and are written in assembly throughout.
 const AMD_ONLY: [&str; 4] = ["addressing", "asm", "cores", "fma"];
 
 type Setting = (&'static str, &'static str);
 
 /// A setting, and one that it needs. A rolled copy can keep neither a tile nor its offsets.
-const NEEDS: [(Setting, Setting); 7] = [
+const NEEDS: [(Setting, Setting); 11] = [
     (("fma", "asm"), ("cores", "off")),
     (("cores", "intrinsic"), ("fma", "plain")),
     (("cores", "asm"), ("fma", "plain")),
@@ -30,6 +37,10 @@ const NEEDS: [(Setting, Setting); 7] = [
     (("unroll", "false"), ("offsets", "computed")),
     (("pipeline", "true"), ("unroll", "true")),
     (("offsets", "advanced"), ("unroll", "true")),
+    (("stages", "3"), ("pipeline", "true")),
+    (("stages", "3"), ("unroll", "true")),
+    (("stages", "4"), ("pipeline", "true")),
+    (("stages", "4"), ("unroll", "true")),
 ];
 
 /// What one product allows.
@@ -68,12 +79,23 @@ impl Flags {
 
     /// These flags, with all that `config` asks for and the product allows.
     pub fn with_config(mut self, config: &Config, abilities: Abilities) -> Self {
-        if config.get("asm") == Some("true") {
-            let assembly = [("addressing", "buffer_asm"), ("fma", "asm"), ("cores", "asm")];
-            self = assembly.into_iter().fold(self, |flags, asked| flags.with(asked, abilities));
+        let given = |flags: Self| {
+            let asked = settings().filter(|&(key, value)| config.get(key) == Some(value));
+            asked.fold(flags, |flags, asked| flags.with(asked, abilities))
+        };
+        self = given(self);
+        for (key, plain, assembly) in SPELLINGS {
+            // The lanes multiply only where the cores do not.
+            let idle = key == "fma" && !self.has("cores", "off");
+            self = match config.get("asm") {
+                Some("true") if self.has(key, plain) && !idle => {
+                    self.with((key, assembly), abilities)
+                }
+                Some("false") if self.has(key, assembly) => self.with((key, plain), abilities),
+                _ => self,
+            };
         }
-        let asked = settings().filter(|&(key, value)| config.get(key) == Some(value));
-        asked.fold(self, |flags, asked| flags.with(asked, abilities))
+        given(self)
     }
 
     fn with(mut self, setting: Setting, abilities: Abilities) -> Self {
@@ -89,6 +111,11 @@ impl Flags {
         let changed = settings().map(|setting| self.with(setting, abilities));
         let changed = changed.filter(|&flags| flags != self && abilities.vendor == Vendor::Amd);
         [self].into_iter().chain(changed).collect()
+    }
+
+    /// The stages that go with these flags. Those past two are tiles that the pipeline fetches early.
+    pub fn stages(self) -> &'static [usize] {
+        if self.has("pipeline", "true") { &[2, 1, 3, 4] } else { &[2, 1] }
     }
 
     pub fn has(self, key: &str, value: &str) -> bool {
@@ -123,9 +150,7 @@ fn settings() -> impl Iterator<Item = Setting> {
 /// Refuses flags that no step on this machine could have. `model` may be `config` itself.
 pub(super) fn check(config: &Config, model: &Config, machine: &Machine) -> Result<()> {
     for (key, value) in config.iter() {
-        let Some((_, values)) = FLAGS.iter().chain([&ASM]).find(|flag| flag.0 == key) else {
-            continue;
-        };
+        let values = FLAGS.iter().chain([&ASM]).find(|flag| flag.0 == key).map(|flag| flag.1);
         let refuse = |why: String, help: &str| {
             Err(Error::new(format!("`{key} = {value}` {why}")).with_help(help))
         };
@@ -136,7 +161,7 @@ pub(super) fn check(config: &Config, model: &Config, machine: &Machine) -> Resul
         if machine.vendor != Vendor::Amd && AMD_ONLY.contains(&key) {
             let why = format!("is a flag that {} lacks", machine.name);
             return refuse(why, "only AMD targets have it");
-        } else if !values.contains(&value) {
+        } else if let Some(values) = values.filter(|values| !values.contains(&value)) {
             return refuse("is unknown".into(), &format!("`{key}` can be {}", values.join(", ")));
         } else if let Some((_, (other, needed))) = unmet {
             return refuse(format!("needs `{other} = {needed}`"), "leave one of them out");

@@ -1,5 +1,6 @@
 //! The text that instantiates a kernel for one layer: a struct `Layer`, and the entry point.
 
+use std::cell::Cell;
 use std::fmt::{Display, Write};
 
 use hardwire_kernels::hip::{Argument, SOURCES, Tiles};
@@ -118,7 +119,8 @@ pub(super) struct Instance<'a> {
     pub weights: &'a mut Weights,
     pub options: &'a Options,
     placement: &'a Placement,
-    index: &'static str,
+    /// The type of the offsets, which the choice of kernel may change to its other sign.
+    index: Cell<&'static str>,
     members: String,
     /// The type of each pointer, in the order of the members that they initialise.
     pointers: Vec<(DType, Argument)>,
@@ -134,7 +136,7 @@ impl<'a> Instance<'a> {
         weights: &'a mut Weights,
     ) -> Result<Self> {
         flags::check(&task.config, &options.config, machine).map_err(|e| e.at(&task.name))?;
-        let index = index_type(task, options).map_err(|error| error.at(&task.name))?;
+        let index = index_type(task, options).map_err(|error| error.at(&task.name))?.into();
         let (members, pointers, tiles) = (String::new(), Vec::new(), None);
         Ok(Self { task, machine, weights, options, placement, index, members, pointers, tiles })
     }
@@ -145,14 +147,20 @@ impl<'a> Instance<'a> {
         mut id: String,
         mut candidates: Vec<(f64, Config, T)>,
     ) -> Result<(Choice, T)> {
-        if self.index != "i32" {
-            id = format!("{id} by {}", self.index);
+        /// On AMD, the tuner may try this many of the best with unsigned offsets.
+        const UNSIGNED_TRIALS: usize = 4;
+        let (index, count) = (self.index.get(), candidates.len());
+        if index != "i32" {
+            id = format!("{id} by {index}");
         }
         candidates.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let configs = candidates.iter().map(|(_, config, _)| config.clone());
-        let configs = configs.map(|config| config.with("index", self.index)).collect();
+        let with = |index| candidates.iter().map(move |it| it.1.clone().with("index", index));
+        let amd = self.machine.vendor == Vendor::Amd;
+        let trials = if amd && index == "i32" { UNSIGNED_TRIALS } else { 0 };
+        let configs = with(index).chain(with("u32").take(trials)).collect();
         let choice = choose(self.options, self.task, id, configs)?;
-        let (.., chosen) = candidates.swap_remove(choice.chosen);
+        self.index.set(if choice.chosen < count { index } else { "u32" });
+        let (.., chosen) = candidates.swap_remove(choice.chosen % count);
         Ok((choice, chosen))
     }
 
@@ -250,7 +258,7 @@ impl<'a> Instance<'a> {
              KERNEL({threads}, {resident}) hardwire({parameters}{map_parameter}u64* stamp) {{\n  \
              {function}(Layer{{{values}}}, {map}stamp);\n}}\n}}\n"
         );
-        let (index, fast_math) = (self.index, self.options.fast_math);
+        let (index, fast_math) = (self.index.get(), self.options.fast_math);
         let prologue = format!("typedef {index} Index;\nconstexpr bool FAST_MATH = {fast_math};\n");
         let mut files =
             [&["platform", "narrow", "scalar", "math", "matrix"], kernel.files].concat();

@@ -54,7 +54,7 @@ impl Case {
     }
 
     /// What is wrong with the results, if anything.
-    fn fault(&self, compiled: &Compiled, expected: &[Tensor]) -> Option<String> {
+    pub fn fault(&self, compiled: &Compiled, expected: &[Tensor]) -> Option<String> {
         let tolerance = if self.precision == Precision::F16 { 1e-2 } else { 5e-5 };
         let runs = Instance::new(compiled).and_then(|mut instance| {
             Ok([instance.run(&self.inputs)?, instance.run(&self.inputs)?])

@@ -4,11 +4,17 @@ mod api;
 mod build;
 mod cases;
 mod control;
+mod cores;
+mod coverage;
 mod device;
+mod flags;
 #[path = "../graphs/generator.rs"]
 mod generator;
 mod harness;
+mod injected;
+mod machine_code;
 mod scalars;
+mod simulator;
 #[expect(dead_code, reason = "its checks on the CPU are for the tests of graphs")]
 #[path = "../graphs/support.rs"]
 mod support;

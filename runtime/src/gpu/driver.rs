@@ -58,7 +58,8 @@ macro_rules! table {
                 }
             }
 
-            $(pub unsafe fn $name(&self, $($parameter: $type),*) -> Result<(), Error> {
+            $(#[allow(clippy::too_many_arguments, reason = "the signatures are the vendors'")]
+            pub unsafe fn $name(&self, $($parameter: $type),*) -> Result<(), Error> {
                 let function = self.$name.expect("the function is this vendor's");
                 // SAFETY: the caller keeps to the vendor's rules for this function.
                 match unsafe { function($($parameter),*) } {
@@ -118,6 +119,10 @@ table! {
     set_function_attribute = "cuFuncSetAttribute" / "" (function: Handle, which: i32, value: i32);
     launch_with = "cuLaunchKernelEx" / ""
         (config: *const c_void, function: Handle, arguments: *mut Handle, extra: *mut Handle);
+    launch = "" / "hipModuleLaunchKernel" (
+        function: Handle, width: u32, height: u32, depth: u32, x: u32, y: u32, z: u32,
+        shared_bytes: u32, stream: Handle, arguments: *mut Handle, extra: *mut Handle
+    );
 
     begin_capture = "cuStreamBeginCapture_v2" / "hipStreamBeginCapture" (stream: Handle, mode: i32);
     end_capture = "cuStreamEndCapture" / "hipStreamEndCapture" (stream: Handle, graph: *mut Handle);
@@ -160,7 +165,7 @@ impl Driver {
         Some(Self::bind(vendor, std::boxed::Box::leak(library.into())))
     }
 
-    /// A function that is outside the table, for its many parameters or because a driver may lack it.
+    /// A function that is outside the table, because a driver may lack it.
     ///
     /// # Safety
     /// `F` is the type of the function of this name.

@@ -113,19 +113,12 @@ impl Call {
         stream: Handle,
         parameters: *mut Handle,
     ) -> Result<(), Error> {
-        const NAME: &str = "hipModuleLaunchKernel";
-        #[rustfmt::skip]
-        type Launch = unsafe extern "C" fn(
-            Handle, u32, u32, u32, u32, u32, u32, u32, Handle, *mut Handle, *mut Handle,
-        ) -> i32;
         let &Self { function, blocks, threads, shared_bytes: shared, .. } = self;
         let extra = ptr::null_mut();
-        // SAFETY: as for `submit`; the signature is the one in AMD's header.
-        let code = unsafe {
-            let launch = driver.lookup::<Launch>(NAME)?;
-            launch(function, blocks, 1, 1, threads, 1, 1, shared, stream, parameters, extra)
-        };
-        if code == 0 { Ok(()) } else { Err(driver.refusal(NAME, code)) }
+        // SAFETY: as for `submit`.
+        unsafe {
+            driver.launch(function, blocks, 1, 1, threads, 1, 1, shared, stream, parameters, extra)
+        }
     }
 }
 

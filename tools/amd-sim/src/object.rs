@@ -96,7 +96,7 @@ impl Object {
         let kernels = kernels.map(|entry| kernel(&elf, &image, entry)).collect::<Option<Vec<_>>>();
         let kernels = kernels.ok_or("a kernel's metadata is corrupt")?;
         kernels.iter().try_for_each(|kernel| kernel.descriptor.check())?;
-        Ok(Self { image, program: Program::decode(&disassemble(bytes)?, chip.family), kernels })
+        Ok(Self { image, program: Program::decode(&disassemble(bytes)?, chip), kernels })
     }
 }
 

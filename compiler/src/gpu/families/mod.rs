@@ -7,9 +7,10 @@ mod moves;
 mod portable;
 mod product;
 mod rows;
+mod staging;
 mod window;
 
-pub(super) use window::Unfolding;
+pub(super) use window::{Unfolding, is_depthwise};
 
 use super::instance::{Instance, Kernel};
 use crate::Result;

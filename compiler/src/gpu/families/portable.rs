@@ -1,9 +1,9 @@
 //! The product of `product.hip`, which takes any type and layout on either vendor's hardware.
 
-use super::crossed;
 use super::product::{Sizes, right_factor};
+use super::{crossed, staging};
 use crate::gpu::flags::{Abilities, Flags};
-use crate::gpu::instance::{Instance, Kernel, WIDEST, dividing};
+use crate::gpu::instance::{Instance, Kernel};
 use crate::gpu::machine::{Machine, Vendor};
 use crate::gpu::output::Output;
 use crate::ir::{DType, Layout, TensorType};
@@ -13,15 +13,20 @@ use crate::{Config, Tensor};
 
 /// The waves of a workgroup.
 const WAVES: usize = 4;
-/// Rows, columns, and the bytes of the summed dimension.
-const TILES: [(usize, usize, usize); 3] = [(32, 32, 256), (64, 64, 128), (128, 64, 64)];
+/// Rows, columns, and the bytes of the summed dimension. The last is for matrix cores alone.
+const TILES: [(usize, usize, usize); 4] =
+    [(32, 32, 256), (64, 64, 128), (128, 64, 64), (128, 128, 64)];
+const FILES: &[&str] = &["atom", "factor", "product"];
 
 #[derive(Clone, Copy)]
 pub(super) struct Portable {
     m: usize,
     n: usize,
-    row_bytes: usize,
+    /// The elements of the summed dimension in a tile.
+    depth: usize,
     stages: usize,
+    /// The type of a factor's elements in shared memory.
+    staged: DType,
     flags: Flags,
 }
 
@@ -36,7 +41,13 @@ pub(super) fn candidates(
     /// No flag has been timed, so the user's, or else the usual ones, come first with every tile.
     const VARIATION: f64 = 1e11;
     let (task, machine) = (instance.task, instance.machine);
-    let abilities = abilities(task, machine);
+    let (amd, for_cores) = (machine.vendor == Vendor::Amd, staging::for_cores(task, machine));
+    let abilities = Abilities {
+        vendor: machine.vendor,
+        buffers: amd && task.inputs[..2].iter().all(|factor| staging::fits_buffer(factor, task)),
+        cores: for_cores.is_some(),
+        sums_in_f32: staging::for_lanes(task) == DType::F32,
+    };
     let usual = Flags::usual(abilities);
     let asked = usual.with_config(&instance.options.config, abilities);
     let asked = asked.with_config(&task.config, abilities);
@@ -44,86 +55,89 @@ pub(super) fn candidates(
     for flags in asked.variations(abilities) {
         let config = flags.config(machine.vendor).with("algorithm", "portable");
         let penalty = if flags == asked { 0.0 } else { VARIATION };
-        for (m, n, row_bytes) in TILES {
-            for stages in [2, 1] {
-                let tile = Portable { m, n, row_bytes, stages, flags };
+        let for_cores = for_cores.filter(|_| !flags.has("cores", "off"));
+        let staged = for_cores.unwrap_or(staging::for_lanes(task));
+        for &(m, n, row_bytes) in &TILES[..TILES.len() - usize::from(for_cores.is_none())] {
+            for &stages in flags.stages() {
+                let depth = row_bytes / staged.size();
+                let tile = Portable { m, n, depth, stages, staged, flags };
                 let config = config.clone().with("stages", stages).with("tile", crossed([m, n]));
-                candidates.push((tile.cycles(sizes, task.dtype, machine) + penalty, config, tile));
+                candidates.push((tile.cycles(task, sizes, machine) + penalty, config, tile));
             }
         }
     }
-    let unbuffered = if machine.vendor == Vendor::Amd && !abilities.buffers { " far" } else { "" };
-    (candidates, asked.id(usual) + unbuffered)
-}
-
-fn abilities(task: &Task, machine: &Machine) -> Abilities {
-    const LARGEST_BUFFER: usize = 1 << 31;
-    let fits = |factor: &Operand| match factor.as_view() {
-        Some(view) => {
-            view.layout.strides.iter().all(|&stride| stride >= 0)
-                && view.layout.span().len() * view.dtype.size() < LARGEST_BUFFER
-        }
-        None => {
-            let element = factor.dtype().size().max(task.dtype.size());
-            factor.shape().iter().product::<usize>() * element < LARGEST_BUFFER
-        }
-    };
-    let amd = machine.vendor == Vendor::Amd;
-    let sums_in_f32 = matches!(task.dtype, DType::F16 | DType::BF16 | DType::F32);
-    Abilities {
-        vendor: machine.vendor,
-        buffers: amd && task.inputs[..2].iter().all(fits),
-        // CDNA's, with its waves of 64, are the only cores that multiply `f32` exactly.
-        cores: task.dtype == DType::F16 || sums_in_f32 && amd && machine.wave == 64,
-        sums_in_f32,
-    }
+    let quantised = if task.zeros.is_some() { " quantised" } else { "" };
+    let unbuffered = if amd && !abilities.buffers { " far" } else { "" };
+    (candidates, format!("{quantised}{}{unbuffered}", asked.id(usual)))
 }
 
 impl Portable {
-    /// The type of a factor's elements in shared memory.
-    fn staged(self, dtype: DType) -> DType {
-        match dtype {
-            DType::F16 if !self.flags.has("cores", "off") => dtype,
-            DType::F16 | DType::BF16 | DType::F32 => DType::F32,
-            DType::F64 => dtype,
-            _ if dtype.size() == 8 => DType::U64,
-            _ => DType::U32,
-        }
-    }
-
-    fn depth(self, dtype: DType) -> usize {
-        self.row_bytes / self.staged(dtype).size()
-    }
-
     fn blocks(self, sizes: Sizes) -> usize {
         sizes.batch * sizes.m.div_ceil(self.m) * sizes.n.div_ceil(self.n)
     }
 
-    fn cycles(self, sizes: Sizes, dtype: DType, machine: &Machine) -> f64 {
+    /// The elements that a thread carries together.
+    fn vector(self, task: &Task, sizes: Sizes) -> usize {
+        let run = if task.kind == Kind::MatMul { sizes.k } else { task.inputs[1].shape()[4] };
+        staging::vector(run, self.staged)
+    }
+
+    /// The registers that a thread fills with one tile of the factors, and its loads for them.
+    fn carried(self, task: &Task, sizes: Sizes, threads: usize) -> (usize, usize) {
+        let vector = self.vector(task, sizes);
+        let factors = [(task.inputs[0].clone(), self.m), (right_factor(task), self.n)];
+        factors.iter().fold((0, 0), |(registers, loads), (factor, rows)| {
+            let (piece, dtype) = match factor.as_view() {
+                Some(view) => (staging::piece(&view.layout, view.dtype, vector), view.dtype),
+                None => (vector, task.dtype),
+            };
+            let pieces = (rows * self.depth).div_ceil(threads * piece);
+            (registers + pieces * (piece * dtype.size()).div_ceil(4), loads + pieces)
+        })
+    }
+
+    fn cycles(self, task: &Task, sizes: Sizes, machine: &Machine) -> f64 {
         const LATENCY: f64 = 600.0;
-        let (threads, depth) = (WAVES * machine.wave, self.depth(dtype));
-        let products_at_once = if self.staged(dtype) == DType::F16 { 16 } else { 1 };
-        let multiplying = self.m * self.n * depth / threads / products_at_once;
-        let staging = (self.m + self.n) * depth / threads * 3 + 20 / self.stages;
+        /// For sums, tiles in flight and their addresses. The rest of 256 hold the cores' operands.
+        const REGISTERS: usize = 180;
+        const SPILLING: f64 = 10.0;
+        /// More stages hide more latency but leave room for fewer waves, which only a timing weighs.
+        const DEEP: f64 = 1.5;
+        let threads = WAVES * machine.wave;
+        let products_at_once = match self.staged.size() {
+            _ if self.flags.has("cores", "off") => 1,
+            4 => 2,
+            size => 32 / size,
+        };
+        let (held, loads) = self.carried(task, sizes, threads);
+        let multiplying = self.m * self.n * self.depth / threads / products_at_once;
+        let staging = 12 * loads + 3 * held + 20 / self.stages.min(2);
         let issuing = machine.issue_cycles(self.blocks(sizes) * threads, multiplying + staging);
-        sizes.k.div_ceil(depth) as f64 * issuing.max(LATENCY + staging as f64)
+        let sums = self.m * self.n / threads;
+        let finishing = machine.issue_cycles(self.blocks(sizes) * threads, 8 * sums);
+        let registers =
+            sums * self.staged.size().div_ceil(4) + held * (self.stages.max(2) - 1) + 2 * loads;
+        let cycles = sizes.k.div_ceil(self.depth) as f64 * issuing.max(LATENCY + staging as f64);
+        (cycles + finishing)
+            * if self.stages > 2 { DEEP } else { 1.0 }
+            * if registers > REGISTERS { SPILLING } else { 1.0 }
     }
 
     pub fn instantiate(self, instance: &mut Instance<'_>, choice: Choice, sizes: Sizes) -> Kernel {
         let (task, Sizes { batch, m, n, k }) = (instance.task, sizes);
-        let (left, mut right) =
-            (&task.inputs[0], dense_if_constant(right_factor(task), task.dtype));
-        let mut run = k;
+        let (left, right, vector) = (&task.inputs[0], right_factor(task), self.vector(task, sizes));
+        let (factor, stored) = match task.zeros {
+            Some(_) => (task.sum_type(), right.dtype()),
+            None => (task.dtype, task.dtype),
+        };
+        let mut right = dense_if_constant(right, stored);
         if let Kind::Conv { window, .. } = &task.kind {
-            run = right.shape()[4];
+            instance.sizes(&[("CHANNELS", right.shape()[4])]);
             right = right.reshaped(&[batch * n, k]).expect("a convolution's weights are dense");
-            instance.sizes(&[("CHANNELS", run)]);
             instance.window(window, left.shape());
         }
-        let (staged, depth) = (self.staged(task.dtype), self.depth(task.dtype));
-        let vector = dividing(run, WIDEST.min(16 / staged.size()));
         instance.sizes(&[("M", m), ("N", n), ("K", k)]);
-        instance.settings(&[("TILE_M", self.m), ("TILE_N", self.n), ("DEPTH", depth)]);
+        instance.settings(&[("TILE_M", self.m), ("TILE_N", self.n), ("DEPTH", self.depth)]);
         instance.settings(&[("STAGES", self.stages), ("VECTOR", vector)]);
         instance.flags(&[
             ("CONVOLUTION", task.kind != Kind::MatMul),
@@ -131,36 +145,23 @@ impl Portable {
             ("PIPELINE", self.flags.has("pipeline", "true")),
             ("UNROLLED", self.flags.has("unroll", "true")),
         ]);
-        instance.alias("Factor", task.dtype);
-        instance.alias("Staged", staged);
-        instance.alias("Core", self.core(instance.machine.vendor));
-        self.add_factor(instance, "a", "ReadA", left);
-        self.add_factor(instance, "b", "ReadB", &right);
+        instance.alias("Factor", factor);
+        instance.alias("Staged", self.staged);
+        instance.alias("Core", self.core());
+        staging::add_factor(instance, 0, left, vector, self.flags);
+        staging::add_factor(instance, 1, &right, vector, self.flags);
         Output::new(instance).add_to(instance);
         let threads = WAVES * instance.machine.wave;
-        Kernel::new("product", &["atom", "product"], choice, self.blocks(sizes) * threads, threads)
+        Kernel::new("product", FILES, choice, self.blocks(sizes) * threads, threads)
     }
 
-    fn core(self, vendor: Vendor) -> &'static str {
-        match vendor {
-            Vendor::Nvidia => "Atom<Staged>",
-            Vendor::Amd if self.flags.has("cores", "intrinsic") => "MatrixCore<Staged>",
-            Vendor::Amd if self.flags.has("cores", "asm") => "MatrixCore<Staged, true>",
-            Vendor::Amd if self.flags.has("fma", "asm") => "LaneByLane<Staged, AssemblyFma>",
-            Vendor::Amd => "LaneByLane<Staged>",
+    fn core(self) -> &'static str {
+        match self.flags {
+            flags if flags.has("cores", "intrinsic") => "MatrixCore<Staged>",
+            flags if flags.has("cores", "asm") => "MatrixCore<Staged, true>",
+            flags if flags.has("fma", "asm") => "LaneByLane<Staged, AssemblyFma>",
+            _ => "LaneByLane<Staged>",
         }
-    }
-
-    fn add_factor(self, instance: &mut Instance<'_>, name: &str, reader: &str, factor: &Operand) {
-        let placed = instance.place(factor);
-        instance.member(format_args!("{} {name};", placed.matrix()));
-        instance.pointer(placed.dtype, placed.address);
-        if self.flags.has("addressing", "pointer") {
-            return instance.alias(reader, "Pointers");
-        }
-        let bytes = placed.layout.span().len() * placed.dtype.size();
-        let assembly = self.flags.has("addressing", "buffer_asm");
-        instance.alias(reader, format_args!("Buffers<{bytes}, {assembly}>"));
     }
 }
 

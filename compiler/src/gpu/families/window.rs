@@ -33,7 +33,7 @@ pub(super) fn unfold(instance: &mut Instance<'_>, unfolding: &Unfolding) -> Resu
     Ok(Kernel::new("unfold", FILES, choice, rows * columns / (pixels * depth), THREADS))
 }
 
-pub(super) fn is_depthwise(task: &Task, groups: usize) -> bool {
+pub(in crate::gpu) fn is_depthwise(task: &Task, groups: usize) -> bool {
     groups > 1 && groups == task.inputs[0].shape()[4] && groups == task.output.layout.shape[4]
 }
 

@@ -6,6 +6,7 @@ mod workarounds;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 
 use nvrtc::Nvrtc;
 
@@ -77,18 +78,14 @@ impl Toolchain {
 
     fn amd(machine: &Machine) -> Result<Self> {
         let name = machine.name;
-        for clang in search::clangs() {
-            let builds =
-                output_of(&clang, "-print-targets").is_some_and(|all| all.contains("amdgcn"));
-            if let Some(version) = builds.then(|| output_of(&clang, "--version")).flatten() {
-                let flags = format!(
-                    "-x hip -std=c++17 -O3 -w -ffp-contract=off -fno-strict-aliasing \
-                     --offload-arch={name} --offload-device-only --no-gpu-bundle-output \
-                     -nogpulib -nogpuinc -mcode-object-version=5 -fuse-cuid=none"
-                ) + &workarounds::flags(name);
-                let version = version.lines().next().unwrap_or_default();
-                return Ok(Self::new(Compiler::Program(clang, "kernel.hip"), version, &flags));
-            }
+        if let Some((clang, version)) = clang() {
+            let flags = format!(
+                "-x hip -std=c++17 -O3 -w -ffp-contract=off -fno-strict-aliasing \
+                 --offload-arch={name} --offload-device-only --no-gpu-bundle-output \
+                 -nogpulib -nogpuinc -mcode-object-version=5 -fuse-cuid=none"
+            ) + &workarounds::flags(name);
+            let version = version.lines().next().unwrap_or_default();
+            return Ok(Self::new(Compiler::Program(clang.clone(), "kernel.hip"), version, &flags));
         }
         let problem = match search::variable("HARDWIRE_CLANG") {
             Some(clang) => {
@@ -119,6 +116,16 @@ impl Toolchain {
                 .with_help("kernels need CUDA 12.4 or later, or clang 19 or later with its lld")
         })
     }
+}
+
+/// The first clang that builds for AMD GPUs, and its version. Asking starts it twice, so ask once.
+fn clang() -> Option<&'static (PathBuf, String)> {
+    static FOUND: OnceLock<Option<(PathBuf, String)>> = OnceLock::new();
+    let probe = |clang: PathBuf| {
+        output_of(&clang, "-print-targets").filter(|all| all.contains("amdgcn"))?;
+        output_of(&clang, "--version").map(|version| (clang, version))
+    };
+    FOUND.get_or_init(|| search::clangs().into_iter().find_map(probe)).as_ref()
 }
 
 fn output_of(program: &Path, argument: &str) -> Option<String> {

@@ -81,6 +81,7 @@ extern "C" fn amd_sim_held() -> usize {
 
 /// Not HIP's: the bytes of device memory that are allocated.
 #[unsafe(no_mangle)]
-extern "C" fn amd_sim_allocated() -> u64 {
-    library().devices.iter().flat_map(|device| device.memory.sizes(Kind::Device)).sum()
+extern "C" fn amd_sim_allocated() -> usize {
+    library().devices.iter().flat_map(|device| device.memory.sizes(Kind::Device)).sum::<u64>()
+        as usize
 }

@@ -50,7 +50,8 @@ struct Device {
     memory: Memory,
     clock: u64,
     heap_limit: usize,
-    /// A kernel's trap, after which the device runs nothing.
+    /// A kernel's trap, after which the device runs nothing. Unlike hardware, it recovers once
+    /// every module is unloaded, so that one faulty test does not fail the rest.
     trap: Option<Status>,
     streams: BTreeMap<Handle, Stream>,
     /// The time at which each event last passed.

@@ -58,6 +58,7 @@ extern "C" fn hipModuleUnload(module: Handle) -> i32 {
         let Module { image, .. } = device.modules.remove(&module).ok_or(Status::InvalidHandle)?;
         device.functions.retain(|_, function| function.image != image);
         device.memory.free(image, Kind::Constant);
+        device.trap.take_if(|_| device.modules.is_empty());
         Ok(())
     })
 }

@@ -1,47 +1,53 @@
-//! The matrix cores: CDNA's MFMA and RDNA's WMMA, which add A times B to C in `f32`.
+//! The matrix cores: CDNA's MFMA and RDNA's WMMA, which add A times B to C in 32 bits.
 //!
 //! Lane `l` holds part of row `l % SIDE` of A, and of the same column of B and of C. The groups of
 //! `SIDE` lanes divide the summed dimension between them, and the rows of C.
 
-use super::lane::Half;
+use super::element::Element;
 use super::{Action, checked, unknown, vectorised};
 use crate::Result;
-use crate::chip::Family;
+use crate::chip::{Chip, Family};
 use crate::text::{Place, Text};
-use crate::wave::{Row, Wave};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Element {
-    F32,
-    F16,
-    Bf16,
-}
+use crate::wave::Wave;
 
 struct Product {
     family: Family,
-    element: Element,
+    elements: [Element; 2],
     depth: usize,
     result: usize,
     factors: [usize; 2],
     addend: Place,
 }
 
-pub fn decode(text: &Text<'_>, family: Family) -> Result<Action> {
-    use Element::{Bf16, F16, F32};
+/// The side, the depth and the factors' type in a mnemonic such as `v_mfma_f32_16x16x32_f16`.
+fn parse(name: &str) -> Option<(usize, usize, &str)> {
+    let (shape, rest) = name.splitn(4, '_').nth(3)?.rsplit_once('x')?;
     // gfx90a and the later chips spell the same instruction with and without an underscore.
-    let (side, depth, element) = match text.name.replace('_', "").trim_end_matches("1k") {
-        "vmfmaf3216x16x4f32" => (16, 4, F32),
-        "vmfmaf3232x32x2f32" => (32, 2, F32),
-        "vmfmaf3216x16x16f16" | "vwmmaf3216x16x16f16" => (16, 16, F16),
-        "vmfmaf3216x16x16bf16" | "vwmmaf3216x16x16bf16" => (16, 16, Bf16),
-        "vmfmaf3216x16x32f16" => (16, 32, F16),
-        "vmfmaf3216x16x32bf16" => (16, 32, Bf16),
-        "vmfmaf3232x32x8f16" => (32, 8, F16),
-        "vmfmaf3232x32x8bf16" => (32, 8, Bf16),
-        _ => return unknown(),
+    let (depth, element) = rest.split_at(rest.find(|letter: char| !letter.is_ascii_digit())?);
+    let element = element.trim_start_matches('_').trim_end_matches("_1k");
+    let (side, depth) = (shape.split_once('x')?.0.parse().ok()?, depth.parse().ok()?);
+    // The shallower forms compute several blocks at once.
+    let least_terms = if element == "f32" { 64 } else { 256 };
+    (matches!(side, 16 | 32) && side * depth >= least_terms).then_some((side, depth, element))
+}
+
+pub fn decode(text: &mut Text<'_>, chip: &Chip) -> Result<Action> {
+    let Some((side, depth, name)) = parse(text.name) else { return unknown() };
+    let elements = match name {
+        "iu8" => {
+            let [a, b, ..] = text.take_list("neg_lo", 0);
+            [a, b].map(|signed| Element::named(if signed == 1 { "i8" } else { "u8" }, chip))
+        }
+        _ => <[&str; 2]>::from(name.split_once('_').unwrap_or((name, name)))
+            .map(|name| Element::named(name, chip)),
     };
+    let [Some(a), Some(b)] = elements else { return unknown() };
+    if !text.name[6..].starts_with(if a.is_integer() { "_i32" } else { "_f32" }) {
+        return unknown();
+    }
     let (result, factors) = (text.vector(0)?, [text.vector(1)?, text.vector(2)?]);
-    let product = Product { family, element, depth, result, factors, addend: text.place(3)? };
+    let (family, addend) = (chip.family, text.place(3)?);
+    let product = Product { family, elements: [a, b], depth, result, factors, addend };
     checked(move |wave, _| {
         product.check(wave)?;
         vectorised(|| if side == 16 { product.run::<16>(wave) } else { product.run::<32>(wave) });
@@ -58,7 +64,8 @@ impl Product {
             return Err("a matrix instruction needs every lane to be active".into());
         }
         let repeated = |&first: &usize| {
-            wave.vectors[first..first + 8].iter().all(|row| row[..16] == row[16..32])
+            let words = self.depth * self.elements[0].bytes() / 4;
+            wave.vectors[first..first + words].iter().all(|row| row[..16] == row[16..32])
         };
         if self.family == Family::Rdna3 && !self.factors.iter().all(repeated) {
             return Err("on RDNA 3, lanes 16 to 31 must repeat the factors of lanes 0 to 15".into());
@@ -76,38 +83,14 @@ impl Product {
         }
     }
 
-    /// The `at`th element that each lane holds of a factor.
-    #[inline(always)]
-    fn unpack(&self, registers: &[Row], at: usize) -> [f32; 64] {
-        let mut values = [0.0; 64];
-        let (row, shift) = match self.element {
-            Element::F32 => (&registers[at], 0),
-            _ => (&registers[at / 2], at % 2 * 16),
-        };
-        let lanes = values.iter_mut().zip(row);
-        match self.element {
-            Element::F32 => lanes.for_each(|(x, &word)| *x = f32::from_bits(word)),
-            Element::F16 => lanes.for_each(|(x, word)| *x = Half((word >> shift) as u16).to_f32()),
-            Element::Bf16 => lanes.for_each(|(x, word)| *x = f32::from_bits(word >> shift << 16)),
-        }
-        values
-    }
-
     #[inline(always)]
     fn run<const SIDE: usize>(&self, wave: &mut Wave) {
         let groups = if self.family == Family::Rdna3 { 1 } else { wave.lanes / SIDE };
+        // The integer products of one instruction sum to less than 2^24, so `f32` holds them too.
         let mut sums = [[0.0; SIDE]; SIDE];
-        for (row, sums) in sums.iter_mut().enumerate() {
-            let (register, group) = self.locate::<SIDE>(row);
-            *sums = match self.addend {
-                Place::Vector(at) => wave.vectors[at + register].as_chunks().0[group],
-                constant => [wave.read(constant, 1) as u32; SIDE],
-            }
-            .map(f32::from_bits);
-        }
         for at in 0..self.depth / groups {
-            let a = self.unpack(&wave.vectors[self.factors[0]..], at);
-            let b = self.unpack(&wave.vectors[self.factors[1]..], at);
+            let a = self.elements[0].unpack(&wave.vectors[self.factors[0]..], at);
+            let b = self.elements[1].unpack(&wave.vectors[self.factors[1]..], at);
             let (a, b) = (a.as_chunks::<SIDE>().0, b.as_chunks::<SIDE>().0);
             for (a, b) in a.iter().zip(b).take(groups) {
                 for (sums, a) in sums.iter_mut().zip(a) {
@@ -115,9 +98,23 @@ impl Product {
                 }
             }
         }
-        for (row, sums) in sums.iter().enumerate() {
+        let mut results = [[0; SIDE]; SIDE];
+        for (row, (words, sums)) in results.iter_mut().zip(&sums).enumerate() {
             let (register, group) = self.locate::<SIDE>(row);
-            wave.vectors[self.result + register].as_chunks_mut().0[group] = sums.map(f32::to_bits);
+            *words = match self.addend {
+                Place::Vector(at) => wave.vectors[at + register].as_chunks().0[group],
+                constant => [wave.read(constant, 1) as u32; SIDE],
+            };
+            let lanes = words.iter_mut().zip(sums);
+            if self.elements[0].is_integer() {
+                lanes.for_each(|(word, &sum)| *word = word.wrapping_add_signed(sum as i32));
+            } else {
+                lanes.for_each(|(word, sum)| *word = (f32::from_bits(*word) + sum).to_bits());
+            }
+        }
+        for (row, words) in results.into_iter().enumerate() {
+            let (register, group) = self.locate::<SIDE>(row);
+            wave.vectors[self.result + register].as_chunks_mut().0[group] = words;
         }
     }
 }

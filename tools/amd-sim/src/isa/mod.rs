@@ -6,6 +6,7 @@ mod alu;
 mod control;
 mod cross_lane;
 mod divide;
+mod element;
 mod float;
 mod integer;
 mod lane;
@@ -20,7 +21,7 @@ pub use address::SCRATCH_RESOURCE;
 pub use alu::Workbench;
 
 use crate::Result;
-use crate::chip::Family;
+use crate::chip::{Chip, Family};
 use crate::text::{Place, Text};
 use crate::wave::{ACCUMULATORS, Flow, Group, Wave};
 
@@ -80,7 +81,8 @@ impl Program {
     const LONGEST_OPERAND: usize = 16;
 
     /// An instruction that cannot be decoded traps when it is reached.
-    pub fn decode(listing: &str, family: Family) -> Self {
+    pub fn decode(listing: &str, chip: &Chip) -> Self {
+        let family = chip.family;
         let registers = [0..0, ACCUMULATORS..ACCUMULATORS];
         let mut program = Self { family, registers, actions: Vec::new(), lines: Vec::new() };
         for (address, line) in listing.lines().filter_map(split_line) {
@@ -90,7 +92,7 @@ impl Program {
             }
             halves.iter().for_each(|text| program.note_registers(text));
             let trap = |reason: String| -> Action { Box::new(move |_, _| Err(reason.clone())) };
-            program.actions.push(decode(halves, address, family).unwrap_or_else(trap));
+            program.actions.push(decode(halves, address, chip).unwrap_or_else(trap));
             program.lines.push((address, line.into()));
         }
         program
@@ -143,23 +145,23 @@ fn split_line(line: &str) -> Option<(u64, &str)> {
     Some((u64::from_str_radix(comment.split(':').next()?, 16).ok()?, text.trim()))
 }
 
-fn decode(mut halves: Vec<Text<'_>>, address: u64, family: Family) -> Result<Action> {
+fn decode(mut halves: Vec<Text<'_>>, address: u64, chip: &Chip) -> Result<Action> {
     let action = match &mut halves[..] {
-        [first, second] => vector::decode_dual([first, second], family),
-        [text] => decode_single(text, address, family),
+        [first, second] => vector::decode_dual([first, second], chip.family),
+        [text] => decode_single(text, address, chip),
         _ => unknown(),
     }?;
     halves.into_iter().try_for_each(Text::finish)?;
     Ok(action)
 }
 
-fn decode_single(text: &mut Text<'_>, address: u64, family: Family) -> Result<Action> {
-    let mut words = text.name.split('_');
+fn decode_single(text: &mut Text<'_>, address: u64, chip: &Chip) -> Result<Action> {
+    let (mut words, family) = (text.name.split('_'), chip.family);
     match (words.next().unwrap_or(""), words.next().unwrap_or("")) {
         ("s", "load") => access::decode_scalar(text),
         ("s", _) if control::is_control(text.name) => control::decode(text, address),
         ("s", _) => scalar::decode(text, family),
-        ("v", "mfma" | "wmma") => matrix::decode(text, family),
+        ("v", "mfma" | "wmma") => matrix::decode(text, chip),
         _ if cross_lane::is_cross_lane(text.name) => cross_lane::decode(text, family),
         ("v", _) => vector::decode(text, family),
         _ => access::decode(text, family),

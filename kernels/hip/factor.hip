@@ -1,0 +1,165 @@
+// Carrying the tiles of a product's factors from global to shared memory.
+
+namespace hw {
+
+// What one instruction moves. Small elements travel as whole words, and are never taken apart.
+template <int BYTES>
+using Bits = Either<BYTES == 1, u8, Either<BYTES == 2, u16, Burst<u32, (BYTES + 3) / 4>>>;
+
+// Reads `COUNT` pieces, `APART` elements from each other, or gives zeros if they are not `valid`.
+struct Pointers {
+  template <class Piece, int COUNT, i64 APART, class T>
+  static DEVICE Pack<Piece, COUNT> load(const T* base, Offset at, bool valid) {
+    Pack<Piece, COUNT> run{};
+    if (valid) UNROLL for (int i = 0; i < COUNT; i++) run.at[i] = *(const Piece*)(base + at + i * APART);
+    return run;
+  }
+};
+
+#ifdef __AMDGCN__
+
+// The last word of a raw buffer's resource, and the assembly around a load through one. The
+// compiler cannot see into assembly, so that carries its own waits.
+#if defined(__GFX9__)
+constexpr u32 RAW_BUFFER = 0x00020000;
+#define BUFFER_LOAD(format) "s_nop 4\nbuffer_load_" format " %0, %1, %2, 0 offen\ns_waitcnt vmcnt(0)"
+#elif defined(__GFX11__)
+constexpr u32 RAW_BUFFER = 0x31004000;
+#define BUFFER_LOAD(format) "buffer_load_" format " %0, %1, %2, 0 offen\ns_waitcnt vmcnt(0)"
+#else
+constexpr u32 RAW_BUFFER = 0x31004000;
+#define BUFFER_LOAD(format) "buffer_load_" format " %0, %1, %2, null offen\ns_wait_loadcnt 0"
+#endif
+
+// The same from a matrix of `BYTES`, at most 2 GiB. The hardware gives zeros past that, so what is
+// not `valid` needs no branch.
+template <u32 BYTES, bool ASSEMBLY> struct Buffers {
+  template <class Piece> static DEVICE Piece load_piece(const void* base, u32 at) {
+#define LOAD(size, Narrow, Register, format, bits)                                           \
+    if constexpr (sizeof(Piece) == size && ASSEMBLY) {                                       \
+      Vector<u32, 4> resource{u32((u64)base), u32((u64)base >> 32), BYTES, RAW_BUFFER};      \
+      Register loaded;                                                                       \
+      asm volatile(BUFFER_LOAD(format) : "=&v"(loaded) : "v"(at), "s"(resource));            \
+      return bit_cast<Piece>((Narrow)loaded);                                                \
+    } else if constexpr (sizeof(Piece) == size) {                                            \
+      auto resource = __builtin_amdgcn_make_buffer_rsrc((void*)base, 0, BYTES, RAW_BUFFER);  \
+      return bit_cast<Piece>(__builtin_amdgcn_raw_buffer_load_b##bits(resource, at, 0, 0));  \
+    }
+    typedef Vector<u32, 2> Two;
+    typedef Vector<u32, 4> Four;
+    LOAD(1, u8, u32, "ubyte", 8)
+    LOAD(2, u16, u32, "ushort", 16)
+    LOAD(4, u32, u32, "dword", 32)
+    LOAD(8, Two, Two, "dwordx2", 64)
+    LOAD(16, Four, Four, "dwordx4", 128)
+#undef LOAD
+  }
+
+  template <class Piece, int COUNT, i64 APART, class T>
+  static DEVICE Pack<Piece, COUNT> load(const T* base, Offset at, bool valid) {
+    const u32 first = valid ? u32(at) * u32(sizeof(T)) : 1u << 31;
+    Pack<Piece, COUNT> run;
+    UNROLL for (int i = 0; i < COUNT; i++) run.at[i] = load_piece<Piece>(base, first + i * APART * sizeof(T));
+    return run;
+  }
+};
+
+#endif
+
+// How a factor is read: in pieces of `PIECE` elements that start `APART`. The code `ZERO` means zero.
+template <class Reader_, int PIECE_, i64 APART_, int ZERO_> struct Supply {
+  typedef Reader_ Reader;
+  static constexpr int PIECE = PIECE_, ZERO = ZERO_;
+  static constexpr i64 APART = APART_;
+};
+
+CONSTEXPR u32 in_each_byte(int code) { return u32(u8(code)) * 0x01010101u; }
+
+// One thread's part of `TILE_ROWS` of a factor, for `SLOTS` tiles that are on their way at once.
+//
+// `locate(k0, row, column)` turns a row and a column of the tile at `k0` into the matrix's, and
+// says whether they exist. With `ADVANCE`, each tile's offsets are the last one's plus a constant.
+template <class L, class M, class S, int TILE_ROWS, int SLOTS, bool ADVANCE, class Locate> struct Carrier {
+  typedef typename M::Element Element;
+  typedef typename L::Staged Staged;
+  typedef Bits<S::PIECE * sizeof(Element)> Piece;
+  static constexpr int V = L::VECTOR, RUNS = L::DEPTH / V, TURNS = divide_up(TILE_ROWS * RUNS, L::THREADS);
+  // Integer matrix cores take signed bytes, so unsigned ones lose 128 on the way.
+  static constexpr int SHIFT = same<Staged, i8> && same<Element, u8> ? 128 : 0;
+  // The code of zero in shared memory. Wider types have theirs taken off.
+  static constexpr int ZERO = same<Staged, i8> ? S::ZERO - SHIFT : 0;
+  struct Run {
+    Pack<Piece, V / S::PIECE> pieces;
+    bool valid;
+  };
+  const M& matrix;
+  Locate locate;
+  Count offsets[TURNS];
+  Run held[SLOTS][TURNS];
+
+  DEVICE Carrier(const M& matrix, Locate locate) : matrix(matrix), locate(locate) {
+    if constexpr (ADVANCE) each([&](int turn, Index row, Index column) {
+      locate(0, row, column);
+      offsets[turn] = offset(row, column);
+    });
+  }
+
+  // Neighbouring threads take elements that are neighbours in global memory.
+  template <class Visit> static DEVICE void each(Visit visit) {
+    auto step = [&](int turn) {
+      u32 item = turn * L::THREADS + thread_id();
+      if (TILE_ROWS * RUNS % L::THREADS && item >= TILE_ROWS * RUNS) return;
+      if constexpr (M::ADJACENT) visit(turn, item / RUNS, item % RUNS * V);
+      else visit(turn, item % TILE_ROWS, item / TILE_ROWS * V);
+    };
+    if constexpr (L::UNROLLED) {
+      UNROLL for (int turn = 0; turn < TURNS; turn++) step(turn);
+    } else {
+      ROLLED for (int turn = 0; turn < TURNS; turn++) step(turn);
+    }
+  }
+
+  DEVICE Offset offset(Index row, Index column) const { return matrix.address(row, column) - matrix.data; }
+
+  DEVICE Run load(Count k0, int turn, Index row, Index column) {
+    bool valid = locate(k0, row, column);
+    Offset at = ADVANCE ? offsets[turn] : offset(row, column);
+    if constexpr (ADVANCE) offsets[turn] += offset(0, L::DEPTH);
+    return {S::Reader::template load<Piece, V / S::PIECE, S::APART>(matrix.data, at, valid), valid};
+  }
+
+  static DEVICE void store(Staged* to, const Run& run) {
+    if constexpr (sizeof(Staged) == 1 || (same<Staged, Element> && same<Staged, typename L::Factor>)) {
+      typedef Bits<sizeof run.pieces> Whole;
+      auto recoded = [&](u32 word) {
+        return (S::ZERO == 0 || run.valid ? word : in_each_byte(S::ZERO)) ^ in_each_byte(SHIFT);
+      };
+      Whole whole = bit_cast<Whole>(run.pieces);
+      if constexpr (sizeof whole < 4) whole = recoded(whole);
+      else UNROLL for (u32& word : whole.word) word = recoded(word);
+      *(Whole*)to = whole;
+    } else {
+      const auto elements = bit_cast<Stored<Element, V>>(run.pieces);
+      Pack<Wide<typename L::Factor>, V> values;
+      UNROLL for (int i = 0; i < V; i++) {
+        values.at[i] = rounded<typename L::Factor>(elements[i]);
+        if constexpr (S::ZERO != 0) values.at[i] -= run.valid ? S::ZERO : 0;
+      }
+      write<1, V>(to, Stored<Staged, V>::of(values));
+    }
+  }
+
+  // A rolled loop cannot index registers, so it leaves its loads to `deliver`.
+  DEVICE void fetch(Count k0, int slot) {
+    if constexpr (L::UNROLLED) each([&](int turn, u32 row, u32 column) { held[slot][turn] = load(k0, turn, row, column); });
+  }
+
+  template <int PITCH> DEVICE void deliver(Count k0, int slot, Staged* tile) {
+    each([&](int turn, u32 row, u32 column) {
+      if constexpr (L::UNROLLED) store(tile + row * PITCH + column, held[slot][turn]);
+      else store(tile + row * PITCH + column, load(k0, turn, row, column));
+    });
+  }
+};
+
+}  // namespace hw
