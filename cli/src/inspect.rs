@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::Status;
 use crate::args::{CompileArgs, MODEL_HELP};
 use crate::inputs::InputArgs;
+use crate::kernels::Kernels;
 use crate::model::{Model, Network};
 use crate::terminal::{self, bytes, table};
 
@@ -26,6 +27,9 @@ pub struct Args {
     /// Print the optimised graph
     #[arg(long, group = "view")]
     graph: bool,
+    /// Also write each step's compiled GPU kernel to this folder
+    #[arg(long, value_name = "DIR", conflicts_with = "graph")]
+    kernels: Option<PathBuf>,
     #[command(flatten)]
     inputs: InputArgs,
     #[command(flatten)]
@@ -42,17 +46,23 @@ pub fn inspect(args: &Args) -> Result<Status> {
         let network = model.runnable(&args.compile, &inputs)?;
         if args.graph {
             model.network(&args.compile, &inputs)?.graph.optimised()?.to_string()
-        } else if args.json {
-            report_json(&network, &network.compile()?).to_string()
         } else {
-            report(&network, &network.compile()?)
+            let compiled = network.compile()?;
+            let kernels = Kernels::of(&compiled, args.kernels.as_deref())?;
+            if args.json {
+                let mut report = report_json(&network, &compiled);
+                kernels.add_to(&mut report["steps"]);
+                report.to_string()
+            } else {
+                report(&network, &compiled, &kernels)
+            }
         }
     };
     terminal::print(&text)?;
     Ok(Status::Success)
 }
 
-fn report(network: &Network, compiled: &Compiled) -> String {
+fn report(network: &Network, compiled: &Compiled, kernels: &Kernels) -> String {
     let plan = &compiled.plans[0];
     let kinds = [("input", &plan.inputs), ("state", &plan.states), ("output", &plan.outputs)];
     let ports = kinds.into_iter().flat_map(|(kind, block)| {
@@ -67,7 +77,8 @@ fn report(network: &Network, compiled: &Compiled) -> String {
     ];
     let failures = plan.failures.iter().map(|failure| ["can fail".into(), failure.clone()]);
     let totals = table(b"<<", totals.into_iter().chain(failures));
-    [network.title() + "\n", table(b"<<<", ports), schedule(plan), totals].join("\n")
+    let steps = schedule(plan) + &kernels.report(compiled);
+    [network.title() + "\n", table(b"<<<", ports), steps, totals].join("\n")
 }
 
 fn schedule(plan: &Plan) -> String {

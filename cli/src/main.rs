@@ -10,6 +10,7 @@ mod declaration;
 mod devices;
 mod inputs;
 mod inspect;
+mod kernels;
 mod model;
 mod npy;
 mod origin;
@@ -18,6 +19,7 @@ mod run;
 mod saved;
 mod terminal;
 mod tune;
+mod usage;
 mod verify;
 
 use std::process::ExitCode;

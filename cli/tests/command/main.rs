@@ -1,6 +1,8 @@
 //! Tests of the built `hardwire` binary.
 
+mod amd;
 mod bad_input;
+mod faulty_kernels;
 mod reports;
 mod run;
 mod saved;

@@ -67,6 +67,34 @@ def wide():
     folder("wide", text, [floats(30, 64)], w=floats(64, 96))
 
 
+def deep():
+    """A product with several tiles along its depth, and ragged ones along its sides."""
+    text = "deep (float[30, 256] x) => (float[30, 40] y) { y = MatMul(x, w) }"
+    folder("deep", text, [floats(30, 256)], w=floats(256, 40))
+
+
+def transformer():
+    """One block of an encoder, as an exporter spells it out, at sizes that leave ragged tiles."""
+    text = """transformer (int64[1, 21] tokens, float[1, 1, 1, 21] mask) => (float[1, 21, 48] y) {
+        x = Gather(words, tokens)
+        heads = Constant<value_ints = [1, 21, 2, 24]>()
+        rows = Constant<value_ints = [1, 21, 48]>()
+        scale = Constant<value_float = 0.2>()
+        q0 = MatMul(x, wq)  q1 = Reshape(q0, heads)  q = Transpose<perm = [0, 2, 1, 3]>(q1)
+        k0 = MatMul(x, wk)  k1 = Reshape(k0, heads)  k = Transpose<perm = [0, 2, 3, 1]>(k1)
+        v0 = MatMul(x, wv)  v1 = Reshape(v0, heads)  v = Transpose<perm = [0, 2, 1, 3]>(v1)
+        s0 = MatMul(q, k)  s1 = Mul(s0, scale)  s2 = Add(s1, mask)  shares = Softmax(s2)
+        a0 = MatMul(shares, v)  a1 = Transpose<perm = [0, 2, 1, 3]>(a0)  a2 = Reshape(a1, rows)
+        a3 = MatMul(a2, wo)  a4 = Add(a3, x)  z = LayerNormalization(a4, gain, bias)
+        f0 = MatMul(z, up)  f1 = Tanh(f0)  f2 = MatMul(f1, down)  y = Add(f2, z)
+    }"""
+    shapes = dict.fromkeys(["wq", "wk", "wv", "wo"], (48, 48)) | {"up": (48, 72), "down": (72, 48)}
+    weights = {name: floats(*shape) / 7 for name, shape in shapes.items()}
+    weights |= {"words": floats(50, 48), "gain": floats(48), "bias": floats(48)}
+    mask = np.where(np.arange(21) < 18, 0, -1e4).astype(np.float32).reshape(1, 1, 1, 21)
+    folder("transformer", text, [RANDOM.integers(0, 50, (1, 21)), mask], **weights)
+
+
 def check_dense():
     for index in range(2):
         expected = load(f"dense/test_data_set_1/output_{index}.pb")

@@ -1,9 +1,9 @@
 //! The portable product on every type that matrix cores take.
 
 use hardwire_compiler::ir::{Op, Scalar, WindowAxis};
-use hardwire_compiler::{Config, DType, Graph, Precision, Tensor, TensorType, Value};
+use hardwire_compiler::{Config, DType, Graph, Precision, Tensor, TensorType, Value, gpu};
 
-use crate::harness::{Case, device};
+use crate::harness::{Case, device, has_compiler};
 use crate::machine_code::{assert_right, listing, multiplies_on_cores};
 use crate::support::Random;
 
@@ -61,25 +61,43 @@ fn check(cases: &[Case], on_lanes: usize) {
     }
 }
 
-#[test]
-fn integers_are_exact_with_any_signs_and_zeros() {
+fn integers() -> Vec<Case> {
     use DType::{I8, U8};
     let op = |zeros| Op::QuantisedMatMul { zeros };
-    let cases = [
+    vec![
         padded([U8, I8], 16, [131, 0]),
         padded([I8, U8], 3, [-7, 200]),
         linear(I8, op([0, 0])),
         case("two inputs", [(U8, &[2, 20, 44]), (U8, &[2, 44, 18])], false, op([0, 255])),
-    ];
-    check(&cases, 0);
+    ]
 }
 
-#[test]
-fn floats_of_16_and_8_bits() {
+fn floats() -> Vec<Case> {
     use DType::{F8E4M3FN, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ};
     let lowered = Case { precision: Precision::BF16, ..linear(DType::F32, Op::MatMul) };
     let small = |dtype| linear(dtype, Op::QuantisedMatMul { zeros: [0, 0] });
     let mut cases = vec![lowered, padded([F8E4M3FN; 2], 16, [0, 0])];
     cases.extend([F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ].map(small));
-    check(&cases, 1);
+    cases
+}
+
+#[test]
+fn run_integers_exactly_with_any_signs_and_zeros() {
+    check(&integers(), 0);
+}
+
+#[test]
+fn run_floats_of_16_and_8_bits() {
+    check(&floats(), 1);
+}
+
+#[test]
+fn compile_for_nvidia() {
+    let (target, folder) = ("sm_90".parse().unwrap(), tempfile::tempdir().unwrap());
+    if has_compiler(&target) {
+        for case in integers().iter().chain(&floats()).step_by(2) {
+            let compiled = case.compile(&target, Config::default().with("algorithm", "portable"));
+            gpu::build_objects(&compiled, folder.path()).unwrap_or_else(|error| panic!("{error}"));
+        }
+    }
 }

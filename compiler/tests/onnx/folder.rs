@@ -1,4 +1,6 @@
-//! Checking a folder in the ONNX test-data layout, on the evaluator and on the CPU's kernels.
+//! Checking a folder in the ONNX test-data layout, on the evaluator and on the kernels.
+//!
+//! Those are this CPU's, unless `HARDWIRE_TEST_TARGET` names another target.
 
 use std::panic::catch_unwind;
 use std::path::Path;
@@ -41,6 +43,9 @@ fn import_and_run(folder: &Path, precision: Precision) -> Result<Result<(), Stri
     let expected = stored(folder, "output").expect("the outputs of an imported model can be read");
     let mut settings = Options::default();
     settings.precision = precision;
+    if let Ok(target) = std::env::var("HARDWIRE_TEST_TARGET") {
+        settings.target = target.parse().unwrap();
+    }
     let on_kernels = || Instance::new(&compile(&graph, &settings)?)?.run(&inputs);
     let judge = |engine: &str, outputs: Result<Vec<Tensor>, Error>, precision| {
         let outputs = outputs.map_err(|error| error.to_string());

@@ -6,6 +6,11 @@ use hardwire_compiler::Precision;
 use crate::folder::{Outcome, check};
 use crate::python;
 
+/// `HARDWIRE_TEST_STRIDE=N` checks only every Nth case.
+fn stride() -> usize {
+    std::env::var("HARDWIRE_TEST_STRIDE").map_or(1, |stride| stride.parse().unwrap())
+}
+
 fn sweep(module: &str, precisions: &[Precision]) {
     let root = tempfile::tempdir().unwrap();
     if python::run("kinds", &[module, root.path().to_str().unwrap()]).is_none() {
@@ -16,7 +21,7 @@ fn sweep(module: &str, precisions: &[Precision]) {
     folders.sort();
     assert!(!folders.is_empty());
     let mut faults = Vec::new();
-    for (index, folder) in folders.iter().enumerate() {
+    for (index, folder) in folders.iter().enumerate().step_by(stride()) {
         for &precision in precisions {
             let fault = match check(folder, precision) {
                 Outcome::Passed => continue,

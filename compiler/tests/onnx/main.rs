@@ -7,4 +7,5 @@ mod kinds;
 mod options;
 mod python;
 mod refusals;
+mod simulated;
 mod writer;
