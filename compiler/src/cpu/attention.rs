@@ -21,9 +21,9 @@ pub(super) fn fit(
     };
     let ([_, keys, _, features], output) = (shape(task, 1), &task.output.layout.shape);
     let (rows, value_features) = (output[..3].iter().product(), output[3]);
+    let width = selector.machine.best_tile().1 * selector.machine.lanes;
     let (kernel, split, query_block, dtype, elements) = if vectorised {
         let (choice, [query_block, parts]) = choose_blocks(selector, task)?;
-        let width = selector.machine.attention_tile.1 * selector.machine.lanes;
         let (sizes, _) =
             Attention::scratch_sizes([keys, features, value_features], query_block, width);
         let elements = (sizes.iter().sum::<usize>() + query_block).next_multiple_of(16);
@@ -52,6 +52,7 @@ pub(super) fn fit(
             zero_masked_rows: zero_masked_rows.into(),
             fast_math: encoder.fast_math.into(),
             query_block,
+            width,
             scratch: encoder.scratch(task, dtype, scratch),
         });
     }))
@@ -65,7 +66,8 @@ fn shape(task: &Task, input: usize) -> [usize; 4] {
 /// if a few tiles of them can, and otherwise in the second.
 fn choose_blocks(selector: &Selector<'_>, task: &Task) -> Result<(Choice, [usize; 2])> {
     let ([batches, queries, heads, _], [_, keys, ..]) = (shape(task, 0), shape(task, 1));
-    let Machine { lanes, attention_tile: (tile, _), caches, .. } = selector.machine;
+    let (Machine { lanes, caches, .. }, (tile, _)) =
+        (selector.machine, selector.machine.best_tile());
     let mut blocks = Vec::from([2, 4, 8, 16].map(|tiles| (tiles * tile).min(queries)));
     blocks.dedup();
     let room = if 4 * keys * 4 * tile <= caches[0] { caches[0] * 3 / 4 } else { caches[1] / 3 };

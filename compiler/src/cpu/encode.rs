@@ -7,13 +7,15 @@ use hardwire_kernels::params::{
 use crate::Options;
 use crate::ir::{DType, Layout};
 use crate::memory::Placement;
-use crate::schedule::{Operand, Task, View};
+use crate::schedule::{BufferId, Operand, Task, View};
 use crate::weights::Weights;
 
 pub(super) struct Encoder<'a> {
     placement: &'a Placement,
     pub weights: &'a mut Weights,
     pub fast_math: bool,
+    /// Buffers that never exist as a whole, and so have no address.
+    pub unplaced: Vec<BufferId>,
     words: Vec<isize>,
     accesses: Vec<Access>,
 }
@@ -44,7 +46,14 @@ impl Placed {
 impl<'a> Encoder<'a> {
     pub fn new(placement: &'a Placement, weights: &'a mut Weights, options: &Options) -> Self {
         let (words, accesses) = (Vec::new(), Vec::new());
-        Self { placement, weights, fast_math: options.fast_math, words, accesses }
+        Self {
+            placement,
+            weights,
+            fast_math: options.fast_math,
+            unplaced: Vec::new(),
+            words,
+            accesses,
+        }
     }
 
     /// Finds a view, or stores a constant densely and without its repeats.
@@ -59,7 +68,10 @@ impl<'a> Encoder<'a> {
     }
 
     pub fn locate(&self, view: &View) -> Placed {
-        let address = Address::arena(self.placement.address(view));
+        let address = match self.unplaced.contains(&view.buffer) {
+            true => Address::default(),
+            false => Address::arena(self.placement.address(view)),
+        };
         Placed { address, dtype: view.dtype, layout: view.layout.clone() }
     }
 
@@ -78,7 +90,17 @@ impl<'a> Encoder<'a> {
         dtype: DType,
         shape: [usize; RANK],
     ) -> params::View<RANK> {
-        self.locate(&View { buffer: task.scratch[0], dtype, layout: Layout::dense(&shape) }).view()
+        self.dense(task.scratch[0], dtype, shape)
+    }
+
+    /// A buffer as a dense tensor.
+    pub fn dense<const RANK: usize>(
+        &self,
+        buffer: BufferId,
+        dtype: DType,
+        shape: [usize; RANK],
+    ) -> params::View<RANK> {
+        self.locate(&View { buffer, dtype, layout: Layout::dense(&shape) }).view()
     }
 
     /// The operand with its axes as they are, but at least two.

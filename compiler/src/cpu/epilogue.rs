@@ -1,26 +1,50 @@
-//! Divides an epilogue between a kernel's registers and the interpreter.
+//! Divides an epilogue between a kernel's registers, an activation and the interpreter.
 
-use hardwire_kernels::params::{self, Finish, Real};
+use hardwire_kernels::params::{self, Finish, List, Real};
 
+use super::activation::{self, Found};
 use super::encode::{Encoder, Placed};
 use super::map;
 use crate::ir::{BinaryOp, DType, Layout, Tensor};
 use crate::schedule::{Expr, Kind, Operand, Program, Task};
 
-/// Kernels read the bias in whole panels, which have at most this many columns.
-const WIDEST_PANEL: usize = 128;
+/// Kernels read the bias in whole vectors, which have at most this many lanes.
+const WIDEST_VECTOR: usize = 16;
 
-/// The leading operations that registers can take: a bias and a residual, and then a clamp.
+/// An epilogue, in the order in which it is applied.
 #[derive(Default)]
-struct Slots {
+pub(super) struct Stages {
     bias: Option<Tensor>,
     residual: Option<Operand>,
     low: Option<f32>,
     high: Option<f32>,
+    activation: Option<Found>,
+    /// What is left for the interpreter.
+    pub rest: Option<Program>,
 }
 
-impl Slots {
-    /// Takes `op` with this other argument, if there is a slot for it.
+impl Stages {
+    /// Takes as much as it can from the start of a task's epilogue.
+    pub fn of(task: &Task) -> Self {
+        let mut stages = Self::default();
+        let Some(mut program) = task.program.clone() else { return stages };
+        let computed = program.instructions.iter().position(|step| step.expr == Expr::Computed);
+        let mut current = computed.expect("an epilogue reads its task's result");
+        while let Some((reader, op, other)) = only_reader(&program, current)
+            && stages.take(task, &program, op, other)
+        {
+            program.instructions[reader].expr = Expr::Computed;
+            current = reader;
+        }
+        if let Some((found, end)) = activation::find(&program, current) {
+            (stages.activation, current) = (Some(found), end);
+            program.instructions[end].expr = Expr::Computed;
+        }
+        stages.rest = (current + 1 < program.instructions.len()).then_some(program);
+        stages
+    }
+
+    /// Takes `op` with this other argument into the registers, if there is a slot for it.
     fn take(&mut self, task: &Task, program: &Program, op: BinaryOp, other: Expr) -> bool {
         let shape = &task.output.layout.shape;
         let operand = match other {
@@ -28,15 +52,14 @@ impl Slots {
             Expr::Load(index) => program.operands[index].clone(),
             _ => return false,
         };
-        let distinct = operand.distinct_shape();
         let bound = operand.as_constant().and_then(Tensor::as_splat).map(|x| x.to_f64() as f32);
         let (bound, unclamped) = (bound.filter(|x| !x.is_nan()), self.low.or(self.high).is_none());
         let takes_bias = self.bias.is_none()
             && !matches!(task.kind, Kind::Pool { .. })
-            && distinct.iter().rev().skip(1).all(|&size| size == 1);
+            && operand.distinct_shape().iter().rev().skip(1).all(|&size| size == 1);
         let takes_residual = self.residual.is_none()
             && operand.dtype() == DType::F32
-            && operand.as_view().map_or(distinct == *shape, |view| view.layout.is_dense());
+            && as_rows(&stored(&operand)).is_some();
         match (op, &operand, bound) {
             (BinaryOp::Add, Operand::Constant(bias), _) if unclamped && takes_bias => {
                 self.bias = Some(bias.clone());
@@ -54,55 +77,66 @@ impl Slots {
     }
 }
 
-/// Fills the slots from the start of the epilogue. Returns what is left of it.
-fn peel(task: &Task, slots: &mut Slots) -> Option<Program> {
-    let mut program = task.program.clone()?;
-    let mut current = program.instructions.iter().position(|step| step.expr == Expr::Computed)?;
-    while current + 1 < program.instructions.len() {
-        let readers: Vec<usize> = (current..program.instructions.len())
-            .filter(|&at| map::arguments(program.instructions[at].expr).any(|read| read == current))
-            .collect();
-        let &[reader] = &readers[..] else { return Some(program) };
-        let Expr::Binary(op, a, b) = program.instructions[reader].expr else {
-            return Some(program);
-        };
-        let other = program.instructions[if a == current { b } else { a }].expr;
-        if !slots.take(task, &program, op, other) {
-            return Some(program);
-        }
-        program.instructions[reader].expr = Expr::Computed;
-        current = reader;
-    }
-    None
+/// The binary operation that alone reads an instruction, with its other argument.
+pub(super) fn only_reader(program: &Program, read: usize) -> Option<(usize, BinaryOp, Expr)> {
+    let mut readers = (read..program.instructions.len()).filter(|&at| {
+        map::arguments(program.instructions[at].expr).any(|argument| argument == read)
+    });
+    let (Some(reader), None) = (readers.next(), readers.next()) else { return None };
+    let Expr::Binary(op, a, b) = program.instructions[reader].expr else { return None };
+    Some((reader, op, program.instructions[if a == read { b } else { a }].expr))
 }
 
-/// What a kernel does to the sums of this task, whose output is `f32`. Its columns are divided
-/// between `groups`.
-pub(super) fn encode(task: &Task, groups: usize, encoder: &mut Encoder<'_>) -> Finish {
-    let mut slots = Slots::default();
-    let program = peel(task, &mut slots).map_or_else(map::empty, |rest| {
+/// How an operand will lie in memory.
+pub(super) fn stored(operand: &Operand) -> Layout {
+    match operand {
+        Operand::View(view) => view.layout.clone(),
+        constant => Layout::dense(&constant.distinct_shape()).broadcast(constant.shape()),
+    }
+}
+
+/// The layout as evenly spaced rows of adjacent elements, if that is what it is.
+pub(super) fn as_rows(layout: &Layout) -> Option<Layout> {
+    let columns = layout.shape.last().copied().unwrap_or(1);
+    let mut rows = layout.reshaped(&[layout.elements() / columns, columns])?;
+    if rows.shape[0] == 1 {
+        rows.strides[0] = columns as isize;
+    }
+    if columns == 1 {
+        rows.strides[1] = 1;
+    }
+    (rows.strides[1] == 1).then_some(rows)
+}
+
+/// What a kernel does to the sums of this task, whose output is rows.
+pub(super) fn encode(task: &Task, encoder: &mut Encoder<'_>) -> Finish {
+    let stages = Stages::of(task);
+    let rows = |placed: Placed| {
+        Placed { layout: as_rows(&placed.layout).expect("it is rows"), ..placed }.view()
+    };
+    let program = stages.rest.map(|rest| {
         map::encode(&rest.reading(task.output.clone().into()), &task.output, true, encoder)
     });
-    let bias = slots.bias.map_or_else(params::View::none, |bias| pack_bias(&bias, groups, encoder));
-    let residual = slots.residual.map_or_else(params::View::none, |residual| {
-        let layout = Layout::dense(&[task.output.layout.elements()]);
-        Placed { layout, ..encoder.place(&residual) }.view()
-    });
-    let low = Real::new(slots.low.unwrap_or(f32::NEG_INFINITY));
-    Finish { bias, residual, low, high: Real::new(slots.high.unwrap_or(f32::INFINITY)), program }
+    let activation = stages.activation.map(|found| found.encode(encoder.fast_math));
+    Finish {
+        output: rows(encoder.locate(&task.output)),
+        bias: stages.bias.map_or_else(params::View::none, |bias| pack_bias(&bias, encoder)),
+        residual: stages
+            .residual
+            .map_or_else(params::View::none, |addend| rows(encoder.place(&addend))),
+        low: Real::new(stages.low.unwrap_or(f32::NEG_INFINITY)),
+        high: Real::new(stages.high.unwrap_or(f32::INFINITY)),
+        activation: activation.map_or(List::EMPTY, |activation| encoder.list(&[activation])),
+        program: program.map_or(List::EMPTY, |program| encoder.list(&[program])),
+    }
 }
 
-fn pack_bias(bias: &Tensor, groups: usize, encoder: &mut Encoder<'_>) -> params::View<2> {
-    let last = bias.shape().len() - 1;
-    let row = (0..last).fold(bias.clone(), |bias, axis| bias.narrowed(axis, 0..1));
-    let columns = row.elements() / groups;
-    let (stride, readable) =
-        (if groups > 1 { columns } else { 0 }, columns.next_multiple_of(WIDEST_PANEL));
-    let offset = encoder.weights.add_with(4 * ((groups - 1) * columns + readable), |bytes| {
+fn pack_bias(bias: &Tensor, encoder: &mut Encoder<'_>) -> params::View<1> {
+    let leading = bias.shape().len().saturating_sub(1);
+    let row = (0..leading).fold(bias.clone(), |bias, axis| bias.narrowed(axis, 0..1));
+    let readable = row.elements() + WIDEST_VECTOR;
+    let offset = encoder.weights.add_with(4 * readable, |bytes| {
         row.copy_into(DType::F32, bytes, &Layout::dense(row.shape()));
     });
-    params::View {
-        strides: [stride as isize, 1],
-        ..Placed::packed(offset, &[groups, readable]).view()
-    }
+    Placed::packed(offset, &[readable]).view()
 }

@@ -6,11 +6,11 @@ use super::blocking::Ranking;
 use super::code::KernelName;
 use super::encode::Encoder;
 use super::machine::Machine;
-use super::{attention, map, product, rows, sliding};
+use super::{attention, conv, epilogue, map, product, rows, sliding};
 use crate::choose::choose;
 use crate::ir::{DType, Layout, ReduceOp, TensorType};
 use crate::plan::{Choice, Step};
-use crate::schedule::{Expr, Kind, Operand, Program, Rewriter, Task};
+use crate::schedule::{BufferId, Expr, Kind, Operand, Program, Rewriter, Task};
 use crate::{Config, Options, Result, Target};
 
 /// Writes a task's parameters once its buffers are placed.
@@ -41,12 +41,19 @@ pub(super) struct Selector<'a> {
     pub machine: Machine,
     /// The candidates of each product so far, by its id.
     pub rankings: HashMap<String, Ranking>,
+    /// For each convolution's output, its grid of parts and the columns of its panels.
+    pub column_splits: HashMap<BufferId, ([usize; 2], usize)>,
 }
 
 impl<'a> Selector<'a> {
     pub fn new(options: &'a Options) -> Self {
         let Target::Cpu(isa) = options.target else { unreachable!("the target is a CPU") };
-        Self { options, machine: Machine::of(isa), rankings: HashMap::new() }
+        Self {
+            options,
+            machine: Machine::of(isa),
+            rankings: HashMap::new(),
+            column_splits: HashMap::new(),
+        }
     }
 
     /// Pushes the task, with whatever maps it needs around it. Maps are fitted later.
@@ -70,7 +77,7 @@ impl<'a> Selector<'a> {
         let after = split_off_output(&mut task, vectorised, rewriter);
         let fitted = match task.kind {
             Kind::Conv { .. } if vectorised && !sliding::is_depthwise(&task) => {
-                product::fit_conv(self, &mut task, rewriter)
+                conv::fit(self, &mut task, rewriter)
             }
             Kind::Conv { .. } | Kind::Pool { .. } => {
                 sliding::fit(self, &mut task, vectorised, rewriter)
@@ -174,7 +181,10 @@ fn split_off_output(
         let computed = program.instructions.iter().filter(|step| step.expr == Expr::Computed);
         finishes && computed.count() == 1 && map::is_vectorised(program)
     });
-    (!fits || task.output.dtype != natural).then(|| rewriter.split_output(task, natural))
+    let reachable = task.output.layout.is_dense()
+        || finishes && epilogue::as_rows(&task.output.layout).is_some();
+    (!fits || !reachable || task.output.dtype != natural)
+        .then(|| rewriter.split_output(task, natural))
 }
 
 /// Makes the elements of an `f32` input adjacent along an axis, which is its last or as good as.

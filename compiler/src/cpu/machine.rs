@@ -12,40 +12,49 @@ pub(super) type Tile = (usize, usize);
 pub(super) struct Machine {
     pub isa: Isa,
     pub lanes: usize,
-    pub tiles: &'static [Tile],
-    pub winograd_tiles: &'static [Tile],
-    pub attention_tile: Tile,
-    /// The bytes of one core's first-level and second-level caches.
+    /// The most rows of a tile, for each number of vectors from 1.
+    tile_rows: &'static [usize],
+    /// The bytes of the first-level and second-level caches that one thread can count on.
     pub caches: [usize; 2],
 }
 
 impl Machine {
     /// Cycles to hand out the parts of a step and to collect them.
     pub const FORK_CYCLES: f64 = 4000.0;
+    /// Bytes that one core moves in a cycle, from its second-level cache, the shared one and memory.
+    pub const BANDWIDTHS: [f64; 3] = [28.0, 8.0, 5.0];
 
     pub fn of(isa: Isa) -> Self {
-        let narrow = Self {
-            isa,
-            lanes: 4,
-            tiles: TILES_IN_16_REGISTERS,
-            winograd_tiles: &[(6, 2)],
-            attention_tile: (6, 2),
-            caches: [32 << 10, 512 << 10],
-        };
-        let wide = Self {
-            tiles: TILES_IN_32_REGISTERS,
-            winograd_tiles: &[(6, 4), (8, 2)],
-            attention_tile: (8, 2),
-            ..narrow
-        };
+        let narrow =
+            Self { isa, lanes: 4, tile_rows: TILES_IN_16_REGISTERS, caches: [32 << 10, 512 << 10] };
+        let wide = Self { tile_rows: TILES_IN_32_REGISTERS, ..narrow };
         match isa {
             Isa::Portable => narrow,
             Isa::Avx2 => Self { lanes: 8, ..narrow },
             Isa::Neon => wide,
             Isa::Avx512 | Isa::Portable16 => {
-                Self { lanes: 16, caches: [48 << 10, 2 << 20], ..wide }
+                Self { lanes: 16, caches: [32 << 10, 1 << 20], ..wide }
             }
         }
+    }
+
+    /// The kernels for rows of this many columns. Half-empty vectors are slower than short ones.
+    pub fn for_columns(self, columns: usize) -> Self {
+        match self.isa {
+            Isa::Avx512 if columns <= 8 => Self { caches: self.caches, ..Self::of(Isa::Avx2) },
+            _ => self,
+        }
+    }
+
+    /// The tiles that are no wider than this many columns need.
+    pub fn tiles(&self, columns: usize) -> impl DoubleEndedIterator<Item = Tile> + Clone + use<> {
+        let rows = self.tile_rows.iter().take(columns.div_ceil(self.lanes));
+        rows.enumerate().map(|(index, &rows)| (rows, index + 1))
+    }
+
+    /// The tile with the most sums, for products that are not worth a model of their own.
+    pub fn best_tile(&self) -> Tile {
+        self.tiles(usize::MAX).max_by_key(|(rows, vectors)| rows * vectors).expect("it has tiles")
     }
 
     /// An `f32` kernel for this instruction set.

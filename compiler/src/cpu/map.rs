@@ -2,9 +2,11 @@
 
 use std::cmp::Reverse;
 
-use hardwire_kernels::params::{self, List, Opcode, Strided, Transfer};
+use hardwire_kernels::params::{self, Opcode, Strided, Transfer, Transposition};
 
+use super::affine;
 use super::encode::{Encoder, Placed};
+use super::epilogue::stored;
 use super::fit::{Fitted, Selector};
 use super::machine::general;
 use crate::Result;
@@ -26,7 +28,35 @@ pub(super) fn fit(selector: &Selector<'_>, task: &Task) -> Result<Fitted> {
     let operations =
         program.instructions.iter().filter(|step| arguments(step.expr).next().is_some());
     let each = if vectorised || copies { 0.3 } else { 6.0 } * (2 + operations.count()) as f64;
-    let split = selector.split(task, elements, elements as f64 * each)?;
+    let cycles = elements as f64 * each;
+    if copies
+        && output.dtype == DType::F32
+        && let Some([from, to]) = transposition(&stored(&program.operands[0]), &output.layout)
+    {
+        let squares =
+            from.shape[0] * from.shape[1] * from.shape[2].div_ceil(selector.machine.lanes);
+        let split = selector.split(task, squares, cycles)?;
+        return Ok(Fitted::new(
+            task,
+            selector.machine.kernel("transpose"),
+            split,
+            move |_, encoder| {
+                let from = Placed { layout: from, ..encoder.place(&program.operands[0]) }.view();
+                let to = Placed { layout: to, ..encoder.locate(&output) }.view();
+                encoder.finish(Transposition { from, to });
+            },
+        ));
+    }
+    if let Some(found) = affine::find(task, &program, &output).filter(|_| !copies) {
+        let split = selector.split(task, found.rows(), 0.5 * cycles)?;
+        return Ok(Fitted::new(
+            task,
+            selector.machine.kernel("affine"),
+            split,
+            move |_, encoder| found.encode(encoder),
+        ));
+    }
+    let split = selector.split(task, elements, cycles)?;
     if copies {
         return Ok(Fitted::new(task, general("copy"), split, move |_, encoder| {
             let (from, to) = (encoder.place(&program.operands[0]), encoder.locate(&output));
@@ -68,6 +98,25 @@ pub(super) fn arguments(expr: Expr) -> impl Iterator<Item = usize> {
     found.into_iter()
 }
 
+/// The two sides of a copy as `[outer, inner, row, column]`, if it transposes sizeable matrices.
+fn transposition(from: &Layout, to: &Layout) -> Option<[Layout; 2]> {
+    const SHORTEST_SIDE: usize = 6;
+    let sides = Layout::coalesce([from, to]);
+    let [column, row] = sides
+        .each_ref()
+        .map(|side| side.axes().position(|(size, stride)| stride == 1 && size >= SHORTEST_SIDE));
+    let (row, column, rank) = (row?, column?, sides[0].shape.len());
+    let order: Vec<usize> =
+        (0..rank).filter(|axis| ![row, column].contains(axis)).chain([row, column]).collect();
+    (row != column && rank <= 4).then(|| {
+        sides.map(|side| {
+            let side = side.transposed(&order);
+            side.reshaped(&[&[1, 1][rank - 2..], &side.shape].concat())
+                .expect("it only gains axes of 1")
+        })
+    })
+}
+
 /// The two sides of a copy, in an order with long rows that use whole cache lines.
 fn copy_order(from: &Layout, to: &Layout) -> [Layout; 2] {
     const SHORT_ROW: usize = 8;
@@ -87,14 +136,6 @@ fn copy_order(from: &Layout, to: &Layout) -> [Layout; 2] {
         order.extend([adjacent, last + 1]);
     }
     sides.map(|side| side.transposed(&order))
-}
-
-/// A program that does nothing.
-pub(super) fn empty() -> params::Program {
-    let output =
-        Strided { address: Default::default(), dtype: DType::F32.into(), axes: List::EMPTY };
-    let (operands, instructions, fast_math) = (List::EMPTY, List::EMPTY, false.into());
-    params::Program { operands, instructions, output, elements: 0, strip: 0, fast_math }
 }
 
 /// Gives each instruction that the result needs a register, for one of the two interpreters.
@@ -171,7 +212,7 @@ pub(super) fn encode(
 }
 
 /// The last instruction that reads each one, unless the result does not depend on it.
-fn last_uses(program: &Program) -> Vec<Option<usize>> {
+pub(super) fn last_uses(program: &Program) -> Vec<Option<usize>> {
     let count = program.instructions.len();
     let mut last_uses = vec![None; count];
     last_uses[count - 1] = Some(count);

@@ -3,9 +3,14 @@
 //! Each task is first fitted to a kernel, which may add copies before it, a map after it and scratch
 //! space. Once the buffers are placed, its parameters are encoded and checked against them.
 
+mod activation;
+mod affine;
 mod attention;
 mod blocking;
+mod chain;
 mod code;
+mod conv;
+mod cost;
 mod encode;
 #[cfg(feature = "run")]
 mod engine;
@@ -20,6 +25,7 @@ mod rows;
 pub(crate) mod saved;
 mod sliding;
 mod verify;
+mod windows;
 mod winograd;
 
 use std::collections::HashMap;
@@ -31,11 +37,12 @@ pub(crate) use engine::engine;
 use self::code::Action;
 use self::encode::Encoder;
 use self::fit::{Fitted, Selector};
+use crate::ir::{DType, Layout};
 use crate::memory::{self, Placement, Rules};
 use crate::plan::{self, Choice, Selection};
 use crate::schedule::{Control, Kind, Operand, Schedule, Task, View};
 use crate::weights::Weights;
-use crate::{Compiled, Config, Options, Result};
+use crate::{Compiled, Config, Options, Result, lower};
 
 /// Chooses a kernel for each task, packs its constants and places its buffers.
 pub(crate) fn select(
@@ -45,8 +52,22 @@ pub(crate) fn select(
 ) -> Result<Selection> {
     let mut selector = Selector::new(options);
     let mut fitted = Vec::new();
+    let mut chains = Vec::new();
+    if options.optimise {
+        lower::fuse_into(&mut schedule, writes_rows);
+        chains = chain::find(&selector, &schedule);
+    }
+    let (mut chains, mut layers, mut index) = (chains.into_iter().peekable(), Vec::new(), 0);
     schedule.rewrite(|task, rewriter| {
-        fitted.extend(selector.fit(task, rewriter)?);
+        if !chains.peek().is_some_and(|chain| chain.contains(&index)) {
+            fitted.extend(selector.fit(task, rewriter)?);
+        } else {
+            layers.push(task);
+            if chains.next_if(|chain| chain.len() == layers.len()).is_some() {
+                fitted.push(chain::fit(&selector, std::mem::take(&mut layers), rewriter)?);
+            }
+        }
+        index += 1;
         Ok(())
     })?;
     let placement = memory::place(&schedule, Rules { align: Compiled::ALIGN, keep_inputs: false });
@@ -71,6 +92,14 @@ pub(crate) fn select(
         steps.push(step);
     }
     Ok(Selection { steps, placement, code: plan::Code::Cpu(code) })
+}
+
+/// Whether the task's kernel can write rows that lie apart, as those of a part of a concat do.
+fn writes_rows(task: &Task, output: &View) -> bool {
+    let apart = |rows: Layout| rows.shape[1] > 1 && rows.strides[0] >= rows.shape[1] as isize;
+    matches!(task.kind, Kind::MatMul | Kind::Conv { .. } | Kind::Pool { .. })
+        && (task.dtype, output.dtype) == (DType::F32, DType::F32)
+        && epilogue::as_rows(&output.layout).is_some_and(apart)
 }
 
 /// The index of each label's task.

@@ -4,11 +4,13 @@ use hardwire_kernels::params::{self, Sliding};
 
 use super::encode::{Encoder, Placed};
 use super::epilogue;
-use super::fit::{Fitted, Selector, make_adjacent};
-use super::machine::general;
-use crate::Result;
+use super::fit::{Fitted, Selector, id, make_adjacent};
+use super::machine::{Machine, general};
+use crate::choose::choose;
 use crate::ir::{Combine, DType, Layout, PoolKind, TensorType, WindowAxis};
+use crate::plan::Choice;
 use crate::schedule::{Kind, Operand, Program, Rewriter, Task};
+use crate::{Config, Result};
 
 /// Whether each output channel of a convolution reads only the input channel of the same index.
 pub(super) fn is_depthwise(task: &Task) -> bool {
@@ -18,24 +20,14 @@ pub(super) fn is_depthwise(task: &Task) -> bool {
 }
 
 /// A kernel that is made for the window's width and stride, if there is one.
-fn depthwise_kernel(
-    selector: &Selector<'_>,
-    task: &Task,
-    [d, _, w]: &[WindowAxis; 3],
-) -> &'static str {
-    /// Narrower outputs would leave most of a tile unused.
-    const NARROWEST: usize = 3;
-    let (x, output) = (task.inputs[0].shape(), &task.output.layout.shape);
-    let suits = (x[1], output[1], d.size, d.before, w.dilation) == (1, 1, 1, 0, 1)
-        && output[3] >= NARROWEST
-        && output[4] >= selector.machine.lanes;
-    match (suits, w.size, w.stride) {
-        (true, 3, 1) => "depthwise_3s1",
-        (true, 3, 2) => "depthwise_3s2",
-        (true, 5, 1) => "depthwise_5s1",
-        (true, 5, 2) => "depthwise_5s2",
-        (true, 7, 1) => "depthwise_7s1",
-        _ => "depthwise",
+fn depthwise_kernel(machine: &Machine, task: &Task, window: &[WindowAxis; 3]) -> String {
+    let [x, output] = [task.inputs[0].shape(), &task.output.layout.shape]
+        .map(|shape| shape.try_into().expect("it is an image"));
+    match Sliding::row_shape_of(&encode_window(window), x, output, machine.lanes) {
+        Some([width @ (3 | 5), stride @ (1 | 2)] | [width @ 7, stride @ 1]) => {
+            format!("depthwise_{width}s{stride}")
+        }
+        _ => "depthwise".to_owned(),
     }
 }
 
@@ -54,34 +46,31 @@ pub(super) fn fit(
     vectorised: bool,
     rewriter: &mut Rewriter<'_>,
 ) -> Result<Fitted> {
-    let (window, op, name) = match task.kind {
-        Kind::Conv { window, .. } => {
-            (window, Combine::Add, depthwise_kernel(selector, task, &window))
-        }
-        Kind::Pool { kind: PoolKind::Max, window } => (window, Combine::Max, "pool"),
-        Kind::Pool { kind: PoolKind::Sum, window } => (window, Combine::Add, "pool"),
-        _ => unreachable!("it has a window"),
+    let (Kind::Conv { window, .. } | Kind::Pool { window, .. }) = task.kind else {
+        unreachable!("it has a window")
     };
-    let (lanes, outputs) = (selector.machine.lanes, task.output.layout.elements());
-    let (pixels, taps) =
-        (outputs / task.output.layout.shape[4], window.map(|axis| axis.size as f64));
+    let (channels, outputs) = (task.output.layout.shape[4], task.output.layout.elements());
+    let machine = selector.machine.for_columns(channels);
+    let (lanes, taps) = (machine.lanes, window.map(|axis| axis.size as f64));
     let terms = (task.macs() as f64).max(outputs as f64 * taps.iter().product::<f64>());
-    let (kernel, split) = match vectorised {
-        true => (
-            selector.machine.kernel(name),
-            selector.split(task, pixels, 1.5 * terms / lanes as f64)?,
-        ),
-        false => (general("sliding"), selector.split(task, outputs, 10.0 * terms)?),
-    };
-    let fitted = Fitted::new(task, kernel, split, move |task, encoder| {
-        let weights = match task.inputs.get(1) {
-            Some(weights) if vectorised => tap_major(weights, lanes, encoder).view(),
-            _ => encoder.input(task, 1),
+    let fitted = if vectorised {
+        let name = if task.inputs.len() > 1 {
+            depthwise_kernel(&machine, task, &window)
+        } else {
+            "pool".to_owned()
         };
-        let (x, output) = (encoder.input(task, 0), encoder.output(task));
-        let (window, finish) = (encode_window(&window), epilogue::encode(task, 1, encoder));
-        encoder.finish(Sliding { x, window, weights, op: op.into(), output, finish });
-    });
+        let (choice, parts, columns) = split(selector, task, 1.5 * terms / lanes as f64)?;
+        Fitted::new(task, machine.kernel(name), (choice, parts), move |task, encoder| {
+            let parameters = encode(task, Some(lanes), columns, encoder);
+            encoder.finish(parameters);
+        })
+    } else {
+        let split = selector.split(task, outputs, 10.0 * terms)?;
+        Fitted::new(task, general("sliding"), split, |task, encoder| {
+            let parameters = encode(task, None, None, encoder);
+            encoder.finish(parameters);
+        })
+    };
     if vectorised {
         make_adjacent(task, 0, 4, rewriter);
         if let Some(weights @ Operand::View(_)) = task.inputs.get(1).cloned() {
@@ -93,6 +82,72 @@ pub(super) fn fit(
         }
     }
     Ok(fitted)
+}
+
+/// The parts, and if they divide the channels, how many do that and in blocks of what size.
+/// Dividing as the layer before did leaves each thread with what it wrote.
+fn split(
+    selector: &Selector<'_>,
+    task: &Task,
+    cycles: f64,
+) -> Result<(Choice, usize, Option<[usize; 2]>)> {
+    let (shape, lanes) = (&task.output.layout.shape, selector.machine.lanes);
+    let pixels = shape[..4].iter().product();
+    let before = task.inputs[0]
+        .as_view()
+        .filter(|x| x.layout.is_dense())
+        .and_then(|x| selector.column_splits.get(&x.buffer));
+    match before {
+        Some(&([down, across @ (2..)], block))
+            if down <= pixels
+                && across <= shape[4].div_ceil(block)
+                && !(1..lanes).contains(&(shape[4] % block)) =>
+        {
+            let counts = selector.part_counts(pixels);
+            let splits =
+                [format!("{down}x{across}")].into_iter().chain(counts.iter().map(usize::to_string));
+            let candidates = splits.map(|split| Config::default().with("split", split)).collect();
+            let choice = choose(
+                selector.options,
+                task,
+                format!("{} after {down}x{across}", id(task)),
+                candidates,
+            )?;
+            Ok(match choice.chosen {
+                0 => (choice, down * across, Some([across, block])),
+                other => (choice, counts[other - 1], None),
+            })
+        }
+        _ => selector.split(task, pixels, cycles).map(|(choice, parts)| (choice, parts, None)),
+    }
+}
+
+/// The parameters for a kernel with these lanes, or for the general one.
+pub(super) fn encode(
+    task: &Task,
+    lanes: Option<usize>,
+    columns: Option<[usize; 2]>,
+    encoder: &mut Encoder<'_>,
+) -> Sliding {
+    let (window, op) = match &task.kind {
+        Kind::Pool { kind: PoolKind::Max, window } => (window, Combine::Max),
+        Kind::Conv { window, .. } | Kind::Pool { window, .. } => (window, Combine::Add),
+        _ => unreachable!("it has a window"),
+    };
+    let [column_parts, column_block] = columns.unwrap_or([1, task.output.layout.shape[4]]);
+    Sliding {
+        weights: match (task.inputs.get(1), lanes) {
+            (Some(weights), Some(lanes)) => tap_major(weights, lanes, encoder).view(),
+            _ => encoder.input(task, 1),
+        },
+        x: encoder.input(task, 0),
+        window: encode_window(window),
+        op: op.into(),
+        output: encoder.output(task),
+        finish: epilogue::encode(task, encoder),
+        column_parts,
+        column_block,
+    }
 }
 
 /// Depthwise weights with the channels of each tap adjacent, and padded to whole vectors.

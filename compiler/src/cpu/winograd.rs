@@ -4,6 +4,7 @@ use hardwire_kernels::params::Winograd;
 
 use super::blocking::Blocking;
 use super::encode::{Encoder, Placed};
+use super::panels::Widths;
 use super::{epilogue, panels};
 use crate::ir::DType;
 use crate::schedule::{Kind, Operand, Rewriter, Task};
@@ -36,13 +37,14 @@ pub(super) fn image(task: &Task) -> Option<[usize; 3]> {
 /// Gives the task its scratch space, and returns what writes its parameters.
 pub(super) fn prepare(
     task: &mut Task,
+    side: usize,
     blocking: Blocking,
-    width: usize,
+    widths: Widths,
     rewriter: &mut Rewriter<'_>,
 ) -> impl FnOnce(&Task, &mut Encoder<'_>) + use<> {
     let Kind::Conv { window, .. } = task.kind else { unreachable!("it is a convolution") };
-    let Blocking { winograd, rows: tile_block, grid: [_, column_parts], .. } = blocking;
-    let (side, filter) = (winograd.expect("it is tiled"), task.inputs[1].shape());
+    let Blocking { rows: tile_block, grid: [_, column_parts], .. } = blocking;
+    let (width, filter) = (widths.whole, task.inputs[1].shape());
     let columns = filter[0].div_ceil(width).div_ceil(column_parts) * width;
     // Odd numbers of cache lines keep the rows, and the planes, in different sets.
     let row_stride = filter[4].max(columns).next_multiple_of(16) | 16;
@@ -57,9 +59,9 @@ pub(super) fn prepare(
         let parameters = Winograd {
             x: flat(encoder.place(&task.inputs[0])),
             before: [window[1].before, window[2].before],
-            weights: transform(&task.inputs[1], side, width, encoder).view(),
-            output: flat(encoder.locate(&task.output)),
-            finish: epilogue::encode(task, 1, encoder),
+            weights: transform(&task.inputs[1], side, widths, encoder).view(),
+            outputs: [task.output.layout.shape[2], task.output.layout.shape[3]],
+            finish: epilogue::encode(task, encoder),
             side,
             tile_block,
             column_parts,
@@ -71,12 +73,12 @@ pub(super) fn prepare(
 }
 
 /// Stores `[o, 1, 3, 3, c]` weights as one packed plane for each point.
-fn transform(weights: &Operand, side: usize, width: usize, encoder: &mut Encoder<'_>) -> Placed {
+fn transform(weights: &Operand, side: usize, widths: Widths, encoder: &mut Encoder<'_>) -> Placed {
     let points = if side == 2 { POINTS_OF_2 } else { POINTS_OF_4 };
     let tap = |down: usize, across: usize| {
         let tap =
             weights.viewed(|all| all.narrowed(2, down..down + 1).narrowed(3, across..across + 1));
-        panels::pack(&tap.viewed(|all| all.transposed(&[1, 0, 2, 3, 4])), width)
+        panels::pack(&tap.viewed(|all| all.transposed(&[1, 0, 2, 3, 4])), widths)
     };
     let taps = [0, 1, 2].map(|across| [0, 1, 2].map(|down| tap(down, across)));
     let (plane, mut shape) = (taps[0][0].0.len(), taps[0][0].1);

@@ -9,6 +9,11 @@ use crate::ir::Layout;
 use crate::schedule::{BufferId, Expr, Instruction, Kind, Operand, Program, Schedule, Task, View};
 
 pub(super) fn fuse(schedule: &mut Schedule) {
+    fuse_into(schedule, |_, _| false);
+}
+
+/// The same, for a back end that says which tasks can write which outputs that are not dense.
+pub(crate) fn fuse_into(schedule: &mut Schedule, can_write: fn(&Task, &View) -> bool) {
     let mut readers = vec![BTreeSet::new(); schedule.buffers.len()];
     let mut writers = vec![BTreeSet::new(); schedule.buffers.len()];
     let mut jumps = BTreeSet::new();
@@ -39,7 +44,8 @@ pub(super) fn fuse(schedule: &mut Schedule) {
         if passes(&jumps) || reads(producer).any(|input| passes(&writers[input.0])) {
             continue;
         }
-        let Some(fused) = tasks[reader].as_ref().and_then(|map| absorb(producer, map)) else {
+        let Some(fused) = tasks[reader].as_ref().and_then(|map| absorb(producer, map, can_write))
+        else {
             continue;
         };
         for input in reads(producer) {
@@ -56,7 +62,7 @@ fn reads(task: &Task) -> impl Iterator<Item = BufferId> {
 }
 
 /// One task that does the work of both, if there is one.
-fn absorb(producer: &Task, map: &Task) -> Option<Task> {
+fn absorb(producer: &Task, map: &Task, can_write: fn(&Task, &View) -> bool) -> Option<Task> {
     let (Kind::Map, Some(program)) = (&map.kind, &map.program) else { return None };
     let is_produced = |view: &&View| view.buffer == producer.output.buffer;
     let mut uses = program
@@ -87,8 +93,8 @@ fn absorb(producer: &Task, map: &Task) -> Option<Task> {
             }
         },
         (kind, None) => {
-            let (program, output) =
-                in_producers_shape().filter(|(_, output)| output.layout.is_dense())?;
+            let (program, output) = in_producers_shape()
+                .filter(|(_, output)| output.layout.is_dense() || can_write(producer, output))?;
             let computed = Instruction { expr: Expr::Computed, dtype: read.dtype };
             let computed = Program { operands: Vec::new(), instructions: vec![computed] };
             let epilogue =

@@ -8,6 +8,7 @@ mod precision;
 
 use std::sync::Arc;
 
+pub(crate) use fuse::fuse_into;
 pub(crate) use ports::Blocks;
 
 use crate::ir::{DType, Graph, Op, Tensor, TensorType};

@@ -26,7 +26,7 @@ pub(crate) struct Task {
     pub zeros: Option<[i32; 2]>,
     /// The body of a map, or the optional epilogue of any kind from `MatMul` to `Gather`.
     pub program: Option<Program>,
-    /// Dense, unless this is a map. Control tasks have an empty one.
+    /// Dense, unless this is a map or its back end asked for more. Control tasks have an empty one.
     pub output: View,
     /// Further buffers that the task uses, such as a back end's scratch space.
     pub scratch: Vec<BufferId>,

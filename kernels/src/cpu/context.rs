@@ -41,7 +41,7 @@ impl Context<'_> {
         view: &View<RANK>,
         index: [usize; N],
     ) -> *mut f32 {
-        self.pointer::<f32>(view.address).wrapping_offset(position(view, index))
+        self.pointer::<f32>(view.address).wrapping_offset(view.position(index))
     }
 
     /// The same for a view of any type.
@@ -51,7 +51,7 @@ impl Context<'_> {
         view: &View<RANK>,
         index: [usize; N],
     ) -> *mut u8 {
-        let bytes = position(view, index) * view.dtype.get().size() as isize;
+        let bytes = view.position(index) * view.dtype.get().size() as isize;
         self.pointer::<u8>(view.address).wrapping_offset(bytes)
     }
 
@@ -70,15 +70,6 @@ impl Context<'_> {
         let rows = share(size[0], self.part / across, self.parts / across);
         [rows, share(size[1], self.part % across, across)]
     }
-}
-
-#[inline(always)]
-fn position<const RANK: usize, const N: usize>(view: &View<RANK>, index: [usize; N]) -> isize {
-    let mut position = 0;
-    for (at, stride) in index.into_iter().zip(view.strides) {
-        position += at as isize * stride;
-    }
-    position
 }
 
 #[inline(always)]

@@ -1,6 +1,6 @@
 //! What each word of a struct means, so that a saved plan can hold parameters by name.
 
-use super::Opcode;
+use super::{Curve, Opcode};
 use crate::{BinaryOp, Combine, DType, ReduceOp, UnaryOp};
 
 /// The type of a field.
@@ -68,4 +68,5 @@ bytes! {
     Combine: Add Mul Min Max;
     ReduceOp: Sum Mean Product Min Max ArgMin ArgMax;
     Opcode: Load Literal Unary Binary Select Cast;
+    Curve: Ramp Gate Leaky Elu Sigmoid Swish Tanh Gelu GeluTanh;
 }

@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use super::words::words;
-use super::{Footprint, List, Parameters, Program, Real, Tag, View};
+use super::{Finish, Footprint, List, Parameters, Real, Tag, View};
 use crate::Combine;
 
 words! {
@@ -13,18 +13,6 @@ words! {
         stride: usize,
         dilation: usize,
         before: usize,
-    }
-
-    /// What is done to a sum: the bias, residual and clamp in registers, and then the program.
-    struct Finish {
-        /// Optional: `[batch, column]`, readable up to the end of the last panel.
-        bias: View<2>,
-        /// Optional: laid out like the output.
-        residual: View<1>,
-        low: Real,
-        high: Real,
-        /// It reads the output and writes it back. It may have no instructions.
-        program: Program,
     }
 
     /// Adjacent elements of an image that are adjacent in each row of a product.
@@ -50,20 +38,45 @@ words! {
         scratch: View<3>,
     }
 
-    /// An `f32` matrix product or convolution. Each group of a convolution is a batch.
+    /// Reads each row of a product from one window of an image, with no gathering. A padded image
+    /// is first copied with its zeros, a band at a time. A batch is one plane of outputs.
+    struct Band {
+        /// `[n, d, h, w, c]`.
+        x: View<5>,
+        window: [Window; 3],
+        outputs: [usize; 3],
+        /// The size of the padded image.
+        padded: [usize; 3],
+        /// The elements between neighbours along each axis of the band, and between groups.
+        steps: [isize; 4],
+        /// Where each run of adjacent elements starts, from the window's corner.
+        runs: List<isize>,
+        run_length: usize,
+        /// `[parts, planes, elements and room for a vector]`, unless the image needs no padding.
+        /// With several planes, each holds one channel.
+        scratch: View<3>,
+    }
+
+    /// An `f32` matrix product or convolution. In the output, batches lie one below another and
+    /// groups side by side.
     struct Product {
-        /// `[batch, row, depth]`, unless there are patches.
-        a: View<3>,
-        patches: Patches,
-        /// `[batch, panel, depth, column in the panel]`.
-        b: View<4>,
-        /// `[batch, row, column]`.
-        output: View<3>,
+        /// `[batch, group, row, depth]`. With a band or patches, it gives only the shape.
+        a: View<4>,
+        /// At most one of the two.
+        band: List<Band>,
+        patches: List<Patches>,
+        /// `[batch, group, panel, depth, column in the panel]`. The rows of a group's last panel
+        /// are only as many vectors long as its columns need.
+        b: View<5>,
+        /// The columns of a group.
+        columns: usize,
         finish: Finish,
         row_block: usize,
         depth_block: usize,
         /// The parts form a grid with this many columns.
         column_parts: usize,
+        /// Whether `b` is known to be finite, so that a zero in `a` adds nothing.
+        finite: Tag<bool>,
     }
 
     /// A 3x3 convolution as one product for each point of a transformed tile.
@@ -72,9 +85,10 @@ words! {
         x: View<4>,
         /// The padding above and on the left.
         before: [usize; 2],
-        /// `[point, panel, c, column in the panel]`.
+        /// `[point, panel, c, column in the panel]`, with a short last panel as in a [`Product`].
         weights: View<4>,
-        output: View<4>,
+        /// The output's height and width.
+        outputs: [usize; 2],
         finish: Finish,
         /// The side of a tile of outputs: 2 or 4.
         side: usize,
@@ -96,6 +110,30 @@ words! {
         op: Tag<Combine>,
         output: View<5>,
         finish: Finish,
+        /// The parts form a grid with this many columns, which share out blocks of channels.
+        column_parts: usize,
+        column_block: usize,
+    }
+
+    /// One layer of a [`Chain`].
+    struct Stage {
+        /// Exactly one of the two.
+        product: List<Product>,
+        sliding: List<Sliding>,
+        /// How it reads the lines of the stage before.
+        window: Window,
+        /// The lines of its output, and the pixels in each.
+        outputs: [usize; 2],
+        /// `[parts, lines, elements]`: its latest output, unless this is the last stage.
+        recent: View<3>,
+    }
+
+    /// Layers that take turns on a few lines of one image, so that what passes between them stays
+    /// in cache. The tensors between them have no address.
+    struct Chain {
+        stages: List<Stage>,
+        /// The lines of the last stage in each turn.
+        strip: usize,
     }
 
     /// `[batch, m, k]` times `[batch, k, n]`, of any type.
@@ -117,6 +155,8 @@ words! {
         zero_masked_rows: Tag<bool>,
         fast_math: Tag<bool>,
         query_block: usize,
+        /// The columns of a panel.
+        width: usize,
         /// `[parts, elements]`: one head's packed keys and values, and a block of scores.
         scratch: View<2>,
     }
@@ -145,6 +185,20 @@ impl Window {
         below(0)..below(input as isize)
     }
 
+    /// The inputs from a window's first tap to its last.
+    #[inline(always)]
+    pub fn extent(&self) -> usize {
+        (self.size - 1) * self.dilation + 1
+    }
+
+    /// What some outputs read of an input of this length.
+    #[inline]
+    pub fn inputs(&self, outputs: Range<usize>, input: usize) -> Range<usize> {
+        let clamped = |position: isize| position.clamp(0, input as isize) as usize;
+        let end = self.corner(outputs.end - 1) + self.extent() as isize;
+        clamped(self.corner(outputs.start))..clamped(end)
+    }
+
     /// The outputs that have every tap inside an input of this length.
     #[inline]
     pub fn interior(&self, input: usize) -> Range<usize> {
@@ -170,28 +224,63 @@ impl Attention {
     }
 }
 
-impl Parameters for Finish {
-    fn touch(&self, footprint: &mut Footprint<'_>) {
-        self.program.touch(footprint.reads(&self.bias).reads(&self.residual));
+impl Sliding {
+    /// See [`Self::row_shape_of`].
+    #[inline]
+    pub fn row_shape(&self, lanes: usize) -> Option<[usize; 2]> {
+        Self::row_shape_of(&self.window, self.x.shape, self.output.shape, lanes)
     }
+
+    /// The window's width and stride, if a depthwise kernel that is made for those would suit.
+    #[inline]
+    pub fn row_shape_of(
+        [d, _, w]: &[Window; 3],
+        x: [usize; 5],
+        output: [usize; 5],
+        lanes: usize,
+    ) -> Option<[usize; 2]> {
+        /// Narrower outputs would leave most of a tile unused.
+        const NARROWEST: usize = 3;
+        let flat = (x[1], output[1], d.size, d.before, w.dilation) == (1, 1, 1, 0, 1);
+        (flat && output[3] >= NARROWEST && output[4] >= lanes).then_some([w.size, w.stride])
+    }
+}
+
+impl Chain {
+    pub const MAX_STAGES: usize = 8;
 }
 
 impl Parameters for Product {
     fn touch(&self, footprint: &mut Footprint<'_>) {
-        footprint.reads(&self.a).reads(&self.patches.x).reads(&self.b);
-        self.finish.touch(footprint.writes(&self.patches.scratch).writes(&self.output));
+        for band in footprint.table.list(self.band) {
+            footprint.reads(&band.x).writes(&band.scratch);
+        }
+        for patches in footprint.table.list(self.patches) {
+            footprint.reads(&patches.x).writes(&patches.scratch);
+        }
+        self.finish.touch(footprint.reads(&self.a).reads(&self.b));
     }
 }
 
 impl Parameters for Winograd {
     fn touch(&self, footprint: &mut Footprint<'_>) {
-        footprint.reads(&self.x).reads(&self.weights);
-        self.finish.touch(footprint.writes(&self.scratch).writes(&self.output));
+        self.finish.touch(footprint.reads(&self.x).reads(&self.weights).writes(&self.scratch));
     }
 }
 
 impl Parameters for Sliding {
     fn touch(&self, footprint: &mut Footprint<'_>) {
         self.finish.touch(footprint.reads(&self.x).reads(&self.weights).writes(&self.output));
+    }
+}
+
+impl Parameters for Chain {
+    fn touch(&self, footprint: &mut Footprint<'_>) {
+        let table = footprint.table;
+        for stage in table.list(self.stages) {
+            footprint.writes(&stage.recent);
+            table.list(stage.product).iter().for_each(|product| product.touch(footprint));
+            table.list(stage.sliding).iter().for_each(|sliding| sliding.touch(footprint));
+        }
     }
 }

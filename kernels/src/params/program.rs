@@ -1,7 +1,7 @@
 //! Elementwise programs and copies.
 
 use super::words::words;
-use super::{Footprint, List, Parameters, Strided, Tag};
+use super::{Footprint, List, Parameters, Strided, Tag, View};
 use crate::{BinaryOp, DType, UnaryOp};
 
 /// What an [`Instruction`] does with its arguments, which are registers unless it says otherwise.
@@ -44,6 +44,13 @@ words! {
         fast_math: Tag<bool>,
     }
 
+    /// Copies `f32` matrices from adjacent columns to adjacent rows.
+    struct Transposition {
+        /// `[outer, inner, row, column]`.
+        from: View<4>,
+        to: View<4>,
+    }
+
     /// Copies between tensors whose axes have the same sizes.
     struct Transfer {
         from: Strided,
@@ -82,6 +89,12 @@ impl Parameters for Program {
             footprint.walks(operand, false);
         }
         footprint.walks(&self.output, true);
+    }
+}
+
+impl Parameters for Transposition {
+    fn touch(&self, footprint: &mut Footprint<'_>) {
+        footprint.reads(&self.from).writes(&self.to);
     }
 }
 

@@ -35,6 +35,16 @@ impl<const RANK: usize> View<RANK> {
         Self { address, dtype, shape: [0; RANK], strides: [0; RANK] }
     }
 
+    /// Elements from the start to the one whose first indices are these, and whose others are 0.
+    #[inline(always)]
+    pub fn position<const N: usize>(&self, index: [usize; N]) -> isize {
+        let mut position = 0;
+        for (at, stride) in index.into_iter().zip(self.strides) {
+            position += at as isize * stride;
+        }
+        position
+    }
+
     #[inline(always)]
     pub fn is_none(&self) -> bool {
         self.address.is_none()

@@ -1,14 +1,16 @@
 //! Attention, one head at a time. Only a block of scores ever exists, and it stays in cache.
 
+use core::f32::consts::LOG2_E;
 use core::ops::Range;
 
-use super::tile::{self, Panel, Rows};
-use super::{Context, FlushDenormals, Vector, each_vector, load_up_to, rows, store_up_to};
+use super::tile::{self, Left, Panel};
+use super::transpose::transpose;
+use super::{Context, FlushDenormals, Vector, each_vector, load_up_to, math, rows, store_up_to};
 use crate::cpu::context::{blocks, segments};
 use crate::params::Attention;
 
-/// The keys that one pass of the second product takes, so that its panel fits the first-level cache.
-const KEY_BLOCK: usize = 256;
+/// The most that one pass of the second product takes of the values: they should stay in cache.
+const PANEL_ELEMENTS: usize = 16 << 10;
 
 /// One head, and this part's scratch space.
 struct Head {
@@ -21,21 +23,20 @@ struct Head {
     /// `[query, key]`.
     scores: *mut f32,
     scores_stride: usize,
-    /// The reciprocal of each query's total.
+    /// Each query's greatest score, and later the reciprocal of its total.
     factors: *mut f32,
 }
 
 /// # Safety
 /// See [`Context`]. Features are adjacent elements, and so are the keys of the mask.
 #[inline(always)]
-pub unsafe fn attention<V: Vector, const ROWS: usize, const VECTORS: usize>(context: &Context<'_>) {
+pub unsafe fn attention<V: Vector>(context: &Context<'_>) {
     let _flush = FlushDenormals::new();
     let attention: &Attention = context.table.parameters();
     let [batches, queries, heads, _] = attention.queries.shape;
-    let width = VECTORS * V::LANES;
     let sizes = [attention.keys.shape[1], attention.keys.shape[3], attention.values.shape[3]];
     let ([keys, values, scores], scores_stride) =
-        Attention::scratch_sizes(sizes, attention.query_block, width);
+        Attention::scratch_sizes(sizes, attention.query_block, attention.width);
     let start = context.floats(&attention.scratch, [context.part]);
     for (index, queries) in segments(context.share(batches * heads * queries), queries) {
         let head = Head {
@@ -49,13 +50,17 @@ pub unsafe fn attention<V: Vector, const ROWS: usize, const VECTORS: usize>(cont
         };
         // SAFETY: the scratch space has those sizes, and the queries are this part's share.
         unsafe {
-            pack::<V>(context, attention, &head, width);
+            pack::<V>(context, attention, &head);
             for queries in blocks(queries, attention.query_block) {
-                score::<V, ROWS, VECTORS>(context, attention, &head, &queries);
+                score::<V>(context, attention, &head, &queries);
                 for (row, query) in queries.clone().enumerate() {
-                    *head.factors.add(row) = weigh::<V>(context, attention, &head, row, query);
+                    *head.factors.add(row) = mask::<V>(context, attention, &head, row, query);
                 }
-                mix::<V, ROWS, VECTORS>(context, attention, &head, &queries);
+                match attention.fast_math.get() {
+                    true => weigh::<V, true>(attention, &head, queries.len()),
+                    false => weigh::<V, false>(attention, &head, queries.len()),
+                }
+                mix::<V>(context, attention, &head, &queries);
             }
         }
     }
@@ -66,22 +71,31 @@ pub unsafe fn attention<V: Vector, const ROWS: usize, const VECTORS: usize>(cont
 /// # Safety
 /// The head exists, and has its scratch space.
 #[inline(always)]
-unsafe fn pack<V: Vector>(context: &Context<'_>, attention: &Attention, head: &Head, width: usize) {
-    let Attention { keys, values, scale, .. } = attention;
+unsafe fn pack<V: Vector>(context: &Context<'_>, attention: &Attention, head: &Head) {
+    let Attention { keys, values, scale, width, .. } = attention;
     let [_, count, _, features] = keys.shape;
     // SAFETY: the caller's promise.
     unsafe {
-        for key in 0..count {
-            let from = context.floats(keys, [head.batch, key, head.head]);
-            let to = head.keys.add(key / width * width * features + key % width);
-            for feature in 0..features {
-                *to.add(feature * width) = *from.add(feature) * scale.get();
+        for panel in blocks(0..count, *width) {
+            let (to, used) =
+                (head.keys.add(panel.start * features), panel.len().next_multiple_of(V::LANES));
+            let from = context.floats(keys, [head.batch, panel.start, head.head]);
+            transpose::<V>(
+                (from, keys.strides[1]),
+                (to, used as isize),
+                [panel.len(), features],
+                scale.get(),
+            );
+        }
+        for panel in blocks(0..values.shape[3], *width) {
+            let mut to = head.values.add(panel.start * count);
+            for key in 0..count {
+                let from = context.floats(values, [head.batch, key, head.head, panel.start]);
+                each_vector!(panel.len(), |at, lanes| {
+                    load_up_to::<V>(from.add(at), lanes).store(to.add(at))
+                });
+                to = to.add(panel.len().next_multiple_of(V::LANES));
             }
-            let from = context.floats(values, [head.batch, key, head.head]);
-            each_vector!(values.shape[3], |at, lanes| {
-                let to = head.values.add((at / width * count + key) * width + at % width);
-                load_up_to::<V>(from.add(at), lanes).store(to);
-            });
         }
     }
 }
@@ -89,100 +103,121 @@ unsafe fn pack<V: Vector>(context: &Context<'_>, attention: &Attention, head: &H
 /// # Safety
 /// The head is packed, and the queries fit its scores.
 #[inline(always)]
-unsafe fn score<V: Vector, const ROWS: usize, const VECTORS: usize>(
+unsafe fn score<V: Vector>(
     context: &Context<'_>,
     attention: &Attention,
     head: &Head,
     block: &Range<usize>,
 ) {
-    let Attention { queries, keys, .. } = attention;
-    let (width, features) = (VECTORS * V::LANES, queries.shape[3]);
-    let a = context.floats(queries, [head.batch, block.start, head.head]).cast_const();
-    let tiles = Rows::new::<V, ROWS, VECTORS>(block.len());
-    for key in (0..keys.shape[1]).step_by(width) {
-        // SAFETY: the caller's promise. Rows of scores have room for whole panels.
+    let Attention { queries, keys, width, .. } = attention;
+    let features = queries.shape[3];
+    let a = context.floats(queries, [head.batch, block.start, head.head]);
+    let a = Left::matrix(a, queries.strides[1], features);
+    // Rows of scores have room for whole vectors.
+    for keys in blocks(0..keys.shape[1].next_multiple_of(V::LANES), *width) {
+        // SAFETY: the caller's promise.
         unsafe {
-            let (b, c) =
-                (head.keys.add(key * features), (head.scores.add(key), head.scores_stride));
-            let panel = Panel::plain((a, queries.strides[1]), b, features, c);
-            tile::multiply::<V, ROWS, VECTORS>(
-                Panel { next: b.add(width * features), ..panel },
-                tiles,
-            );
+            let b = head.keys.add(keys.start * features);
+            let c = (head.scores.add(keys.start), head.scores_stride as isize);
+            let panel = Panel::plain(a, b, c, [block.len(), keys.len()]);
+            tile::multiply::<V>(&mut Panel { next: b.add(keys.len() * features), ..panel });
         }
     }
 }
 
-/// Turns a row of scores into weights. Returns the factor that makes their sum 1.
+/// Adds the mask to a row of scores, and hides the spare lanes. Returns the greatest score.
 ///
 /// # Safety
 /// That row holds the scores of this query.
 #[inline(always)]
-unsafe fn weigh<V: Vector>(
+unsafe fn mask<V: Vector>(
     context: &Context<'_>,
     attention: &Attention,
     head: &Head,
     row: usize,
     query: usize,
 ) -> f32 {
-    let count = attention.keys.shape[1];
     // SAFETY: the caller's promise. Rows of scores have room for whole vectors.
     unsafe {
         let scores = head.scores.add(row * head.scores_stride);
         let mask = context.floats(&attention.mask, [head.batch, head.head, query]);
-        let greatest = rows::greatest(
-            count,
+        rows::greatest(
+            attention.keys.shape[1],
             #[inline(always)]
             |at, lanes| {
                 let mut score = V::load(scores.add(at));
                 if !mask.is_null() {
                     score = score.add(load_up_to(mask.add(at), lanes));
-                    score.store(scores.add(at));
+                }
+                if !mask.is_null() || lanes < V::LANES {
+                    rows::filled(score, lanes, V::splat(f32::NEG_INFINITY)).store(scores.add(at));
                 }
                 score
             },
-        );
-        let masked = attention.zero_masked_rows.get() && greatest == f32::NEG_INFINITY;
-        let greatest = if masked { 0.0 } else { greatest };
-        let total =
-            rows::exponentials::<V>([scores; 2], count, greatest, attention.fast_math.get());
-        if masked { total } else { 1.0 / total }
+        )
+    }
+}
+
+/// Turns rows of scores into weights, and each one's greatest into the factor that makes its sum 1.
+///
+/// # Safety
+/// That many rows have been through [`mask`].
+#[inline(always)]
+unsafe fn weigh<V: Vector, const FAST: bool>(attention: &Attention, head: &Head, rows: usize) {
+    for row in 0..rows {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (scores, factor) =
+                (head.scores.add(row * head.scores_stride), head.factors.add(row));
+            let masked = attention.zero_masked_rows.get() && *factor == f32::NEG_INFINITY;
+            let (greatest, mut sum) = (V::splat(if masked { 0.0 } else { *factor }), V::splat(0.0));
+            for at in (0..attention.keys.shape[1]).step_by(V::LANES) {
+                let power = V::load(scores.add(at)).sub(greatest).mul(V::splat(LOG2_E));
+                let weight = math::exp2::<V, FAST>(power);
+                weight.store(scores.add(at));
+                sum = sum.add(weight);
+            }
+            *factor = if masked { math::sum(sum) } else { 1.0 / math::sum(sum) };
+        }
     }
 }
 
 /// # Safety
 /// The head holds the weights and factors of these queries, which this part writes.
 #[inline(always)]
-unsafe fn mix<V: Vector, const ROWS: usize, const VECTORS: usize>(
+unsafe fn mix<V: Vector>(
     context: &Context<'_>,
     attention: &Attention,
     head: &Head,
     block: &Range<usize>,
 ) {
-    let ([_, count, _, features], width) = (attention.values.shape, VECTORS * V::LANES);
+    let ([_, count, _, features], width) = (attention.values.shape, attention.width);
     let output = context.floats(&attention.output, [head.batch, block.start, head.head]);
-    let stride = attention.output.strides[1] as usize;
-    let tiles = Rows::new::<V, ROWS, VECTORS>(block.len());
+    let stride = attention.output.strides[1];
     // SAFETY: the caller's promise.
     unsafe {
-        for keys in blocks(0..count, KEY_BLOCK) {
-            let a = (head.scores.add(keys.start).cast_const(), head.scores_stride as isize);
-            for feature in (0..features).step_by(width) {
-                let b = head.values.add(feature * count + keys.start * width);
-                let mut panel = Panel::plain(a, b, keys.len(), (output.add(feature), stride));
-                panel.columns = features - feature;
-                panel.next = match feature + width < features {
-                    true => b.add(width * count),
-                    false => head.values.add(keys.end * width),
+        for keys in blocks(0..count, (PANEL_ELEMENTS / width.min(features)).max(16)) {
+            let a =
+                Left::matrix(head.scores.add(keys.start), head.scores_stride as isize, keys.len());
+            for columns in blocks(0..features, width) {
+                let used = columns.len().next_multiple_of(V::LANES);
+                let (start, c) =
+                    (head.values.add(columns.start * count), (output.add(columns.start), stride));
+                let mut panel =
+                    Panel::plain(a, start.add(keys.start * used), c, [block.len(), columns.len()]);
+                panel.next = match columns.end < features {
+                    true => panel.b.wrapping_add(width * count),
+                    false => head.values.wrapping_add(keys.end * width.min(used)),
                 };
                 if keys.start > 0 {
-                    panel.addend = panel.c;
+                    panel.addend = (c.0, c.1);
                 }
-                tile::multiply::<V, ROWS, VECTORS>(panel, tiles);
+                tile::multiply::<V>(&mut panel);
             }
         }
         for row in 0..block.len() {
-            let (to, factor) = (output.add(row * stride), V::splat(*head.factors.add(row)));
+            let (to, factor) =
+                (output.offset(row as isize * stride), V::splat(*head.factors.add(row)));
             each_vector!(features, |at, lanes| {
                 store_up_to(load_up_to::<V>(to.add(at), lanes).mul(factor), to.add(at), lanes);
             });

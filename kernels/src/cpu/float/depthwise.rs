@@ -2,8 +2,9 @@
 //!
 //! A tile is adjacent outputs of one row. Each input is loaded once for all the taps that read it.
 
-use super::finish::{self, Writer};
-use super::{Context, FlushDenormals, Vector};
+use super::finish::Writer;
+use super::sliding::{Block, share};
+use super::{Context, FlushDenormals, Held, Vector};
 use crate::cpu::context::{blocks, segments, unravel};
 use crate::params::Sliding;
 
@@ -20,50 +21,69 @@ struct Tile {
     weight_steps: [isize; 2],
     /// A bit for each column of inputs that is inside the image.
     inside: u32,
-    /// Where the first output goes, and how many there are.
-    position: usize,
+    /// The pixels of output.
     count: usize,
-    channels: usize,
+    channels: [usize; 2],
 }
 
 /// # Safety
 /// See [`Context`]. The window is `TAPS` adjacent pixels wide and moves by `STRIDE`, nothing lies
-/// along the depth, and there is at least a vector of channels.
+/// along the depth, and each part has at least a vector of channels.
 #[inline(always)]
 pub unsafe fn depthwise_rows<V: Vector, const TAPS: usize, const STRIDE: usize>(
     context: &Context<'_>,
 ) {
     let _flush = FlushDenormals::new();
-    let Sliding { x, window: [_, down, across], weights, output, finish, .. } =
-        context.table.parameters();
-    let [images, _, height, width, channels] = output.shape;
-    let writer = Writer::<V>::new(context, context.floats(output, []), finish);
-    for (line, pixels) in segments(context.share(images * height * width), width) {
-        let [image, h] = unravel(line, [images, height]);
-        let rows = down.taps(h, x.shape[2]);
-        let top = down.corner(h) + (rows.start * down.dilation) as isize;
-        let start = context.floats(x, [image]).wrapping_offset(top * x.strides[2]);
-        for pixels in blocks(pixels.clone(), PIXELS) {
-            let left = across.corner(pixels.start);
-            let below = |limit: isize| (1u32 << (limit - left).clamp(0, 31)) - 1;
-            let tile = Tile {
-                x: start.wrapping_offset(left * x.strides[3]),
-                weights: context.floats(weights, [0, 0, rows.start]),
-                rows: rows.len(),
-                x_steps: [down.dilation as isize * x.strides[2], x.strides[3]],
-                weight_steps: [weights.strides[2], weights.strides[3]],
-                inside: below(x.shape[3] as isize) & !below(0),
-                position: (line * width + pixels.start) * channels,
-                count: pixels.len(),
-                channels,
-            };
-            // SAFETY: only inputs inside the image are read, and the pixels are this part's.
-            unsafe { all_channels::<V, TAPS, STRIDE>(&tile, &writer) }
-        }
-        let pixels = line * width + pixels.start..line * width + pixels.end;
-        // SAFETY: those pixels have just been written.
-        unsafe { finish::run_program::<V>(context, finish, pixels, 0..channels, channels) }
-    }
+    let layer: &Sliding = context.table.parameters();
+    // SAFETY: the block is this part's share.
+    unsafe { compute::<V, TAPS, STRIDE>(context, layer, Held::NEITHER, share(context, layer)) }
+}
+
+/// # Safety
+/// As for [`depthwise_rows`], and this part writes that block.
+#[inline(never)]
+pub(super) unsafe fn compute<V: Vector, const TAPS: usize, const STRIDE: usize>(
+    context: &Context<'_>,
+    layer: &Sliding,
+    held: Held,
+    [pixels, channels]: Block,
+) {
+    V::outline(
+        #[inline(always)]
+        move || {
+            let Sliding { x, window: [_, down, across], weights, output, finish, .. } = layer;
+            let [images, _, height, width, _] = output.shape;
+            let writer = Writer::<V>::new(context, finish, held);
+            for (line, pixels) in segments(pixels, width) {
+                let [image, h] =
+                    if images == 1 { [0, line] } else { unravel(line, [images, height]) };
+                let rows = down.taps(h, x.shape[2]);
+                let top = down.corner(h) + (rows.start * down.dilation) as isize;
+                let start = (held.input(context, x.address))
+                    .wrapping_offset(x.position([image]) + top * x.strides[2]);
+                for pixels in blocks(pixels.clone(), PIXELS) {
+                    let left = across.corner(pixels.start);
+                    let below = |limit: isize| (1u32 << (limit - left).clamp(0, 31)) - 1;
+                    let tile = Tile {
+                        x: start.wrapping_offset(left * x.strides[3]),
+                        weights: context.floats(weights, [0, 0, rows.start]),
+                        rows: rows.len(),
+                        x_steps: [down.dilation as isize * x.strides[2], x.strides[3]],
+                        weight_steps: [weights.strides[2], weights.strides[3]],
+                        inside: below(x.shape[3] as isize) & !below(0),
+                        count: pixels.len(),
+                        channels: [channels.start, channels.end],
+                    };
+                    let writer = writer.below(line * width + pixels.start);
+                    // SAFETY: only inputs inside the image are read, and the pixels are this part's.
+                    unsafe { all_channels::<V, TAPS, STRIDE>(&tile, &writer) }
+                }
+                let pixels = line * width + pixels.start..line * width + pixels.end;
+                // SAFETY: those pixels have just been written.
+                unsafe { writer.complete(pixels, channels.clone()) }
+            }
+        },
+    );
 }
 
 /// # Safety
@@ -71,24 +91,21 @@ pub unsafe fn depthwise_rows<V: Vector, const TAPS: usize, const STRIDE: usize>(
 #[inline(always)]
 unsafe fn all_channels<V: Vector, const TAPS: usize, const STRIDE: usize>(
     tile: &Tile,
-    writer: &Writer<V>,
+    writer: &Writer<'_, V>,
 ) {
     V::outline(
         #[inline(always)]
         move || {
-            for channel in (0..tile.channels).step_by(V::LANES) {
+            let (writer, [start, end]) = (*writer, tile.channels);
+            for channel in (start..end).step_by(V::LANES) {
                 // The last vector overlaps the one before.
-                let channel = channel.min(tile.channels - V::LANES);
+                let channel = channel.min(end - V::LANES);
                 // SAFETY: the caller's promise.
                 unsafe {
                     let sums = accumulate::<V, TAPS, STRIDE>(tile, channel, writer.bias(channel));
                     for (pixel, sum) in sums.into_iter().enumerate() {
                         if pixel < tile.count {
-                            writer.write(
-                                sum,
-                                tile.position + pixel * tile.channels + channel,
-                                V::LANES,
-                            );
+                            writer.write(sum, [pixel, channel], V::LANES);
                         }
                     }
                 }

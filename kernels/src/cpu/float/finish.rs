@@ -1,83 +1,130 @@
-//! The part of an epilogue that is applied in registers.
+//! Takes sums through a [`Finish`].
 
 use core::ops::Range;
 
-use super::{Context, Vector, load_up_to, map, store_up_to};
+use super::{Context, Held, Vector, activation, load_up_to, map, store_up_to};
 use crate::params::Finish;
 
-/// Writes sums to a dense output.
+/// Writes sums to the output.
 #[derive(Clone, Copy)]
-pub(super) struct Writer<V> {
-    pub output: *mut f32,
+pub(super) struct Writer<'a, V> {
+    context: &'a Context<'a>,
+    finish: &'a Finish,
+    output: *mut f32,
     /// Null if there is none.
-    pub bias: *const f32,
+    bias: *const f32,
     /// Null if there is none.
-    pub residual: *const f32,
-    pub low: V,
-    pub high: V,
+    residual: *const f32,
+    /// Between rows of the output, and of the residual.
+    strides: [isize; 2],
+    low: V,
+    high: V,
 }
 
-impl<V: Vector> Writer<V> {
+impl<'a, V: Vector> Writer<'a, V> {
     #[inline(always)]
-    pub fn new(context: &Context<'_>, output: *mut f32, finish: &Finish) -> Self {
+    pub fn new(context: &'a Context<'a>, finish: &'a Finish, held: Held) -> Self {
         Self {
-            output,
+            context,
+            finish,
+            output: held.output(context, finish.output.address),
             bias: context.pointer(finish.bias.address),
             residual: context.pointer(finish.residual.address),
+            strides: [finish.output.strides[0], finish.residual.strides[0]],
             low: V::splat(finish.low.get()),
             high: V::splat(finish.high.get()),
         }
     }
 
-    /// The bias of a vector of channels.
+    /// The same, with this row as its first. It can no longer [`Self::complete`].
+    #[inline(always)]
+    pub fn below(mut self, row: usize) -> Self {
+        self.output = self.output.wrapping_offset(row as isize * self.strides[0]);
+        self.residual = self.residual.wrapping_offset(row as isize * self.strides[1]);
+        self
+    }
+
+    /// The bias of a vector of columns.
     ///
     /// # Safety
-    /// The output has that channel.
+    /// The output has that column.
     #[inline(always)]
-    pub unsafe fn bias(&self, channel: usize) -> V {
-        // SAFETY: the bias is padded to whole vectors.
-        if self.bias.is_null() { V::splat(0.0) } else { unsafe { V::load(self.bias.add(channel)) } }
+    pub unsafe fn bias(&self, column: usize) -> V {
+        // SAFETY: the bias is padded by a vector.
+        if self.bias.is_null() { V::splat(0.0) } else { unsafe { V::load(self.bias.add(column)) } }
     }
 
     /// Adds the residual to a sum that has its bias, clamps it and stores it.
     ///
     /// # Safety
-    /// This part writes `lanes` elements of the output from `position`.
+    /// This part writes `lanes` elements of the output from there.
     #[inline(always)]
-    pub unsafe fn write(&self, mut sum: V, position: usize, lanes: usize) {
-        // SAFETY: the residual is laid out like the output.
+    pub unsafe fn write(&self, mut sum: V, [row, column]: [usize; 2], lanes: usize) {
+        let position = |stride: isize| row as isize * stride + column as isize;
+        // SAFETY: the residual has the shape of the output.
         unsafe {
             if !self.residual.is_null() {
-                sum = sum.add(load_up_to(self.residual.add(position), lanes));
+                let residual = self.residual.wrapping_offset(position(self.strides[1]));
+                sum = sum.add(load_up_to(residual, lanes));
             }
-            store_up_to(
-                sum.at_least(self.low).at_most(self.high),
-                self.output.add(position),
-                lanes,
-            );
+            let to = self.output.wrapping_offset(position(self.strides[0]));
+            store_up_to(sum.at_least(self.low).at_most(self.high), to, lanes);
         }
+    }
+
+    /// # Safety
+    /// As for [`complete`].
+    #[inline(always)]
+    pub unsafe fn complete(&self, rows: Range<usize>, columns: Range<usize>) {
+        // SAFETY: the caller's promise.
+        unsafe { complete::<V>(self.context, self.finish, self.output, rows, columns) }
     }
 }
 
-/// Runs the rest of the epilogue on some columns of some rows of a dense output.
+/// Runs the activation and the program on a block of the output, which starts at `output`.
 ///
 /// # Safety
 /// This part has just written those elements.
 #[inline(always)]
-pub(super) unsafe fn run_program<V: Vector>(
+pub(super) unsafe fn complete<V: Vector>(
     context: &Context<'_>,
     finish: &Finish,
+    output: *mut f32,
     rows: Range<usize>,
     columns: Range<usize>,
-    width: usize,
 ) {
-    if finish.program.instructions.is_empty() {
-        return;
-    }
-    let joined = if columns.len() == width { rows.len().max(1) } else { 1 };
-    for row in rows.step_by(joined) {
-        let range = row * width + columns.start..(row + joined - 1) * width + columns.end;
+    if !(finish.activation.is_empty() && finish.program.is_empty()) {
         // SAFETY: the caller's promise.
-        unsafe { map::apply::<V>(context, &finish.program, range) }
+        unsafe { revisit::<V>(context, finish, output, rows, columns) }
+    }
+}
+
+/// # Safety
+/// As for [`complete`].
+#[inline(never)]
+unsafe fn revisit<V: Vector>(
+    context: &Context<'_>,
+    finish: &Finish,
+    output: *mut f32,
+    rows: Range<usize>,
+    columns: Range<usize>,
+) {
+    let (width, stride) = (finish.output.shape[1], finish.output.strides[0] as usize);
+    for activation in context.table.list(finish.activation) {
+        let block = match columns.len() == stride {
+            true => [1, rows.len() * stride, 0],
+            false => [rows.len(), columns.len(), stride],
+        };
+        let first = output.wrapping_add(rows.start * stride + columns.start);
+        // SAFETY: the caller's promise.
+        unsafe { activation::activate::<V>(activation, first, block) }
+    }
+    for program in context.table.list(finish.program) {
+        let joined = if columns.len() == width { rows.len().max(1) } else { 1 };
+        for row in rows.clone().step_by(joined) {
+            let range = row * width + columns.start..(row + joined - 1) * width + columns.end;
+            // SAFETY: the caller's promise.
+            unsafe { map::apply::<V>(context, program, range) }
+        }
     }
 }

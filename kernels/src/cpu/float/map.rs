@@ -54,9 +54,6 @@ pub(super) unsafe fn apply<V: Vector>(
     program: &Program,
     range: Range<usize>,
 ) {
-    if program.instructions.is_empty() {
-        return;
-    }
     V::outline(
         #[inline(always)]
         || {
@@ -252,6 +249,9 @@ unsafe fn compute<V: Vector>(
             (Opcode::Unary, UnaryOp::Round, _) => each!(a => math::round(a)),
             (Opcode::Unary, UnaryOp::Sqrt, _) => each!(a => a.sqrt()),
             (Opcode::Unary, UnaryOp::Erf, _) => each!(a => math::erf(a)),
+            (Opcode::Unary, UnaryOp::Expm1, _) => each!(a => math::expm1(a)),
+            (Opcode::Unary, UnaryOp::Log, _) => each!(a => math::log(a)),
+            (Opcode::Unary, UnaryOp::Log1p, _) => each!(a => math::log1p(a)),
             (Opcode::Unary, UnaryOp::Exp, _) => approximate!(exp),
             (Opcode::Unary, UnaryOp::Tanh, _) => approximate!(tanh),
             (Opcode::Unary, UnaryOp::Sigmoid, _) => approximate!(sigmoid),
@@ -285,9 +285,6 @@ unsafe fn by_lane(instruction: &Instruction, [a, b]: [Source; 2], target: *mut f
     let function: fn(f32, f32) -> f32 = match (instruction.opcode.get(), instruction.unary.get()) {
         (Opcode::Binary, _) if instruction.binary.get() == BinaryOp::Rem => libm::fmodf,
         (Opcode::Binary, _) => libm::powf,
-        (Opcode::Unary, UnaryOp::Expm1) => |x, _| libm::expm1f(x),
-        (Opcode::Unary, UnaryOp::Log) => |x, _| libm::logf(x),
-        (Opcode::Unary, UnaryOp::Log1p) => |x, _| libm::log1pf(x),
         (Opcode::Unary, UnaryOp::Sin) => |x, _| libm::sinf(x),
         (Opcode::Unary, UnaryOp::Cos) => |x, _| libm::cosf(x),
         (Opcode::Unary, UnaryOp::Tan) => |x, _| libm::tanf(x),

@@ -1,19 +1,16 @@
-//! Elementary functions. Each polynomial is a minimax fit, with its highest power first.
+//! Elementary functions. Polynomials have their highest power first.
 //!
 //! | function | error | with `FAST` |
 //! |---|---|---|
 //! | exp, sigmoid | 4e-7, relative | 2e-4 |
 //! | tanh | 5e-7, relative | 2e-4 |
-//! | erf | 5e-7, relative | the same |
-//! | both GELUs | 1e-6 of the larger of 1 and the result | 3e-4 |
+//! | erf, expm1, log, log1p | 5e-7, relative | the same |
+//! | swish, both GELUs | 1e-6 of the larger of 1 and the result | 3e-4 |
 
-use core::f32::consts::{LOG2_E, SQRT_2};
+use core::f32::consts::{LN_2, LOG2_E, SQRT_2};
 
 use super::Vector;
-
-/// Adding this to a small number rounds it, and leaves the biased exponent of 2 to that power in
-/// the lowest bits.
-const ROUNDER: f32 = 12_582_912.0 + 127.0;
+use crate::cpu::isa::ROUNDER;
 
 #[inline(always)]
 fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
@@ -56,20 +53,56 @@ pub fn exp_negative<V: Vector, const FAST: bool>(x: V) -> V {
     exp_remainder::<V, FAST>(x, rounded.sub(V::splat(ROUNDER))).mul(rounded.low_bits_as_exponent())
 }
 
-/// `2^x` for `x <= 0`. It gives 0 below about 1e-38.
+/// See [`Vector::exp2`] for its range.
 #[inline(always)]
-fn exp2_negative<V: Vector, const FAST: bool>(x: V) -> V {
-    let x = x.at_least(V::splat(-127.0));
-    let rounded = x.add(V::splat(ROUNDER));
-    let r = x.sub(rounded.sub(V::splat(ROUNDER)));
-    let power = match FAST {
-        true => polynomial(r, [0.055_008_93, 0.242_211, 0.693_282_9, 1.0]),
-        false => {
-            let first = core::f32::consts::LN_2 - 1.8e-7;
-            polynomial(r, [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, first, 1.0])
-        }
-    };
-    power.mul(rounded.low_bits_as_exponent())
+pub fn exp2<V: Vector, const FAST: bool>(x: V) -> V {
+    const EXACT: [f32; 6] =
+        [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, LN_2 - 1.8e-7, 1.0];
+    x.exp2(
+        #[inline(always)]
+        |r| match FAST {
+            true => polynomial(r, [0.055_008_93, 0.242_211, 0.693_282_9, 1.0]),
+            false => polynomial(r, EXACT),
+        },
+    )
+}
+
+#[inline(always)]
+pub fn expm1<V: Vector>(x: V) -> V {
+    const SERIES: [f32; 8] =
+        [1.0 / 40320.0, 1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0];
+    let far = exp::<V, false>(x).sub(V::splat(1.0));
+    x.abs().if_less(V::splat(0.7), polynomial(x, SERIES).mul(x), far)
+}
+
+#[inline(always)]
+pub fn log<V: Vector>(x: V) -> V {
+    const SHIFT: f32 = (1u64 << 32) as f32;
+    let (zero, one) = (V::splat(0.0), V::splat(1.0));
+    // Moving toward 1 first keeps denormal numbers and the greatest ones in range.
+    let moved = x.mul(x.if_less(one, V::splat(SHIFT), V::splat(1.0 / SHIFT)));
+    let biased = moved.mul(V::splat(SQRT_2)).high_bits_as_number();
+    let mantissa = moved.mul(V::splat(ROUNDER + 127.0).sub(biased).low_bits_as_exponent());
+    let power = biased.sub(x.if_less(one, V::splat(127.0 + 32.0), V::splat(127.0 - 32.0)));
+    let ratio = mantissa.sub(one).div(mantissa.add(one));
+    let series = polynomial(ratio.mul(ratio), [2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0, 2.0]);
+    let finite = power.mul_add(V::splat(LN_2), series.mul(ratio));
+    let not_positive = x.if_equal(zero, V::splat(f32::NEG_INFINITY), V::splat(f32::NAN));
+    zero.if_less(x, x.if_less(V::splat(f32::INFINITY), finite, x), not_positive)
+}
+
+#[inline(always)]
+pub fn log1p<V: Vector>(x: V) -> V {
+    let (one, sum) = (V::splat(1.0), x.add(V::splat(1.0)));
+    // The factor undoes the rounding of the sum.
+    let factor = x.if_less(V::splat(f32::INFINITY), x.div(sum.sub(one)), one);
+    sum.if_equal(one, x, log(sum).mul(factor))
+}
+
+/// `x / (1 + 2^power)`: a swish, when the power is a multiple of `x`.
+#[inline(always)]
+pub fn damped<V: Vector, const FAST: bool>(x: V, power: V) -> V {
+    x.div(V::splat(1.0).add(exp2::<V, FAST>(power)))
 }
 
 #[inline(always)]
@@ -101,8 +134,7 @@ pub fn erf<V: Vector>(x: V) -> V {
         0.0,
     ];
     let (zero, deviations) = (V::splat(0.0), x.abs().mul(V::splat(SQRT_2)).at_most(V::splat(6.0)));
-    let far =
-        V::splat(1.0).sub(exp2_negative::<V, false>(polynomial(deviations, LOG2_OF_COMPLEMENT)));
+    let far = V::splat(1.0).sub(exp2::<V, false>(polynomial(deviations, LOG2_OF_COMPLEMENT)));
     let slope = core::f32::consts::FRAC_2_SQRT_PI - 1.4e-7;
     let near = polynomial(x.mul(x), [-0.024_401_197, 0.112_460_76, -0.376_107_75, slope]).mul(x);
     x.abs().if_less(V::splat(0.5), near, x.if_less(zero, zero.sub(far), far))
@@ -118,14 +150,14 @@ pub fn gelu<V: Vector, const FAST: bool>(x: V) -> V {
             [-5.028_713e-4, 0.007_300_683, -0.052_388_072, -0.459_368_17, -1.151_070_1, -1.0],
         ),
     };
-    let tail = exp2_negative::<V, FAST>(log2_of_tail);
+    let tail = exp2::<V, FAST>(log2_of_tail);
     x.mul(x.if_less(V::splat(0.0), tail, V::splat(1.0).sub(tail)))
 }
 
 #[inline(always)]
 pub fn gelu_tanh<V: Vector, const FAST: bool>(x: V) -> V {
-    const SLOPE: f32 = core::f32::consts::FRAC_2_SQRT_PI * SQRT_2;
-    x.mul(sigmoid::<V, FAST>(polynomial(x.mul(x), [0.044715 * SLOPE, SLOPE]).mul(x)))
+    const SLOPE: f32 = -core::f32::consts::FRAC_2_SQRT_PI * SQRT_2 * LOG2_E;
+    damped::<V, FAST>(x, polynomial(x.mul(x), [0.044715 * SLOPE, SLOPE]).mul(x))
 }
 
 /// To the nearest integer, with ties to even.

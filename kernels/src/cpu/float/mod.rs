@@ -3,28 +3,60 @@
 //! Everything here is inlined into a function that has the vector's instructions enabled: an entry
 //! point, or one that [`Vector::outline`] makes.
 
+mod activation;
+mod affine;
 mod attention;
+mod band;
+mod chain;
 mod depthwise;
 mod finish;
 mod map;
 mod math;
+mod matrix_vector;
 mod patches;
 mod product;
 mod rows;
 mod sliding;
 mod tile;
+mod transpose;
 mod winograd;
 
+pub(super) use affine::affine;
 pub(super) use attention::attention;
+pub(super) use chain::chain;
 pub(super) use depthwise::depthwise_rows;
 pub(super) use map::map;
+pub(super) use matrix_vector::matrix_vector;
 pub(super) use product::product;
 pub(super) use rows::{norm, reduce, softmax};
 pub(super) use sliding::{depthwise, pool};
+pub(super) use transpose::transpose_copy;
 pub(super) use winograd::winograd;
 
 use super::Context;
 use super::isa::{FlushDenormals, Vector};
+use crate::params::Address;
+
+/// Where a layer's input and output would start, if a chain holds them. Otherwise they are null.
+#[derive(Clone, Copy)]
+struct Held {
+    input: *const f32,
+    output: *mut f32,
+}
+
+impl Held {
+    const NEITHER: Self = Self { input: core::ptr::null(), output: core::ptr::null_mut() };
+
+    #[inline(always)]
+    fn input(self, context: &Context<'_>, address: Address) -> *const f32 {
+        if address.is_none() { self.input } else { context.pointer(address) }
+    }
+
+    #[inline(always)]
+    fn output(self, context: &Context<'_>, address: Address) -> *mut f32 {
+        if address.is_none() { self.output } else { context.pointer(address) }
+    }
+}
 
 /// A whole vector, or the first `count` lanes if that is fewer.
 ///

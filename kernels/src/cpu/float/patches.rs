@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::{Context, Vector, each_vector, load_up_to};
+use super::{Context, Held, Vector, each_vector, load_up_to};
 use crate::cpu::context::{segments, unravel};
 use crate::params::{Patches, Run, Window};
 
@@ -15,6 +15,7 @@ use crate::params::{Patches, Run, Window};
 pub(super) unsafe fn gather<V: Vector>(
     context: &Context<'_>,
     patches: &Patches,
+    held: Held,
     group: usize,
     rows: &Range<usize>,
     slice: &Range<usize>,
@@ -33,7 +34,8 @@ pub(super) unsafe fn gather<V: Vector>(
                 let [image, d, h] = unravel(line, [x.shape[0], outputs[0], outputs[1]]);
                 let line_inside = interior[0].contains(&d) && interior[1].contains(&h);
                 let (d, h) = (window[0].corner(d), window[1].corner(h));
-                let line = (context.floats(x, [image, 0, 0, 0, group * channels]))
+                let line = (held.input(context, x.address))
+                    .wrapping_offset(x.position([image, 0, 0, 0, group * channels]))
                     .wrapping_offset(d * x.strides[1] + h * x.strides[2]);
                 let corner = |pixel| line.wrapping_offset(window[2].corner(pixel) * x.strides[3]);
                 let row = |pixel: usize| {
@@ -44,10 +46,7 @@ pub(super) unsafe fn gather<V: Vector>(
                     if line_inside && !inside.is_empty() { inside } else { pixels.end..pixels.end };
                 // SAFETY: only taps inside the input are read.
                 unsafe {
-                    let from = (
-                        corner(inside.start).cast_const(),
-                        window[2].stride as isize * x.strides[3],
-                    );
+                    let from = (corner(inside.start), window[2].stride as isize * x.strides[3]);
                     copy_runs::<V>(
                         from,
                         (row(inside.start), scratch.strides[1]),
@@ -70,7 +69,7 @@ pub(super) unsafe fn gather<V: Vector>(
 /// # Safety
 /// `from` has `count` elements, and `to` has room for them in whole vectors.
 #[inline(always)]
-unsafe fn copy<V: Vector>(from: *const f32, to: *mut f32, count: usize) {
+pub(super) unsafe fn copy<V: Vector>(from: *const f32, to: *mut f32, count: usize) {
     // SAFETY: the caller's promise.
     unsafe {
         each_vector!(count, |at, lanes| { load_up_to::<V>(from.add(at), lanes).store(to.add(at)) })
@@ -141,7 +140,7 @@ unsafe fn copy_clipped<V: Vector>(
 /// # Safety
 /// `to` has room for `count` elements in whole vectors.
 #[inline(always)]
-unsafe fn clear<V: Vector>(to: *mut f32, count: usize) {
+pub(super) unsafe fn clear<V: Vector>(to: *mut f32, count: usize) {
     for at in (0..count).step_by(V::LANES) {
         // SAFETY: the caller's promise.
         unsafe { V::splat(0.0).store(to.add(at)) }

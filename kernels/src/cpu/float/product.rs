@@ -4,84 +4,139 @@
 //! during the one before and then kept in the first-level cache for every tile of the block.
 
 use core::ops::Range;
-use core::ptr::null;
 
-use super::tile::{self, Panel, Rows};
-use super::{Context, FlushDenormals, Vector, finish, patches};
+use super::tile::{self, Left, Panel};
+use super::{Context, FlushDenormals, Held, Vector, band, finish, patches};
 use crate::cpu::context::{blocks, segments};
 use crate::params::Product;
 
 /// # Safety
 /// See [`Context`].
 #[inline(always)]
-pub unsafe fn product<V: Vector, const ROWS: usize, const VECTORS: usize>(context: &Context<'_>) {
+pub unsafe fn product<V: Vector>(context: &Context<'_>) {
     let _flush = FlushDenormals::new();
     let product: &Product = context.table.parameters();
-    let Product { output, b, .. } = product;
-    let ([batches, height, _], width) = (output.shape, VECTORS * V::LANES);
-    let [share, panels] = context.grid_share([batches * height, b.shape[1]], product.column_parts);
-    let columns = panels.start * width..output.shape[2].min(panels.end * width);
-    for (batch, rows) in segments(share, height) {
-        // The groups of a convolution lie side by side, and other batches one after another.
-        let (start, stride) = (batch * output.strides[0] as usize, output.strides[1] as usize);
-        let (above, left) = if start < stride { (0, start) } else { (start / stride, 0) };
+    let size = [product.finish.output.shape[0], product.b.shape[1] * product.b.shape[2]];
+    let [rows, panels] = context.grid_share(size, product.column_parts);
+    // SAFETY: these rows and panels are this part's share.
+    unsafe { compute::<V>(context, product, Held::NEITHER, rows, panels) }
+}
+
+/// Computes some rows of some panels, which are numbered through all the batches and groups.
+///
+/// # Safety
+/// The product is one of this step's, and this part writes those elements.
+#[inline(never)]
+pub(super) unsafe fn compute<V: Vector>(
+    context: &Context<'_>,
+    product: &Product,
+    held: Held,
+    rows: Range<usize>,
+    panels: Range<usize>,
+) {
+    let ([_, _, height, depth], [_, _, count, _, width]) = (product.a.shape, product.b.shape);
+    let column = |panel: usize| panel / count * product.columns + panel % count * width;
+    let columns = column(panels.start)..column(panels.end);
+    let output = held.output(context, product.finish.output.address);
+    for (batch, rows) in segments(rows, height) {
         for rows in blocks(rows, product.row_block) {
-            // SAFETY: these rows and panels are this part's share.
+            let block = Block { context, product, output, batch, rows: rows.clone() };
+            // SAFETY: the block fits the scratch space; the rest is the caller's promise.
             unsafe {
-                block::<V, ROWS, VECTORS>(context, product, batch, rows.clone(), panels.clone());
-                let rows = above + rows.start..above + rows.end;
-                let columns = left + columns.start..left + columns.end;
-                finish::run_program::<V>(context, &product.finish, rows, columns, stride);
+                let band = context.table.list(product.band).first();
+                let band =
+                    band.map(|band| (band, band::load::<V>(context, band, held, batch, &rows)));
+                for (group, panels) in segments(panels.clone(), count) {
+                    for slice in blocks(0..depth, product.depth_block) {
+                        let left = match band {
+                            Some((band, whole)) => band::narrow(band, whole, group, &slice),
+                            None => block.matrix::<V>(held, group, &slice),
+                        };
+                        block.multiply::<V>(left, group, slice, panels.clone());
+                    }
+                }
+                let rows = batch * height + rows.start..batch * height + rows.end;
+                finish::complete::<V>(context, &product.finish, output, rows, columns.clone());
             }
         }
     }
 }
 
-/// # Safety
-/// This part writes these rows of these panels.
-#[inline(always)]
-unsafe fn block<V: Vector, const ROWS: usize, const VECTORS: usize>(
-    context: &Context<'_>,
-    product: &Product,
+/// Some rows of one batch.
+struct Block<'a> {
+    context: &'a Context<'a>,
+    product: &'a Product,
+    output: *mut f32,
     batch: usize,
     rows: Range<usize>,
-    panels: Range<usize>,
-) {
-    let Product { a, b, output, patches, finish, .. } = product;
-    let (tiles, depth) = (Rows::new::<V, ROWS, VECTORS>(rows.len()), b.shape[2]);
-    let (low, high) = (finish.low.get(), finish.high.get());
-    let clamps = low != f32::NEG_INFINITY || high != f32::INFINITY;
-    let origin = batch * output.strides[0] as usize + rows.start * output.strides[1] as usize;
-    for slice in blocks(0..depth, product.depth_block) {
-        let (first, last) = (slice.start == 0, slice.end == depth);
-        let a = match a.is_none() {
-            // SAFETY: the block fits the scratch space.
-            true => unsafe { patches::gather::<V>(context, patches, batch, &rows, &slice) },
-            false => {
-                (context.floats(a, [batch, rows.start, slice.start]).cast_const(), a.strides[1])
+}
+
+impl Block<'_> {
+    /// A slice of the depth of these rows, gathered first if they are patches.
+    ///
+    /// # Safety
+    /// It fits the scratch space.
+    #[inline(always)]
+    unsafe fn matrix<V: Vector>(&self, held: Held, group: usize, slice: &Range<usize>) -> Left<'_> {
+        let (context, Product { a, patches, .. }) = (self.context, self.product);
+        let (first, stride) = match context.table.list(*patches) {
+            // SAFETY: the caller's promise.
+            [patches] => unsafe {
+                patches::gather::<V>(context, patches, held, group, &self.rows, slice)
+            },
+            _ => {
+                let position = a.position([self.batch, group, self.rows.start, slice.start]);
+                (held.input(context, a.address).wrapping_offset(position), a.strides[2])
             }
         };
+        Left::matrix(first, stride, slice.len())
+    }
+
+    /// # Safety
+    /// This part writes these panels of the block, and has done the depth before this slice.
+    #[inline(always)]
+    unsafe fn multiply<V: Vector>(
+        &self,
+        left: Left<'_>,
+        group: usize,
+        slice: Range<usize>,
+        panels: Range<usize>,
+    ) {
+        let (context, Product { a, b, columns, finish, .. }) = (self.context, self.product);
+        let (first, last, width) = (slice.start == 0, slice.end == a.shape[3], b.shape[4]);
+        let (low, high) = (finish.low.get(), finish.high.get());
+        let clamps = low != f32::NEG_INFINITY || high != f32::INFINITY;
+        let used = |panel: usize| width.min(columns - panel * width);
+        let weights = |panel: usize, depth: usize| {
+            let start = context.floats(b, [self.batch, group, panel]).cast_const();
+            start.wrapping_add(depth * used(panel).next_multiple_of(V::LANES))
+        };
         for index in panels.clone() {
-            let column = index * VECTORS * V::LANES;
-            let c = context.floats(output, []).wrapping_add(origin + column);
-            let weights = context.floats(b, [batch, index, slice.start]);
-            let mut panel = Panel::plain(a, weights, slice.len(), (c, output.strides[1] as usize));
-            panel.columns = output.shape[2] - column;
+            let corner =
+                [self.batch * a.shape[2] + self.rows.start, group * columns + index * width];
+            let c = (
+                self.output.wrapping_offset(finish.output.position(corner)),
+                finish.output.strides[0],
+            );
+            let mut panel =
+                Panel::plain(left, weights(index, slice.start), c, [self.rows.len(), used(index)]);
             if first && !finish.bias.is_none() {
-                panel.bias = context.floats(&finish.bias, [batch, column]);
+                panel.bias = context.floats(&finish.bias, [corner[1]]);
             }
-            panel.addend = match first {
-                true if finish.residual.is_none() => null(),
-                true => context.floats(&finish.residual, [origin + column]),
-                false => c,
-            };
+            if !first {
+                panel.addend = (c.0, c.1);
+            } else if !finish.residual.is_none() {
+                panel.addend =
+                    (context.floats(&finish.residual, corner), finish.residual.strides[0]);
+            }
             panel.bounds = (last && clamps).then_some((low, high));
             panel.next = match index + 1 < panels.end {
-                true => context.floats(b, [batch, index + 1, slice.start]),
-                false => context.floats(b, [batch, panels.start, if last { 0 } else { slice.end }]),
+                true => weights(index + 1, slice.start),
+                false if last && b.shape[1] > 1 => context.floats(b, [self.batch, group + 1]),
+                false => weights(panels.start, if last { 0 } else { slice.end }),
             };
             // SAFETY: the caller's promise.
-            unsafe { tile::multiply::<V, ROWS, VECTORS>(panel, tiles) }
+            unsafe { tile::multiply::<V>(&mut panel) }
         }
     }
 }

@@ -12,7 +12,7 @@ const TERMS: usize = 256;
 
 /// `value` in the first `lanes` lanes, and `filler` in the rest.
 #[inline(always)]
-fn filled<V: Vector>(value: V, lanes: usize, filler: V) -> V {
+pub(super) fn filled<V: Vector>(value: V, lanes: usize, filler: V) -> V {
     static INDICES: [f32; 16] =
         [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
     if lanes >= V::LANES {
@@ -75,7 +75,7 @@ pub(super) fn greatest<V: Vector>(length: usize, term: impl Fn(usize, usize) -> 
 /// # Safety
 /// Both rows have this length. They may be the same.
 #[inline(always)]
-pub(super) unsafe fn exponentials<V: Vector>(
+unsafe fn exponentials<V: Vector>(
     [from, to]: [*mut f32; 2],
     length: usize,
     greatest: f32,

@@ -2,8 +2,8 @@
 
 use core::ops::Range;
 
-use super::finish::{self, Writer};
-use super::{Context, FlushDenormals, Vector, load_up_to, math};
+use super::finish::Writer;
+use super::{Context, FlushDenormals, Held, Vector, load_up_to, math};
 use crate::Combine;
 use crate::cpu::context::{segments, unravel};
 use crate::params::Sliding;
@@ -15,26 +15,71 @@ const MAX: u8 = 2;
 /// The pixels that share each load of a weight.
 const PIXELS: usize = 4;
 
+/// Some pixels of the output, and some of their channels.
+pub(super) type Block = [Range<usize>; 2];
+
+/// This part's share of the output.
+#[inline(always)]
+pub(super) fn share(context: &Context<'_>, layer: &Sliding) -> Block {
+    let ([pixels, channels], unit) = (layer.finish.output.shape, layer.column_block);
+    let [pixels, units] = context.grid_share([pixels, channels.div_ceil(unit)], layer.column_parts);
+    [pixels, units.start * unit..channels.min(units.end * unit)]
+}
+
 /// # Safety
 /// See [`Context`]. The weights are padded to whole vectors of channels.
 #[inline(always)]
 pub unsafe fn depthwise<V: Vector>(context: &Context<'_>) {
     let _flush = FlushDenormals::new();
-    // SAFETY: the caller's promise.
-    unsafe { slide::<V, WEIGHTED>(context) }
+    let layer: &Sliding = context.table.parameters();
+    // SAFETY: the block is this part's share.
+    unsafe { compute_depthwise::<V>(context, layer, Held::NEITHER, share(context, layer)) }
 }
 
 /// # Safety
 /// See [`Context`].
 #[inline(always)]
 pub unsafe fn pool<V: Vector>(context: &Context<'_>) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match context.table.parameters::<Sliding>().op.get() {
-            Combine::Max => slide::<V, MAX>(context),
-            _ => slide::<V, SUM>(context),
-        }
-    }
+    let layer: &Sliding = context.table.parameters();
+    // SAFETY: the block is this part's share.
+    unsafe { compute_pool::<V>(context, layer, Held::NEITHER, share(context, layer)) }
+}
+
+/// # Safety
+/// As for [`slide`].
+#[inline(never)]
+pub(super) unsafe fn compute_depthwise<V: Vector>(
+    context: &Context<'_>,
+    layer: &Sliding,
+    held: Held,
+    block: Block,
+) {
+    V::outline(
+        #[inline(always)]
+        // SAFETY: the caller's promise.
+        move || unsafe { slide::<V, WEIGHTED>(context, layer, held, block) },
+    );
+}
+
+/// # Safety
+/// As for [`slide`].
+#[inline(never)]
+pub(super) unsafe fn compute_pool<V: Vector>(
+    context: &Context<'_>,
+    layer: &Sliding,
+    held: Held,
+    block: Block,
+) {
+    V::outline(
+        #[inline(always)]
+        // SAFETY: the caller's promise.
+        move || unsafe {
+            match layer.op.get() {
+                Combine::Max => slide::<V, MAX>(context, layer, held, block),
+                _ => slide::<V, SUM>(context, layer, held, block),
+            }
+        },
+    );
 }
 
 /// The taps of some adjacent outputs that fall inside the input. Steps count elements.
@@ -47,9 +92,9 @@ struct Taps {
     weight_steps: [isize; 3],
     /// From one output's first tap to the next one's.
     pixel_step: isize,
-    channels: usize,
-    /// Where the first output goes.
-    position: usize,
+    channels: [usize; 2],
+    /// The first output.
+    pixel: usize,
 }
 
 impl Taps {
@@ -63,25 +108,30 @@ impl Taps {
 }
 
 /// # Safety
-/// See [`Context`].
+/// The layer is one of this step's, and this part writes that block.
 #[inline(always)]
-unsafe fn slide<V: Vector, const MERGE: u8>(context: &Context<'_>) {
-    let Sliding { x, window, weights, output, finish, .. } = context.table.parameters();
-    let [images, depth, height, width, channels] = output.shape;
-    let writer = Writer::<V>::new(context, context.floats(output, []), finish);
+unsafe fn slide<V: Vector, const MERGE: u8>(
+    context: &Context<'_>,
+    layer: &Sliding,
+    held: Held,
+    block: Block,
+) {
+    let Sliding { x, window, weights, output, finish, .. } = layer;
+    let ([images, depth, height, width, _], [pixels, channels]) = (output.shape, block);
+    let writer = Writer::<V>::new(context, finish, held);
     let interior = window[2].interior(x.shape[3]);
-    for (line, pixels) in segments(context.share(images * depth * height * width), width) {
+    for (line, pixels) in segments(pixels, width) {
         let [image, d, h] = unravel(line, [images, depth, height]);
         let corner = window[0].corner(d) * x.strides[1] + window[1].corner(h) * x.strides[2];
         let mut rows = Taps {
-            x: context.floats(x, [image]).wrapping_offset(corner),
+            x: held.input(context, x.address).wrapping_offset(x.position([image]) + corner),
             weights: context.floats(weights, []),
             counts: [0; 3],
             x_steps: [0, 1, 2].map(|axis| window[axis].dilation as isize * x.strides[axis + 1]),
             weight_steps: [weights.strides[1], weights.strides[2], weights.strides[3]],
             pixel_step: window[2].stride as isize * x.strides[3],
-            channels,
-            position: 0,
+            channels: [channels.start, channels.end],
+            pixel: 0,
         };
         rows.narrow(0, window[0].taps(d, x.shape[1]));
         rows.narrow(1, window[1].taps(h, x.shape[2]));
@@ -94,7 +144,7 @@ unsafe fn slide<V: Vector, const MERGE: u8>(context: &Context<'_>) {
             if grouped {
                 pixel = pixel.min(inside.end - PIXELS);
             }
-            let mut taps = Taps { position: (line * width + pixel) * channels, ..rows };
+            let mut taps = Taps { pixel: line * width + pixel, ..rows };
             taps.x = taps.x.wrapping_offset(window[2].corner(pixel) * x.strides[3]);
             taps.narrow(2, window[2].taps(pixel, x.shape[3]));
             // SAFETY: the taps are inside the input, and the pixels in this part's share.
@@ -108,7 +158,7 @@ unsafe fn slide<V: Vector, const MERGE: u8>(context: &Context<'_>) {
         }
         let pixels = line * width + pixels.start..line * width + pixels.end;
         // SAFETY: those pixels have just been written.
-        unsafe { finish::run_program::<V>(context, finish, pixels, 0..channels, channels) }
+        unsafe { writer.complete(pixels, channels.clone()) }
     }
 }
 
@@ -117,20 +167,20 @@ unsafe fn slide<V: Vector, const MERGE: u8>(context: &Context<'_>) {
 #[inline(always)]
 unsafe fn all_channels<V: Vector, const MERGE: u8, const COUNT: usize, const VECTORS: usize>(
     taps: &Taps,
-    writer: &Writer<V>,
+    writer: &Writer<'_, V>,
 ) {
     V::outline(
         #[inline(always)]
         move || {
-            let mut channel = 0;
+            let [mut channel, end] = taps.channels;
             // SAFETY: the caller's promise, for channels that exist.
             unsafe {
-                while channel + VECTORS * V::LANES <= taps.channels {
+                while channel + VECTORS * V::LANES <= end {
                     tile::<V, MERGE, COUNT, VECTORS>(taps, writer, channel, V::LANES);
                     channel += VECTORS * V::LANES;
                 }
-                while channel < taps.channels {
-                    tile::<V, MERGE, COUNT, 1>(taps, writer, channel, taps.channels - channel);
+                while channel < end {
+                    tile::<V, MERGE, COUNT, 1>(taps, writer, channel, end - channel);
                     channel += V::LANES;
                 }
             }
@@ -143,7 +193,7 @@ unsafe fn all_channels<V: Vector, const MERGE: u8, const COUNT: usize, const VEC
 #[inline(always)]
 unsafe fn tile<V: Vector, const MERGE: u8, const COUNT: usize, const VECTORS: usize>(
     taps: &Taps,
-    writer: &Writer<V>,
+    writer: &Writer<'_, V>,
     channel: usize,
     lanes: usize,
 ) {
@@ -188,8 +238,7 @@ unsafe fn tile<V: Vector, const MERGE: u8, const COUNT: usize, const VECTORS: us
         }
         for (pixel, sums) in sums.into_iter().enumerate() {
             for (vector, sum) in sums.into_iter().enumerate() {
-                let position = taps.position + pixel * taps.channels + channel + vector * V::LANES;
-                writer.write(sum, position, lanes);
+                writer.write(sum, [taps.pixel + pixel, channel + vector * V::LANES], lanes);
             }
         }
     }

@@ -4,102 +4,121 @@ use core::ptr::null;
 
 use super::{Vector, load_up_to, store_up_to};
 
-/// `c = clamp(bias + a b + addend)`, where `b` is `depth` rows of one panel.
+const LINE_BYTES: usize = 64;
+/// How far a tile that reads each weight only once fetches ahead of itself.
+const STREAM_BYTES: usize = 4096;
+
+/// The left side of a product. Its rows are evenly spaced within lines, as an image's windows are,
+/// and each is made of equally long runs.
 #[derive(Clone, Copy)]
-pub(super) struct Panel {
-    pub a: *const f32,
-    pub a_stride: isize,
+pub(super) struct Left<'a> {
+    pub row: *const f32,
+    pub row_step: isize,
+    /// The rows up to the end of this line, and those in each later line.
+    pub rows_in_line: [usize; 2],
+    /// What the step from a line's last row has beyond `row_step`.
+    pub line_skip: isize,
+    /// Where each run starts in a row.
+    pub runs: &'a [isize],
+    pub run_length: usize,
+}
+
+impl Left<'_> {
+    #[inline(always)]
+    pub fn matrix(row: *const f32, row_step: isize, depth: usize) -> Self {
+        let rows_in_line = [usize::MAX; 2];
+        Self { row, row_step, rows_in_line, line_skip: 0, runs: &[0], run_length: depth }
+    }
+
+    #[inline(always)]
+    fn take<const ROWS: usize>(&mut self) -> [*const f32; ROWS] {
+        let (mut rows, [mut left, width]) = ([self.row; ROWS], self.rows_in_line);
+        for row in &mut rows {
+            *row = self.row;
+            let (rest, skip) = if left == 1 { (width, self.line_skip) } else { (left - 1, 0) };
+            (self.row, left) = (self.row.wrapping_offset(self.row_step + skip), rest);
+        }
+        self.rows_in_line[0] = left;
+        rows
+    }
+}
+
+/// `c = clamp(bias + a b + addend)`, where the rows of `b` are `columns` rounded up to vectors.
+#[derive(Clone, Copy)]
+pub(super) struct Panel<'a> {
+    pub a: Left<'a>,
     pub b: *const f32,
-    pub depth: usize,
-    pub c: *mut f32,
-    pub c_stride: usize,
-    /// The columns of `c` that exist. Any beyond the panel's width are left alone.
+    pub c: (*mut f32, isize),
+    pub rows: usize,
     pub columns: usize,
-    /// Null, or as wide as the panel.
+    /// Null, or as wide as `b`.
     pub bias: *const f32,
-    /// Null, or laid out like `c`, which it may be.
-    pub addend: *const f32,
+    /// Null, or as large as `c`, which it may be.
+    pub addend: (*const f32, isize),
     pub bounds: Option<(f32, f32)>,
     /// The panel that comes next, which is fetched during this one.
     pub next: *const f32,
 }
 
-impl Panel {
+impl<'a> Panel<'a> {
     /// `c = a b`, with nothing else.
     #[inline(always)]
     pub fn plain(
-        a: (*const f32, isize),
+        a: Left<'a>,
         b: *const f32,
-        depth: usize,
-        c: (*mut f32, usize),
+        c: (*mut f32, isize),
+        [rows, columns]: [usize; 2],
     ) -> Self {
-        let ((a, a_stride), (c, c_stride)) = (a, c);
-        let (bias, addend, bounds, columns) = (null(), null(), None, usize::MAX);
-        Self { a, a_stride, b, depth, c, c_stride, columns, bias, addend, bounds, next: b }
+        Self { a, b, c, rows, columns, bias: null(), addend: (null(), 0), bounds: None, next: b }
     }
 }
 
-/// Rows divided into tiles whose heights differ by at most one, so that none is wastefully short.
-#[derive(Clone, Copy)]
-pub(super) struct Rows {
-    height: usize,
-    /// The number of tiles that are one row higher.
-    tall: usize,
-    short: usize,
-    /// The bytes of the next panel to fetch in each pass of the inner loop.
-    fetch: usize,
-}
-
-/// Steps along the depth in one pass of the inner loop.
-const UNROLL: usize = 4;
-const LINE_BYTES: usize = 64;
-const STREAM_BYTES: usize = 4096;
-
-impl Rows {
-    #[inline(always)]
-    pub fn new<V: Vector, const ROWS: usize, const VECTORS: usize>(count: usize) -> Self {
-        let tiles = count.div_ceil(ROWS);
-        let pass_bytes = UNROLL * VECTORS * size_of::<V>();
-        if tiles == 1 {
-            return Self { height: count, tall: 0, short: 1, fetch: pass_bytes };
-        }
-        let (height, tall) = (count / tiles, count % tiles);
-        Self { height, tall, short: tiles - tall, fetch: pass_bytes.div_ceil(tiles) }
-    }
-}
-
+/// Divides the rows into tiles whose heights differ by at most one, so that none is wastefully short.
+///
 /// # Safety
-/// The panel's pointers hold what it describes for these rows, and this part writes them of `c`.
-#[inline(always)]
-pub(super) unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(
-    mut panel: Panel,
-    rows: Rows,
-) {
-    if rows.tall + rows.short == 1 {
-        // A lone tile reads each weight once, so it only needs to stay a little ahead of itself.
+/// The panel's pointers hold what it describes, it is no wider than [`Vector::TILES`] allows, and
+/// this part writes `c`.
+#[inline(never)]
+pub(super) unsafe fn multiply<V: Vector>(panel: &mut Panel<'_>) {
+    let vectors = panel.columns.div_ceil(V::LANES);
+    // Narrow division is several times as fast on older processors.
+    let (rows, most) = (panel.rows as u32, V::TILES[vectors - 1] as u32);
+    let count = rows.div_ceil(most);
+    let fetch = ((V::UNROLL * vectors * size_of::<V>()) as u32).div_ceil(count) as usize;
+    if count == 1 {
         panel.next = panel.b.wrapping_byte_add(STREAM_BYTES);
     }
-    for (height, count) in [(rows.height + 1, rows.tall), (rows.height, rows.short)] {
-        macro_rules! heights {
-            ($($height:literal)*) => {$(
-                if const { $height <= ROWS } && height == $height && count > 0 {
-                    // SAFETY: the caller's promise.
-                    unsafe { tiles::<V, $height, VECTORS>(&mut panel, count, rows.fetch) }
+    let (height, tall) = (rows / count, rows % count);
+    for (height, count) in [(height + 1, tall), (height, count - tall)] {
+        macro_rules! shapes {
+            ($($vectors:literal: $($rows:literal)*;)*) => {
+                match (vectors, height) {
+                    _ if count == 0 => {}
+                    $($(($vectors, $rows) => if const { exists::<V>($rows, $vectors) } {
+                        // SAFETY: the caller's promise.
+                        unsafe { tiles::<V, $rows, $vectors>(panel, count, fetch) }
+                    })*)*
+                    _ => {}
                 }
-            )*};
+            };
         }
-        heights!(1 2 3 4 5 6 7 8);
+        shapes!(1: 1 2 3 4 5 6 7 8; 2: 1 2 3 4 5 6 7 8; 3: 1 2 3 4 5 6 7 8; 4: 1 2 3 4 5 6;);
     }
 }
 
-/// Computes `count` tiles, and moves the panel past them.
+const fn exists<V: Vector>(rows: usize, vectors: usize) -> bool {
+    vectors <= V::TILES.len() && rows <= V::TILES[vectors - 1]
+}
+
+/// Computes `count` tiles, and moves the panel past them. Each pass of the inner loop moves `fetch`
+/// bytes through the next panel.
 ///
 /// # Safety
 /// As for [`multiply`].
 #[inline(always)]
 unsafe fn tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
-    panel: &mut Panel,
-    count: usize,
+    panel: &mut Panel<'_>,
+    count: u32,
     fetch: usize,
 ) {
     V::outline(
@@ -107,13 +126,10 @@ unsafe fn tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
         move || {
             for _ in 0..count {
                 // SAFETY: the caller's promise.
-                unsafe { write(panel, accumulate::<V, ROWS, VECTORS>(panel, fetch)) };
-                panel.a = panel.a.wrapping_offset(ROWS as isize * panel.a_stride);
-                panel.c = panel.c.wrapping_add(ROWS * panel.c_stride);
-                if !panel.addend.is_null() {
-                    panel.addend = panel.addend.wrapping_add(ROWS * panel.c_stride);
+                unsafe {
+                    let sums = accumulate::<V, ROWS, VECTORS>(panel, fetch);
+                    write(panel, sums);
                 }
-                panel.next = panel.next.wrapping_byte_add(panel.depth / UNROLL * fetch);
             }
         },
     );
@@ -123,37 +139,46 @@ unsafe fn tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
 /// As for [`multiply`].
 #[inline(always)]
 unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
-    panel: &Panel,
+    panel: &mut Panel<'_>,
     fetch: usize,
 ) -> [[V; VECTORS]; ROWS] {
-    let (width, lines) = (VECTORS * V::LANES, (VECTORS * size_of::<V>()).div_ceil(LINE_BYTES));
-    let (mut a, mut b, mut next) = (panel.a, panel.b, panel.next);
+    let (width, row_bytes) = (VECTORS * V::LANES, VECTORS * size_of::<V>());
+    let (rows, mut b, mut next) = (panel.a.take::<ROWS>(), panel.b, panel.next);
+    let (mut soon, stride) =
+        if panel.addend.0.is_null() { (panel.c.0.cast_const(), panel.c.1) } else { panel.addend };
+    for _ in 0..ROWS {
+        for line in (0..row_bytes).step_by(LINE_BYTES) {
+            V::prefetch(soon.wrapping_byte_add(line));
+        }
+        soon = soon.wrapping_offset(stride);
+    }
+    // A short tile may be the only one. Two tall ones fetch a whole panel between them.
+    let lines = (V::UNROLL * row_bytes).div_ceil(LINE_BYTES * if ROWS > 3 { 2 } else { 1 });
+    // Were the bound known, the remainder would be unrolled, which only takes room.
+    let rest = panel.a.run_length % V::UNROLL;
+    let rest = if V::UNROLL > 2 { core::hint::black_box(rest) } else { rest };
     // SAFETY: the caller's promise.
     unsafe {
         let bias = if panel.bias.is_null() { [V::splat(0.0); VECTORS] } else { load(panel.bias) };
         let mut sums = [bias; ROWS];
-        let soon = if panel.addend.is_null() { panel.c } else { panel.addend };
-        for row in 0..ROWS {
-            for line in 0..lines {
-                V::prefetch(
-                    soon.wrapping_add(row * panel.c_stride).wrapping_byte_add(line * LINE_BYTES),
-                );
+        for &run in panel.a.runs {
+            let (mut at, end) = (run, run + panel.a.run_length as isize);
+            while at <= end - V::UNROLL as isize {
+                for line in 0..lines {
+                    V::prefetch(next.wrapping_byte_add(line * LINE_BYTES));
+                }
+                for turn in 0..V::UNROLL {
+                    step(&mut sums, &rows, at + turn as isize, b.add(turn * width));
+                }
+                (at, b) = (at + V::UNROLL as isize, b.add(V::UNROLL * width));
+                next = next.wrapping_byte_add(fetch);
+            }
+            for _ in 0..rest {
+                step(&mut sums, &rows, at, b);
+                (at, b) = (at + 1, b.add(width));
             }
         }
-        for _ in 0..panel.depth / UNROLL {
-            // Enough that two tiles fetch a whole panel between them.
-            for line in 0..lines * if ROWS > 2 { 2 } else { 1 } {
-                V::prefetch(next.wrapping_byte_add(line * LINE_BYTES));
-            }
-            for at in 0..UNROLL {
-                step(&mut sums, a.add(at), panel.a_stride, b.add(at * width));
-            }
-            (a, b) = (a.add(UNROLL), b.add(UNROLL * width));
-            next = next.wrapping_byte_add(fetch);
-        }
-        for at in 0..panel.depth % UNROLL {
-            step(&mut sums, a.add(at), panel.a_stride, b.add(at * width));
-        }
+        panel.next = next;
         sums
     }
 }
@@ -161,7 +186,7 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
 /// # Safety
 /// `from` holds that many vectors.
 #[inline(always)]
-unsafe fn load<V: Vector, const VECTORS: usize>(from: *const f32) -> [V; VECTORS] {
+pub(super) unsafe fn load<V: Vector, const VECTORS: usize>(from: *const f32) -> [V; VECTORS] {
     let mut vectors = [V::splat(0.0); VECTORS];
     for (at, vector) in vectors.iter_mut().enumerate() {
         // SAFETY: the caller's promise.
@@ -170,22 +195,22 @@ unsafe fn load<V: Vector, const VECTORS: usize>(from: *const f32) -> [V; VECTORS
     vectors
 }
 
-/// Adds the outer product of a column of `a` and a row of `b`.
+/// Adds the outer product of one element of each row and a row of `b`.
 ///
 /// # Safety
-/// Both are as long as the tile.
+/// They exist.
 #[inline(always)]
 unsafe fn step<V: Vector, const ROWS: usize, const VECTORS: usize>(
     sums: &mut [[V; VECTORS]; ROWS],
-    a: *const f32,
-    a_stride: isize,
+    rows: &[*const f32; ROWS],
+    at: isize,
     b: *const f32,
 ) {
     // SAFETY: the caller's promise.
     let b: [V; VECTORS] = unsafe { load(b) };
-    for (row, sums) in sums.iter_mut().enumerate() {
+    for (row, sums) in rows.iter().zip(sums) {
         // SAFETY: the caller's promise.
-        let a = V::splat(unsafe { *a.offset(row as isize * a_stride) });
+        let a = V::splat(unsafe { *row.wrapping_offset(at) });
         for vector in 0..VECTORS {
             sums[vector] = a.mul_add(b[vector], sums[vector]);
         }
@@ -196,60 +221,33 @@ unsafe fn step<V: Vector, const ROWS: usize, const VECTORS: usize>(
 /// As for [`multiply`].
 #[inline(always)]
 unsafe fn write<V: Vector, const ROWS: usize, const VECTORS: usize>(
-    panel: &Panel,
+    panel: &mut Panel<'_>,
     mut sums: [[V; VECTORS]; ROWS],
 ) {
-    let Panel { c, c_stride, addend, .. } = *panel;
+    let last = panel.columns - (VECTORS - 1) * V::LANES;
+    // Visits each sum with its address in a matrix, and moves that matrix past the tile.
     macro_rules! each {
-        (|$sum:ident, $position:pat_param| $body:expr) => {
-            for (row, sums) in sums.iter_mut().enumerate() {
+        ($matrix:expr, |$sum:ident, $at:ident, $lanes:ident| $body:expr) => {
+            let (mut row, stride) = $matrix;
+            for sums in &mut sums {
                 for (vector, $sum) in sums.iter_mut().enumerate() {
-                    let $position = row * c_stride + vector * V::LANES;
-                    $body;
+                    let $lanes = if vector + 1 < VECTORS { V::LANES } else { last };
+                    let $at = row.wrapping_add(vector * V::LANES);
+                    // SAFETY: the caller's promise.
+                    unsafe { $body };
                 }
+                row = row.wrapping_offset(stride);
             }
+            $matrix.0 = row;
         };
     }
-    // SAFETY: the caller's promise.
-    unsafe {
-        if panel.columns < VECTORS * V::LANES {
-            // The copy lets the sums themselves stay in registers.
-            let spilled = sums;
-            return write_narrow(panel, spilled.as_flattened(), VECTORS);
-        }
-        if !addend.is_null() {
-            each!(|sum, position| *sum = sum.add(V::load(addend.add(position))));
-        }
-        if let Some((low, high)) = panel.bounds {
-            each!(|sum, _| *sum = sum.at_least(V::splat(low)).at_most(V::splat(high)));
-        }
-        each!(|sum, position| sum.store(c.add(position)));
+    if !panel.addend.0.is_null() {
+        each!(panel.addend, |sum, at, lanes| *sum = sum.add(load_up_to(at, lanes)));
     }
-}
-
-/// [`write`] for the last panel, which has columns to spare.
-///
-/// # Safety
-/// As for [`multiply`].
-#[inline(always)]
-unsafe fn write_narrow<V: Vector>(panel: &Panel, sums: &[V], vectors: usize) {
-    V::outline(
-        #[inline(always)]
-        move || {
-            let (low, high) = panel.bounds.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
-            for (row, sums) in sums.chunks(vectors).enumerate() {
-                for (column, &(mut sum)) in (0..panel.columns).step_by(V::LANES).zip(sums) {
-                    let (position, lanes) = (row * panel.c_stride + column, panel.columns - column);
-                    // SAFETY: the caller's promise.
-                    unsafe {
-                        if !panel.addend.is_null() {
-                            sum = sum.add(load_up_to(panel.addend.add(position), lanes));
-                        }
-                        let sum = sum.at_least(V::splat(low)).at_most(V::splat(high));
-                        store_up_to(sum, panel.c.add(position), lanes);
-                    }
-                }
-            }
-        },
-    );
+    if let Some((low, high)) = panel.bounds {
+        for sum in sums.as_flattened_mut() {
+            *sum = sum.at_least(V::splat(low)).at_most(V::splat(high));
+        }
+    }
+    each!(panel.c, |sum, at, lanes| store_up_to(*sum, at, lanes));
 }

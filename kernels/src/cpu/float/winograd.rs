@@ -6,23 +6,24 @@
 
 use core::ops::Range;
 
-use super::finish::{self, Writer};
-use super::tile::{self, Panel, Rows};
-use super::{Context, FlushDenormals, Vector, each_vector, load_up_to, math};
+use super::finish::Writer;
+use super::tile::{self, Left, Panel};
+use super::{Context, FlushDenormals, Held, Vector, each_vector, load_up_to, math};
 use crate::cpu::context::{blocks, unravel};
 use crate::params::Winograd;
 
 /// # Safety
 /// See [`Context`].
 #[inline(always)]
-pub unsafe fn winograd<V: Vector, const ROWS: usize, const VECTORS: usize>(context: &Context<'_>) {
+pub unsafe fn winograd<V: Vector>(context: &Context<'_>) {
     let _flush = FlushDenormals::new();
     let conv: &Winograd = context.table.parameters();
-    let ([images, height, width, outputs], side) = (conv.output.shape, conv.side);
-    let grid = [images, height.div_ceil(side), width.div_ceil(side)];
+    let ([height, width], side) = (conv.outputs, conv.side);
+    let grid = [conv.x.shape[0], height.div_ceil(side), width.div_ceil(side)];
     let count = [grid.iter().product(), conv.weights.shape[1]];
     let [share, panels] = context.grid_share(count, conv.column_parts);
-    let columns = panels.start * VECTORS * V::LANES..outputs.min(panels.end * VECTORS * V::LANES);
+    let (outputs, panel) = (conv.finish.output.shape[1], conv.weights.shape[3]);
+    let columns = panels.start * panel..outputs.min(panels.end * panel);
     for block in blocks(share, conv.tile_block) {
         let tiles = block.clone().enumerate().map(|(row, index)| {
             let [image, y, x] = unravel(index, grid);
@@ -33,7 +34,7 @@ pub unsafe fn winograd<V: Vector, const ROWS: usize, const VECTORS: usize>(conte
             for tile in tiles.clone() {
                 if side == 2 { tile.spread::<V, 4>() } else { tile.spread::<V, 6>() }
             }
-            multiply::<V, ROWS, VECTORS>(context, conv, block.len(), panels.clone());
+            multiply::<V>(context, conv, block.len(), panels.clone());
             for tile in tiles {
                 if side == 2 {
                     tile.collect::<V, 4>(&columns)
@@ -48,26 +49,28 @@ pub unsafe fn winograd<V: Vector, const ROWS: usize, const VECTORS: usize>(conte
 /// # Safety
 /// The scratch space holds that many transformed tiles.
 #[inline(always)]
-unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(
+unsafe fn multiply<V: Vector>(
     context: &Context<'_>,
     conv: &Winograd,
     tiles: usize,
     panels: Range<usize>,
 ) {
     let Winograd { weights, scratch, row_stride, .. } = conv;
-    let ([points, _, depth, width], rows) = (weights.shape, Rows::new::<V, ROWS, VECTORS>(tiles));
+    let ([points, _, depth, width], stride) = (weights.shape, *row_stride as isize);
+    let columns = conv.finish.output.shape[1].next_multiple_of(V::LANES);
     for point in 0..points {
-        let a = context.floats(scratch, [context.part, point + 1]).cast_const();
+        let a = Left::matrix(context.floats(scratch, [context.part, point + 1]), stride, depth);
         for index in panels.clone() {
             let c = context.floats(scratch, [context.part, point, (index - panels.start) * width]);
             let b = context.floats(weights, [point, index]);
-            let mut panel = Panel::plain((a, *row_stride as isize), b, depth, (c, *row_stride));
+            let mut panel =
+                Panel::plain(a, b, (c, stride), [tiles, width.min(columns - index * width)]);
             panel.next = match index + 1 < panels.end {
                 true => context.floats(weights, [point, index + 1]),
                 false => context.floats(weights, [(point + 1) % points, panels.start]),
             };
             // SAFETY: a row of a plane has room for this part's panels.
-            unsafe { tile::multiply::<V, ROWS, VECTORS>(panel, rows) }
+            unsafe { tile::multiply::<V>(&mut panel) }
         }
     }
 }
@@ -155,9 +158,10 @@ impl Tile<'_> {
         V::outline(
             #[inline(always)]
             move || {
-                let (context, Winograd { output, finish, scratch, .. }) = (self.context, self.conv);
-                let [_, height, width, channels] = output.shape;
-                let writer = Writer::<V>::new(context, context.floats(output, []), finish);
+                let (context, Winograd { outputs, finish, scratch, .. }) =
+                    (self.context, self.conv);
+                let [height, width] = *outputs;
+                let writer = Writer::<V>::new(context, finish, Held::NEITHER);
                 let size = [(height - self.top).min(N - 2), (width - self.left).min(N - 2)];
                 let corner = (self.image * height + self.top) * width + self.left;
                 let (first, plane) = (self.in_plane(0), scratch.strides[1] as usize);
@@ -174,20 +178,13 @@ impl Tile<'_> {
                             for (across, sum) in row.into_iter().enumerate().take(N - 2) {
                                 if down < size[0] && across < size[1] {
                                     let pixel = corner + down * width + across;
-                                    writer.write(sum.add(bias), pixel * channels + channel, lanes);
+                                    writer.write(sum.add(bias), [pixel, channel], lanes);
                                 }
                             }
                         }
                     });
                     for start in (0..size[0]).map(|down| corner + down * width) {
-                        let pixels = start..start + size[1];
-                        finish::run_program::<V>(
-                            context,
-                            finish,
-                            pixels,
-                            columns.clone(),
-                            channels,
-                        );
+                        writer.complete(start..start + size[1], columns.clone());
                     }
                 }
             },
@@ -206,6 +203,8 @@ impl Tile<'_> {
             move || {
                 let (weights, zero) = (&self.conv.weights, V::splat(0.0));
                 let [_, _, depth, width] = weights.shape;
+                let columns = self.conv.finish.output.shape[1].next_multiple_of(V::LANES);
+                let used = width.min(columns - channel / width * width);
                 // Each tap along one axis is a weighted sum of two points.
                 let (first, middle) = if N == 4 { (1.0, 1.0) } else { (4.0, -3.0) };
                 let recipes =
@@ -215,9 +214,11 @@ impl Tile<'_> {
                     let mut weight = zero;
                     for (row, row_factor) in recipes[down] {
                         for (column, factor) in recipes[across] {
-                            let index = [row * N + column, channel / width, input, channel % width];
+                            let panel =
+                                self.context.floats(weights, [row * N + column, channel / width]);
                             // SAFETY: panels are whole vectors.
-                            let point = unsafe { V::load(self.context.floats(weights, index)) };
+                            let point =
+                                unsafe { V::load(panel.add(input * used + channel % width)) };
                             weight = point.mul_add(V::splat(row_factor * factor), weight);
                         }
                     }

@@ -1,6 +1,7 @@
 //! A vector in plain Rust, which the compiler maps to whatever the target has.
 
 use super::Vector;
+use crate::params::{TILES_IN_16_REGISTERS, TILES_IN_32_REGISTERS};
 
 #[derive(Clone, Copy)]
 pub(super) struct Array<const LANES: usize>(pub [f32; LANES]);
@@ -19,6 +20,8 @@ macro_rules! lanewise {
 
 impl<const LANES: usize> Vector for Array<LANES> {
     const LANES: usize = LANES;
+    const TILES: &[usize] = if LANES == 16 { TILES_IN_32_REGISTERS } else { TILES_IN_16_REGISTERS };
+    const UNROLL: usize = 1;
 
     #[inline(never)]
     fn outline<R>(body: impl FnOnce() -> R) -> R {
@@ -112,6 +115,16 @@ impl<const LANES: usize> Vector for Array<LANES> {
     #[inline]
     fn low_bits_as_exponent(self) -> Self {
         lanewise!(i => f32::from_bits(self.0[i].to_bits() << 23))
+    }
+
+    #[inline]
+    fn high_bits_as_number(self) -> Self {
+        lanewise!(i => (self.0[i].to_bits() >> 23) as i32 as f32)
+    }
+
+    #[inline]
+    fn interleave(self, other: Self) -> [Self; 2] {
+        [0, LANES / 2].map(|half| lanewise!(i => [self, other][i % 2].0[half + i / 2]))
     }
 
     #[inline]

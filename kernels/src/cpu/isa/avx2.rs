@@ -9,7 +9,7 @@ use super::{InstructionSet, Vector};
 pub const ISA: InstructionSet =
     InstructionSet { name: "avx2", is_present: || Level::Avx2.is_present() };
 
-kernels!(Ymm, registers = 16);
+kernels!(Ymm);
 
 #[derive(Clone, Copy)]
 struct Ymm(__m256);
@@ -27,6 +27,8 @@ unsafe fn first(count: usize) -> __m256i {
 
 impl Vector for Ymm {
     const LANES: usize = 8;
+    const TILES: &[usize] = crate::params::TILES_IN_16_REGISTERS;
+    const UNROLL: usize = 4;
 
     #[inline(always)]
     fn outline<R>(body: impl FnOnce() -> R) -> R {
@@ -82,8 +84,23 @@ impl Vector for Ymm {
         abs(a) = _mm256_andnot_ps(_mm256_set1_ps(-0.0), a);
         if_less(a, b, c, d) = _mm256_blendv_ps(d, c, _mm256_cmp_ps::<_CMP_LT_OQ>(a, b));
         if_equal(a, b, c, d) = _mm256_blendv_ps(d, c, _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b));
+        high_bits_as_number(a) =
+            _mm256_cvtepi32_ps(_mm256_srli_epi32::<23>(_mm256_castps_si256(a)));
         low_bits_as_exponent(a) =
             _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(a)));
+    }
+
+    #[inline(always)]
+    fn interleave(self, other: Self) -> [Self; 2] {
+        // SAFETY: the instructions are present wherever this type is used.
+        unsafe {
+            let (low, high) =
+                (_mm256_unpacklo_ps(self.0, other.0), _mm256_unpackhi_ps(self.0, other.0));
+            [
+                Self(_mm256_permute2f128_ps::<0x20>(low, high)),
+                Self(_mm256_permute2f128_ps::<0x31>(low, high)),
+            ]
+        }
     }
 
     #[inline(always)]
@@ -100,5 +117,11 @@ impl Vector for Ymm {
     fn prefetch(line: *const f32) {
         // SAFETY: a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(line.cast()) }
+    }
+
+    #[inline(always)]
+    fn prefetch_near(line: *const f32) {
+        // SAFETY: a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.cast()) }
     }
 }

@@ -9,7 +9,7 @@ use super::{InstructionSet, Vector};
 pub const ISA: InstructionSet =
     InstructionSet { name: "avx512", is_present: || Level::Avx512.is_present() };
 
-kernels!(Zmm, registers = 32);
+kernels!(Zmm);
 
 #[derive(Clone, Copy)]
 struct Zmm(__m512);
@@ -22,6 +22,7 @@ fn first(count: usize) -> __mmask16 {
 
 impl Vector for Zmm {
     const LANES: usize = 16;
+    const TILES: &[usize] = crate::params::TILES_IN_32_REGISTERS;
 
     #[inline(always)]
     fn outline<R>(body: impl FnOnce() -> R) -> R {
@@ -77,8 +78,33 @@ impl Vector for Zmm {
         abs(a) = _mm512_abs_ps(a);
         if_less(a, b, c, d) = _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b), d, c);
         if_equal(a, b, c, d) = _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_EQ_OQ>(a, b), d, c);
+        high_bits_as_number(a) =
+            _mm512_cvtepi32_ps(_mm512_srli_epi32::<23>(_mm512_castps_si512(a)));
         low_bits_as_exponent(a) =
             _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a)));
+    }
+
+    /// Scaling by an infinite power gives 0 or infinity, although the remainder is then NaN.
+    #[inline(always)]
+    fn exp2(self, near_zero: impl Fn(Self) -> Self) -> Self {
+        // SAFETY: the instructions are present wherever this type is used.
+        unsafe {
+            let whole = _mm512_roundscale_ps::<_MM_FROUND_NO_EXC>(self.0);
+            Self(_mm512_scalef_ps(near_zero(self.sub(Self(whole))).0, whole))
+        }
+    }
+
+    #[inline(always)]
+    fn interleave(self, other: Self) -> [Self; 2] {
+        // SAFETY: the instructions are present wherever this type is used.
+        unsafe {
+            let first = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            let second = _mm512_add_epi32(first, _mm512_set1_epi32(8));
+            [
+                Self(_mm512_permutex2var_ps(self.0, first, other.0)),
+                Self(_mm512_permutex2var_ps(self.0, second, other.0)),
+            ]
+        }
     }
 
     #[inline(always)]
@@ -96,5 +122,11 @@ impl Vector for Zmm {
     fn prefetch(line: *const f32) {
         // SAFETY: a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(line.cast()) }
+    }
+
+    #[inline(always)]
+    fn prefetch_near(line: *const f32) {
+        // SAFETY: a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.cast()) }
     }
 }

@@ -2,31 +2,18 @@
 
 use super::{InstructionSet, Kernel};
 
-/// Declares the entry points for one vector type. Names end in a product's rows and vectors, or in
-/// a window's width and stride.
+/// Declares the entry points for one vector type. A depthwise kernel's name ends in its window's
+/// width and stride.
 macro_rules! kernels {
-    ($vector:ty, registers = 16) => {
-        kernels! { $vector: attention<6, 2>,
-            product_6x2 = product<6, 2>, product_3x3 = product<3, 3>,
-            product_8x1 = product<8, 1>, product_1x8 = product<1, 8>,
-            winograd_6x2 = winograd<6, 2>
-        }
-    };
-    ($vector:ty, registers = 32) => {
-        kernels! { $vector: attention<8, 2>,
-            product_6x4 = product<6, 4>, product_8x3 = product<8, 3>, product_8x2 = product<8, 2>,
-            product_8x1 = product<8, 1>, product_2x8 = product<2, 8>,
-            winograd_6x4 = winograd<6, 4>, winograd_8x2 = winograd<8, 2>
-        }
-    };
-    ($vector:ty: attention<$rows:literal, $vectors:literal>, $($name:ident = $family:ident<$($size:literal),*>),*) => {
+    ($vector:ty) => {
         kernels! { @ $vector:
-            $($name = $family<$($size),*>,)*
-            attention = attention<$rows, $vectors>, depthwise = depthwise<>, pool = pool<>,
+            product = product<>, matrix_vector = matrix_vector<>, winograd = winograd<>,
+            chain = chain<>, attention = attention<>, depthwise = depthwise<>, pool = pool<>,
             depthwise_3s1 = depthwise_rows<3, 1>, depthwise_3s2 = depthwise_rows<3, 2>,
             depthwise_5s1 = depthwise_rows<5, 1>, depthwise_5s2 = depthwise_rows<5, 2>,
             depthwise_7s1 = depthwise_rows<7, 1>,
-            map = map<>, reduce = reduce<>, softmax = softmax<>, norm = norm<>
+            transpose = transpose_copy<>,
+            map = map<>, affine = affine<>, reduce = reduce<>, softmax = softmax<>, norm = norm<>
         }
     };
     (@ $vector:ty: $($name:ident = $family:ident<$($size:literal),*>),*) => {
@@ -80,7 +67,7 @@ pub mod portable {
     pub const ISA: super::InstructionSet =
         super::InstructionSet { name: "portable", is_present: || true };
 
-    kernels!(super::array::Array<4>, registers = 16);
+    kernels!(super::array::Array<4>);
 }
 
 /// AVX-512's lanes and tiles in plain Rust, so that they can be tested anywhere.
@@ -90,7 +77,7 @@ pub mod portable16 {
     pub const ISA: super::InstructionSet =
         super::InstructionSet { name: "portable16", is_present: || true };
 
-    kernels!(super::array::Array<16>, registers = 32);
+    kernels!(super::array::Array<16>);
 }
 
 type Module = (InstructionSet, &'static [(&'static str, Kernel)]);
@@ -107,12 +94,20 @@ pub(super) const MODULES: &[Module] = &[
     (neon::ISA, neon::KERNELS),
 ];
 
+/// Adding this to a small number rounds it, and leaves the biased exponent of 2 to that power in
+/// the lowest bits.
+pub(super) const ROUNDER: f32 = 12_582_912.0 + 127.0;
+
 /// A register of `f32` lanes.
 ///
 /// The types are private to their modules, where only entry points that require the instruction
 /// set name them. That is why the arithmetic here is safe to call.
 pub(super) trait Vector: Copy {
     const LANES: usize;
+    /// The most rows of a product's tile, for each number of vectors from 1.
+    const TILES: &[usize];
+    /// Steps along the depth in one pass of a product's inner loop.
+    const UNROLL: usize = 2;
 
     /// Runs `body`, which must be `#[inline(always)]`, in a function of its own that is compiled
     /// with the instructions enabled.
@@ -152,12 +147,29 @@ pub(super) trait Vector: Copy {
     fn if_equal(self, other: Self, then: Self, otherwise: Self) -> Self;
     /// The bits shifted left by 23, so that the lowest become the exponent.
     fn low_bits_as_exponent(self) -> Self;
+    /// The bits shifted right by 23, as a number: a positive lane's biased exponent.
+    fn high_bits_as_number(self) -> Self;
+    /// `2^self`, given `2^x` for `x` within a half of zero. It may give 0 below -126, and infinity
+    /// above 127.
+    #[inline(always)]
+    fn exp2(self, near_zero: impl Fn(Self) -> Self) -> Self {
+        let (x, rounder) =
+            (self.at_least(Self::splat(-127.0)).at_most(Self::splat(128.0)), Self::splat(ROUNDER));
+        let rounded = x.add(rounder);
+        near_zero(x.sub(rounded.sub(rounder))).mul(rounded.low_bits_as_exponent())
+    }
+    /// The lanes of the two in turn: those of their first halves, and then of their second.
+    fn interleave(self, other: Self) -> [Self; 2];
     /// Merges the lanes pairwise.
     fn fold(self, merge: impl Fn(Self, Self) -> Self) -> f32;
 
     /// Asks for a cache line that will be needed soon. Any address will do.
     #[inline(always)]
     fn prefetch(_: *const f32) {}
+
+    /// The same, for one that will be needed at once: it goes to the first-level cache.
+    #[inline(always)]
+    fn prefetch_near(_: *const f32) {}
 }
 
 /// While this lives, denormal numbers count as zero: on x86 each can cost over a hundred cycles.

@@ -9,13 +9,14 @@ use super::{InstructionSet, Vector};
 /// What these kernels need.
 pub const ISA: InstructionSet = InstructionSet { name: "neon", is_present: || true };
 
-kernels!(Quad, registers = 32);
+kernels!(Quad);
 
 #[derive(Clone, Copy)]
 struct Quad(float32x4_t);
 
 impl Vector for Quad {
     const LANES: usize = 4;
+    const TILES: &[usize] = crate::params::TILES_IN_32_REGISTERS;
 
     #[inline(never)]
     fn outline<R>(body: impl FnOnce() -> R) -> R {
@@ -68,7 +69,15 @@ impl Vector for Quad {
         at_most(a, bound) = vminq_f32(a, bound);
         if_less(a, b, c, d) = vbslq_f32(vcltq_f32(a, b), c, d);
         if_equal(a, b, c, d) = vbslq_f32(vceqq_f32(a, b), c, d);
+        high_bits_as_number(a) =
+            vcvtq_f32_u32(vshrq_n_u32::<23>(vreinterpretq_u32_f32(a)));
         low_bits_as_exponent(a) = vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(a)));
+    }
+
+    #[inline(always)]
+    fn interleave(self, other: Self) -> [Self; 2] {
+        // SAFETY: the instructions are present wherever this type is used.
+        unsafe { [Self(vzip1q_f32(self.0, other.0)), Self(vzip2q_f32(self.0, other.0))] }
     }
 
     #[inline(always)]
@@ -85,6 +94,14 @@ impl Vector for Quad {
         // SAFETY: a prefetch never faults.
         unsafe {
             asm!("prfm pldl2keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch_near(line: *const f32) {
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
         }
     }
 }

@@ -1,0 +1,43 @@
+//! The maps that are common between layers, in one pass: gates, batch norms and residuals.
+
+use super::finish::Writer;
+use super::{Context, FlushDenormals, Held, Vector, each_vector, load_up_to};
+use crate::cpu::context::{blocks, segments};
+use crate::params::Affine;
+
+/// The elements that are written before an activation revisits them.
+const BLOCK: usize = 2048;
+
+/// # Safety
+/// See [`Context`].
+#[inline(always)]
+pub unsafe fn affine<V: Vector>(context: &Context<'_>) {
+    let _flush = FlushDenormals::new();
+    let Affine { x, factors, finish } = context.table.parameters();
+    let [tables, height, width] = x.shape;
+    let writer = Writer::<V>::new(context, finish, Held::NEITHER);
+    // Minus zero is what leaves every sum as it was.
+    let (biased, nothing) = (!finish.bias.is_none(), V::splat(-0.0));
+    for (table, rows) in segments(context.share(tables * height), height) {
+        let factors = context.floats(factors, [table]);
+        for rows in blocks(rows, BLOCK.div_ceil(width)) {
+            // SAFETY: the rows are this part's share.
+            unsafe {
+                for row in rows.clone() {
+                    let (from, writer) =
+                        (context.floats(x, [table, row]), writer.below(table * height + row));
+                    each_vector!(width, |at, lanes| {
+                        let factor = match factors.is_null() {
+                            true => V::splat(1.0),
+                            false => load_up_to(factors.add(at), lanes),
+                        };
+                        let bias = if biased { writer.bias(at) } else { nothing };
+                        let x = load_up_to::<V>(from.add(at), lanes);
+                        writer.write(x.mul_add(factor, bias), [0, at], lanes);
+                    });
+                }
+                writer.complete(table * height + rows.start..table * height + rows.end, 0..width);
+            }
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! What is done to a sum on its way to the output.
+
+use super::words::words;
+use super::{Footprint, List, Parameters, Program, Real, Tag, View};
+
+/// A function of `x`, in which `line` is `slope * x + offset`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Curve {
+    /// `clamp(line)`, as in a hard sigmoid.
+    Ramp,
+    /// `x * clamp(line)`, as in a hard swish.
+    Gate,
+    /// `slope * x` below zero, and `x` above.
+    Leaky,
+    /// `slope * expm1(x)` below zero, and `x` above.
+    Elu,
+    /// `sigmoid(slope * x)`.
+    Sigmoid,
+    /// `x * sigmoid(slope * x)`.
+    Swish,
+    Tanh,
+    Gelu,
+    GeluTanh,
+}
+
+words! {
+    /// `scale * curve(x) + shift`, in one pass.
+    struct Activation {
+        curve: Tag<Curve>,
+        fast_math: Tag<bool>,
+        slope: Real,
+        offset: Real,
+        low: Real,
+        high: Real,
+        scale: Real,
+        shift: Real,
+    }
+
+    /// The bias, residual and clamp are applied in registers, and the rest while a block is in cache.
+    struct Finish {
+        /// `[row, column]`, with adjacent columns. For an image, `[pixel, channel]`.
+        output: View<2>,
+        /// Optional, and readable up to a whole vector past the last column.
+        bias: View<1>,
+        /// Optional, with adjacent columns.
+        residual: View<2>,
+        low: Real,
+        high: Real,
+        /// At most one.
+        activation: List<Activation>,
+        /// At most one, which reads the output and writes it back.
+        program: List<Program>,
+    }
+
+    /// A map that is no more than a factor for each column and a [`Finish`].
+    struct Affine {
+        /// `[table, row, column]`, with adjacent columns. The output has the rows of all tables.
+        x: View<3>,
+        /// Optional: `[table, column]`, with adjacent columns.
+        factors: View<2>,
+        finish: Finish,
+    }
+}
+
+impl Parameters for Finish {
+    fn touch(&self, footprint: &mut Footprint<'_>) {
+        footprint.reads(&self.bias).reads(&self.residual).writes(&self.output);
+        footprint.table.list(self.program).iter().for_each(|program| program.touch(footprint));
+    }
+}
+
+impl Parameters for Affine {
+    fn touch(&self, footprint: &mut Footprint<'_>) {
+        self.finish.touch(footprint.reads(&self.x).reads(&self.factors));
+    }
+}
