@@ -23,19 +23,22 @@ impl Signature {
         let sized = |(_, size): &(_, &str)| size.starts_with(|first: char| first.is_ascii_digit());
         let family = kernel.rsplit_once('_').filter(sized).map_or(kernel, |(family, _)| family);
         Some(match (module, family) {
+            (_, "affine") => Self::of::<params::Affine>(),
             (_, "attention") => Self::of::<params::Attention>(),
+            (_, "chain") => Self::of::<params::Chain>(),
             (_, "copy") => Self::of::<params::Transfer>(),
             (_, "depthwise" | "pool" | "sliding") => Self::of::<params::Sliding>(),
             (_, "gather") => Self::of::<params::Gather>(),
             (_, "map") => Self::of::<params::Program>(),
             (_, "matmul") => Self::of::<params::MatMul>(),
             (_, "norm") => Self::of::<params::Norm>(),
-            (_, "product") => Self::of::<params::Product>(),
+            (_, "product" | "matrix_vector") => Self::of::<params::Product>(),
             (_, "reduce") => Self::of::<params::Reduce>(),
             (_, "scan") => Self::of::<params::Scan>(),
             (_, "scatter") => Self::of::<params::Scatter>(),
             (_, "softmax") => Self::of::<params::Softmax>(),
             (_, "sort") => Self::of::<params::Sort>(),
+            (_, "transpose") => Self::of::<params::Transposition>(),
             (_, "winograd") => Self::of::<params::Winograd>(),
             _ => return None,
         })

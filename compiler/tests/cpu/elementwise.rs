@@ -27,7 +27,7 @@ fn edges(dtype: DType, shape: &[usize]) -> Tensor {
 }
 
 /// Checks each element on its own scale.
-fn check_each_element(case: &Case, fast_math: bool, allowed: impl Fn(DType, f64) -> f64) {
+pub fn check_each_element(case: &Case, fast_math: bool, allowed: impl Fn(DType, f64) -> f64) {
     let expected = evaluate(&case.graph, &case.inputs).unwrap();
     for isa in isas() {
         let mut options = options(isa, 1);
@@ -86,6 +86,9 @@ fn approximations_keep_their_stated_errors() {
         (UnaryOp::Sigmoid, [4e-7, 2e-4], 1e-31),
         (UnaryOp::Tanh, [5e-7, 2e-4], 0.0),
         (UnaryOp::Erf, [5e-7, 5e-7], 0.0),
+        (UnaryOp::Expm1, [5e-7, 5e-7], 0.0),
+        (UnaryOp::Log, [5e-7, 5e-7], 0.0),
+        (UnaryOp::Log1p, [5e-7, 5e-7], 0.0),
         (UnaryOp::Gelu, [1e-6, 3e-4], 1.0),
         (UnaryOp::GeluTanh, [1e-6, 3e-4], 1.0),
     ] {

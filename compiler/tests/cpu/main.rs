@@ -1,5 +1,7 @@
 //! The CPU kernels against the reference evaluator, on each instruction set and thread count.
 
+mod activations;
+mod chains;
 mod elementwise;
 mod products;
 mod rows;

@@ -56,6 +56,26 @@ fn every_blocking_of_a_product_is_right() {
 }
 
 #[test]
+fn one_row_skips_its_zeros_unless_a_weight_is_infinite() {
+    for (depth, columns, spoilt) in [(2100, 20, false), (45, 300, false), (45, 70, true)] {
+        let mut case = Case::default();
+        let zeros: Vec<_> = (0..depth).step_by(3).map(|at| (at, 0.0)).collect();
+        let a = with_elements(&case.random(DType::F32, &[1, depth]), &zeros);
+        let weights = case.random(DType::F32, &[depth, columns]);
+        let weights = with_elements(&weights, &[(5, if spoilt { f64::INFINITY } else { 1.0 })]);
+        let operands = [case.input(a), case.graph.constant(weights)];
+        case.apply(Op::MatMul, &operands);
+        let steps = compile(&case.graph, &options(isas().next().unwrap(), 1))
+            .unwrap()
+            .plans
+            .remove(0)
+            .steps;
+        assert!(steps[0].kernel.ends_with("matrix_vector"));
+        case.check();
+    }
+}
+
+#[test]
 fn products_of_other_types() {
     for dtype in [DType::U8, DType::I32, DType::I64, DType::F16, DType::BF16, DType::F64] {
         let mut case = Case::default();

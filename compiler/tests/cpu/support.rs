@@ -126,7 +126,7 @@ impl Case {
         outputs
     }
 
-    /// Checks each instruction set on 1, 2 and 3 threads, with every step divided between them.
+    /// Checks each instruction set on 1, 2 and 3 threads, with the settings that its steps can take.
     #[track_caller]
     pub fn check(&self) {
         self.check_with(&Config::default());
@@ -138,8 +138,17 @@ impl Case {
         for isa in isas() {
             for (threads, split) in [(1, "1"), (2, "2"), (3, "3"), (2, "1x2"), (3, "3x1")] {
                 let mut options = options(isa, threads);
-                options.config = config.clone().with("split", split);
-                self.compare(&options, &expected, None);
+                let steps = compile(&self.graph, &options).unwrap().plans.remove(0).steps;
+                let offered =
+                    steps.iter().flat_map(|step| &step.choice.candidates).flat_map(Config::iter);
+                let is_offered =
+                    |setting: &(&str, &str)| offered.clone().any(|other| other == *setting);
+                if threads == 1 || is_offered(&("split", split)) {
+                    let settings = config.iter().chain([("split", split)]).filter(is_offered);
+                    options.config =
+                        settings.fold(Config::default(), |all, (key, value)| all.with(key, value));
+                    self.compare(&options, &expected, None);
+                }
             }
         }
     }

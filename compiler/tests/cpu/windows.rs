@@ -53,7 +53,10 @@ fn convolutions_of_every_geometry() {
     let sources = [[Dense, Constant], [Transposed, Dense], [Sliced, Constant], [Constant, Sliced]];
     for (index, &shape) in CONVS.iter().enumerate() {
         for (turn, sources) in sources.into_iter().enumerate() {
-            finished(shape, sources, index + turn).check();
+            let case = finished(shape, sources, index + turn);
+            for algorithm in ["direct", "gathered"] {
+                case.check_with(&Config::default().with("algorithm", algorithm));
+            }
         }
     }
 }
@@ -65,7 +68,7 @@ fn a_picture_in_planes_is_read_where_it_lies() {
     let x = case.graph.transpose(planes, &[0, 2, 3, 1]).unwrap();
     let y = conv(&mut case, x, CONVS[3], Constant);
     case.finish(y, 3);
-    case.check();
+    check_every_candidate(&case, 2);
     assert_eq!(compile(&case.graph, &options(Isa::Avx2, 1)).unwrap().plans[0].steps.len(), 1);
 }
 
@@ -87,7 +90,7 @@ fn every_algorithm_and_blocking_of_a_convolution_is_right() {
 
 #[test]
 fn nan_and_infinity_reach_only_the_outputs_that_read_them() {
-    for algorithm in ["direct", "winograd2", "winograd4"] {
+    for algorithm in ["direct", "gathered", "winograd2", "winograd4"] {
         let (mut case, shape) = (Case::default(), (&[1, 9, 9, 8][..], &[SAME, SAME][..], 9, 1));
         let changes = [(83, f64::NAN), (400, f64::INFINITY), (647, f64::NEG_INFINITY)];
         let x = with_elements(&case.random(DType::F32, shape.0), &changes);
