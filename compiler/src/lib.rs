@@ -37,6 +37,12 @@ mod self_test;
 pub mod tuning;
 mod weights;
 
+/// The manual's pages, so that their code is tested.
+#[cfg(all(doctest, feature = "run"))]
+#[doc = include_str!("../../docs/builder.md")]
+#[doc = include_str!("../../docs/importing.md")]
+struct Manual;
+
 pub use builder::{AttentionOptions, BatchNorm, PadMode, Rounding};
 pub use emit::build_script;
 pub use error::{Error, Result};

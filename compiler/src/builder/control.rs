@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::Result;
-use crate::ir::{Custom, Graph, Loop, Op, Value};
+use crate::ir::{Custom, Graph, Loop, Op, TensorType, Value};
 
 impl Graph {
     /// The outputs of `then` if the one element of `condition` holds, and else of `otherwise`.
@@ -27,6 +27,12 @@ impl Graph {
     /// The results of the user's own operator.
     pub fn custom(&mut self, custom: Custom, operands: &[Value]) -> Result<Vec<Value>> {
         self.push_tuple(Op::Custom(Arc::new(custom)), operands)
+    }
+
+    /// A buffer of zeros, for a scatter or an aliasing custom operator to work in. It takes no room
+    /// in the weights, and has its bytes of the arena only from its first use to its last.
+    pub fn scratch(&mut self, ty: TensorType) -> Result<Value> {
+        self.full(ty.dtype, &ty.shape, 0)
     }
 
     fn push_tuple(&mut self, op: Op, operands: &[Value]) -> Result<Vec<Value>> {

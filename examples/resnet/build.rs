@@ -1,0 +1,4 @@
+fn main() {
+    #[cfg(feature = "gpu")]
+    hardwire_compiler::build_script();
+}
