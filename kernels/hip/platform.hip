@@ -56,6 +56,12 @@ DEVICE void barrier() {
   __builtin_amdgcn_s_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
+// Orders only shared memory, and so leaves loads from global memory in flight.
+DEVICE void shared_barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
+}
 DEVICE u32 read_lane(u32 word, u32 lane) { return __builtin_amdgcn_ds_bpermute(lane * 4, word); }
 
 // Kernels run one after another here.
@@ -63,7 +69,9 @@ DEVICE void admit_next_kernel() {}
 DEVICE void await_previous_kernel() {}
 
 DEVICE void start_copy(void* shared, const void* global, bool valid) {
-  *(Bytes16*)shared = valid ? *(const Bytes16*)global : Bytes16{};
+  // Clang would take a struct through scratch memory.
+  typedef u32 Words __attribute__((ext_vector_type(4)));
+  *(Words*)shared = valid ? *(const Words*)global : Words{};
 }
 DEVICE void group_copies() {}
 template <int PENDING> DEVICE void await_copies() {}
@@ -85,6 +93,7 @@ constexpr int WAVE = 32;
 DEVICE u32 thread_id() { return threadIdx.x; }
 DEVICE u32 block_id() { return blockIdx.x; }
 DEVICE void barrier() { __syncthreads(); }
+DEVICE void shared_barrier() { __syncthreads(); }
 DEVICE u32 read_lane(u32 word, u32 lane) { return __shfl_sync(~0u, word, lane); }
 DEVICE u64 nanoseconds() {
   u64 time;

@@ -40,6 +40,32 @@ template <class Core, class Sum, int ROWS, int COLUMNS, int ZERO_A, int ZERO_B> 
   }
 };
 
+// Finishes a wave's sums, which start at `m0` and `n0` of one of the batch's products.
+//
+// A load cannot pass a store, so each run of columns does its loads for every row first.
+template <class L, class Sum, int ROWS, int COLUMNS>
+DEVICE void finish_blocks(const L& layer, const Sums<Sum> (&sums)[ROWS][COLUMNS], Count batch, Count m0, Count n0) {
+  constexpr int V = dividing(L::N, LANE_RUN), LINES = ROWS * LANE_ROWS;
+  const Count first_row = L::CONVOLUTION ? 0 : batch * L::M, first_column = L::CONVOLUTION ? batch * L::N : 0;
+  auto m = [=](int line) { return m0 + line / LANE_ROWS * 16 + sum_row(line % LANE_ROWS); };
+  UNROLL for (int at = 0; at < COLUMNS * LANE_COLUMNS; at += V) {
+    const Count n = n0 + at / LANE_COLUMNS * 16 + sum_column(at % LANE_COLUMNS);
+    if (L::N % L::TILE_N && n >= L::N) continue;
+    const Index column = first_column + n;
+    const auto constants = layer.output.template constants<V>(column);
+    decltype(layer.output.template operands<V>(0, 0)) operands[LINES];
+    UNROLL for (int line = 0; line < LINES; line++)
+      operands[line] = layer.output.template operands<V>(first_row + lesser<Count>(m(line), L::M - 1), column);
+    UNROLL for (int line = 0; line < LINES; line++) {
+      if (L::M % L::TILE_M && m(line) >= L::M) continue;
+      Pack<Sum, V> values;
+      UNROLL for (int i = 0; i < V; i++)
+        values.at[i] = sums[line / LANE_ROWS][at / LANE_COLUMNS].at[line % LANE_ROWS][at % LANE_COLUMNS + i];
+      layer.output.finish(constants, operands[line], first_row + m(line), column, values);
+    }
+  }
+}
+
 template <class L> DEVICE void product(const L& layer, u64* stamp) {
   typedef Ring<typename L::Factor> Sum;
   typedef typename L::Staged T;
@@ -50,7 +76,7 @@ template <class L> DEVICE void product(const L& layer, u64* stamp) {
   // Two tiles lie in shared memory. Any further stage is one more tile on its way to registers.
   constexpr int BUFFERS = lesser(L::STAGES, 2), SLOTS = L::STAGES - BUFFERS + 1;
   struct alignas(16) Stage { T a[L::TILE_M * PITCH], b[L::TILE_N * PITCH]; };
-  SHARED Stage stages[BUFFERS];
+  SHARED Stage stages[lesser<Count>(BUFFERS, TILES_K)];
 
   const Count n0 = block_id() % TILES_N * L::TILE_N, m0 = block_id() / TILES_N % TILES_M * L::TILE_M;
   const Count batch = block_id() / TILES_N / TILES_M;
@@ -85,10 +111,10 @@ template <class L> DEVICE void product(const L& layer, u64* stamp) {
       if (TILES_K % SLOTS && tile == TILES_K) break;
       Stage& stage = stages[tile % BUFFERS];
       if constexpr (!L::PIPELINE) fetch(tile, slot);
-      if constexpr (BUFFERS == 1) barrier();
+      if constexpr (BUFFERS == 1) shared_barrier();
       a.template deliver<PITCH>(tile * L::DEPTH, slot, stage.a);
       b.template deliver<PITCH>(tile * L::DEPTH, slot, stage.b);
-      barrier();
+      shared_barrier();
       // Later tiles' loads are in flight while this one is multiplied. With several slots, loads
       // past the end are issued too, or the compiler could not count them and would wait for all.
       if (L::PIPELINE && (SLOTS > 1 || tile + 1 < TILES_K)) fetch(tile + SLOTS, slot);
@@ -97,14 +123,7 @@ template <class L> DEVICE void product(const L& layer, u64* stamp) {
   }
   blocks.centre(TILES_K * L::DEPTH);
 
-  UNROLL for (int i = 0; i < WAVE_M; i++) {
-    UNROLL for (int h = 0; h < LANE_ROWS; h++) {
-      Count m = m0 + wave_m + 16 * i + sum_row(h);
-      if (m >= L::M) continue;
-      Index row = L::CONVOLUTION ? m : batch * L::M + m, shift = L::CONVOLUTION ? batch * L::N : 0;
-      UNROLL for (int j = 0; j < WAVE_N; j++) emit_sums<L::N>(layer.output, row, n0 + wave_n + 16 * j, shift, blocks.sums[i][j].at[h]);
-    }
-  }
+  finish_blocks(layer, blocks.sums, batch, m0 + wave_m, n0 + wave_n);
 }
 
 }  // namespace hw

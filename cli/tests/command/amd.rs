@@ -52,7 +52,7 @@ fn a_transformer_verifies_on_every_target_with_matrix_cores_and_no_spills() {
             disassembler.arg("-d").arg(scene.path(&format!("{gpu}/step_{at}.elf")));
             let instruction = if gpu.starts_with("gfx9") { "v_mfma_" } else { "v_wmma_" };
             if outcome(&mut disassembler).stdout.contains(instruction) {
-                assert!(step["shared_bytes"].as_u64() > Some(4096), "{step}");
+                assert!(step["shared_bytes"].as_u64() > Some(2048), "{step}");
                 on_cores.push(step["kernel"].as_str().unwrap());
             }
         }

@@ -16,14 +16,19 @@ exec "$REAL_CLANG" "$@"
 
 /// The GPU, the settings, an edit for `sed`, and what must be reported.
 const FAULTS: &[(&str, &str, &str, &str)] = &[
-    ("gfx942", "stages=1", "s/if constexpr (BUFFERS == 1) barrier();//", "missing barrier"),
+    ("gfx942", "stages=1", "s/if constexpr (BUFFERS == 1) shared_barrier();//", "missing barrier"),
     ("gfx1100", "stages=2", "s/stages\\[tile % BUFFERS]/stages[0]/", "missing barrier"),
     ("gfx942", "stages=2", "/b.template deliver/d", "uninitialised LDS"),
     ("gfx942", "stages=2", "s/stages\\[tile % BUFFERS]/stages[tile]/", "of LDS"),
-    ("gfx1201", "stages=2", "/if (m >= L::M) continue;/d", "out of bounds: it writes"),
+    ("gfx1201", "stages=2", "/m(line) >= L::M) continue;/d", "out of bounds: it writes"),
     ("gfx90a", "addressing=pointer", "s/return n < L::N && /return /", "out of bounds: it reads"),
     ("gfx942", "stages=2", "s/^  blocks.centre/asm(\"s_sleep 1\");&/", "unknown instruction"),
-    ("gfx1100", "stages=2", "s/16 % LANE_GROUPS \\* LANE_DEPTH/16 * 8/", "must repeat the factors"),
+    (
+        "gfx1100",
+        "stages=2",
+        "s/tile + right_row()/tile + lane_id() \\/ 2/",
+        "must repeat the factors",
+    ),
     ("gfx950", "stages=2", "s/total, b, a)/total, a, b)/", "FAIL"),
     ("gfx1151", "stages=2", "s/0, BYTES, RAW_BUFFER/0, BYTES - 64, RAW_BUFFER/", "FAIL"),
 ];

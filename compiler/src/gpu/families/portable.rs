@@ -13,7 +13,7 @@ use crate::{Config, Tensor};
 
 /// The waves of a workgroup.
 const WAVES: usize = 4;
-/// Rows, columns, and the bytes of the summed dimension. The last is for matrix cores alone.
+/// Rows, columns, and the most bytes of the summed dimension. The last is for matrix cores alone.
 const TILES: [(usize, usize, usize); 4] =
     [(32, 32, 256), (64, 64, 128), (128, 64, 64), (128, 128, 64)];
 const FILES: &[&str] = &["atom", "factor", "product"];
@@ -58,8 +58,8 @@ pub(super) fn candidates(
         let for_cores = for_cores.filter(|_| !flags.has("cores", "off"));
         let staged = for_cores.unwrap_or(staging::for_lanes(task));
         for &(m, n, row_bytes) in &TILES[..TILES.len() - usize::from(for_cores.is_none())] {
+            let depth = even_depth(sizes.k, row_bytes, staged);
             for &stages in flags.stages() {
-                let depth = row_bytes / staged.size();
                 let tile = Portable { m, n, depth, stages, staged, flags };
                 let config = config.clone().with("stages", stages).with("tile", crossed([m, n]));
                 candidates.push((tile.cycles(task, sizes, machine) + penalty, config, tile));
@@ -69,6 +69,14 @@ pub(super) fn candidates(
     let quantised = if task.zeros.is_some() { " quantised" } else { "" };
     let unbuffered = if amd && !abilities.buffers { " far" } else { "" };
     (candidates, format!("{quantised}{}{unbuffered}", asked.id(usual)))
+}
+
+/// The least depth that covers `k` in as few tiles as rows of these bytes would.
+fn even_depth(k: usize, row_bytes: usize, staged: DType) -> usize {
+    /// Every matrix core's depth divides this.
+    const GRAIN_BYTES: usize = 64;
+    let tiles = k.div_ceil(row_bytes / staged.size());
+    k.div_ceil(tiles).next_multiple_of(GRAIN_BYTES / staged.size())
 }
 
 impl Portable {
@@ -101,8 +109,8 @@ impl Portable {
         /// For sums, tiles in flight and their addresses. The rest of 256 hold the cores' operands.
         const REGISTERS: usize = 180;
         const SPILLING: f64 = 10.0;
-        /// More stages hide more latency but leave room for fewer waves, which only a timing weighs.
-        const DEEP: f64 = 1.5;
+        /// What one more tile in flight costs, in registers and in loads past the end.
+        const STAGE: f64 = 0.05;
         let threads = WAVES * machine.wave;
         let products_at_once = match self.staged.size() {
             _ if self.flags.has("cores", "off") => 1,
@@ -115,11 +123,11 @@ impl Portable {
         let issuing = machine.issue_cycles(self.blocks(sizes) * threads, multiplying + staging);
         let sums = self.m * self.n / threads;
         let finishing = machine.issue_cycles(self.blocks(sizes) * threads, 8 * sums);
-        let registers =
-            sums * self.staged.size().div_ceil(4) + held * (self.stages.max(2) - 1) + 2 * loads;
-        let cycles = sizes.k.div_ceil(self.depth) as f64 * issuing.max(LATENCY + staging as f64);
-        (cycles + finishing)
-            * if self.stages > 2 { DEEP } else { 1.0 }
+        let (tiles, in_flight) = (sizes.k.div_ceil(self.depth), self.stages.max(2) - 1);
+        let registers = sums * self.staged.size().div_ceil(4) + held * in_flight + 2 * loads;
+        let waiting = tiles.div_ceil(in_flight) as f64 * LATENCY + (tiles * staging) as f64;
+        (waiting.max(tiles as f64 * issuing) + finishing)
+            * (1.0 + STAGE * (in_flight - 1) as f64)
             * if registers > REGISTERS { SPILLING } else { 1.0 }
     }
 
