@@ -7,6 +7,7 @@ use clap::builder::RangedU64ValueParser;
 use hardwire_compiler::import::ImportOptions;
 use hardwire_compiler::ir::Scalar;
 use hardwire_compiler::limits::MAX_THREADS;
+use hardwire_compiler::quantise::Ranges;
 use hardwire_compiler::tuning::Table;
 use hardwire_compiler::{DType, LayerKind, Options, Precision, Result, Target, Tensor};
 
@@ -17,7 +18,7 @@ pub const MODEL_HELP: &str = "An ONNX file, a TensorFlow GraphDef, a saved plan,
     (FILE.rs::NAME if it has several), or a folder in the ONNX test-data layout";
 
 /// How to turn a model into a plan.
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub struct CompileArgs {
     #[command(flatten, next_help_heading = "Compiling")]
     pub code: CodeArgs,
@@ -26,7 +27,7 @@ pub struct CompileArgs {
 }
 
 /// What decides the code. Each overrides a declaration's own setting.
-#[derive(clap::Args, Default, PartialEq)]
+#[derive(clap::Args, Clone, Default, PartialEq)]
 pub struct CodeArgs {
     /// An instruction set such as avx2 or portable, or a GPU such as sm_90 or gfx942 [default: this CPU]
     #[arg(long)]
@@ -44,6 +45,9 @@ pub struct CodeArgs {
     /// Keep these layers or blocks in f32; * stands for any text
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     keep: Vec<String>,
+    /// The ranges of the activations, which `calibrate` writes and i8 and fp8 need
+    #[arg(long, value_name = "FILE")]
+    pub ranges: Option<PathBuf>,
     /// Take kernel settings from this table
     #[arg(long, value_name = "FILE")]
     pub tuning: Option<PathBuf>,
@@ -79,6 +83,9 @@ impl CodeArgs {
         options.optimise &= !self.no_optimise;
         for (key, value) in &self.config {
             options.config = options.config.with(key, value);
+        }
+        if let Some(path) = &self.ranges {
+            options.ranges = Some(Ranges::load(path)?);
         }
         if let Some(path) = &self.tuning {
             options.tuning = Table::open(path)?;

@@ -4,6 +4,7 @@ mod args;
 mod bench;
 mod build;
 mod c_library;
+mod calibrate;
 mod compare;
 mod data_set;
 mod declaration;
@@ -17,6 +18,7 @@ mod origin;
 mod roofline;
 mod run;
 mod saved;
+mod samples;
 mod terminal;
 mod tune;
 mod usage;
@@ -47,6 +49,10 @@ enum Command {
     Tune(tune::Args),
     /// Check, merge or split tuning tables
     Table(tune::TableArgs),
+    /// Take the ranges of a model's activations from samples, for i8 and fp8
+    Calibrate(calibrate::Args),
+    /// Show what a lower precision costs on samples, layer by layer
+    Accuracy(calibrate::AccuracyArgs),
     /// List the GPUs, with their attributes
     Devices(devices::Args),
 }
@@ -69,6 +75,8 @@ fn main() -> ExitCode {
         Command::Loader(args) => build::loader(&args),
         Command::Tune(args) => tune::tune(&args),
         Command::Table(args) => tune::table(&args),
+        Command::Calibrate(args) => calibrate::calibrate(&args),
+        Command::Accuracy(args) => calibrate::accuracy(&args),
         Command::Devices(args) => devices::devices(&args),
     };
     let status = outcome.unwrap_or_else(|error| {

@@ -29,6 +29,7 @@ mod passes;
 mod pipeline;
 pub mod plan;
 mod precision;
+pub mod quantise;
 #[cfg(feature = "run")]
 #[doc(hidden)]
 pub mod saved;

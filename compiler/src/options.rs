@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use crate::quantise::Ranges;
 use crate::tuning::Table;
 use crate::{Error, LayerKind, Precision, Result};
 
@@ -47,6 +48,11 @@ impl Isa {
             Self::Neon => "neon",
             Self::Portable16 => "portable16",
         }
+    }
+
+    /// Whether it is one of x86-64's.
+    pub(crate) const fn is_x86(self) -> bool {
+        matches!(self, Self::Avx2 | Self::Avx512)
     }
 
     /// The fastest one that this processor has.
@@ -154,6 +160,8 @@ pub struct Options {
     pub only: Vec<LayerKind>,
     /// Layers, or blocks of them, that stay in `f32`. A `*` stands for any text.
     pub keep: Vec<String>,
+    /// The ranges of the activations, which the 8-bit precisions need.
+    pub ranges: Option<Ranges>,
     /// Whether cheaper approximations of functions are allowed.
     pub fast_math: bool,
     /// Kernel choices for every step that has such a setting. A layer's own take precedence.
@@ -176,6 +184,7 @@ impl Default for Options {
             precision: Precision::default(),
             only: Vec::new(),
             keep: Vec::new(),
+            ranges: None,
             fast_math: false,
             config: Config::default(),
             tuning: Table::new(),

@@ -5,7 +5,9 @@ use crate::ir::Graph;
 use crate::limits::MAX_THREADS;
 use crate::plan::{Ports, Selection};
 use crate::weights::Weights;
-use crate::{Compiled, Options, Plan, Result, Target, choose, cpu, gpu, lower, passes, precision};
+use crate::{
+    Compiled, Options, Plan, Result, Target, choose, cpu, gpu, lower, precision, quantise,
+};
 
 /// Compiles a graph into a plan and its packed weights.
 pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled> {
@@ -50,7 +52,7 @@ fn plan(
     warnings: &mut Vec<String>,
 ) -> Result<Plan> {
     let graph = precision::mark_kept(graph, options)?;
-    let graph = if options.optimise { passes::optimise(&graph)? } else { graph.into_owned() };
+    let graph = quantise::prepare(&graph, options, warnings)?;
     let (mut schedule, mut blocks) = lower::lower(&graph, options)?;
     warnings.append(&mut schedule.warnings);
     let failures = schedule.failures.clone();

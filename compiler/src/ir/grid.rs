@@ -26,9 +26,7 @@ impl Grid {
 
     /// The least and the greatest finite code of an 8-bit type.
     pub(crate) fn codes(dtype: DType) -> RangeInclusive<f32> {
-        let all = (0..=255).map(|bits| Scalar::from_bits(dtype, bits).to_f64() as f32);
-        let finite = all.filter(|code| code.is_finite());
-        finite.clone().fold(0.0, f32::min)..=finite.fold(0.0, f32::max)
+        Scalar::lowest(dtype).to_f64() as f32..=Scalar::highest(dtype).to_f64() as f32
     }
 
     /// The function that gives the nearest code, with ties to even, or else the nearer end.
@@ -47,6 +45,12 @@ impl Grid {
         (code.to_f64() as f32 - self.zero as f32) * self.step
     }
 
+    /// Whether both stand for the same numbers, perhaps one as `u8` and the other as `i8`.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        let integers = self.dtype.is_integer() && other.dtype.is_integer();
+        self == other || (integers && self.recoded(other.dtype) == *other)
+    }
+
     /// The same numbers under the codes of `dtype`. Both types are `u8` or `i8`.
     pub(crate) fn recoded(&self, dtype: DType) -> Self {
         let least = |dtype: DType| if dtype.is_signed() { -128 } else { 0 };
@@ -59,7 +63,7 @@ pub(super) fn is_code(dtype: DType, zero: i32) -> bool {
     match dtype {
         DType::U8 => u8::try_from(zero).is_ok(),
         DType::I8 => i8::try_from(zero).is_ok(),
-        _ => dtype.is_float() && dtype.size() == 1 && zero == 0,
+        _ => dtype.is_float() && dtype.bits() == 8 && dtype != DType::F8E8M0 && zero == 0,
     }
 }
 

@@ -219,7 +219,7 @@ impl Tensor {
 
     /// This tensor times a broadcast `f32` factor, in `f32`, left for the final copy to apply.
     ///
-    /// Of 8-bit codes, this makes a quantised weight: to the passes it is an `f32` constant like
+    /// Of codes, less any zero, this makes a quantised weight: to the passes it is an `f32` constant like
     /// any other, and [`Self::as_quantised`] gives the codes back after them.
     pub(crate) fn scaled(&self, factor: &Self) -> Self {
         if let Some((codes, steps)) = self.as_quantised() {
@@ -241,13 +241,15 @@ impl Tensor {
     /// The codes of a quantised weight, and the step of each.
     pub(crate) fn as_quantised(&self) -> Option<(Self, Self)> {
         let plain = |dtype, data| Self { dtype, stored: dtype, data, scale: None };
-        let steps = self.scale.clone().filter(|_| self.stored.size() == 1)?;
+        let steps = self.scale.clone().filter(|_| self.stored != DType::F32)?;
         Some((plain(self.stored, self.data.clone()), plain(DType::F32, steps)))
     }
 
     /// The greatest finite magnitude in this `f32` tensor.
     pub(crate) fn largest_finite(&self) -> f32 {
         let distinct = self.unbroadcast();
+        let distinct =
+            if self.stored == DType::F32 { distinct } else { distinct.copied(DType::F32) };
         copy::largest_finite(&distinct.data, distinct.scale.as_ref())
     }
 

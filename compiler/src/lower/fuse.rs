@@ -80,6 +80,12 @@ fn absorb(producer: &Task, map: &Task, can_write: fn(&Task, &View) -> bool) -> O
     let order = storage_order(&read.layout)?;
     let walk = |layout: &Layout| layout.transposed(&order);
     let (program, output) = (program.viewed(walk), map.output.with(walk(&map.output.layout)));
+    // Codes are cheap to scatter afterwards, and a product takes only an epilogue that is dense.
+    let last = producer.program.as_ref().and_then(|first| first.instructions.last());
+    if last.is_some_and(|last| matches!(last.expr, Expr::Quantise(..))) && !output.layout.is_dense()
+    {
+        return None;
+    }
     let in_producers_shape = || {
         let shape = &producer.output.layout.shape;
         Some((program.reshaped(shape)?, output.with(output.layout.reshaped(shape)?)))

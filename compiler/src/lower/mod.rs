@@ -13,7 +13,7 @@ pub(crate) use ports::Blocks;
 
 use crate::ir::{DType, Graph, Op, Tensor, TensorType};
 use crate::schedule::{BufferId, Operand, Program, Schedule, Task, View};
-use crate::{Config, Options, Precision, Result};
+use crate::{Config, Options, Precision, Result, Target};
 
 /// The tasks that compute `graph`, and where its ports lie in their blocks.
 pub(crate) fn lower(graph: &Graph, options: &Options) -> Result<(Schedule, Blocks)> {
@@ -49,6 +49,10 @@ pub(crate) fn lower(graph: &Graph, options: &Options) -> Result<(Schedule, Block
     schedule.warnings = match options.precision {
         Precision::F16 => precision::narrow_products(&mut schedule, DType::F16, options),
         Precision::BF16 => precision::narrow_products(&mut schedule, DType::BF16, options),
+        // What has no 8-bit form, such as attention, must still reach a GPU's matrix cores.
+        Precision::I8 | Precision::Fp8 if matches!(options.target, Target::Gpu(_)) => {
+            precision::narrow_products(&mut schedule, DType::F16, options)
+        }
         _ => Vec::new(),
     };
     for task in &mut schedule.tasks {

@@ -15,7 +15,7 @@ mod weights;
 
 use std::sync::Arc;
 
-use rebuild::{Rebuild, rebuild};
+pub(crate) use rebuild::{Rebuild, rebuild};
 
 use crate::Result;
 use crate::ir::{Graph, Loop, Op, Value};

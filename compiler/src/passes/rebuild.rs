@@ -4,7 +4,7 @@ use crate::Result;
 use crate::ir::{BinaryOp, Graph, Op, UnaryOp, Value};
 
 /// A graph being copied. Rules match on `old`, whose uses are known, and build in `new`.
-pub(super) struct Rebuild<'a> {
+pub(crate) struct Rebuild<'a> {
     pub old: &'a Graph,
     pub new: Graph,
     uses: Vec<usize>,
@@ -12,7 +12,7 @@ pub(super) struct Rebuild<'a> {
 }
 
 /// Copies what the outputs depend on. `rule` may build something else in place of each node.
-pub(super) fn rebuild(
+pub(crate) fn rebuild(
     old: &Graph,
     rule: impl FnMut(&mut Rebuild<'_>, Value) -> Result<Option<Value>>,
 ) -> Result<Graph> {
@@ -89,7 +89,7 @@ impl Rebuild<'_> {
 
 impl Graph {
     /// Pushes an operation, but a view that changes nothing or undoes another adds no node.
-    pub(super) fn push_merging_views(&mut self, op: &Op, inputs: &[Value]) -> Result<Value> {
+    pub(crate) fn push_merging_views(&mut self, op: &Op, inputs: &[Value]) -> Result<Value> {
         match op {
             Op::Constant(tensor) => Ok(self.constant(tensor.clone())),
             Op::Reshape(shape) => self.reshape(inputs[0], shape),
@@ -106,14 +106,14 @@ impl Graph {
     }
 
     /// The operands of `value`, if it is this operation.
-    pub(super) fn as_binary(&self, op: BinaryOp, value: Value) -> Option<(Value, Value)> {
+    pub(crate) fn as_binary(&self, op: BinaryOp, value: Value) -> Option<(Value, Value)> {
         let node = self.node(value);
         matches!(node.op, Op::Binary(found) if found == op)
             .then(|| (node.inputs[0], node.inputs[1]))
     }
 
     /// The number that `value` is everywhere.
-    pub(super) fn as_number(&self, value: Value) -> Option<f64> {
+    pub(crate) fn as_number(&self, value: Value) -> Option<f64> {
         Some(self.constant_of(value)?.as_splat()?.to_f64())
     }
 

@@ -13,6 +13,7 @@ use self::syntax::{Entry, call, expected, flag, integer, list, plain, string, wo
 use super::interpreter::Sources;
 use super::problems::{Problems, refusal, spanned, unknown};
 use crate::limits::{MAX_SCHEDULES, MAX_THREADS};
+use crate::quantise::Ranges;
 use crate::tuning::Table;
 use crate::{Config, Error, Options, Target};
 
@@ -35,6 +36,7 @@ const NAMES: &[&str] = &[
     "only",
     "fast_math",
     "config",
+    "ranges",
     "tuning",
     "require_tuning",
     "self_test",
@@ -71,6 +73,7 @@ pub(crate) struct Settings {
     pub targets: Vec<(Target, Expr)>,
     /// Where `threads` is written.
     pub threads: Option<Expr>,
+    ranges: Option<LitStr>,
     tuning: Option<LitStr>,
     pub options: Options,
 }
@@ -114,6 +117,7 @@ impl Settings {
             "only" => self.options.only = list(value, parsed)?,
             "fast_math" => self.options.fast_math = flag(value)?,
             "config" => self.options.config = config(entry)?,
+            "ranges" => self.ranges = Some(string(value)?),
             "tuning" => self.tuning = Some(string(value)?),
             "self_test" => self.options.self_test = flag(value)?,
             "require_tuning" => self.options.require_tuning = flag(value)?,
@@ -165,6 +169,10 @@ impl Settings {
     pub(super) fn options(&self, target: Target, sources: &mut Sources) -> syn::Result<Options> {
         let mut options = self.options.clone();
         options.target = self.targets.first().map_or(target, |(chosen, _)| chosen.clone());
+        if let Some(file) = &self.ranges {
+            let ranges = sources.read(&file.value(), |path| Ranges::load(path));
+            options.ranges = Some(ranges.unwrap_or_else(Ranges::faulty));
+        }
         if let Some(file) = &self.tuning {
             let table = sources.read(&file.value(), |path| Table::open(path));
             options.tuning = table.map_err(|error| spanned(file, &error))?;

@@ -4,11 +4,11 @@ use super::Operator::{self, Many, One};
 use super::convolutions::conv;
 use super::products::{oriented, scaled};
 use super::{add_bias, line, pools, reshape_like, size_of};
-use crate::Result;
 use crate::error::ensure;
 use crate::import::onnx::formula::{formula, wide};
 use crate::import::onnx::node::Node;
-use crate::ir::{BinaryOp, DType, Graph, ReduceOp, UnaryOp, Value};
+use crate::ir::{BinaryOp, DType, Graph, Grid, Op, ReduceOp, Tensor, UnaryOp, Value};
+use crate::{Result, quantise};
 
 pub(super) fn find(name: &str) -> Option<Operator> {
     Some(One(match name {
@@ -119,10 +119,22 @@ fn quantize_linear(g: &mut Graph, node: &Node) -> Result<Value> {
     if !(to.is_narrow() && to.is_float()) {
         return quantised(g, x, scale, zero, to);
     }
+    let saturates = precision == DType::F32 && node.get("saturate", true)?;
+    if let Some(grid) = grid(g, scale, zero, to).filter(|_| saturates) {
+        return g.push(Op::Quantise(grid), &[x]);
+    }
     let steps = g.div(x, scale)?;
     let zero = zero.map(|zero| g.cast(zero, precision)).transpose()?;
     let steps = add_bias(g, steps, zero)?;
     super::casts::convert(g, node, steps, to)
+}
+
+/// The grid of a whole tensor, if its parameters are known and there is one.
+fn grid(g: &Graph, scale: Value, zero: Option<Value>, dtype: DType) -> Option<Grid> {
+    let step = g.as_number(scale).filter(|_| g.dtype(scale) == DType::F32)? as f32;
+    let offset =
+        zero.map_or(Some(0.0), |zero| g.as_number(zero)).filter(|zero| zero.fract() == 0.0)?;
+    Some(Grid { dtype, step, zero: offset as i32 }).filter(Grid::is_valid)
 }
 
 /// `round(x / scale) + zero`, saturated to the type of `zero`, or else to `dtype`.
@@ -133,6 +145,10 @@ fn quantised(
     zero: Option<Value>,
     dtype: DType,
 ) -> Result<Value> {
+    let to = zero.map_or(dtype, |zero| g.dtype(zero));
+    if let Some(grid) = grid(g, scale, zero, to).filter(|_| g.dtype(x) == DType::F32) {
+        return g.push(Op::Quantise(grid), &[x]);
+    }
     let (zero, steps) = (zero.unwrap_or_else(|| g.scalar(dtype, 0)), g.div(x, scale)?);
     let (from, to) = (wide(g.dtype(steps)), g.dtype(zero));
     ensure!(to.is_integer(), "it cannot quantise to {to}");
@@ -147,9 +163,34 @@ fn dequantize_linear(g: &mut Graph, node: &Node) -> Result<Value> {
 }
 
 fn dequantised(g: &mut Graph, x: Value, scale: Value, zero: Option<Value>) -> Result<Value> {
+    if let Some(weight) = weight(g, x, scale, zero) {
+        return Ok(g.constant(weight));
+    }
+    if let Some(grid) = grid(g, scale, zero, g.dtype(x)) {
+        return g.push(Op::Dequantise(grid), &[x]);
+    }
     let dtype = wide(g.dtype(scale));
     let (steps, scale) = (less_zero(g, x, zero, dtype)?, g.cast(scale, dtype)?);
     g.mul(steps, scale)
+}
+
+/// Known codes as a constant that remembers them, so that a product can take them back.
+fn weight(g: &Graph, x: Value, scale: Value, zero: Option<Value>) -> Option<Tensor> {
+    let codes = g.constant_of(x).filter(|codes| codes.shape().len() > 1)?;
+    let fits = |parameter: &&Tensor| {
+        let mut sizes = parameter.shape().iter().zip(codes.shape());
+        parameter.shape().is_empty()
+            || (parameter.shape().len() == codes.shape().len()
+                && sizes.all(|(&own, &size)| own == 1 || own == size))
+    };
+    let steps = g.constant_of(scale).filter(|steps| steps.dtype() == DType::F32).filter(fits)?;
+    let zeros = match zero {
+        Some(zero) => {
+            Some(g.constant_of(zero).filter(|z| z.dtype() == codes.dtype()).filter(fits)?)
+        }
+        None => None,
+    };
+    quantise::dequantised(codes, zeros, steps)
 }
 
 /// `x - zero` as `dtype`. A zero point of 0, which most weights have, leaves them untouched.
@@ -217,6 +258,10 @@ fn requantised(
 ) -> Result<Value> {
     let (scale, zero) = (node.input(output)?, node.input(output + 1)?);
     let (from, to) = (wide(g.dtype(scale)), g.dtype(zero));
+    if let Some(grid) = grid(g, scale, Some(zero), to).filter(|_| g.dtype(a) == DType::F32) {
+        let y = rescaled(g, sums, [a, b], None)?;
+        return g.push(Op::Quantise(grid), &[y]).and_then(|y| reshape_like(g, y, sums));
+    }
     let y = formula(g, [sums, a, b, scale, zero], |[sums, a, b, scale, zero]| {
         ((sums.cast(from) * (a * b / scale)).round() + zero.cast(from)).cast(to)
     })?;

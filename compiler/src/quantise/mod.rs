@@ -1,0 +1,49 @@
+//! Eight-bit models: their ranges, and the passes that turn a graph into quantised products.
+//!
+//! A calibrated model first gains the quantise and dequantise pairs that a quantised file comes
+//! with, so that one pass then serves both.
+
+#[cfg(feature = "run")]
+mod accuracy;
+#[cfg(feature = "run")]
+mod calibrate;
+mod codes;
+#[cfg(feature = "run")]
+mod histogram;
+mod insert;
+mod products;
+mod ranges;
+mod sites;
+mod weights;
+
+#[cfg(feature = "run")]
+pub use accuracy::{Accuracy, LayerError};
+#[cfg(feature = "run")]
+pub use calibrate::calibrate;
+pub use ranges::{Method, Ranges};
+pub(crate) use weights::dequantised;
+
+use crate::ir::{DType, Graph};
+use crate::{Options, Precision, Result, Target, passes};
+
+/// Optimises a graph, lowers it to the chosen precision and finds its quantised products.
+pub(crate) fn prepare(
+    source: &Graph,
+    options: &Options,
+    warnings: &mut Vec<String>,
+) -> Result<Graph> {
+    // Ranges belong to the tensors of the optimised graph.
+    let calibrated = matches!(options.precision, Precision::I8 | Precision::Fp8);
+    let optimise = options.optimise || calibrated;
+    let graph = if optimise { passes::optimise(source)? } else { source.clone() };
+    let graph = insert::lower_precision(source, graph, options, warnings)?;
+    if optimise { codes::use_codes(graph, &options.target) } else { Ok(graph) }
+}
+
+/// The type in which a target's kernels take 8-bit integer activations.
+pub(crate) fn activation_type(target: &Target) -> DType {
+    match target {
+        Target::Cpu(isa) if isa.is_x86() => DType::U8,
+        _ => DType::I8,
+    }
+}
