@@ -9,14 +9,14 @@ use crate::params::{Activation, Curve};
 ///
 /// # Safety
 /// This part writes those elements, and has written them.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub(super) unsafe fn activate<V: Vector>(
     activation: &Activation,
     first: *mut f32,
     [rows, length, stride]: [usize; 3],
 ) {
     V::outline(
-        #[inline(always)]
+        #[cfg_attr(not(unoptimised), inline(always))]
         move || {
             let Activation { slope, offset, low, high, scale, shift, .. } = *activation;
             let [slope, offset, low, high] = [

@@ -12,7 +12,7 @@ use core::f32::consts::{LN_2, LOG2_E, SQRT_2};
 use super::Vector;
 use crate::cpu::isa::ROUNDER;
 
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
     let mut sum = V::splat(coefficients[0]);
     for &coefficient in &coefficients[1..] {
@@ -22,7 +22,7 @@ fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
 }
 
 /// `exp(x - n ln 2)`, where that argument is at most `ln(2) / 2` in size.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 fn exp_remainder<V: Vector, const FAST: bool>(x: V, n: V) -> V {
     let r = n.mul_add(V::splat(-355.0 / 512.0), x);
     let r = n.mul_add(V::splat(2.121_944_4e-4), r);
@@ -35,7 +35,7 @@ fn exp_remainder<V: Vector, const FAST: bool>(x: V, n: V) -> V {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub fn exp<V: Vector, const FAST: bool>(x: V) -> V {
     let (x, rounder) = (x.at_least(V::splat(-105.0)).at_most(V::splat(89.0)), V::splat(ROUNDER));
     let n = x.mul_add(V::splat(LOG2_E), rounder).sub(rounder);
@@ -46,7 +46,7 @@ pub fn exp<V: Vector, const FAST: bool>(x: V) -> V {
 }
 
 /// `exp(x)` for `x <= 0`. It gives 0 below about 1e-38.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub fn exp_negative<V: Vector, const FAST: bool>(x: V) -> V {
     let x = x.at_least(V::splat(-88.0));
     let rounded = x.mul_add(V::splat(LOG2_E), V::splat(ROUNDER));
@@ -54,12 +54,12 @@ pub fn exp_negative<V: Vector, const FAST: bool>(x: V) -> V {
 }
 
 /// See [`Vector::exp2`] for its range.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub fn exp2<V: Vector, const FAST: bool>(x: V) -> V {
     const EXACT: [f32; 6] =
         [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, LN_2 - 1.8e-7, 1.0];
     x.exp2(
-        #[inline(always)]
+        #[cfg_attr(not(unoptimised), inline(always))]
         |r| match FAST {
             true => polynomial(r, [0.055_008_93, 0.242_211, 0.693_282_9, 1.0]),
             false => polynomial(r, EXACT),
@@ -67,7 +67,7 @@ pub fn exp2<V: Vector, const FAST: bool>(x: V) -> V {
     )
 }
 
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub fn expm1<V: Vector>(x: V) -> V {
     const SERIES: [f32; 8] =
         [1.0 / 40320.0, 1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0];
@@ -75,7 +75,7 @@ pub fn expm1<V: Vector>(x: V) -> V {
     x.abs().if_less(V::splat(0.7), polynomial(x, SERIES).mul(x), far)
 }
 
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub fn log<V: Vector>(x: V) -> V {
     const SHIFT: f32 = (1u64 << 32) as f32;
     let (zero, one) = (V::splat(0.0), V::splat(1.0));
@@ -91,7 +91,7 @@ pub fn log<V: Vector>(x: V) -> V {
     zero.if_less(x, x.if_less(V::splat(f32::INFINITY), finite, x), not_positive)
 }
 
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub fn log1p<V: Vector>(x: V) -> V {
     let (one, sum) = (V::splat(1.0), x.add(V::splat(1.0)));
     // The factor undoes the rounding of the sum.
@@ -100,19 +100,19 @@ pub fn log1p<V: Vector>(x: V) -> V {
 }
 
 /// `x / (1 + 2^power)`: a swish, when the power is a multiple of `x`.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub fn damped<V: Vector, const FAST: bool>(x: V, power: V) -> V {
     x.div(V::splat(1.0).add(exp2::<V, FAST>(power)))
 }
 
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub fn sigmoid<V: Vector, const FAST: bool>(x: V) -> V {
     let (zero, one) = (V::splat(0.0), V::splat(1.0));
     let small = exp_negative::<V, FAST>(zero.sub(x.abs()));
     x.if_less(zero, small, one).div(one.add(small))
 }
 
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub fn tanh<V: Vector, const FAST: bool>(x: V) -> V {
     let (zero, one) = (V::splat(0.0), V::splat(1.0));
     let small = exp_negative::<V, FAST>(x.abs().mul(V::splat(-2.0)));
@@ -121,7 +121,7 @@ pub fn tanh<V: Vector, const FAST: bool>(x: V) -> V {
     x.abs().if_less(V::splat(0.4), near, x.if_less(zero, zero.sub(far), far))
 }
 
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub fn erf<V: Vector>(x: V) -> V {
     const LOG2_OF_COMPLEMENT: [f32; 8] = [
         6.467_316e-6,
@@ -140,7 +140,7 @@ pub fn erf<V: Vector>(x: V) -> V {
     x.abs().if_less(V::splat(0.5), near, x.if_less(zero, zero.sub(far), far))
 }
 
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub fn gelu<V: Vector, const FAST: bool>(x: V) -> V {
     // The logarithm of the normal distribution's tail. Both fits fall without end.
     let log2_of_tail = match FAST {
@@ -154,14 +154,14 @@ pub fn gelu<V: Vector, const FAST: bool>(x: V) -> V {
     x.mul(x.if_less(V::splat(0.0), tail, V::splat(1.0).sub(tail)))
 }
 
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub fn gelu_tanh<V: Vector, const FAST: bool>(x: V) -> V {
     const SLOPE: f32 = -core::f32::consts::FRAC_2_SQRT_PI * SQRT_2 * LOG2_E;
     damped::<V, FAST>(x, polynomial(x.mul(x), [0.044715 * SLOPE, SLOPE]).mul(x))
 }
 
 /// To the nearest integer, with ties to even.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub fn round<V: Vector>(x: V) -> V {
     let (zero, whole) = (V::splat(0.0), V::splat(8_388_608.0));
     let size = x.abs().add(whole).sub(whole);
@@ -169,29 +169,29 @@ pub fn round<V: Vector>(x: V) -> V {
     x.abs().if_less(whole, signed, x)
 }
 
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub fn floor<V: Vector>(x: V) -> V {
     let nearest = round(x);
     x.if_less(nearest, nearest.sub(V::splat(1.0)), nearest)
 }
 
 /// The greater, or NaN if either is.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub fn max<V: Vector>(a: V, b: V) -> V {
     b.if_equal(b, a.at_least(b), b)
 }
 
 /// The lesser, or NaN if either is.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub fn min<V: Vector>(a: V, b: V) -> V {
     b.if_equal(b, a.at_most(b), b)
 }
 
 /// The sum of the lanes.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub fn sum<V: Vector>(x: V) -> f32 {
     x.fold(
-        #[inline(always)]
+        #[cfg_attr(not(unoptimised), inline(always))]
         |a, b| a.add(b),
     )
 }

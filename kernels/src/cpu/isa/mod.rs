@@ -42,7 +42,7 @@ macro_rules! kernels {
 ))]
 macro_rules! intrinsics {
     ($($name:ident($this:ident $(, $argument:ident)*) = $value:expr;)*) => {$(
-        #[inline(always)]
+        #[cfg_attr(not(unoptimised), inline(always))]
         fn $name(self $(, Self($argument): Self)*) -> Self {
             let Self($this) = self;
             // SAFETY: the instructions are present wherever this type is used.
