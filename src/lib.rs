@@ -19,6 +19,8 @@
 //! # }
 //! ```
 //!
+//! The [`vocabulary`] lists what a declaration can call.
+//!
 //! # Features
 //!
 //! - `std`, on by default: `boxed` and threads. Without it nothing needs an allocator.
@@ -28,6 +30,8 @@
 
 #[cfg(feature = "std")]
 extern crate std;
+
+pub mod vocabulary;
 
 pub use half::{bf16, f16};
 pub use hardwire_kernels::narrow::{f8e4m3fn, f8e4m3fnuz, f8e5m2, f8e5m2fnuz};
@@ -53,6 +57,25 @@ pub mod gpu {
 
 include!(concat!(env!("OUT_DIR"), "/platform.rs"));
 
+/// Defines a macro that keeps its items only if this crate has a feature.
+macro_rules! conditional {
+    ($dollar:tt $name:ident, $feature:literal) => {
+        #[cfg(feature = $feature)]
+        #[doc(hidden)]
+        #[macro_export]
+        macro_rules! $name { ($dollar($dollar items:tt)*) => { $dollar($dollar items)* }; }
+        #[cfg(not(feature = $feature))]
+        #[doc(hidden)]
+        #[macro_export]
+        macro_rules! $name {
+            ($dollar($dollar items:tt)*) => {};
+        }
+    };
+}
+
+conditional!($ __if_std, "std");
+conditional!($ __if_gpu, "gpu");
+
 /// What generated code uses. It changes without notice.
 #[doc(hidden)]
 pub mod __private {
@@ -74,3 +97,11 @@ pub mod __private {
     #[cfg(feature = "gpu")]
     pub const SUPPORT_KERNELS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/support.hwobj"));
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/declaring.md")]
+struct Declaring;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/generated.md")]
+struct Generated;

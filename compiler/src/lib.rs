@@ -45,7 +45,7 @@ mod weights;
 struct Manual;
 
 pub use builder::{AttentionOptions, BatchNorm, PadMode, Rounding};
-pub use emit::build_script;
+pub use emit::{build_script, generate};
 pub use error::{Error, Result};
 pub use eval::evaluate;
 #[cfg(feature = "run")]

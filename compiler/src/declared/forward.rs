@@ -84,6 +84,12 @@ impl<'a> Interpreter<'a> {
             self.bind(&parameter.syntax.pat, value)?;
         }
         let result = self.run_body(function)?;
+        let mut read = self.graph.values().flat_map(|value| &self.graph.node(value).inputs);
+        if read.any(|input| self.lengths.contains_key(input)) {
+            let message = "a loop's stacked output has a length that is known only at run time";
+            let error = refusal(message, "return it as it is");
+            return Err(self.fail(&function.signature.ident, error));
+        }
         self.add_outputs(function, result, None)
     }
 

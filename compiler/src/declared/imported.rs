@@ -310,23 +310,17 @@ impl<'a> Interpreter<'a> {
         {
             return Err(self.fail(import.at, absent(&input.name)));
         }
-        let mut network = self.read_graph(import)?;
+        let network = self.read_graph(import)?;
         let operand = |input: &crate::ir::Input| {
             let found = import.operands.iter().find(|(name, _)| *name == input.name);
             found.map(|&(_, value)| value).ok_or_else(|| absent(&input.name))
         };
         let operands = network.inputs().iter().map(operand).collect::<Result<Vec<_>>>();
-        let (operands, outputs) = (self.check(import.at, operands)?, network.outputs().to_vec());
-        // A call gives only outputs, so the lengths of the stacked ones go in among them.
-        outputs
-            .iter()
-            .filter_map(|output| output.length)
-            .for_each(|length| network.output("", length));
-        let values = self.graph.call(&network, &operands);
-        let mut values = self.check(import.at, values)?;
-        let lengths = values.split_off(outputs.len());
-        let stacked = values.iter().zip(&outputs).filter(|(_, output)| output.length.is_some());
-        self.lengths.extend(stacked.map(|(&value, _)| value).zip(lengths));
-        Ok(values)
+        let operands = self.check(import.at, operands)?;
+        let copies = self.graph.inline(&network, &operands);
+        let copies = self.check(import.at, copies)?;
+        let (copy, outputs) = (|value: Value| copies[value.index()], network.outputs().iter());
+        self.lengths.extend(outputs.clone().filter_map(|x| Some((copy(x.value), copy(x.length?)))));
+        Ok(outputs.map(|output| copy(output.value)).collect())
     }
 }

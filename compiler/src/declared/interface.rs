@@ -20,6 +20,15 @@ pub(crate) struct Interface {
     pub fills: BTreeMap<String, Tensor>,
 }
 
+impl Interface {
+    pub(super) fn fixed(graph: &Graph) -> Self {
+        let fixed = |value: Value| vec![Extent::Fixed; graph.rank(value)];
+        let inputs = graph.inputs().iter().map(|input| fixed(input.value)).collect();
+        let outputs = graph.outputs().iter().map(|output| fixed(output.value)).collect();
+        Self { dimensions: Vec::new(), inputs, outputs, fills: BTreeMap::new() }
+    }
+}
+
 /// A dimension that can change from run to run.
 #[derive(Clone, Debug)]
 pub(crate) struct Dimension {

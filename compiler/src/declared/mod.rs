@@ -18,10 +18,11 @@ mod value;
 mod vocabulary;
 mod weights;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Span, TokenStream};
 
 pub(crate) use self::interface::{Dimension, Extent, Interface};
 use self::interpreter::{Interpreter, Sources};
@@ -30,6 +31,8 @@ pub(crate) use self::problems::{refusal, spanned};
 pub(crate) use self::settings::Settings;
 pub use self::signature::signature;
 pub use self::source::{load, load_with};
+pub(crate) use self::vocabulary::is_operation;
+#[doc(hidden)]
 pub use self::vocabulary::operations;
 use crate::{Graph, Options, Target, Tensor};
 
@@ -49,6 +52,12 @@ pub struct Declared {
 }
 
 impl Declared {
+    /// A graph of fixed shapes, as if a module had declared it.
+    pub(crate) fn of_graph(name: &str, graph: &Graph, options: &Options) -> Self {
+        let (graphs, interface) = (vec![graph.clone()], Interface::fixed(graph));
+        Self { name: name.into(), graphs, options: options.clone(), files: Vec::new(), interface }
+    }
+
     /// The size that some inputs, by name, give each open dimension.
     pub fn sizes_of(&self, inputs: &BTreeMap<String, Tensor>) -> BTreeMap<String, usize> {
         let mut sizes = BTreeMap::new();
@@ -68,12 +77,14 @@ impl Declared {
 pub(crate) struct Declaration {
     pub settings: Settings,
     pub module: Module,
+    /// Where the last run found each layer.
+    layers: RefCell<BTreeMap<String, Span>>,
 }
 
 impl Declaration {
     pub fn parse(arguments: TokenStream, module: &syn::ItemMod) -> syn::Result<Self> {
         match (Settings::parse(arguments), Module::parse(module)) {
-            (Ok(settings), Ok(module)) => Ok(Self { settings, module }),
+            (Ok(settings), Ok(module)) => Ok(Self { settings, module, layers: RefCell::default() }),
             (Err(mut first), Err(second)) => {
                 first.combine(second);
                 Err(first)
@@ -97,7 +108,15 @@ impl Declaration {
         }
         let interface = self.interface(&mut sources, &graphs, fills)?;
         let name = value::text(&self.module.name);
+        self.layers.replace(sources.layers);
         Ok(Declared { name, graphs, options, files: sources.files, interface })
+    }
+
+    /// An error of the compiler's, at the layer that it starts by naming, or else at the module.
+    pub fn locate(&self, error: &crate::Error) -> syn::Error {
+        let layer = error.message().split_once(": ").map(|(layer, _)| layer);
+        let span = layer.and_then(|layer| self.layers.borrow().get(layer).copied());
+        syn::Error::new(span.unwrap_or(self.module.name.span()), error)
     }
 
     /// Replaces the sizes of the dimensions that `dims` names.

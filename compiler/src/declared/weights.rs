@@ -49,6 +49,14 @@ impl Weights {
         }
     }
 
+    /// Whether this is the whole name of a tensor, and so not the prefix of a layer.
+    pub fn is_leaf(&self, name: &str) -> bool {
+        match self {
+            Self::File { tensors, .. } => tensors.contains(name),
+            Self::Random { made, .. } => made.contains_key(name),
+        }
+    }
+
     /// Whether there is a tensor at or under this prefix, if the weights are a file's.
     pub fn has_prefix(&self, prefix: &str) -> Option<bool> {
         let Self::File { tensors, .. } = self else { return None };

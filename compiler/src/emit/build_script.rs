@@ -62,6 +62,12 @@ fn build(declaration: &Declaration, root: &Path, folder: &Path) -> Vec<PathBuf> 
     files
 }
 
+/// Compiles the kernels of a model that the script itself goes on to print.
+pub(super) fn build_now(compiled: &Compiled) -> Result<()> {
+    let folder = folder().filter(|_| std::env::var_os("DOCS_RS").is_none());
+    folder.map_or(Ok(()), |folder| gpu::build_objects(compiled, &folder).map(drop))
+}
+
 /// Has Cargo run the script at the next build too: a file or a compiler may be there by then.
 fn try_again(folder: &Path) -> Vec<PathBuf> {
     watch(&folder.join("absent"));

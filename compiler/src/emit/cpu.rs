@@ -20,7 +20,7 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
     let running = Running { ports, error: quote!(hw::Error), fallible };
     let (methods, observed) = (running.methods(), run_observed(model, &running));
     let self_test = self_test::on_cpu(&model.cpus);
-    let boxed = model.platform.has("feature", "std").then(|| boxed(threads));
+    let (root, boxed) = (&model.platform.root, boxed(threads));
     let (schedule, title) = (summary::schedule(&model.cpus[0]), model.declared.name.as_str());
     Ok(quote! {
         #program
@@ -41,7 +41,7 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
                 Self(hw::machine::Machine::NEW)
             }
 
-            #boxed
+            #root::__if_std! { #boxed }
             #methods
             #observed
             #self_test

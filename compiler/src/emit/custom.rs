@@ -1,7 +1,7 @@
 //! Calls of the user's own operators, which rustc checks against their declared types.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote, quote_spanned};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 
 use super::Model;
@@ -92,7 +92,10 @@ fn arguments(
 
 /// The call itself is safe code, at the user's path, so that a misfit is reported there.
 fn invocation(model: &Model, op: &Custom, path: &str, arguments: &[TokenStream]) -> TokenStream {
-    let path = &model.declaration.module.custom_paths()[path];
+    let path = model.declaration.module.custom_paths().remove(path).unwrap_or_else(|| {
+        let parsed = syn::parse_str::<syn::ExprPath>(path);
+        parsed.map_or_else(syn::Error::into_compile_error, ToTokens::into_token_stream)
+    });
     let span: Span = path.clone().into_iter().last().span();
     let names: Vec<_> =
         (0..arguments.len()).map(|at| format_ident!("tensor_{at}", span = span)).collect();

@@ -147,7 +147,8 @@ fn objects(model: &Model, build: &Compiled) -> syn::Result<Vec<u8>> {
         return Ok(Vec::new());
     }
     let mut targets = model.declaration.settings.targets.iter();
-    let (_, at) =
-        targets.find(|(target, _)| *target == build.target).expect("a GPU is never a default");
-    build_script::objects(build).map_err(|error| spanned(at, &error))
+    let written = targets.find(|(target, _)| *target == build.target);
+    let located =
+        |error| written.map_or_else(|| model.error(&error), |(_, at)| spanned(at, &error));
+    build_script::objects(build).map_err(located)
 }

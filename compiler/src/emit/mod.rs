@@ -5,8 +5,9 @@ mod build_script;
 mod cpu;
 mod custom;
 mod either;
-mod fallback;
+mod generate;
 mod gpu;
+mod links;
 mod names;
 mod platform;
 mod ports;
@@ -19,6 +20,7 @@ use quote::{quote, quote_spanned};
 use syn::ItemMod;
 
 pub use self::build_script::build_script;
+pub use self::generate::generate;
 pub(crate) use self::names::identifier;
 use self::platform::Platform;
 use self::ports::Ports;
@@ -40,10 +42,16 @@ pub fn expand(input: TokenStream) -> TokenStream {
             return error.to_compile_error();
         }
     };
+    // rustc passes over every use of a module that holds an error, so nothing follows from one.
     let items = Declaration::parse(arguments.clone(), &module)
         .and_then(|declaration| Model::compile(&platform, &arguments, &declaration)?.items())
-        .unwrap_or_else(|errors| fallback::items(&module, errors));
-    let ItemMod { attrs, vis, ident, .. } = &module;
+        .unwrap_or_else(syn::Error::into_compile_error);
+    let links = links::to_vocabulary(&platform.root, &module);
+    wrap(&module, quote!(#items #links))
+}
+
+/// The user's module, with other contents.
+fn wrap(ItemMod { attrs, vis, ident, .. }: &ItemMod, items: TokenStream) -> TokenStream {
     let (outer, inner): (Vec<_>, Vec<_>) =
         attrs.iter().partition(|attribute| matches!(attribute.style, syn::AttrStyle::Outer));
     quote! {
@@ -75,7 +83,7 @@ impl<'a> Model<'a> {
         let (mut cpus, mut gpus) = (Vec::new(), Vec::new());
         for target in targets {
             let compiled = compile_for(&declared, target);
-            let compiled = compiled.map_err(|error| spanned(&declaration.module.name, &error))?;
+            let compiled = compiled.map_err(|error| declaration.locate(&error))?;
             match compiled.target {
                 Target::Cpu(_) => cpus.push(compiled),
                 Target::Gpu(_) => gpus.push(compiled),

@@ -36,6 +36,23 @@ impl Platform {
         parser.parse2(input)
     }
 
+    /// What Cargo tells a build script, which is all but the facade's features.
+    pub fn of_build_script() -> crate::Result<Self> {
+        let folder = |name| {
+            let outside = || Error::new(format!("{name} is not set: call this from build.rs"));
+            std::env::var_os(name).map(PathBuf::from).ok_or_else(outside)
+        };
+        let mut facts = Vec::new();
+        for (variable, values) in std::env::vars_os() {
+            if let Some(name) = variable.to_string_lossy().strip_prefix("CARGO_CFG_") {
+                let fact = |value| format!("{}={value}", name.to_lowercase());
+                facts.extend(values.to_string_lossy().split(',').map(fact).collect::<Vec<_>>());
+            }
+        }
+        let (scratch, crate_root) = (folder("OUT_DIR")?, folder("CARGO_MANIFEST_DIR")?);
+        Ok(Self { root: quote::quote!(::hardwire), facts, scratch, crate_root })
+    }
+
     /// Whether a `cfg` of the target, or a feature of the `hardwire` crate, has this value.
     pub fn has(&self, name: &str, value: &str) -> bool {
         self.facts.iter().any(|fact| fact.split_once('=') == Some((name, value)))
@@ -82,7 +99,7 @@ impl Platform {
     }
 
     /// Whether the kernels of an instruction set exist on this architecture.
-    fn can_have(&self, isa: Isa) -> bool {
+    pub fn can_have(&self, isa: Isa) -> bool {
         let is =
             |arch, feature| self.has("target_arch", arch) && self.has("target_feature", feature);
         match isa {

@@ -64,10 +64,8 @@ impl<'a> Ports<'a> {
     }
 
     pub fn items(&self) -> TokenStream {
-        let has_gpu = self.model.platform.has("feature", "gpu");
-        let has_std = self.model.platform.has("feature", "std");
-        let inputs = self.inputs.definition("What a run takes.", has_std, has_gpu);
-        let outputs = self.outputs.definition("What a run gives.", has_std, has_gpu);
+        let inputs = self.inputs.definition("What a run takes.", &self.model.platform.root);
+        let outputs = self.outputs.definition("What a run gives.", &self.model.platform.root);
         let checks = (0..self.inputs.places.len()).flat_map(|plan| {
             [&self.inputs, &self.outputs].map(|block| block.check(plan, &self.sizes_of(plan)))
         });
@@ -220,7 +218,7 @@ impl<'a> Block<'a> {
     }
 
     /// An alias for one tensor, or else a struct.
-    fn definition(&self, summary: &str, has_std: bool, has_gpu: bool) -> TokenStream {
+    fn definition(&self, summary: &str, root: &TokenStream) -> TokenStream {
         let (name, ports) = (&self.name, &self.places[0].ports);
         let parameters: Vec<&Ident> = self.parameters.iter().map(|(name, ..)| name).collect();
         let generics = quote!(<#(const #parameters: usize),*>);
@@ -235,14 +233,6 @@ impl<'a> Block<'a> {
         });
         let fields: Vec<&Ident> = self.fields.iter().map(|field| &field.name).collect();
         let (this, offsets) = (quote!(#name<#(#parameters),*>), 0..fields.len() as u64);
-        let boxed = has_std.then(|| {
-            quote! {
-                /// Zeros, made in place on the heap.
-                pub fn boxed() -> hw::Box<Self> { hw::zeroed_box() }
-            }
-        });
-        let on_device =
-            has_gpu.then(|| quote!(unsafe impl #generics hw::gpu::DeviceData for #this {}));
         quote! {
             #[doc = #summary]
             #[derive(Clone, Debug, Default, PartialEq)]
@@ -252,7 +242,10 @@ impl<'a> Block<'a> {
             impl #generics #this {
                 /// Zeros.
                 pub const fn zeros() -> Self { Self { #(#fields: hw::Tensor::zeros()),* } }
-                #boxed
+                #root::__if_std! {
+                    /// Zeros, made in place on the heap.
+                    pub fn boxed() -> hw::Box<Self> { hw::zeroed_box() }
+                }
                 /// Seeded values.
                 pub fn random(seed: u64) -> Self {
                     let mut tensors = Self::zeros();
@@ -267,7 +260,7 @@ impl<'a> Block<'a> {
             }
 
             unsafe impl #generics hw::Zeroed for #this {}
-            #on_device
+            #root::__if_gpu! { unsafe impl #generics hw::gpu::DeviceData for #this {} }
         }
     }
 

@@ -7,9 +7,6 @@ use super::Model;
 use super::names::documented;
 use crate::{Compiled, Plan};
 
-/// The constants that every model has.
-pub(super) const CONSTANTS: [&str; 4] = ["ARENA_BYTES", "WEIGHT_BYTES", "MACS", "STEPS"];
-
 /// Each is a constant of the module, and of `Model` too.
 pub(super) fn constants(model: &Model) -> TokenStream {
     let plans = || model.builds().flat_map(|build| &build.plans);

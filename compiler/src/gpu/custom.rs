@@ -63,6 +63,7 @@ fn launch(code: &mut Code, call: &CustomCall, kernel: &CustomKernel, options: &O
         code.arguments.push(Argument::Arena(*offset));
     }
     let (name, fast_math, arguments) = (&op.name, options.fast_math, values.len());
+    let values = values.join(", ");
     let source = Source {
         prologue: format!(
             "typedef i64 Index;\nconstexpr bool FAST_MATH = {fast_math};\n\
@@ -70,12 +71,12 @@ fn launch(code: &mut Code, call: &CustomCall, kernel: &CustomKernel, options: &O
         ),
         files: vec!["platform", "scalar", "narrow", "math", "matrix", "custom"],
         body: format!(
-            "#pragma push_macro(\"__global__\")\n#undef __global__\n#define __global__ DEVICE\n\
-             namespace hw {{ namespace user {{\n{source}\n}} }}\n#pragma pop_macro(\"__global__\")\n\
-             #line 1 \"the call of {name}\"\nnamespace hw {{\n\
+            "namespace hw {{\nDEVICE void call_custom({parameters}int);\n\
              KERNEL({threads}, 1) hardwire({parameters}u64* stamp) {{\n  \
-             begin(stamp);\n  user::{name}({});\n}}\n}}\n",
-            values.join(", ")
+             begin(stamp);\n  call_custom({values}, 0);\n}}\n\
+             #undef __global__\n#define __global__ DEVICE\nnamespace user {{\n{source}\n}}\n\
+             #line 1 \"the call of {name}\"\n\
+             DEVICE void call_custom({parameters}int) {{ user::{name}({values}); }}\n}}\n"
         ),
     };
     let (kernel, blocks, threads) = (source.key(), blocks as u32, threads as u32);

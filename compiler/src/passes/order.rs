@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::error::ensure;
-use crate::ir::{Graph, Value};
+use crate::ir::{Graph, Output, Value};
 
 impl Graph {
     /// Only what the outputs and states depend on, in an order that follows from them alone.
@@ -28,6 +28,18 @@ impl Graph {
 
     /// Adds a copy of `callee` on these operands, and returns its outputs.
     pub fn call(&mut self, callee: &Self, operands: &[Value]) -> Result<Vec<Value>> {
+        for Output { name, length, .. } in callee.outputs() {
+            ensure!(
+                length.is_none(),
+                "the length of `{name}` is known only at run time, so it must end the model"
+            );
+        }
+        let copies = self.inline(callee, operands)?;
+        Ok(callee.outputs().iter().map(|output| copies[output.value.index()]).collect())
+    }
+
+    /// [`Self::call`], which returns the copy of each of the callee's values.
+    pub(crate) fn inline(&mut self, callee: &Self, operands: &[Value]) -> Result<Vec<Value>> {
         let (needed, given) = (callee.inputs().len(), operands.len());
         ensure!(needed == given, "the sub-graph takes {needed} inputs, but was given {given}");
         let mut moved: Vec<Option<Value>> = vec![None; callee.values().len()];
@@ -51,14 +63,7 @@ impl Graph {
         for state in callee.states() {
             self.set_state(results[state.value.index()], results[state.next.index()])?;
         }
-        for output in callee.outputs() {
-            let name = &output.name;
-            ensure!(
-                output.length.is_none(),
-                "the length of `{name}` is known only at run time, so it must end the model"
-            );
-        }
         self.set_config(crate::Config::default());
-        Ok(callee.outputs().iter().map(|output| results[output.value.index()]).collect())
+        Ok(results)
     }
 }

@@ -29,8 +29,12 @@ impl Interpreter<'_> {
     }
 
     fn subscript(&mut self, at: At, base: Val, index: Val) -> Flow<Val> {
+        let is_leaf =
+            |name: &str| self.sources.weights.as_ref().is_some_and(|all| all.is_leaf(name));
         match (base, index) {
-            (Val::Weights(prefix), Val::Int(number)) => Ok(member(&prefix, &number.to_string())),
+            (Val::Weights(prefix), Val::Int(number)) if !is_leaf(&prefix) => {
+                Ok(member(&prefix, &number.to_string()))
+            }
             (Val::Weights(prefix), Val::Text(name)) => Ok(member(&prefix, &name)),
             (Val::List(items), Val::Int(index)) => {
                 self.check(at, position(index, items.len())).map(|at| items[at].clone())

@@ -9,9 +9,10 @@ mod known;
 mod operators;
 mod statements;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
+use proc_macro2::Span;
 use quote::ToTokens;
 
 pub(super) use self::calls::Argument;
@@ -51,11 +52,18 @@ pub(super) struct Sources {
     root: PathBuf,
     pub files: Vec<PathBuf>,
     pub weights: Option<Weights>,
+    /// The call that first made each named step.
+    pub layers: BTreeMap<String, Span>,
 }
 
 impl Sources {
     pub fn open(settings: &Settings, root: &Path) -> syn::Result<Self> {
-        let mut sources = Self { root: root.to_owned(), files: Vec::new(), weights: None };
+        let mut sources = Self {
+            root: root.to_owned(),
+            files: Vec::new(),
+            weights: None,
+            layers: BTreeMap::new(),
+        };
         sources.weights = match &settings.weights {
             None => None,
             &Some(WeightsSetting::Random(seed)) => {

@@ -86,8 +86,13 @@ fn embedding(call: &mut Call) -> Flow<Val> {
         return Err(call.interpreter.fail(call.callee, error.with_help("declare them as `i64`")));
     }
     let layer = call.layer_of(DType::F32, indices)?;
-    let rows = call.given_or_stored("rows", &layer, 0, 2)?;
+    let mut rows = call.given_or_stored("rows", &layer, 0, 2)?;
     let width = call.given_or_stored("width", &layer, 1, 2)?;
+    // One size by itself can be the width, as it is for `linear`.
+    let is_bare = call.argument("rows").is_some_and(|given| given.name.is_none());
+    if is_bare && call.argument("width").is_none() && rows == width {
+        rows = call.stored_shape(&layer, 2)?[0];
+    }
     let table = call.member(&layer, "weight", &[rows, width], Spread::UNIT)?;
     call.give(|graph| graph.embedding(table, indices))
 }

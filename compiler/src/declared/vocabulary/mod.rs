@@ -48,6 +48,10 @@ pub(super) fn find(name: &str) -> Option<&'static Operation> {
     BY_NAME.get(name).copied()
 }
 
+pub(crate) fn is_operation(name: &str) -> bool {
+    find(name).is_some()
+}
+
 /// Every name of every operation.
 pub(super) fn names() -> Vec<&'static str> {
     BY_NAME.keys().copied().collect()
@@ -75,7 +79,13 @@ impl Operation {
         }
         let arguments = interpreter.match_arguments(callee, &parameters, arguments)?;
         interpreter.name_step(&callee.to_string());
-        run(&mut Call { interpreter, callee, parameters, arguments, rest })
+        let known = interpreter.graph.values().len();
+        let result = run(&mut Call { interpreter, callee, parameters, arguments, rest })?;
+        if let Some(last) = interpreter.graph.values().skip(known).next_back() {
+            let name = interpreter.graph.node(last).name.to_string();
+            interpreter.sources.layers.entry(name).or_insert(callee.span());
+        }
+        Ok(result)
     }
 }
 
