@@ -2,5 +2,9 @@
 #![forbid(unsafe_code)]
 
 mod custom;
+mod imported;
+mod options;
 mod sizes;
 mod state;
+mod tensors;
+mod vocabulary;

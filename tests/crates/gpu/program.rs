@@ -1,0 +1,109 @@
+//! Checks every way to run a model on whichever GPU there is, against the processor.
+
+use std::ffi::c_void;
+
+use hardwire::gpu::{DeviceBuffer, Error, ErrorKind, OnDevice, Stream};
+use hardwire::{Gpu, Tensor, Wait};
+
+#[hardwire::model(weights = random(1), target = ["sm_90", "gfx942", "portable"], N = [1, 4])]
+mod net {
+    fn forward(w: Weights, x: Tensor<f32, N, 64>, #[initial = 1] runs: State<f32>) -> Tensor<f32, N, 8> {
+        runs.set(runs + 1.0);
+        x.linear(w.fc, 8).tanh() * runs
+    }
+}
+
+#[hardwire::model(target = ["sm_90", "gfx942"])]
+mod custom {
+    #[custom(gpu = "kernels.hip")]
+    fn mirror<const N: usize>(x: Tensor<f32, N>) -> (Tensor<f32, N>, Tensor<i32>);
+
+    #[custom(cpu = crate::add_to_first, alias = x)]
+    fn add_to_first(x: Tensor<f32, 4>, term: Tensor<i32>) -> Result<Tensor<f32, 4>>;
+
+    #[custom(stream = crate::first_half)]
+    fn first_half(x: Tensor<f32, 4>) -> Result<Tensor<f32, 4>>;
+
+    fn forward(x: Tensor<f32, 4>) -> Tensor<f32, 4> {
+        let (mirrored, positive) = mirror(x * 2.0);
+        first_half(add_to_first(mirrored, positive)) + mirrored * 100.0
+    }
+}
+
+type Row = Tensor<f32, 4>;
+
+fn add_to_first(x: &mut Row, term: &Tensor<i32>) -> Result<(), &'static str> {
+    x[0] += term[0] as f32;
+    if term[0] > 0 { Ok(()) } else { Err("nothing is positive") }
+}
+
+/// Stands for a call of a vendor's library.
+fn first_half(stream: &Stream, x: OnDevice<Row>, y: OnDevice<Row>) -> Result<(), String> {
+    type Copy = unsafe extern "C" fn(u64, u64, usize, *mut c_void) -> i32;
+    let (library, name) = match std::env::var_os("AMD_SIM_GPU") {
+        Some(_) => ("libamdhip64.so", "hipMemcpyDtoDAsync"),
+        None => ("libcuda.so.1", "cuMemcpyDtoDAsync_v2"),
+    };
+    // SAFETY: the driver is loaded, the signature is its own, and both tensors are over 8 bytes.
+    let code = unsafe {
+        let library = libloading::Library::new(library).map_err(|error| error.to_string())?;
+        let copy = library.get::<Copy>(name).map_err(|error| error.to_string())?;
+        copy(y.address(), x.address(), 8, stream.as_raw())
+    };
+    if code == 0 { Ok(()) } else { Err(format!("{name} gave {code}")) }
+}
+
+#[track_caller]
+fn assert_close(found: &[f32], expected: &[f32]) {
+    let is_close = found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-4);
+    assert!(is_close && found.len() == expected.len(), "{found:?} is not {expected:?}");
+}
+
+fn ways_to_run(gpu: &Gpu) -> Result<(), Error> {
+    let (mut cpu, mut net) = (net::CpuModel::boxed(), net::GpuModel::load(gpu)?);
+    let (one, three, four) = (net::Input::<1>::random(1), net::Input::<3>::random(2), net::Input::<4>::random(3));
+    assert_close(net.run(&one)?.as_slice(), cpu.run(&one).as_slice());
+    assert_close(net.run(&three)?.as_slice(), cpu.run(&three).as_slice());
+    assert_close(net.run_slices([3], three.as_slice())?, cpu.run(&three).as_slice());
+    assert_close(net.submit(&four)?.wait()?.as_slice(), cpu.run(&four).as_slice());
+    assert_eq!(net.submit(&three).unwrap_err().kind(), ErrorKind::Size);
+
+    let (input, mut output) = (DeviceBuffer::new(gpu, &four)?, DeviceBuffer::zeros(gpu)?);
+    let mut found = net::Output::<4>::zeros();
+    net.set_stream(&Stream::new(gpu)?)?;
+    net.run_on_device(&input, &mut output)?;
+    output.download(&mut found)?;
+    assert_close(found.as_slice(), cpu.run(&four).as_slice());
+
+    cpu.reset();
+    let first = cpu.run(&one);
+    assert_close(net.another()?.run(&one)?.as_slice(), first.as_slice());
+    net.reset()?;
+    assert_close(net.run_with(|input| *input = one.clone())?.as_slice(), first.as_slice());
+    Ok(())
+}
+
+fn custom_operators(gpu: &Gpu) -> Result<(), Error> {
+    let (mut net, x) = (custom::Model::load(gpu)?, Row::from_fn(|at| at as f32 - 1.0));
+    for _ in 0..2 {
+        assert_eq!(net.run(&x)?.as_slice(), [406.0, 202.0, 0.0, -200.0]);
+        let error = net.run(&Row::zeros()).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Custom);
+        assert_eq!(error.to_string(), "the custom operator `add_to_first` failed: nothing is positive");
+    }
+    Ok(())
+}
+
+fn main() -> Result<(), Error> {
+    let (mut anywhere, input) = (net::Model::open(Wait::Auto)?, net::Input::<2>::random(1));
+    assert_close(anywhere.run(&input)?.as_slice(), net::CpuModel::boxed().run(&input).as_slice());
+    match &anywhere {
+        net::Model::Cpu(_) => println!("there is no GPU"),
+        net::Model::Gpu(model) => {
+            ways_to_run(model.gpu())?;
+            custom_operators(model.gpu())?;
+            println!("passed on {}", anywhere.target());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,7 @@
+//! Crates of a user's own, outside the checkout, which Cargo builds with its default profile.
+
+mod errors;
+mod gpu;
+mod rebuilds;
+mod tuning;
+mod user;
