@@ -105,3 +105,7 @@ struct Declaring;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/generated.md")]
 struct Generated;
+
+#[cfg(all(doctest, feature = "gpu"))]
+#[doc = include_str!("../docs/devices.md")]
+struct Devices;

@@ -40,3 +40,54 @@ impl<T> Drop for Pending<'_, T> {
         _ = self.network.settle();
     }
 }
+
+/// A buffer is the user's again once the run has been awaited:
+///
+/// ```
+/// # use hardwire_runtime::gpu::{DeviceBuffer, Error, Network};
+/// # type Buffer = DeviceBuffer<[f32; 1]>;
+/// unsafe fn run(mut network: Network, mut x: Buffer, mut y: Buffer) -> Result<(), Error> {
+///     let pending = unsafe { network.submit_on_device(0, &x, &mut y) }?;
+///     pending.wait()?;
+///     x.upload(&[1.0])?;
+///     y.download(&mut [0.0])?;
+///     drop(x);
+///     Ok(())
+/// }
+/// ```
+///
+/// Before that, an input cannot be written:
+///
+/// ```compile_fail,E0502
+/// # use hardwire_runtime::gpu::{DeviceBuffer, Error, Network};
+/// # type Buffer = DeviceBuffer<[f32; 1]>;
+/// unsafe fn run(mut network: Network, mut x: Buffer, mut y: Buffer) -> Result<(), Error> {
+///     let _pending = unsafe { network.submit_on_device(0, &x, &mut y) }?;
+///     x.upload(&[1.0])
+/// }
+/// ```
+///
+/// An output cannot be read:
+///
+/// ```compile_fail,E0502
+/// # use hardwire_runtime::gpu::{DeviceBuffer, Error, Network};
+/// # type Buffer = DeviceBuffer<[f32; 1]>;
+/// unsafe fn run(mut network: Network, mut x: Buffer, mut y: Buffer) -> Result<(), Error> {
+///     let _pending = unsafe { network.submit_on_device(0, &x, &mut y) }?;
+///     y.download(&mut [0.0])
+/// }
+/// ```
+///
+/// And neither can be freed:
+///
+/// ```compile_fail,E0505
+/// # use hardwire_runtime::gpu::{DeviceBuffer, Error, Network};
+/// # type Buffer = DeviceBuffer<[f32; 1]>;
+/// unsafe fn run(mut network: Network, mut x: Buffer, mut y: Buffer) -> Result<(), Error> {
+///     let _pending = unsafe { network.submit_on_device(0, &x, &mut y) }?;
+///     drop(x);
+///     Ok(())
+/// }
+/// ```
+#[cfg(doctest)]
+struct Borrows;

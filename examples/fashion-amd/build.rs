@@ -1,0 +1,3 @@
+fn main() {
+    hardwire_compiler::build_script();
+}
