@@ -21,7 +21,7 @@ pub(crate) fn selects(pattern: &str, name: &str) -> bool {
 
 /// The name that `written` is most likely a slip for.
 pub(crate) fn nearest<'a>(written: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let scored = names.map(|name| (strsim::levenshtein(written, name), name));
+    let scored = names.map(|name| (strsim::osa_distance(written, name), name));
     scored.min().filter(|(edits, _)| *edits <= written.len().div_ceil(3)).map(|(_, name)| name)
 }
 

@@ -244,3 +244,17 @@ fn an_operation_can_be_added_by_its_onnx_name() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_scratch_buffer_takes_no_weights() -> Result<()> {
+    let mut graph = Graph::new();
+    let (x, at) = (input(&mut graph, "x", &[1]), graph.constant(Tensor::new(&[1], &[5i64])));
+    let scratch = graph.scratch(TensorType::new(DType::F32, [4096]))?;
+    let y = graph.scatter_elements(scratch, at, x, 0, None)?;
+    graph.output("y", y);
+    let compiled = compile(&graph, &Options::default())?;
+    assert!(compiled.weights.len() < 256);
+    let found = hardwire_compiler::Instance::new(&compiled)?.run(&[floats(&[1], &[3.0])])?;
+    assert_eq!(found[0].to_f64s()[..7], [0.0, 0.0, 0.0, 0.0, 0.0, 3.0, 0.0]);
+    Ok(())
+}

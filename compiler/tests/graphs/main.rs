@@ -4,5 +4,6 @@ mod builder;
 mod control;
 mod generator;
 mod passes;
+mod precision;
 mod random;
 mod support;

@@ -165,7 +165,7 @@ fn an_exported_attention_block_is_one_product_and_one_attention() {
     });
     assert_eq!(
         found,
-        "layer_norm reshape matmul add slice slice slice reshape reshape reshape attention reshape"
+        "layer_norm reshape matmul add slice reshape slice reshape slice reshape attention reshape"
     );
 }
 
