@@ -9,7 +9,7 @@ use hardwire_compiler::ir::Scalar;
 use hardwire_compiler::limits::MAX_THREADS;
 use hardwire_compiler::quantise::Ranges;
 use hardwire_compiler::tuning::Table;
-use hardwire_compiler::{DType, LayerKind, Options, Precision, Result, Target, Tensor};
+use hardwire_compiler::{ByteSize, DType, LayerKind, Options, Precision, Result, Target, Tensor};
 
 use crate::inputs::{self, Inputs};
 
@@ -66,6 +66,12 @@ pub struct CodeArgs {
     /// Store a seeded input and its answer, to check at power-on
     #[arg(long)]
     self_test: bool,
+    /// Fit an instance into this much memory, such as 24KiB, or fail
+    #[arg(long, value_name = "SIZE")]
+    max_ram: Option<ByteSize>,
+    /// Fail if the weights and the schedule take more than this
+    #[arg(long, value_name = "SIZE")]
+    max_flash: Option<ByteSize>,
 }
 
 impl CodeArgs {
@@ -79,6 +85,8 @@ impl CodeArgs {
         }
         options.keep.extend_from_slice(&self.keep);
         options.fast_math |= self.fast_math;
+        options.max_ram = self.max_ram.or(options.max_ram);
+        options.max_flash = self.max_flash.or(options.max_flash);
         options.self_test |= self.self_test;
         options.optimise &= !self.no_optimise;
         for (key, value) in &self.config {

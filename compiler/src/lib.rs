@@ -3,6 +3,7 @@
 //! The `hardwire` macros and command are built on this crate. Use it directly in a build script,
 //! or to build a [`Graph`] by program.
 
+mod budget;
 mod builder;
 mod choose;
 #[doc(hidden)]
@@ -44,6 +45,7 @@ mod weights;
 #[doc = include_str!("../../docs/importing.md")]
 struct Manual;
 
+pub use budget::ByteSize;
 pub use builder::{AttentionOptions, BatchNorm, PadMode, Rounding};
 pub use emit::{build_script, generate};
 pub use error::{Error, Result};

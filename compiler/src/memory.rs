@@ -22,6 +22,7 @@ pub(crate) struct Placement {
     pub arena_bytes: usize,
     pub peak_live_bytes: usize,
     pub buffers: Vec<Buffer>,
+    pub edges: Vec<(usize, usize)>,
 }
 
 impl Placement {
@@ -72,8 +73,16 @@ pub(crate) fn place(schedule: &Schedule, rules: Rules) -> Placement {
     let (size, mut offsets) = best.expect("at least one order is tried");
     let states = schedule.buffers[BufferId::STATES.0].next_multiple_of(rules.align);
     requests.iter().for_each(|request| offsets[request.buffer] += states);
-    let buffers = describe(schedule, &requests, &offsets);
-    Placement { offsets, arena_bytes: states + size, peak_live_bytes: states + peak, buffers }
+    let (buffers, edges) = (describe(schedule, &requests, &offsets), schedule.edges());
+    Placement { offsets, arena_bytes: states + size, peak_live_bytes: states + peak, buffers, edges }
+}
+
+/// The bytes in use during each task, the states included.
+pub(crate) fn bytes_in_use(schedule: &Schedule, align: usize) -> Vec<usize> {
+    let requests = requests(schedule, Rules { align, keep_inputs: false });
+    let states = schedule.buffers[BufferId::STATES.0].next_multiple_of(align);
+    let live = live_bytes(&requests, schedule.tasks.len());
+    live.into_iter().take(schedule.tasks.len()).map(|bytes| states + bytes).collect()
 }
 
 /// Each buffer in use, for reports.

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use crate::quantise::Ranges;
 use crate::tuning::Table;
-use crate::{Error, LayerKind, Precision, Result};
+use crate::{ByteSize, Error, LayerKind, Precision, Result};
 
 /// The hardware that a model is compiled for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -174,6 +174,10 @@ pub struct Options {
     pub optimise: bool,
     /// Whether the weights also hold a seeded input and its answer, to check at power-on.
     pub self_test: bool,
+    /// The most memory that an instance may take. To meet it, steps are reordered and work in place.
+    pub max_ram: Option<ByteSize>,
+    /// The most that the weights and the schedule may take.
+    pub max_flash: Option<ByteSize>,
 }
 
 impl Default for Options {
@@ -191,6 +195,8 @@ impl Default for Options {
             require_tuning: false,
             optimise: true,
             self_test: false,
+            max_ram: None,
+            max_flash: None,
         }
     }
 }

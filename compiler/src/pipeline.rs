@@ -6,7 +6,7 @@ use crate::limits::MAX_THREADS;
 use crate::plan::{Ports, Selection};
 use crate::weights::Weights;
 use crate::{
-    Compiled, Options, Plan, Result, Target, choose, cpu, gpu, lower, precision, quantise,
+    Compiled, Options, Plan, Result, Target, budget, choose, cpu, gpu, lower, precision, quantise,
 };
 
 /// Compiles a graph into a plan and its packed weights.
@@ -42,7 +42,8 @@ pub fn compile_all(graphs: &[Graph], options: &Options) -> Result<Compiled> {
     let prepare = || crate::self_test::prepare(&graphs[0], &plans[0], options, &mut weights);
     let self_test = options.self_test.then(prepare).transpose()?;
     let (target, weights) = (options.target.clone(), weights.into_bytes());
-    Ok(Compiled { target, weights, plans, warnings, self_test })
+    let compiled = Compiled { target, weights, plans, warnings, self_test };
+    budget::check(&compiled, options).map(|()| compiled)
 }
 
 fn plan(
@@ -56,6 +57,7 @@ fn plan(
     let (mut schedule, mut blocks) = lower::lower(&graph, options)?;
     warnings.append(&mut schedule.warnings);
     let failures = schedule.failures.clone();
+    let schedule = budget::shrink(schedule, options)?;
     let Selection { steps, placement, code } = match options.target {
         Target::Cpu(_) => cpu::select(schedule, options, weights)?,
         Target::Gpu(_) => gpu::select(schedule, options, weights)?,
@@ -71,6 +73,7 @@ fn plan(
         failures,
         steps,
         buffers: placement.buffers,
+        edges: placement.edges,
         code,
     })
 }

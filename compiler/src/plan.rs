@@ -54,6 +54,8 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// The stretches of the arena that are in use.
     pub buffers: Vec<Buffer>,
+    /// Each pair of a step and a later one that reads its result.
+    pub edges: Vec<(usize, usize)>,
     #[doc(hidden)]
     pub code: Code,
 }
@@ -120,6 +122,8 @@ pub struct Step {
     pub macs: u64,
     /// Bytes read and written, each counted once.
     pub bytes: u64,
+    /// The bytes of its weights and other constants, before they are packed.
+    pub constant_bytes: u64,
 }
 
 /// The configurations that a step could have, and the one that it has.

@@ -76,6 +76,16 @@ impl Code {
         &self.custom_calls
     }
 
+    /// The size of the steps and their parameters. `portable` is taken to mean 32-bit words.
+    pub(crate) fn table_bytes(&self) -> usize {
+        const STEP_WORDS: usize = 5;
+        let words = self.actions.iter().map(|action| match action {
+            Action::Kernel { words, .. } => STEP_WORDS + words.len(),
+            _ => STEP_WORDS,
+        });
+        words.sum::<usize>() * if self.isa == Isa::Portable { 4 } else { 8 }
+    }
+
     /// A constant `Schedule<'static>`. The crates are `#root::kernels` and `#root::runtime`.
     pub fn tokens(&self, root: &TokenStream) -> TokenStream {
         let isa = format_ident!("{}", self.isa.name());

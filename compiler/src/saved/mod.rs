@@ -64,6 +64,7 @@ pub fn restore(saved: &hardwire_loader::Plan) -> Result<Compiled> {
         failures: manifest.failures.clone(),
         steps: notes::steps(manifest),
         buffers: notes::buffers(manifest),
+        edges: notes::edges(manifest),
         code,
     };
     let self_test = saved.self_test().map(|test| crate::self_test::SelfTest {

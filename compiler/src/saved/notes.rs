@@ -22,6 +22,7 @@ pub(super) fn write(plan: &Plan, options: &Options) -> Value {
             "config": step.choice.config().iter().collect::<Value>(),
             "macs": step.macs,
             "bytes": step.bytes,
+            "constant_bytes": step.constant_bytes,
         })
     };
     let buffer = |Buffer { bytes, live, writers, readers }: &Buffer| {
@@ -35,6 +36,7 @@ pub(super) fn write(plan: &Plan, options: &Options) -> Value {
         "peak_live_bytes": plan.peak_live_bytes,
         "states": plan.states.ports.iter().map(state).collect::<Value>(),
         "steps": plan.steps.iter().map(step).collect::<Value>(),
+        "edges": plan.edges,
         "buffers": plan.buffers.iter().map(buffer).collect::<Value>(),
     })
 }
@@ -72,6 +74,7 @@ pub(super) fn steps(manifest: &Manifest) -> Vec<Step> {
             choice: Choice { id: text(&note["id"]), candidates: vec![config], chosen: 0 },
             macs: number(&note["macs"]) as u64,
             bytes: number(&note["bytes"]) as u64,
+            constant_bytes: number(&note["constant_bytes"]) as u64,
         }
     };
     (0..manifest.steps.len()).map(step).collect()
@@ -88,6 +91,11 @@ pub(super) fn buffers(manifest: &Manifest) -> Vec<Buffer> {
         readers: steps(&note["readers"]),
     });
     buffers.collect()
+}
+
+pub(super) fn edges(manifest: &Manifest) -> Vec<(usize, usize)> {
+    let edges = items(&manifest.notes["edges"]).map(|edge| (number(&edge[0]), number(&edge[1])));
+    edges.filter(|&(from, to)| from < to && to < manifest.steps.len()).collect()
 }
 
 fn tensor_type(note: &Value) -> TensorType {

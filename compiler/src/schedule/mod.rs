@@ -4,6 +4,7 @@
 //! the list to suit its kernels with [`Schedule::rewrite`], places the buffers with
 //! [`crate::memory::place`], and packs the constants.
 
+mod edges;
 mod operand;
 mod program;
 mod quantised;

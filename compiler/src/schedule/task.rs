@@ -182,6 +182,7 @@ impl Task {
 
     /// Describes the step that runs this task.
     pub fn step(&self, kernel: impl Into<String>, choice: Choice) -> Step {
+        let constants = self.operands().filter_map(Operand::as_constant);
         Step {
             name: self.name.to_string(),
             kernel: kernel.into(),
@@ -190,6 +191,7 @@ impl Task {
             choice,
             macs: self.macs(),
             bytes: self.bytes(),
+            constant_bytes: constants.map(|it| it.unbroadcast().ty().bytes() as u64).sum(),
         }
     }
 }

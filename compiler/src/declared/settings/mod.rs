@@ -15,7 +15,7 @@ use super::problems::{Problems, refusal, spanned, unknown};
 use crate::limits::{MAX_SCHEDULES, MAX_THREADS};
 use crate::quantise::Ranges;
 use crate::tuning::Table;
-use crate::{Config, Error, Options, Target};
+use crate::{ByteSize, Config, Error, Options, Target};
 
 const NAMES: &[&str] = &[
     "weights",
@@ -40,6 +40,8 @@ const NAMES: &[&str] = &[
     "tuning",
     "require_tuning",
     "self_test",
+    "max_ram",
+    "max_flash",
 ];
 
 /// Where `Weights` come from.
@@ -119,6 +121,8 @@ impl Settings {
             "config" => self.options.config = config(entry)?,
             "ranges" => self.ranges = Some(string(value)?),
             "tuning" => self.tuning = Some(string(value)?),
+            "max_ram" => self.options.max_ram = Some(size(value)?),
+            "max_flash" => self.options.max_flash = Some(size(value)?),
             "self_test" => self.options.self_test = flag(value)?,
             "require_tuning" => self.options.require_tuning = flag(value)?,
             name if name.starts_with(|first: char| first.is_uppercase()) => {
@@ -217,6 +221,14 @@ fn weights(value: &Expr) -> syn::Result<WeightsSetting> {
 
 fn parsed<T: std::str::FromStr<Err = Error>>(name: &Expr) -> syn::Result<T> {
     word(name)?.parse().map_err(|error| spanned(name, &error))
+}
+
+fn size(value: &Expr) -> syn::Result<ByteSize> {
+    match (integer(value), string(value)) {
+        (Ok(bytes), _) => Ok(ByteSize(bytes)),
+        (_, Ok(text)) => text.value().parse().map_err(|error| spanned(value, &error)),
+        _ => Err(expected(value, "a number of bytes, or a size such as \"24 KiB\"")),
+    }
 }
 
 fn targets(value: &Expr) -> syn::Result<Vec<(Target, Expr)>> {
