@@ -45,6 +45,6 @@ pub mod internal {
 
     pub use crate::container::{Document, VERSION};
     pub use crate::engine::Catalogue;
-    pub use crate::signatures::parameter_form;
+    pub use crate::signatures::Signature;
     pub use crate::steps::{Action, Steps, save_gpu_step, save_kernel_step};
 }

@@ -4,7 +4,8 @@ use hardwire_kernels::params::{self, Access, Footprint, Form, Parameters, Table}
 
 /// What the loader knows about a kernel's parameters.
 #[derive(Clone, Copy)]
-pub(crate) struct Signature {
+pub struct Signature {
+    /// Their layout.
     pub form: Form,
     /// Reports the memory that a table of this form makes the kernel touch.
     pub touch: fn(Table<'_>, &mut dyn FnMut(Access)),
@@ -43,9 +44,4 @@ impl Signature {
             _ => return None,
         })
     }
-}
-
-/// The form of a kernel's parameters.
-pub fn parameter_form(module: &str, kernel: &str) -> Option<Form> {
-    Signature::find(module, kernel).map(|signature| signature.form)
 }

@@ -1,0 +1,42 @@
+//! What a model needs in the field: budgets, self-tests, saved plans and endurance.
+
+mod budget;
+mod damage;
+mod endurance;
+mod gallery;
+mod guards;
+mod loading;
+#[expect(dead_code, reason = "the kernel tests use the rest")]
+#[path = "../cpu/support.rs"]
+mod support;
+
+use hardwire_compiler::{Graph, Options, Tensor, compile, saved};
+use hardwire_loader::internal::Document;
+use hardwire_loader::{Input, Instance, Plan};
+
+/// The contents of a saved plan.
+fn document(graph: &Graph, options: &Options) -> Document<'static> {
+    let compiled = compile(graph, options).unwrap();
+    let Document { manifest, blobs } = saved::document(&compiled, options).unwrap();
+    Document { manifest, blobs: blobs.map(|blob| blob.into_owned().into()) }
+}
+
+fn instance(file: &[u8]) -> Instance {
+    // SAFETY: the compiler wrote it.
+    unsafe { Instance::new(&Plan::from_bytes(file).unwrap()) }.unwrap()
+}
+
+/// The bytes of each output.
+fn run(instance: &mut Instance, inputs: &[Tensor]) -> Vec<Vec<u8>> {
+    let count = instance.plan().outputs().iter().filter(|port| port.length_of.is_none()).count();
+    let inputs: Vec<_> = inputs.iter().map(Tensor::to_bytes).collect();
+    let inputs: Vec<_> = inputs.iter().map(|bytes| Input::from_bytes(bytes)).collect();
+    let outputs = instance.run(&inputs).unwrap();
+    (0..count).map(|index| outputs.bytes(index).unwrap().to_vec()).collect()
+}
+
+/// A seeded number below `end`.
+fn draw(state: &mut u64, end: usize) -> usize {
+    *state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+    (*state >> 33) as usize % end
+}
