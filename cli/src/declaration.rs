@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use hardwire_compiler::declared::{self, Declared};
-use hardwire_compiler::import::{Dim, ImportOptions};
+use hardwire_compiler::import::{Dim, ImportOptions, Imported};
 use hardwire_compiler::{Error, Graph, Options, Result};
 
 use crate::args::ImportArgs;
@@ -59,6 +59,19 @@ pub fn importing(
     inputs: &Inputs,
 ) -> Result<String> {
     let file = if path.is_dir() { file_in(path)? } else { path.to_owned() };
+    let (key, imported, options) = self::import(model, path, import, inputs)?;
+    let name = path.file_stem().map_or("net".into(), |stem| stem.to_string_lossy());
+    let source = format!("{key} = {:?}", file.to_string_lossy());
+    Ok(declared::signature(&imported.graph, &name, &source, &options))
+}
+
+/// Imports a model file for a declaration, whose setting for that format comes first.
+pub fn import(
+    model: &Model,
+    path: &Path,
+    import: &ImportArgs,
+    inputs: &Inputs,
+) -> Result<(&'static str, Imported, ImportOptions)> {
     let mut options = import.options(inputs)?;
     if options.default_dim.is_none() && leaves_sizes_open(model, &options)? {
         terminal::note("open dimensions are written as 1; --shape and --dim give other sizes");
@@ -67,11 +80,9 @@ pub fn importing(
     let (key, imported) = match &model.format {
         Format::Onnx(model) => ("onnx", model.import(&options)?),
         Format::TensorFlow(model) => ("tf", model.import(&options)?),
-        _ => return Err(Error::new("--rust needs an ONNX or a TensorFlow file").at(path.display())),
+        _ => return Err(Error::new("this needs an ONNX or a TensorFlow file").at(path.display())),
     };
-    let name = path.file_stem().map_or("net".into(), |stem| stem.to_string_lossy());
-    let source = format!("{key} = {:?}", file.to_string_lossy());
-    Ok(declared::signature(&imported.graph, &name, &source, &options))
+    Ok((key, imported, options))
 }
 
 fn leaves_sizes_open(model: &Model, options: &ImportOptions) -> Result<bool> {

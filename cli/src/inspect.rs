@@ -27,6 +27,9 @@ pub struct Args {
     /// Print the optimised graph
     #[arg(long, group = "view")]
     graph: bool,
+    /// Write a page with the graph, a map of the arena and each step's measured time
+    #[arg(long, value_name = "FILE", group = "view")]
+    html: Option<PathBuf>,
     /// Also write each step's compiled GPU kernel to this folder
     #[arg(long, value_name = "DIR", conflicts_with = "graph")]
     kernels: Option<PathBuf>,
@@ -49,7 +52,10 @@ pub fn inspect(args: &Args) -> Result<Status> {
         } else {
             let compiled = network.compile()?;
             let kernels = Kernels::of(&compiled, args.kernels.as_deref())?;
-            if args.json {
+            if let Some(path) = &args.html {
+                crate::report::write(path, &args.model, &network, &compiled, inputs)?;
+                path.display().to_string()
+            } else if args.json {
                 let mut report = report_json(&network, &compiled);
                 kernels.add_to(&mut report["steps"]);
                 report.to_string()
@@ -98,7 +104,8 @@ fn schedule(plan: &Plan) -> String {
     table(b"><<<>><<", std::iter::once(head.map(String::from)).chain(rows))
 }
 
-fn report_json(network: &Network, compiled: &Compiled) -> Value {
+/// The ports, the steps and the totals.
+pub fn report_json(network: &Network, compiled: &Compiled) -> Value {
     let plan = &compiled.plans[0];
     let ports = |block: &Ports| block.ports.iter().map(port_json).collect();
     let mut report = summary_json(network, compiled);

@@ -13,8 +13,10 @@ mod inputs;
 mod inspect;
 mod kernels;
 mod model;
+mod new;
 mod npy;
 mod origin;
+mod report;
 mod roofline;
 mod run;
 mod saved;
@@ -33,6 +35,8 @@ use clap::Parser;
 #[command(name = "hardwire", version)]
 #[command(after_help = "Exit status: 0 for success, 1 for a mismatch, 2 for bad input or use.")]
 enum Command {
+    /// Make a crate that builds and runs a model file
+    New(new::Args),
     /// Show a model's ports, schedule, kernel settings and memory
     Inspect(inspect::Args),
     /// Run a model on tensors from files, and write its outputs
@@ -67,6 +71,7 @@ enum Status {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::New(args) => new::new(&args),
         Command::Inspect(args) => inspect::inspect(&args),
         Command::Run(args) => run::run(&args),
         Command::Verify(args) => verify::verify(&args),

@@ -74,7 +74,13 @@ pub(crate) fn place(schedule: &Schedule, rules: Rules) -> Placement {
     let states = schedule.buffers[BufferId::STATES.0].next_multiple_of(rules.align);
     requests.iter().for_each(|request| offsets[request.buffer] += states);
     let (buffers, edges) = (describe(schedule, &requests, &offsets), schedule.edges());
-    Placement { offsets, arena_bytes: states + size, peak_live_bytes: states + peak, buffers, edges }
+    Placement {
+        offsets,
+        arena_bytes: states + size,
+        peak_live_bytes: states + peak,
+        buffers,
+        edges,
+    }
 }
 
 /// The bytes in use during each task, the states included.

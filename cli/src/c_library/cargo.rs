@@ -8,6 +8,7 @@ use hardwire_compiler::{Error, Result, files};
 use serde_json::Value;
 
 use super::LibraryArgs;
+use crate::origin::Origin;
 
 /// A file's name and its contents.
 pub(super) type Library = (String, Vec<u8>);
@@ -41,6 +42,13 @@ pub(super) fn build(
     );
     for (file, contents) in sources.iter().chain([&("Cargo.toml", manifest.as_bytes())]) {
         files::write_atomically(&root.join(file), contents)?;
+    }
+    // A checkout's own versions of the dependencies are the tested ones.
+    match &origin {
+        Origin::Checkout(checkout) => {
+            _ = fs::copy(checkout.join("Cargo.lock"), root.join("Cargo.lock"))
+        }
+        _ => _ = fs::remove_file(root.join("Cargo.lock")),
     }
     let built = run_cargo(&root, args.triple.as_deref())?;
     let read = |path: &PathBuf| {

@@ -2,16 +2,32 @@
 //!
 //! The page's script draws everything from one block of JSON, and only ever as text.
 
+use std::path::Path;
+
 use hardwire_compiler::plan::Buffer;
-use hardwire_compiler::{Compiled, Instance, Result};
+use hardwire_compiler::{Compiled, Error, Instance, Result, files};
 use serde_json::{Value, json};
 
+use crate::build::is_same_file;
 use crate::inputs::{self, Inputs};
 use crate::model::Network;
 use crate::{inspect, terminal};
 
-/// The page. If the model cannot run here, it has no times and says why.
-pub fn page(network: &Network, compiled: &Compiled, inputs: Inputs) -> String {
+/// Writes the page. If the model cannot run here, it has no times and says why.
+pub fn write(
+    path: &Path,
+    model: &Path,
+    network: &Network,
+    compiled: &Compiled,
+    inputs: Inputs,
+) -> Result<()> {
+    if is_same_file(model, path) {
+        return Err(Error::new("--html would overwrite the model").at(path.display()));
+    }
+    files::write_atomically(path, page(network, compiled, inputs).as_bytes())
+}
+
+fn page(network: &Network, compiled: &Compiled, inputs: Inputs) -> String {
     let (plan, mut data) = (&compiled.plans[0], inspect::report_json(network, compiled));
     let buffer = |Buffer { bytes, live, writers, readers, .. }: &Buffer| {
         let (bytes, live) = ([bytes.start, bytes.end], [live.start, live.end]);

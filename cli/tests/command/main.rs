@@ -2,7 +2,10 @@
 
 mod amd;
 mod bad_input;
+mod c_library;
 mod faulty_kernels;
+mod new;
+mod page;
 mod reports;
 mod run;
 mod saved;
@@ -80,6 +83,16 @@ impl Scene {
         assert_eq!(stdout.lines().count(), 1, "{stdout}");
         serde_json::from_str(&stdout).unwrap()
     }
+}
+
+/// Whether a program is on the path. If not, the test is skipped, or fails in CI.
+fn has_program(name: &str) -> bool {
+    let is_there = Command::new(name).arg("--version").output().is_ok();
+    if !is_there {
+        assert!(std::env::var_os("CI").is_none(), "{name} is not installed");
+        writeln!(std::io::stderr(), "skipped: {name} is not installed").unwrap();
+    }
+    is_there
 }
 
 #[track_caller]

@@ -3,6 +3,7 @@
 Expected values come from ONNX Runtime and NumPy.
 """
 
+import ctypes
 import sys
 from pathlib import Path
 
@@ -153,6 +154,71 @@ def check_identity():
     for index, array in enumerate(arrays()):
         native = array.astype(array.dtype.newbyteorder("="))
         np.testing.assert_array_equal(np.load(f"out/output_{index}.npy"), native, strict=True)
+
+
+def external():
+    """A model whose weights are in a file of their own."""
+    text = "dense (float[2, 4] x) => (float[2, 3] y) { y = MatMul(x, w) }"
+    folder("dense", text, [floats(2, 4)], w=floats(4, 3))
+    Path("data").mkdir()
+    options = {"location": "data/weights.bin", "size_threshold": 0}
+    onnx.save(onnx.load("dense/model.onnx"), "net.onnx", save_as_external_data=True, **options)
+
+
+def odd_names():
+    """Names that would be markup in a page, and code in a header."""
+    text = """odd (float[16, 64] x) => (float[16, 64] y) {
+        a = MatMul(x, u)
+        b = MatMul(a, v)
+        c = Relu(b)
+        d = MatMul(c, w)
+        e = Add(d, a)
+        y = Softmax(e)
+    }"""
+    folder("odd", text, [floats(16, 64)], **{name: floats(64, 64) / 8 for name in "uvw"})
+    model = onnx.load("odd/model.onnx")
+    name = 'x */ "??/\n#error PREFIX <!-- <img src=a> \\ é /* data */'
+    model.graph.input[0].name = model.graph.node[0].input[0] = name
+    names = ["</script><b>first</b>", "second", "second", "third", "third", "last"]
+    for node, label in zip(model.graph.node, names, strict=True):
+        node.name = label
+    onnx.save(model, "odd/model.onnx")
+    Path("input-name.txt").write_text(name, "utf-8")
+
+
+def counter():
+    text = """counter (float[1, 3] x, float[1, 3] total) => (float[1, 3] y, float[1, 3] sum) {
+        sum = Add(x, total)
+        y = Neg(sum)
+    }"""
+    onnx.save(
+        parser.parse_model('<ir_version: 10, opset_import: ["" : 18]>' + text), "counter.onnx"
+    )
+
+
+def check_ctypes():
+    class Buffer(ctypes.Structure):
+        _fields_ = (("data", ctypes.c_void_p), ("bytes", ctypes.c_size_t))
+
+    library, size = ctypes.CDLL("lib/libodd.so"), ctypes.c_size_t
+    library.odd_last_error.restype = ctypes.c_char_p
+    info, model = (size * 6)(), ctypes.c_void_p()
+    assert library.odd_describe(info) == 0
+    memory = np.empty(info[1] + 64, np.uint8)
+    start = ctypes.c_void_p(memory.ctypes.data + -memory.ctypes.data % 64)
+    assert library.odd_create(start, size(info[1]), ctypes.byref(model)) == 0
+
+    def run(*arrays):
+        x, y = (ctypes.byref(Buffer(array.ctypes.data, array.nbytes)) for array in arrays)
+        return library.odd_run(model, x, size(1), y, size(1))
+
+    x, expected = (load(f"odd/test_data_set_0/{kind}_0.pb") for kind in ("input", "output"))
+    found = np.empty_like(expected)
+    assert run(x, found) == 0
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert run(x[:1], found) == 3
+    assert b"4096 bytes, not 256" in library.odd_last_error()
+    assert library.odd_destroy(model) == 0
 
 
 if __name__ == "__main__":

@@ -39,7 +39,11 @@ fn band(task: &Task, axis: usize, rows: Range<usize>) -> Option<Task> {
 }
 
 /// Leaves a window the padding that these outputs see. Gives the inputs that they read, if any.
-fn narrow_window(window: &mut WindowAxis, rows: &Range<usize>, inputs: usize) -> Option<Range<usize>> {
+fn narrow_window(
+    window: &mut WindowAxis,
+    rows: &Range<usize>,
+    inputs: usize,
+) -> Option<Range<usize>> {
     // Both count from the start of the padding.
     let first = rows.start * window.stride;
     let end = (rows.end - 1) * window.stride + (window.size - 1) * window.dilation + 1;

@@ -59,8 +59,13 @@ fn merge(schedule: &mut Schedule, bands: Range<usize>, source: BufferId) {
     for (index, task) in tasks.iter().enumerate() {
         let written = bytes(&task.output);
         let (later, earlier) = (&tasks[index..], &tasks[..=index]);
-        forward = later.iter().flat_map(reads).map(|it| it.start - written.end).fold(forward, isize::min);
-        backward = earlier.iter().flat_map(reads).map(|it| it.end - written.start).fold(backward, isize::max);
+        forward =
+            later.iter().flat_map(reads).map(|it| it.start - written.end).fold(forward, isize::min);
+        backward = earlier
+            .iter()
+            .flat_map(reads)
+            .map(|it| it.end - written.start)
+            .fold(backward, isize::max);
     }
     let [old, new] = [source, output].map(|buffer| schedule.buffers[buffer.0] as isize);
     let size = |start: isize| old.max(start + new) - start.min(0);
@@ -93,7 +98,8 @@ fn bytes(view: &View) -> Range<isize> {
 fn views(task: &mut Task) -> impl Iterator<Item = &mut View> {
     let Task { inputs, program, output, kind, .. } = task;
     let operands = inputs.iter_mut().chain(program.iter_mut().flat_map(|it| &mut it.operands));
-    let read = operands.filter_map(|it| if let Operand::View(view) = it { Some(view) } else { None });
+    let read =
+        operands.filter_map(|it| if let Operand::View(view) = it { Some(view) } else { None });
     let results = if let Kind::Custom { results, .. } = kind { &mut results[..] } else { &mut [] };
     read.chain(results).chain([output])
 }

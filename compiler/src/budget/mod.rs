@@ -45,30 +45,37 @@ impl fmt::Display for ByteSize {
 
 /// Changes a CPU schedule as little as makes it fit, or else to the smallest that was found.
 ///
-/// A better order is free. Working in place takes more steps, so the fewest bands are tried first.
+/// A better order is free. Less scratch space costs some speed, and working in place more steps, so
+/// the fewest bands are tried first.
 pub(crate) fn shrink(schedule: Schedule, options: &Options) -> Result<Schedule> {
     const BAND_COUNTS: [usize; 5] = [2, 4, 8, 16, 64];
     let (Some(ByteSize(ram)), Target::Cpu(_)) = (options.max_ram, &options.target) else {
         return Ok(schedule);
     };
-    let (room, size) = (ram.saturating_sub(MODEL_BYTES), cpu::arena_bytes(&schedule, options)?);
-    // Both changes rely on each task running once, in the order of the list.
-    if size <= room || schedule.tasks.iter().any(|task| matches!(task.kind, Kind::Control(_))) {
+    let (room, mut estimator) = (ram.saturating_sub(MODEL_BYTES), cpu::Estimator::new(options));
+    let mut best = (estimator.arena_bytes(&schedule)?, schedule.clone());
+    if best.0 <= room {
         return Ok(schedule);
     }
-    let ordered = order::for_least_memory(&schedule);
-    // The second threshold leaves room for scratch space, and for gaps between buffers.
-    let limits = BAND_COUNTS.into_iter().flat_map(|bands| [(bands, room), (bands, room / 2)]);
-    let banded = limits.map(|(bands, threshold)| in_place::above(threshold, bands, &ordered));
-    let mut best = (size, schedule);
-    for attempt in std::iter::once(ordered.clone()).chain(banded) {
-        // A band may not suit the settings that its layer asks for.
-        let size = cpu::arena_bytes(&attempt, options).unwrap_or(usize::MAX);
-        if size < best.0 {
-            best = (size, attempt);
-        }
-        if best.0 <= room {
-            break;
+    // Ordering and working in place rely on each task running once, in the order of the list.
+    let is_straight = !schedule.tasks.iter().any(|task| matches!(task.kind, Kind::Control(_)));
+    let ordered = if is_straight { order::for_least_memory(&schedule) } else { schedule };
+    // Aiming at half leaves room for what a task's own bytes do not show, such as gaps.
+    let aims = [room, room / 2];
+    let cuts = BAND_COUNTS.into_iter().flat_map(|bands| aims.map(|aim| (aim, bands)));
+    let banded =
+        cuts.filter(|_| is_straight).map(|(aim, bands)| in_place::above(aim, bands, &ordered));
+    for schedule in std::iter::once(ordered.clone()).chain(banded) {
+        for aim in aims {
+            let mut attempt = schedule.clone();
+            estimator.economise(&mut attempt, aim);
+            // A band may not suit the settings that its layer asks for.
+            let size = estimator.arena_bytes(&attempt).unwrap_or(usize::MAX);
+            if size <= room {
+                return Ok(attempt);
+            } else if size < best.0 {
+                best = (size, attempt);
+            }
         }
     }
     Ok(best.1)
@@ -144,7 +151,9 @@ mod tests {
 
     #[test]
     fn sizes_take_binary_and_decimal_units() {
-        for (text, bytes) in [("16_500", 16_500), ("24 KiB", 24_576), ("1.5MiB", 3 << 19), ("2 kB", 2000)] {
+        for (text, bytes) in
+            [("16_500", 16_500), ("24 KiB", 24_576), ("1.5MiB", 3 << 19), ("2 kB", 2000)]
+        {
             assert_eq!(text.parse(), Ok(ByteSize(bytes)));
         }
         for text in ["", "KiB", "-1", "24 KB", "24 K", "1e3", "inf"] {

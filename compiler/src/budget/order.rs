@@ -46,7 +46,9 @@ pub(super) fn for_least_memory(schedule: &Schedule) -> Schedule {
     for _ in &schedule.tasks {
         let mut moves = Vec::new();
         for prefix in &beam {
-            moves.extend(prefix.ready.iter().map(|&task| (problem.cost(prefix, task), task, prefix)));
+            moves.extend(
+                prefix.ready.iter().map(|&task| (problem.cost(prefix, task), task, prefix)),
+            );
         }
         moves.sort_by_key(|&(cost, task, _)| (cost.peak, cost.live, task));
         let mut seen = HashSet::new();

@@ -16,6 +16,7 @@ mod encode;
 mod engine;
 mod epilogue;
 mod fit;
+mod frugal;
 mod machine;
 mod map;
 mod panels;
@@ -33,6 +34,7 @@ use std::collections::HashMap;
 pub use code::{Code, CustomCall};
 #[cfg(feature = "run")]
 pub(crate) use engine::engine;
+pub(crate) use frugal::Estimator;
 
 use self::code::Action;
 use self::encode::Encoder;
@@ -44,6 +46,8 @@ use crate::schedule::{Control, Kind, Operand, Schedule, Task, View};
 use crate::weights::Weights;
 use crate::{Compiled, Config, Options, Result, lower};
 
+const RULES: Rules = Rules { align: Compiled::ALIGN, keep_inputs: false };
+
 /// Chooses a kernel for each task, packs its constants and places its buffers.
 pub(crate) fn select(
     mut schedule: Schedule,
@@ -51,26 +55,8 @@ pub(crate) fn select(
     weights: &mut Weights,
 ) -> Result<Selection> {
     let mut selector = Selector::new(options);
-    let mut fitted = Vec::new();
-    let mut chains = Vec::new();
-    if options.optimise {
-        lower::fuse_into(&mut schedule, writes_rows);
-        chains = chain::find(&selector, &schedule);
-    }
-    let (mut chains, mut layers, mut index) = (chains.into_iter().peekable(), Vec::new(), 0);
-    schedule.rewrite(|task, rewriter| {
-        if !chains.peek().is_some_and(|chain| chain.contains(&index)) {
-            fitted.extend(selector.fit(task, rewriter)?);
-        } else {
-            layers.push(task);
-            if chains.next_if(|chain| chain.len() == layers.len()).is_some() {
-                fitted.push(chain::fit(&selector, std::mem::take(&mut layers), rewriter)?);
-            }
-        }
-        index += 1;
-        Ok(())
-    })?;
-    let placement = memory::place(&schedule, Rules { align: Compiled::ALIGN, keep_inputs: false });
+    let fitted = fit_all(&mut selector, &mut schedule)?;
+    let placement = memory::place(&schedule, RULES);
 
     let mut code = Code::new(selector.machine.isa);
     let (mut steps, mut fitted) = (Vec::new(), fitted.into_iter());
@@ -92,6 +78,30 @@ pub(crate) fn select(
         steps.push(step);
     }
     Ok(Selection { steps, placement, code: plan::Code::Cpu(code) })
+}
+
+/// Fits each task but the maps to a kernel, in order.
+fn fit_all(selector: &mut Selector<'_>, schedule: &mut Schedule) -> Result<Vec<Fitted>> {
+    let mut fitted = Vec::new();
+    let mut chains = Vec::new();
+    if selector.options.optimise {
+        lower::fuse_into(schedule, writes_rows);
+        chains = chain::find(selector, schedule);
+    }
+    let (mut chains, mut layers, mut index) = (chains.into_iter().peekable(), Vec::new(), 0);
+    schedule.rewrite(|task, rewriter| {
+        if !chains.peek().is_some_and(|chain| chain.contains(&index)) {
+            fitted.extend(selector.fit(task, rewriter)?);
+        } else {
+            layers.push(task);
+            if chains.next_if(|chain| chain.len() == layers.len()).is_some() {
+                fitted.push(chain::fit(selector, std::mem::take(&mut layers), rewriter)?);
+            }
+        }
+        index += 1;
+        Ok(())
+    })?;
+    Ok(fitted)
 }
 
 /// Whether the task's kernel can write rows that lie apart, as those of a part of a concat do.

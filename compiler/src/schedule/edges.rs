@@ -25,7 +25,8 @@ impl Schedule {
                         [old.start..old.end.min(new.start), old.start.max(new.end)..old.end]
                             .map(|part| (writer, part))
                     };
-                    *stretches = stretches.drain(..).flat_map(rest).filter(|it| !it.1.is_empty()).collect();
+                    *stretches =
+                        stretches.drain(..).flat_map(rest).filter(|it| !it.1.is_empty()).collect();
                 }
                 stretches.push((at, new));
             }

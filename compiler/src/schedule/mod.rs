@@ -19,7 +19,7 @@ pub(crate) use task::{Control, Kind, Task};
 use crate::ir::{Layout, TensorType};
 
 /// Tasks in the order that they run, and the buffers between them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Schedule {
     /// The size of each buffer in bytes. The first three are the blocks of ports.
     pub buffers: Vec<usize>,

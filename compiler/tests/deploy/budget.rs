@@ -103,16 +103,16 @@ fn the_branch_that_is_wide_for_a_while_goes_first() {
     let mut linear = |x, width| {
         let weights = case.floats(&[case.graph.shape(x)[1], width], Constant);
         let y = case.graph.matmul(x, weights).unwrap();
-        case.graph.softmax(y, 1).unwrap()
+        case.graph.relu(y).unwrap()
     };
     let (kept, narrow) = (linear(x, 3), linear(x, 2));
     let (kept, wide) = (linear(kept, 1024), linear(narrow, 2048));
-    let scale = linear(wide, 1024);
-    let y = case.graph.mul(kept, scale).unwrap();
-    case.apply(Op::Reduce { op: ReduceOp::Max, axes: vec![1] }, &[y]);
+    let scale = linear(wide, 1);
+    case.output(kept);
+    case.output(scale);
 
-    let (free, tight) = (plan(&case, &options(Isa::Portable, 1)), with_ram(Isa::Portable, 17 << 10));
-    assert!(free.arena_bytes >= 20 << 10, "{}", free.arena_bytes);
+    let (free, tight) = (plan(&case, &options(Isa::Portable, 1)), with_ram(Isa::Portable, 9 << 10));
+    assert!(free.arena_bytes >= 12 << 10, "{}", free.arena_bytes);
     assert_eq!(plan(&case, &tight).steps.len(), free.steps.len());
     case.compare(&tight, &evaluate(&case.graph, &case.inputs).unwrap(), None);
 }

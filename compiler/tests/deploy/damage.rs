@@ -92,7 +92,10 @@ fn each_check_behind_the_checksum_refuses_what_it_should() {
         let plan = Plan::from_bytes(&sealed(&changed, &saved.blobs));
         // SAFETY: it is refused before anything runs.
         let error = plan.and_then(|plan| unsafe { Instance::new(&plan) }).unwrap_err();
-        assert!(error.kind() == kind && error.to_string().contains(message), "{pointer}: {error:?}");
+        assert!(
+            error.kind() == kind && error.to_string().contains(message),
+            "{pointer}: {error:?}"
+        );
     }
 }
 

@@ -34,12 +34,14 @@ fn products(dtype: DType) -> Vec<Exhibit> {
     let mut all: Vec<Exhibit> = Vec::new();
     for (epilogue, [m, k, n]) in [[9, 5, 19], [1, 3, 131], [7, 4, 67]].into_iter().enumerate() {
         all.push(Box::new(move |case| {
-            let (a, b) = (case.operand(dtype, &[m, k], Dense), case.operand(dtype, &[k, n], Constant));
+            let (a, b) =
+                (case.operand(dtype, &[m, k], Dense), case.operand(dtype, &[k, n], Constant));
             let y = case.graph.matmul(a, b).unwrap();
             finish(case, y, 3 - epilogue);
         }));
     }
-    let depthwise = [[2, 1], [3, 1], [3, 2], [5, 1], [5, 2], [7, 1]].map(|[size, stride]| (size, stride, 3));
+    let depthwise =
+        [[2, 1], [3, 1], [3, 2], [5, 1], [5, 2], [7, 1]].map(|[size, stride]| (size, stride, 3));
     for (size, stride, groups) in [(3, 2, 1), (3, 1, 1)].into_iter().chain(depthwise) {
         all.push(Box::new(move |case| {
             let channels = if groups == 1 && stride == 1 { 8 } else { 3 };
@@ -72,7 +74,8 @@ fn others(dtype: DType) -> Vec<Exhibit> {
         }));
     }
     all.push(Box::new(move |case| {
-        let (x, [scale, bias]) = (rows(case), [(); 2].map(|()| case.operand(dtype, &[19], Constant)));
+        let (x, [scale, bias]) =
+            (rows(case), [(); 2].map(|()| case.operand(dtype, &[19], Constant)));
         case.apply(Op::Norm { kind: NormKind::Layer, epsilon: 1e-5 }, &[x, scale, bias]);
     }));
     all.push(Box::new(move |case| {
@@ -119,7 +122,8 @@ pub fn rooms(isa: Isa) -> Vec<Room> {
                     exhibit(&mut case);
                 }
                 let candidates = steps.iter().flat_map(|step| &step.choice.candidates);
-                configs.extend(candidates.map(kernel_settings).filter(|it| tried.insert(it.clone())));
+                configs
+                    .extend(candidates.map(kernel_settings).filter(|it| tried.insert(it.clone())));
                 configs.retain(|config| !config.is_empty());
             }
         }
@@ -144,15 +148,19 @@ pub fn stateful() -> Graph {
     let going = body.input("going", scalar(DType::Bool)).unwrap();
     let carried = body.input("carried", pair.clone()).unwrap();
     let doubled = body.binary_scalar(BinaryOp::Mul, carried, 2.0).unwrap();
-    [("going", going), ("carried", doubled), ("row", doubled)].map(|(name, it)| body.output(name, it));
+    for (name, value) in [("going", going), ("carried", doubled), ("row", doubled)] {
+        body.output(name, value);
+    }
 
     let mut graph = Graph::new();
-    let (x, count) = (graph.input("x", pair).unwrap(), graph.input("count", scalar(DType::I64)).unwrap());
+    let (x, count) =
+        (graph.input("x", pair).unwrap(), graph.input("count", scalar(DType::I64)).unwrap());
     let total = graph.state("total", Tensor::new(&[2], &[10f32; 2])).unwrap();
     let sum = graph.add(total, x).unwrap();
     graph.set_state(total, sum).unwrap();
     let going = graph.scalar(DType::Bool, true);
-    let results = graph.repeat(Loop { body, carried: 1, capacity: 4 }, &[count, going, sum]).unwrap();
+    let results =
+        graph.repeat(Loop { body, carried: 1, capacity: 4 }, &[count, going, sum]).unwrap();
     graph.output("sum", sum);
     graph.stacked_output("rows", results[1], results[2]);
     graph

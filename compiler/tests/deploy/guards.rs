@@ -9,9 +9,9 @@ use std::ops::Range;
 use std::process::Command;
 
 use hardwire_compiler::{Isa, Tensor};
+use hardwire_kernels::params::{Form, Table};
 use hardwire_loader::Plan;
 use hardwire_loader::internal::{Action, Signature, Steps, kernels};
-use hardwire_kernels::params::{Form, Table};
 use memmap2::MmapMut;
 
 use crate::gallery::rooms;
@@ -55,7 +55,12 @@ impl Island {
             // SAFETY: the pages are this mapping's, and nothing but a faulty kernel touches them.
             assert_eq!(unsafe { mprotect(pages.as_mut_ptr().add(page), PAGE, 0) }, 0);
         }
-        Self { in_arena, bytes, start: pages.as_mut_ptr().wrapping_add(at), _memory: Box::new(pages) }
+        Self {
+            in_arena,
+            bytes,
+            start: pages.as_mut_ptr().wrapping_add(at),
+            _memory: Box::new(pages),
+        }
     }
 }
 
@@ -92,7 +97,8 @@ pub fn run_guarded(action: &Action, arena: &mut [u8], weights: &[u8], guard: Gua
         overlaps
     });
     let source = |in_arena| if in_arena { &*arena } else { weights };
-    let island = |(in_arena, start, end)| Island::new(in_arena, start..end, source(in_arena), guard);
+    let island =
+        |(in_arena, start, end)| Island::new(in_arena, start..end, source(in_arena), guard);
     let islands: Vec<Island> = spans.into_iter().map(island).collect();
 
     // Both bases are null, so an offset is an address.
@@ -102,7 +108,8 @@ pub fn run_guarded(action: &Action, arena: &mut [u8], weights: &[u8], guard: Gua
         let (in_arena, offset) = (words[at] > 0, words[at].unsigned_abs() - 1);
         let holds = |it: &&Island| it.in_arena == in_arena && it.bytes.contains(&offset);
         let address = |it: &Island| it.start.expose_provenance() + offset - it.bytes.start;
-        moved[at] = words[at].signum() * (islands.iter().find(holds).map_or(0, address) as isize + 1);
+        moved[at] =
+            words[at].signum() * (islands.iter().find(holds).map_or(0, address) as isize + 1);
     }
     let (function, null) = (kernels::kernel(module, kernel).unwrap(), std::ptr::null_mut());
     // SAFETY: the addresses lead to copies of all that the kernel reports.
@@ -173,7 +180,8 @@ fn the_kernels_and_the_executor_pass_valgrind() {
         return writeln!(std::io::stderr(), "skipped: valgrind is not installed").unwrap();
     }
     // Valgrind has no AVX-512, but the same kernels run on sixteen lanes of plain Rust.
-    let emulated = isas().filter(|isa| [Isa::Portable, Isa::Portable16, Isa::Avx2, Isa::Neon].contains(isa));
+    let emulated =
+        isas().filter(|isa| [Isa::Portable, Isa::Portable16, Isa::Avx2, Isa::Neon].contains(isa));
     let folder = tempfile::tempdir().unwrap();
     for (index, (file, _)) in models(emulated).enumerate() {
         std::fs::write(folder.path().join(index.to_string()), file).unwrap();
@@ -183,6 +191,7 @@ fn the_kernels_and_the_executor_pass_valgrind() {
     valgrind.args(["--fair-sched=yes", "--leak-check=full", "--errors-for-leak-kinds=definite"]);
     valgrind.arg(std::env::current_exe().unwrap()).arg("pass_valgrind").env(FOLDER, folder.path());
     let output = valgrind.output().unwrap();
-    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
     assert!(output.status.success() && stdout.contains("1 passed"), "{stdout}{stderr}");
 }

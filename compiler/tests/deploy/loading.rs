@@ -2,8 +2,8 @@
 
 use hardwire_compiler::{DType, Isa, Tensor, evaluate};
 use hardwire_loader::ErrorKind;
-use hardwire_loader::internal::kernels::kernel_names;
 use hardwire_loader::internal::Signature;
+use hardwire_loader::internal::kernels::kernel_names;
 
 use crate::gallery::{rooms, stateful};
 use crate::support::{Case, Source, isas, options};

@@ -1,0 +1,173 @@
+//! `hardwire new`: a crate that builds and runs as it is.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use hardwire_compiler::{Error, Options, Precision, Result, Target, compile, declared};
+
+use crate::args::{CodeArgs, CompileArgs};
+use crate::inputs::InputArgs;
+use crate::model::Model;
+use crate::origin::OriginArgs;
+use crate::{Status, declaration, terminal};
+
+/// The command's arguments.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The crate's folder, which must be new or empty
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// An ONNX file or a TensorFlow GraphDef, which is copied into the crate
+    #[arg(long, value_name = "FILE")]
+    model: PathBuf,
+    #[command(flatten)]
+    inputs: InputArgs,
+    #[command(flatten)]
+    origin: OriginArgs,
+    #[command(flatten)]
+    compile: CompileArgs,
+}
+
+/// A file of the crate: its path there, and its contents or the file to copy.
+enum Entry {
+    Text(&'static str, String),
+    Copy(PathBuf, PathBuf),
+}
+
+/// Writes the crate. The model is compiled first, so a crate that is written will build.
+pub fn new(args: &Args) -> Result<Status> {
+    let folder = &args.folder;
+    if folder.exists() && !folder.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
+        let error = Error::new(format!("{} exists, and is not an empty folder", folder.display()));
+        return Err(error.with_help("name another"));
+    }
+    let (model, CompileArgs { code, import }) = (Model::open(&args.model)?, &args.compile);
+    let inputs = args.inputs.read(&model, import)?;
+    let (key, imported, importing) = declaration::import(&model, &args.model, import, &inputs)?;
+    let options = code.apply(Options::default())?;
+    let compiled = compile(&imported.graph, &options).map_err(|e| e.at(args.model.display()))?;
+
+    // The model comes first, and its external data keeps its place beside it.
+    let beside = imported.files[0].parent().unwrap_or(Path::new(""));
+    let place = |file: &PathBuf| Path::new("model").join(file.strip_prefix(beside).unwrap_or(file));
+    let mut entries: Vec<Entry> =
+        imported.files.iter().map(|file| Entry::Copy(place(file), file.clone())).collect();
+    let path = place(&imported.files[0]);
+    let path = path.to_str().ok_or_else(|| Error::new("the model's name must be UTF-8"))?;
+    let source = format!("{key} = {path:?}{}", settings(code, &options, &mut entries)?);
+    let declaration = declared::signature(&imported.graph, "net", &source, &importing);
+
+    let on_gpu = matches!(options.target, Target::Gpu(_));
+    let can_fail = on_gpu || !compiled.plans[0].failures.is_empty();
+    entries.extend([
+        Entry::Text("Cargo.toml", manifest(folder, &args.origin, on_gpu)?),
+        Entry::Text("src/main.rs", program(&declaration, on_gpu, can_fail, options.self_test)),
+        Entry::Text(".gitignore", "/target\n".into()),
+    ]);
+    if on_gpu {
+        let script = "fn main() {\n    hardwire_compiler::build_script();\n}\n";
+        entries.push(Entry::Text("build.rs", script.into()));
+    }
+    write(folder, &entries)
+        .map_err(|error| Error::new(format!("cannot write {}: {error}", folder.display())))?;
+    let made = format!("made {}; run `cargo run --release` in it", folder.display());
+    terminal::print(&terminal::printable(&made))?;
+    Ok(Status::Success)
+}
+
+/// The rest of the attribute, with a comma before each setting. Files that it names join `entries`.
+fn settings(code: &CodeArgs, options: &Options, entries: &mut Vec<Entry>) -> Result<String> {
+    if !options.optimise || !options.config.is_empty() {
+        let error = Error::new("--config and --no-optimise are not written to a crate");
+        return Err(error.with_help("add `config(..)` to the attribute afterwards"));
+    }
+    let mut text = String::new();
+    let mut set = |is_given: bool, name: &str, value: String| {
+        text.extend(is_given.then(|| format!(", {name} = {value}")));
+    };
+    let only: Vec<&str> = options.only.iter().map(|kind| kind.name()).collect();
+    set(code.target.is_some(), "target", format!("{:?}", options.target.to_string()));
+    set(options.threads > 1, "threads", options.threads.to_string());
+    set(options.precision != Precision::F32, "precision", options.precision.to_string());
+    set(!only.is_empty(), "only", format!("[{}]", only.join(", ")));
+    set(!options.keep.is_empty(), "keep", format!("{:?}", options.keep));
+    for (name, size) in [("max_ram", options.max_ram), ("max_flash", options.max_flash)] {
+        set(size.is_some(), name, size.map_or(0, |size| size.0).to_string());
+    }
+    set(options.fast_math, "fast_math", "true".into());
+    set(options.self_test, "self_test", "true".into());
+    set(options.require_tuning, "require_tuning", "true".into());
+    for (name, copy, file) in [("tuning", "tuning.toml", &code.tuning)] {
+        set(file.is_some(), name, format!("{copy:?}"));
+        entries.extend(file.iter().map(|file| Entry::Copy(copy.into(), file.clone())));
+    }
+    Ok(text)
+}
+
+fn manifest(folder: &Path, origin: &OriginArgs, on_gpu: bool) -> Result<String> {
+    let (name, origin) = (package_name(folder), origin.find()?);
+    let mut dependencies = format!("hardwire = {}", origin.dependency("")?);
+    if on_gpu {
+        dependencies.truncate(dependencies.len() - " }".len());
+        dependencies += ", features = [\"gpu\"] }\n\n[build-dependencies]\nhardwire-compiler = ";
+        dependencies += &origin.dependency("compiler")?;
+    }
+    Ok(format!(
+        "[package]\nname = \"{name}\"\nversion = \"0.1.0\"\nedition = \"2024\"\n\n\
+         [dependencies]\n{dependencies}\n\n\
+         # The kernels are fast in a debug build too.\n\
+         [profile.dev.package.hardwire-kernels]\nopt-level = 3\n\n\
+         # Remove this to join a workspace around the folder.\n[workspace]\n"
+    ))
+}
+
+/// The folder's name, as far as cargo allows.
+fn package_name(folder: &Path) -> String {
+    const RESERVED: [&str; 5] = ["build", "deps", "examples", "incremental", "hardwire"];
+    let folder = std::path::absolute(folder).unwrap_or_default();
+    let name = folder.file_name().unwrap_or_default().to_string_lossy();
+    let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
+    let is_usable =
+        name.starts_with(|first: char| first.is_ascii_alphabetic()) && !RESERVED.contains(&&*name);
+    if is_usable { name } else { format!("run-{name}") }
+}
+
+fn program(declaration: &str, on_gpu: bool, can_fail: bool, self_test: bool) -> String {
+    let mut model = match on_gpu {
+        true => "net::Model::load(&hardwire::Gpu::open(0, hardwire::Wait::Spin)?)?",
+        false => "net::Model::try_boxed()?",
+    }
+    .to_owned();
+    model.extend(self_test.then_some(";\n    model.self_test()?"));
+    let run = if can_fail { "model.run(&input)?" } else { "model.run(&input)" };
+    let template = include_str!("main.rs.txt").replace("$MODEL", &model).replace("$RUN", run);
+    template.replace("$DECLARATION", declaration)
+}
+
+/// The crate appears whole or not at all.
+fn write(folder: &Path, entries: &[Entry]) -> std::io::Result<()> {
+    let folder = std::path::absolute(folder)?;
+    let exists = folder.exists();
+    let home = folder.parent().filter(|_| !exists).unwrap_or(&folder);
+    fs::create_dir_all(home)?;
+    let scratch = tempfile::tempdir_in(home)?;
+    let staged = scratch.path().join("crate");
+    for entry in entries {
+        let path = match entry {
+            Entry::Text(path, _) => staged.join(path),
+            Entry::Copy(path, _) => staged.join(path),
+        };
+        fs::create_dir_all(path.parent().unwrap_or(&staged))?;
+        match entry {
+            Entry::Text(_, text) => fs::write(path, text)?,
+            Entry::Copy(_, from) => _ = fs::copy(from, path)?,
+        }
+    }
+    if !exists {
+        return fs::rename(staged, folder);
+    }
+    // The folder itself stays, since it may be a shell's current one.
+    staged.read_dir()?.try_for_each(|entry| {
+        entry.and_then(|entry| fs::rename(entry.path(), folder.join(entry.file_name())))
+    })
+}
