@@ -38,6 +38,11 @@ pub use hardwire_runtime::gpu;
 pub use instance::Instance;
 pub use plan::{Plan, Port};
 
+/// The manual's page, so that its code is tested.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/plans.md")]
+struct Manual;
+
 /// What the compiler needs to write a plan and to read it back, and a C library to embed one.
 #[doc(hidden)]
 pub mod internal {

@@ -5,6 +5,8 @@ use hardwire_kernels::params::{self, Access, Footprint, Form, Parameters, Table}
 /// What the loader knows about a kernel's parameters.
 #[derive(Clone, Copy)]
 pub struct Signature {
+    /// The name of their struct.
+    pub name: &'static str,
     /// Their layout.
     pub form: Form,
     /// Reports the memory that a table of this form makes the kernel touch.
@@ -14,6 +16,7 @@ pub struct Signature {
 impl Signature {
     fn of<P: Parameters + 'static>() -> Self {
         Self {
+            name: std::any::type_name::<P>().rsplit("::").next().unwrap_or_default(),
             form: P::FORM,
             touch: |table, report| table.parameters::<P>().touch(&mut Footprint { table, report }),
         }

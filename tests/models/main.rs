@@ -4,6 +4,7 @@
 mod custom;
 mod imported;
 mod options;
+mod field;
 mod sizes;
 mod state;
 mod tensors;

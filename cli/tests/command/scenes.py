@@ -165,6 +165,12 @@ def external():
     onnx.save(onnx.load("dense/model.onnx"), "net.onnx", save_as_external_data=True, **options)
 
 
+def heavy():
+    """Enough weights that the macro embeds them by way of a file."""
+    text = "heavy (float[1, 512] x) => (float[1, 256] y) { h = MatMul(x, w) y = Tanh(h) }"
+    folder("heavy", text, w=floats(512, 256) / 16)
+
+
 def odd_names():
     """Names that would be markup in a page, and code in a header."""
     text = """odd (float[16, 64] x) => (float[16, 64] y) {

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::{RULES, fit_all};
 use super::fit::{Selector, id};
+use super::{RULES, fit_all};
 use crate::schedule::{Kind, Schedule, Task};
 use crate::{Config, Options, Result, memory};
 
