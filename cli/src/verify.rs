@@ -4,19 +4,20 @@ use std::path::{Path, PathBuf};
 
 use hardwire_compiler::ir::Op;
 use hardwire_compiler::{Compiled, DType, Error, Instance, Precision, Result, Tensor};
+use hardwire_loader::{ErrorKind, Instance as Loaded};
 
-use crate::Status;
 use crate::args::CompileArgs;
 use crate::compare::Difference;
 use crate::data_set::DataSet;
 use crate::inputs::Inputs;
 use crate::model::{Model, Network};
 use crate::terminal::{self, printable};
+use crate::{Status, saved};
 
 /// The command's arguments.
 #[derive(clap::Args)]
 pub struct Args {
-    /// A folder with model.onnx (or model.pb) beside `test_data_set_N/{input,output}_K.pb`
+    /// A folder with model.onnx (or model.pb) beside `test_data_set_N/{input,output}_K.pb`, or a plan with a self-test
     #[arg(required = true, value_name = "FOLDER")]
     folders: Vec<PathBuf>,
     /// The largest error that passes, over an output's largest magnitude [default: 1e-4, or 2e-2 in 16 bits]
@@ -38,6 +39,10 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
 pub fn verify(args: &Args) -> Result<Status> {
     let mut statuses = Vec::new();
     for folder in &args.folders {
+        if let Some(checked) = self_test(folder).transpose() {
+            statuses.push(checked.or_else(|error| refuse(folder, &error))?);
+            continue;
+        }
         match open(folder, args) {
             Ok((model, sets)) => {
                 let mut checker = Checker { args, model, last: None };
@@ -52,6 +57,22 @@ pub fn verify(args: &Args) -> Result<Status> {
         .map(|kind| statuses.iter().filter(|&&status| status == kind).count());
     terminal::print(&format!("{passed} passed, {failed} failed, {refused} could not be run"))?;
     Ok(statuses.into_iter().max().unwrap_or(Status::Success))
+}
+
+/// Runs a saved plan's self-test on the loader, if the path is a saved plan.
+fn self_test(path: &Path) -> Result<Option<Status>> {
+    let Some(plan) = path.is_file().then(|| saved::open(path)).transpose()?.flatten() else {
+        return Ok(None);
+    };
+    // SAFETY: the user asks for this plan to be run, as they might any program.
+    let (status, line) = match unsafe { Loaded::new(&plan) }.and_then(|mut it| it.self_test()) {
+        Ok(()) => (Status::Success, format!("ok    {}: its self-test", path.display())),
+        Err(error) if error.kind() == ErrorKind::SelfTest => {
+            (Status::Mismatch, format!("FAIL  {}: {error}", path.display()))
+        }
+        Err(error) => return Err(Error::new(error.to_string()).at(path.display())),
+    };
+    terminal::print(&printable(&line)).map(|()| Some(status))
 }
 
 fn open(folder: &Path, args: &Args) -> Result<(Model, Vec<DataSet>)> {

@@ -7,7 +7,7 @@ use crate::ir::{DType, Graph, Op, Scalar, Tensor, TensorType};
 use crate::limits::MAX_SELF_TEST_MACS;
 use crate::plan::Ports;
 use crate::weights::Weights;
-use crate::{Error, Options, Plan, Precision, Result, evaluate};
+use crate::{Error, Options, Plan, Precision, Result, evaluate, precision, quantise};
 
 /// The owned form of [`hardwire_kernels::self_test::SelfTest`].
 #[derive(Clone, Debug)]
@@ -28,6 +28,9 @@ pub(crate) fn prepare(
     weights: &mut Weights,
 ) -> Result<SelfTest> {
     let refuse = |error: Error| error.at("no self-test can be made").with_help("leave it out");
+    // The answer is that of the quantised model, which may be far from the original's on noise.
+    let graph = precision::mark_kept(graph, options)?;
+    let graph = &quantise::prepare(&graph, options, &mut Vec::new())?;
     let inputs: Vec<Tensor> =
         (plan.inputs.ports.iter().zip(1..)).map(|(port, seed)| seeded(&port.ty, seed)).collect();
     let answers = reference(graph, plan, &inputs).map_err(refuse)?;
@@ -84,7 +87,7 @@ fn tolerance(graph: &Graph, options: &Options) -> f64 {
     let of_precision = match options.precision {
         Precision::F32 if options.fast_math => 1e-2,
         Precision::F32 => 1e-3,
-        Precision::F16 => 2e-2,
+        Precision::F16 | Precision::I8Weights | Precision::I4Weights => 2e-2,
         _ => 5e-2,
     };
     graph.values().map(of_node).fold(of_precision, f64::max)

@@ -2,7 +2,11 @@
 
 #[hardwire::model(weights = random(3), self_test = true, max_ram = "24 KiB", max_flash = 40_000)]
 mod tight {
-    fn forward(w: Weights, x: Tensor<f32, 1, 1, 32, 8>, total: State<f32, 1, 4>) -> Tensor<f32, 1, 4> {
+    fn forward(
+        w: Weights,
+        x: Tensor<f32, 1, 1, 32, 8>,
+        total: State<f32, 1, 4>,
+    ) -> Tensor<f32, 1, 4> {
         let mut x = x.conv(w.stem, 16, kernel = 1).relu();
         for block in 0..3 {
             x = x.conv(w.block[block], 16, kernel = 3, pad = 1, groups = 16).relu();

@@ -2,9 +2,9 @@
 #![forbid(unsafe_code)]
 
 mod custom;
+mod field;
 mod imported;
 mod options;
-mod field;
 mod sizes;
 mod state;
 mod tensors;

@@ -97,7 +97,9 @@ fn settings(code: &CodeArgs, options: &Options, entries: &mut Vec<Entry>) -> Res
     set(options.fast_math, "fast_math", "true".into());
     set(options.self_test, "self_test", "true".into());
     set(options.require_tuning, "require_tuning", "true".into());
-    for (name, copy, file) in [("tuning", "tuning.toml", &code.tuning)] {
+    for (name, copy, file) in
+        [("tuning", "tuning.toml", &code.tuning), ("ranges", "model.ranges", &code.ranges)]
+    {
         set(file.is_some(), name, format!("{copy:?}"));
         entries.extend(file.iter().map(|file| Entry::Copy(copy.into(), file.clone())));
     }

@@ -138,12 +138,12 @@ function drawTable() {
     cell(step.name);
     cell(type(step));
     cell(step.kernel);
-    cell(Object.entries(step.config).map((setting) => setting.join("=")).join(" "), "faint");
     cell(step.macs ? count(step.macs) : "", "number");
     cell(size(step.bytes), "number");
     const time = cell(ms ? duration(ms[at]) : "", "number time");
     if (slowest) time.style.setProperty("--share", `${100 * ms[at] / slowest}%`);
     cell(ms?.[at] && step.macs ? (2e-6 * step.macs / ms[at]).toFixed(1) : "", "number");
+    cell(Object.entries(step.config).map((setting) => setting.join("=")).join(" "), "faint");
     row.onclick = row.onfocus = () => choose(at);
   }
   ports("outputs", plan.outputs);

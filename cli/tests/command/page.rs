@@ -41,7 +41,7 @@ fn the_page_draws_the_plan_and_keeps_names_as_text() {
             [&row[0], &row[2], &row[4]],
             [&step["operation"], &step["name"], &step["kernel"]]
         );
-        assert!(row[8].as_str().unwrap().ends_with('s'), "{row}");
+        assert!(row[7].as_str().unwrap().ends_with('s'), "{row}");
     }
     assert!(steps[0]["name"].as_str().unwrap().contains("</script>"));
     assert_mentions(

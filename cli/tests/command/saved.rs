@@ -17,6 +17,8 @@ fn a_saved_plan_stands_for_its_model_in_every_command() {
         original["model"] = file.into();
         assert_eq!(scene.json(&format!("inspect {file} --json")), original);
     }
+    scene.expect(0, "build dense --self-test --out tested.plan");
+    assert_mentions(&scene.expect(0, "verify tested.plan").stdout, &["self-test", "1 passed"]);
     scene.expect(0, "build net.json --out again.plan");
     assert!(
         fs::read(scene.path("again.plan")).unwrap() == fs::read(scene.path("net.plan")).unwrap()
@@ -42,6 +44,7 @@ fn a_plan_that_is_spoilt_or_misused_is_refused() {
         ("bench later.plan", &["version 3", "update the loader"]),
         ("bench other.plan", &[other, "lacks"]),
         ("bench net.plan --target gfx942", &["not gfx942", "already compiled"]),
+        ("verify net.plan", &["--self-test"]),
         ("bench net.plan --threads 2", &["already compiled"]),
         ("tune net.plan --tuning table.toml", &["already compiled"]),
         ("run net.plan --input wide.npy shift.npy --output-dir out", &["f32[5, 4]", "f32[5, 6]"]),

@@ -45,8 +45,7 @@ mod tests {
 
     #[test]
     fn a_step_is_held_to_its_own_buffers() {
-        let mut schedule =
-            Schedule { buffers: vec![0; 3], tasks: Vec::new(), failures: Vec::new() };
+        let mut schedule = Schedule { buffers: vec![0; 3], ..Schedule::default() };
         let [from, to] = [(); 2].map(|()| schedule.buffer(&TensorType::new(DType::F32, [4])));
         let task =
             Task::map("copy".into(), Program::copy(from.clone().into(), DType::F32), to.clone());
