@@ -28,8 +28,17 @@ pub enum Isa {
     Avx2,
     /// x86-64 with AVX-512F.
     Avx512,
+    /// The same with BW, VL and VNNI, for 8-bit integers.
+    Avx512Vnni,
+    /// The same with AMX's matrix unit.
+    Amx,
     /// AArch64 with NEON.
     Neon,
+    /// The same with the dot product of 8-bit integers.
+    NeonDot,
+    /// AMX's kernels with their tiles in memory, for tests.
+    #[doc(hidden)]
+    AmxEmulated,
     /// AVX-512's lanes and tiles in plain Rust, for tests.
     #[doc(hidden)]
     Portable16,
@@ -37,7 +46,15 @@ pub enum Isa {
 
 impl Isa {
     /// Every instruction set, the fastest last.
-    pub const ALL: &[Self] = &[Self::Portable, Self::Neon, Self::Avx2, Self::Avx512];
+    pub const ALL: &[Self] = &[
+        Self::Portable,
+        Self::Neon,
+        Self::NeonDot,
+        Self::Avx2,
+        Self::Avx512,
+        Self::Avx512Vnni,
+        Self::Amx,
+    ];
 
     /// Its name as a target.
     pub const fn name(self) -> &'static str {
@@ -45,14 +62,27 @@ impl Isa {
             Self::Portable => "portable",
             Self::Avx2 => "avx2",
             Self::Avx512 => "avx512",
+            Self::Avx512Vnni => "avx512vnni",
+            Self::Amx => "amx",
             Self::Neon => "neon",
+            Self::NeonDot => "neondot",
+            Self::AmxEmulated => "amx_emulated",
             Self::Portable16 => "portable16",
+        }
+    }
+
+    /// The part of it that the `f32` kernels use.
+    pub(crate) const fn floats(self) -> Self {
+        match self {
+            Self::Avx512Vnni | Self::Amx | Self::AmxEmulated => Self::Avx512,
+            Self::NeonDot => Self::Neon,
+            _ => self,
         }
     }
 
     /// Whether it is one of x86-64's.
     pub(crate) const fn is_x86(self) -> bool {
-        matches!(self, Self::Avx2 | Self::Avx512)
+        matches!(self.floats(), Self::Avx2 | Self::Avx512)
     }
 
     /// The fastest one that this processor has.
@@ -67,6 +97,12 @@ impl Isa {
             Self::Avx2 => is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"),
             #[cfg(target_arch = "x86_64")]
             Self::Avx512 => is_x86_feature_detected!("avx512f"),
+            // Only a process that will run the kernels should ask the system for their registers.
+            #[cfg(feature = "run")]
+            Self::Avx512Vnni | Self::Amx | Self::AmxEmulated | Self::NeonDot => {
+                hardwire_kernels::cpu::instruction_set(self.name())
+                    .is_some_and(|set| (set.is_present)())
+            }
             Self::Neon => cfg!(all(target_arch = "aarch64", target_feature = "neon")),
             _ => matches!(self, Self::Portable | Self::Portable16),
         }

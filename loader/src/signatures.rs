@@ -30,6 +30,13 @@ impl Signature {
             (_, "affine") => Self::of::<params::Affine>(),
             (_, "attention") => Self::of::<params::Attention>(),
             (_, "chain") => Self::of::<params::Chain>(),
+            (_, "code_depthwise" | "code_depthwise_with_floats") => {
+                Self::of::<params::CodeDepthwise>()
+            }
+            (_, "code_pool") => Self::of::<params::CodePool>(),
+            _ if family.starts_with("code_product") => Self::of::<params::CodeProduct>(),
+            (_, "planes") => Self::of::<params::Planes>(),
+            (_, "rescale" | "rescale_with_floats") => Self::of::<params::Rescale>(),
             (_, "copy") => Self::of::<params::Transfer>(),
             (_, "depthwise" | "pool" | "sliding") => Self::of::<params::Sliding>(),
             (_, "gather") => Self::of::<params::Gather>(),

@@ -82,6 +82,7 @@ fn is_layer(task: &Task) -> bool {
         && window[0] == WindowAxis::new(1)
         && task.program.as_ref().is_none_or(simple)
         && task.config.is_empty()
+        && !super::quantised::has_narrow_weights(task)
         && winograd::image(task).is_none()
 }
 

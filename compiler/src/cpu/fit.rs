@@ -11,7 +11,7 @@ use crate::choose::choose;
 use crate::ir::{DType, Layout, ReduceOp, TensorType};
 use crate::plan::{Choice, Step};
 use crate::schedule::{BufferId, Expr, Kind, Operand, Program, Rewriter, Task};
-use crate::{Config, Options, Result, Target};
+use crate::{Config, Isa, Options, Result, Target};
 
 /// Writes a task's parameters once its buffers are placed.
 type Encode = Box<dyn FnOnce(&Task, &mut Encoder<'_>)>;
@@ -38,6 +38,7 @@ impl Fitted {
 
 pub(super) struct Selector<'a> {
     pub options: &'a Options,
+    pub isa: Isa,
     pub machine: Machine,
     /// The candidates of each product so far, by its id.
     pub rankings: HashMap<String, Ranking>,
@@ -50,6 +51,7 @@ impl<'a> Selector<'a> {
         let Target::Cpu(isa) = options.target else { unreachable!("the target is a CPU") };
         Self {
             options,
+            isa,
             machine: Machine::of(isa),
             rankings: HashMap::new(),
             column_splits: HashMap::new(),
@@ -58,8 +60,10 @@ impl<'a> Selector<'a> {
 
     /// Pushes the task, with whatever maps it needs around it. Maps are fitted later.
     pub fn fit(&mut self, mut task: Task, rewriter: &mut Rewriter<'_>) -> Result<Option<Fitted>> {
+        if let Some(fitted) = super::quantised::fit(self, &task, rewriter)? {
+            return Ok(Some(fitted));
+        }
         rewriter.widen_quantised(&mut task);
-        task.program = task.program.as_ref().map(Program::without_grids);
         if matches!(task.kind, Kind::Map | Kind::Control(_) | Kind::Custom { .. }) {
             for index in 0..task.inputs.len() {
                 if !task.inputs[index].as_view().is_some_and(|view| view.layout.is_dense()) {

@@ -32,6 +32,7 @@ impl Machine {
             Isa::Portable => narrow,
             Isa::Avx2 => Self { lanes: 8, ..narrow },
             Isa::Neon => wide,
+            Isa::Avx512Vnni | Isa::Amx | Isa::AmxEmulated | Isa::NeonDot => Self::of(isa.floats()),
             Isa::Avx512 | Isa::Portable16 => {
                 Self { lanes: 16, caches: [32 << 10, 1 << 20], ..wide }
             }

@@ -14,6 +14,9 @@ use crate::ir::{BinaryOp, DType, Layout, Scalar, UnaryOp};
 use crate::schedule::{Expr, Instruction, Program, Task, View};
 
 pub(super) fn fit(selector: &Selector<'_>, task: &Task) -> Result<Fitted> {
+    if let Some(fitted) = super::quantised::fit_map(selector, task)? {
+        return Ok(fitted);
+    }
     let program = task.program.as_ref().expect("a map has a program");
     // The output is written in the order that it lies in memory.
     let mut order: Vec<usize> = (0..task.output.layout.shape.len()).collect();
@@ -66,6 +69,7 @@ pub(super) fn fit(selector: &Selector<'_>, task: &Task) -> Result<Fitted> {
             encoder.finish(Transfer { from, to, elements });
         }));
     }
+    let program = if vectorised { program } else { program.without_grids() };
     let kernel = if vectorised { selector.machine.kernel("map") } else { general("map") };
     Ok(Fitted::new(task, kernel, split, move |_, encoder| {
         let parameters = encode(&program, &output, vectorised, encoder);
@@ -75,17 +79,25 @@ pub(super) fn fit(selector: &Selector<'_>, task: &Task) -> Result<Fitted> {
 
 /// Whether the vector interpreter can run a program.
 pub(super) fn is_vectorised(program: &Program) -> bool {
+    // An `i32` rounds as it is loaded, which is right only if it is cast to `f32` anyway.
+    let loads = |dtype: DType| fits_f32(dtype) || dtype == DType::I32;
+    let reads =
+        |expr: Expr, dtype: DType| arguments(expr).any(|x| program.instructions[x].dtype == dtype);
     let supported = |&Instruction { expr, dtype }: &Instruction| match (expr, dtype) {
-        (Expr::Load(_) | Expr::Literal(_), _) => fits_f32(dtype),
-        (_, DType::U8) | (Expr::Binary(BinaryOp::Add | BinaryOp::Sub, ..), DType::Bool) => false,
+        (Expr::Load(_), _) => loads(dtype),
+        (Expr::Literal(_) | Expr::Quantise(..), _) => fits_f32(dtype),
+        _ if reads(expr, DType::I32) => matches!((expr, dtype), (Expr::Cast(_), DType::F32)),
+        (Expr::Cast(_), DType::U8 | DType::I8) => reads(expr, DType::F32),
+        (_, DType::U8 | DType::I8)
+        | (Expr::Binary(BinaryOp::Add | BinaryOp::Sub, ..), DType::Bool) => false,
         _ => fits_f32(dtype),
     };
     program.instructions.iter().all(supported)
-        && program.operands.iter().all(|operand| fits_f32(operand.dtype()))
+        && program.operands.iter().all(|operand| loads(operand.dtype()))
 }
 
 fn fits_f32(dtype: DType) -> bool {
-    matches!(dtype, DType::Bool | DType::U8 | DType::F16 | DType::BF16 | DType::F32)
+    matches!(dtype, DType::Bool | DType::U8 | DType::I8 | DType::F16 | DType::BF16 | DType::F32)
 }
 
 /// The instructions that an expression reads.
@@ -183,7 +195,15 @@ pub(super) fn encode(
             }
             Expr::Select(..) => Opcode::Select,
             Expr::Cast(_) => Opcode::Cast,
-            Expr::Quantise(..) | Expr::Dequantise(..) => unreachable!("grids were spelled out"),
+            Expr::Quantise(grid, _) => {
+                arguments =
+                    params::Instruction::grid_arguments(read[0], grid.step.recip(), grid.zero);
+                Opcode::Quantise
+            }
+            Expr::Dequantise(grid, _) => {
+                arguments = params::Instruction::grid_arguments(read[0], grid.step, grid.zero);
+                Opcode::Dequantise
+            }
         };
         let free = holders.iter().position(|&holder| last_uses[holder] < Some(index));
         let target = free.unwrap_or(holders.len());

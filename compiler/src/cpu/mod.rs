@@ -21,6 +21,7 @@ mod machine;
 mod map;
 mod panels;
 mod product;
+mod quantised;
 mod rows;
 #[cfg(feature = "run")]
 pub(crate) mod saved;
@@ -58,7 +59,7 @@ pub(crate) fn select(
     let fitted = fit_all(&mut selector, &mut schedule)?;
     let placement = memory::place(&schedule, RULES);
 
-    let mut code = Code::new(selector.machine.isa);
+    let mut code = Code::new(selector.isa);
     let (mut steps, mut fitted) = (Vec::new(), fitted.into_iter());
     let labels = labels(&schedule);
     for task in &schedule.tasks {
@@ -109,6 +110,7 @@ fn writes_rows(task: &Task, output: &View) -> bool {
     let apart = |rows: Layout| rows.shape[1] > 1 && rows.strides[0] >= rows.shape[1] as isize;
     matches!(task.kind, Kind::MatMul | Kind::Conv { .. } | Kind::Pool { .. })
         && (task.dtype, output.dtype) == (DType::F32, DType::F32)
+        && !quantised::has_narrow_weights(task)
         && epilogue::as_rows(&output.layout).is_some_and(apart)
 }
 

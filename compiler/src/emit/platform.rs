@@ -102,7 +102,7 @@ impl Platform {
     pub fn can_have(&self, isa: Isa) -> bool {
         let is =
             |arch, feature| self.has("target_arch", arch) && self.has("target_feature", feature);
-        match isa {
+        match isa.floats() {
             Isa::Portable => true,
             Isa::Neon => is("aarch64", "neon"),
             _ => is("x86_64", "sse2"),
@@ -111,8 +111,11 @@ impl Platform {
 
     /// Plain x86-64 promises only SSE2, but nearly every such processor has AVX2.
     fn default_isa(&self) -> Isa {
-        let wide = Some(Isa::Avx512).filter(|_| self.has("target_feature", "avx512f"));
-        let mut candidates = wide.into_iter().chain([Isa::Avx2, Isa::Neon]);
+        let promised =
+            [(Isa::Avx512Vnni, "avx512vnni"), (Isa::Avx512, "avx512f"), (Isa::NeonDot, "dotprod")];
+        let promised =
+            promised.into_iter().filter(|(_, feature)| self.has("target_feature", feature));
+        let mut candidates = promised.map(|(isa, _)| isa).chain([Isa::Avx2, Isa::Neon]);
         candidates.find(|&isa| self.can_have(isa)).unwrap_or(Isa::Portable)
     }
 }

@@ -7,7 +7,7 @@ mod products;
 mod scalar;
 
 use crate::Result;
-pub(crate) use scalar::identity;
+pub(crate) use scalar::{binary, identity, unary};
 
 use crate::error::{bail, ensure};
 use crate::ir::{BinaryOp, DType, Graph, Loop, Op, Scalar, Tensor, TensorType};

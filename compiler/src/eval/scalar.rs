@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use crate::ir::{BinaryOp, Combine, DType, Scalar, UnaryOp};
 
-pub(super) fn unary(op: UnaryOp, dtype: DType, x: Scalar) -> Scalar {
+pub(crate) fn unary(op: UnaryOp, dtype: DType, x: Scalar) -> Scalar {
     let x = match (op, x) {
         (UnaryOp::Not, Scalar::Int(x)) if dtype == DType::Bool => return Scalar::Int(1 - x),
         (UnaryOp::Not, Scalar::Int(x)) => return Scalar::Int(!x),
@@ -45,7 +45,7 @@ pub(super) fn unary(op: UnaryOp, dtype: DType, x: Scalar) -> Scalar {
     })
 }
 
-pub(super) fn binary(op: BinaryOp, dtype: DType, a: Scalar, b: Scalar) -> Scalar {
+pub(crate) fn binary(op: BinaryOp, dtype: DType, a: Scalar, b: Scalar) -> Scalar {
     match (op, a, b) {
         (BinaryOp::Eq, ..) => (a == b).into(),
         (BinaryOp::Lt, ..) => (a < b).into(),

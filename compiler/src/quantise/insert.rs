@@ -2,15 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
+use hardwire_kernels::params::CodeProduct;
+
 use super::products::columns_and_depth;
 use super::sites::{Sites, layer, root};
 use super::{Ranges, activation_type, codes, weights};
 use crate::ir::{DType, Graph, Grid, Op, Tensor, Value};
 use crate::passes::{Rebuild, rebuild};
 use crate::{Error, LayerKind, Options, Precision, Result, Target, precision};
-
-/// The weights along a sum that share a step, when they have 4 bits.
-pub(crate) const BLOCK: usize = 32;
 
 /// Quantises the weights of the chosen layers of `graph`, which is `source` optimised, and puts
 /// each tensor between them on the grid of its range.
@@ -211,7 +210,7 @@ impl Inserter {
             return Ok(known.clone());
         }
         let real = graph.constant_of(old).expect("a layer has constant weights");
-        let block = (dtype == DType::I4).then_some(BLOCK);
+        let block = (dtype == DType::I4).then_some(CodeProduct::BLOCK);
         let quantised = weights::quantise(real, axis, dtype, block).ok_or_else(|| {
             Error::new("its weights are not all finite, so they cannot be quantised")
                 .with_help("keep this layer")

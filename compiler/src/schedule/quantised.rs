@@ -41,6 +41,41 @@ impl Rewriter<'_> {
 }
 
 impl Program {
+    /// Gives `u8` codes as `i8` or the reverse, in the same order.
+    pub fn recoding(codes: Operand, dtype: DType) -> Self {
+        let (grid, from) = (Grid { dtype: DType::I8, step: 1.0, zero: 0 }, codes.dtype());
+        let mut program = Self::copy(codes, from);
+        if from != dtype {
+            let units = program.then(Expr::Dequantise(grid.recoded(from), 0), DType::F32);
+            program.then(Expr::Quantise(grid.recoded(dtype), units), dtype);
+        }
+        program
+    }
+
+    /// The program that gives the result of one instruction, with only what that needs.
+    #[must_use]
+    pub fn up_to(&self, last: usize) -> Self {
+        let mut needed = vec![false; last + 1];
+        needed[last] = true;
+        for at in (0..=last).rev() {
+            let is_needed = needed[at];
+            self.instructions[at].expr.renumbered(|argument| {
+                needed[argument] |= is_needed;
+                argument
+            });
+        }
+        let (mut part, mut numbers) = (Self::default(), vec![0; last + 1]);
+        for at in (0..=last).filter(|&at| needed[at]) {
+            let Instruction { mut expr, dtype } = self.instructions[at];
+            if let Expr::Load(operand) = expr {
+                expr = Expr::Load(part.operands.len());
+                part.operands.push(self.operands[operand].clone());
+            }
+            numbers[at] = part.then(expr.renumbered(|argument| numbers[argument]), dtype);
+        }
+        part
+    }
+
     /// The same program, with plain arithmetic for [`Expr::Quantise`] and [`Expr::Dequantise`].
     #[must_use]
     pub fn without_grids(&self) -> Self {

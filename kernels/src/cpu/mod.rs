@@ -10,11 +10,22 @@ macro_rules! kernel_table {
 mod context;
 mod float;
 pub mod general;
+pub mod integer;
 mod isa;
+#[cfg(any(
+    all(target_arch = "x86_64", target_feature = "sse2"),
+    all(target_arch = "aarch64", target_feature = "neon")
+))]
+mod quantised;
 mod walk;
 
 pub use context::Context;
 pub use isa::*;
+#[cfg(any(
+    all(target_arch = "x86_64", target_feature = "sse2"),
+    all(target_arch = "aarch64", target_feature = "neon")
+))]
+pub use quantised::sets::*;
 
 /// A kernel's entry point. [`Context`] states its contract.
 pub type Kernel = unsafe fn(&Context<'_>);
@@ -30,19 +41,30 @@ pub struct InstructionSet {
 
 /// The instruction set of this name, if this architecture has it.
 pub fn instruction_set(name: &str) -> Option<InstructionSet> {
-    isa::MODULES.iter().map(|&(set, _)| set).find(|set| set.name == name)
+    modules().map(|&(set, _)| set).find(|set| set.name == name)
 }
 
 /// The kernel of this name in a module. Calling this links every kernel.
 pub fn kernel(module: &str, name: &str) -> Option<Kernel> {
-    let found = isa::MODULES.iter().find(|(set, _)| set.name == module);
+    let found = modules().find(|(set, _)| set.name == module);
     let kernels = if module == "general" { general::KERNELS } else { found?.1 };
     kernels.iter().find(|(known, _)| *known == name).map(|&(_, kernel)| kernel)
 }
 
 /// The module and the name of every kernel that this architecture has.
 pub fn kernel_names() -> impl Iterator<Item = (&'static str, &'static str)> {
-    let modules = isa::MODULES.iter().map(|&(set, kernels)| (set.name, kernels));
+    let modules = modules().map(|&(set, kernels)| (set.name, kernels));
     let modules = modules.chain([("general", general::KERNELS)]);
     modules.flat_map(|(module, kernels)| kernels.iter().map(move |&(name, _)| (module, name)))
+}
+
+/// The kernels of each instruction set that this architecture has.
+fn modules() -> impl Iterator<Item = &'static (InstructionSet, &'static [(&'static str, Kernel)])> {
+    let all = isa::MODULES.iter().chain(&[(integer::ISA, integer::KERNELS)]);
+    #[cfg(any(
+        all(target_arch = "x86_64", target_feature = "sse2"),
+        all(target_arch = "aarch64", target_feature = "neon")
+    ))]
+    let all = all.chain(quantised::MODULES);
+    all
 }

@@ -67,6 +67,6 @@ bytes! {
     BinaryOp: Add Sub Mul Div Rem Pow Min Max And Or Xor Shl Shr Eq Lt Le;
     Combine: Add Mul Min Max;
     ReduceOp: Sum Mean Product Min Max ArgMin ArgMax;
-    Opcode: Load Literal Unary Binary Select Cast;
+    Opcode: Load Literal Unary Binary Select Cast Quantise Dequantise;
     Curve: Ramp Gate Leaky Elu Sigmoid Swish Tanh Gelu GeluTanh;
 }

@@ -5,6 +5,7 @@ mod finish;
 mod form;
 mod products;
 mod program;
+mod quantised;
 mod rows;
 mod view;
 mod words;
@@ -15,6 +16,7 @@ pub use products::{
     Attention, Band, Chain, MatMul, Patches, Product, Run, Sliding, Stage, Window, Winograd,
 };
 pub use program::{Instruction, Opcode, Program, Transfer, Transposition};
+pub use quantised::*;
 pub use rows::{Gather, Norm, Reduce, Scan, Scatter, Softmax, Sort};
 pub use view::{Access, Axis, Footprint, Strided, View};
 pub use words::{Address, List, Real, Table, Tag, Words};

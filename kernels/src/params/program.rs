@@ -16,6 +16,9 @@ pub enum Opcode {
     Binary,
     Select,
     Cast,
+    /// These two take one register, and then [`Instruction::grid`].
+    Quantise,
+    Dequantise,
 }
 
 words! {
@@ -67,6 +70,17 @@ impl Instruction {
     pub fn literal_arguments(bits: u64) -> [usize; 3] {
         let mask = (1 << Self::LITERAL_BITS) - 1;
         [0, 1, 2].map(|piece| (bits >> (piece * Self::LITERAL_BITS) & mask) as usize)
+    }
+
+    /// The arguments that quantise or dequantise a register, by a positive factor and a zero.
+    pub fn grid_arguments(register: usize, factor: f32, zero: i32) -> [usize; 3] {
+        [register, factor.to_bits() as usize, (zero + 128) as usize]
+    }
+
+    /// That factor and that zero.
+    #[inline(always)]
+    pub fn grid(&self) -> (f32, f32) {
+        (f32::from_bits(self.arguments[1] as u32), self.arguments[2] as u16 as f32 - 128.0)
     }
 
     /// The bits of a literal, as its interpreter keeps them in a register.

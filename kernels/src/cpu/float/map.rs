@@ -7,7 +7,7 @@ use core::ops::Range;
 
 use half::{bf16, f16};
 
-use super::{Context, Vector, each_vector, load_up_to, math, store_up_to};
+use super::{Context, Vector, codes, each_vector, load_up_to, math, store_up_to};
 use crate::cpu::context::blocks;
 use crate::cpu::walk::{Stretch, walk};
 use crate::params::{Instruction, Opcode, Program, Strided};
@@ -94,8 +94,11 @@ unsafe fn run<V: Vector>(
                     V::splat(f32::from_bits(instruction.literal() as u32)).store(own);
                     Source { next: own, step: 0 }
                 }
-                _ => {
-                    let [a, b, c] = instruction.arguments;
+                opcode => {
+                    let [a, mut b, mut c] = instruction.arguments;
+                    if matches!(opcode, Opcode::Quantise | Opcode::Dequantise) {
+                        (b, c) = (a, a);
+                    }
                     let arguments = [sources[a], sources[b], sources[c]].map(|x| x.assume_init());
                     compute::<V>(instruction, program.fast_math.get(), arguments, target, vectors);
                     Source { next: target, step: V::LANES }
@@ -163,6 +166,8 @@ unsafe fn load<V: Vector>(
                 (DType::F16, _) => convert!(x: f16 => x.to_f32_const()),
                 (DType::BF16, _) => convert!(x: bf16 => x.to_f32_const()),
                 (DType::Bool, _) => convert!(x: u8 => x.min(1).into()),
+                (DType::I8, _) => convert!(x: i8 => x.into()),
+                (DType::I32, _) => convert!(x: i32 => x as f32),
                 _ => convert!(x: u8 => x.into()),
             }
         }
@@ -200,7 +205,11 @@ unsafe fn store<V: Vector>(
                 DType::F32 => convert!(x => x => f32),
                 DType::F16 => convert!(x => f16::from_f32_const(x) => f16),
                 DType::BF16 => convert!(x => bf16::from_f32_const(x) => bf16),
-                _ => convert!(x => x as u8 => u8),
+                _ if (stride, spread) == (1, 1) => {
+                    (0..count)
+                        .for_each(|at| *base.offset(position).add(at) = codes::byte(*from.add(at)));
+                }
+                _ => convert!(x => codes::byte(x) => u8),
             }
         }
     }
@@ -216,6 +225,8 @@ unsafe fn compute<V: Vector>(
     target: *mut f32,
     vectors: usize,
 ) {
+    // No store can change a copy, so what is read from it stays in registers.
+    let decoded = *instruction;
     let (zero, one, minus_one) = (V::splat(0.0), V::splat(1.0), V::splat(-1.0));
     // SAFETY: the caller's promise.
     unsafe {
@@ -268,6 +279,11 @@ unsafe fn compute<V: Vector>(
             (Opcode::Binary, _, BinaryOp::Lt) => each!(a, b => a.if_less(b, one, zero)),
             (Opcode::Binary, _, BinaryOp::Le) => {
                 each!(a, b => a.if_less(b, one, a.if_equal(b, one, zero)));
+            }
+            (Opcode::Quantise, ..) => each!(a => codes::quantise(&decoded, a)),
+            (Opcode::Dequantise, ..) => each!(a => codes::dequantise(&decoded, a)),
+            (Opcode::Cast, ..) if instruction.dtype.get().is_integer() => {
+                each!(a => codes::cast(&decoded, a))
             }
             (Opcode::Select, ..) => each!(a, b, c => a.if_equal(zero, c, b)),
             (Opcode::Cast, ..) if instruction.dtype.get() == DType::F32 => each!(a => a),

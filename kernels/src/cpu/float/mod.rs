@@ -8,6 +8,7 @@ mod affine;
 mod attention;
 mod band;
 mod chain;
+mod codes;
 mod depthwise;
 mod finish;
 mod map;

@@ -50,6 +50,7 @@ pub unsafe fn map(context: &Context<'_>) {
                     let op = instruction.binary.get();
                     each!(at => round(registers[a + at].binary(op, source, registers[b + at])));
                 }
+                Opcode::Quantise | Opcode::Dequantise => unreachable!("grids are spelled out"),
                 Opcode::Select => {
                     each!(at => registers[at + if registers[a + at].0 == 0 { c } else { b }]);
                 }

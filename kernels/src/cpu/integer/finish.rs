@@ -1,0 +1,138 @@
+//! Turns a run of sums into outputs.
+
+use crate::DType;
+use crate::cpu::Context;
+use crate::params::{FixedStage, Rescaling};
+
+/// The most columns that are finished at once.
+pub(super) const RUN: usize = 16;
+
+/// Writes the outputs from this batch, row and column on, which must be this part's.
+pub(super) type Finish = unsafe fn(&Context<'_>, &Rescaling, [usize; 3], &mut [i32]);
+
+/// # Safety
+/// See [`Finish`].
+pub(super) unsafe fn in_integers(
+    context: &Context<'_>,
+    rescaling: &Rescaling,
+    corner: [usize; 3],
+    sums: &mut [i32],
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        fixed_stages(context, rescaling, corner, sums);
+        store(context, rescaling, corner, sums);
+    }
+}
+
+/// # Safety
+/// See [`Finish`].
+pub(super) unsafe fn with_floats(
+    context: &Context<'_>,
+    rescaling: &Rescaling,
+    corner: [usize; 3],
+    sums: &mut [i32],
+) {
+    let mut values = [0.0; RUN];
+    // SAFETY: the caller's promise.
+    unsafe {
+        fixed_stages(context, rescaling, corner, sums);
+        values.iter_mut().zip(&*sums).for_each(|(value, &sum)| *value = sum as f32);
+        floats(context, rescaling, corner, &values[..sums.len()]);
+    }
+}
+
+/// # Safety
+/// See [`Finish`].
+#[inline(never)]
+unsafe fn fixed_stages(
+    context: &Context<'_>,
+    rescaling: &Rescaling,
+    corner: [usize; 3],
+    sums: &mut [i32],
+) {
+    const BITS: u32 = FixedStage::FRACTION_BITS;
+    for stage in context.table.list(rescaling.fixed_stages) {
+        let terms = context.element(&stage.terms, [corner[0], corner[2]]).cast::<i64>();
+        let residual = context.element(&stage.residual, corner).cast::<i8>();
+        for (at, sum) in sums.iter_mut().enumerate() {
+            // SAFETY: the caller's promise.
+            let exact = unsafe {
+                let [scale, mut bias] =
+                    *terms.offset(at as isize * stage.terms.strides[1]).cast::<[i64; 2]>();
+                if !residual.is_null() {
+                    let factor = *context.pointer::<i64>(stage.residual_scale.address);
+                    bias = bias.wrapping_add(factor.wrapping_mul((*residual.add(at)).into()));
+                }
+                scale.wrapping_mul((*sum).into()).wrapping_add(bias)
+            };
+            let nearest = exact.wrapping_add((1 << (BITS - 1)) - 1 + (exact >> BITS & 1)) >> BITS;
+            *sum = (nearest as i32).max(stage.low as i32).min(stage.high as i32);
+        }
+    }
+}
+
+/// Applies the stages in floats, and writes the results.
+///
+/// # Safety
+/// See [`Finish`].
+#[inline(never)]
+pub(super) unsafe fn floats(
+    context: &Context<'_>,
+    rescaling: &Rescaling,
+    corner: [usize; 3],
+    values: &[f32],
+) {
+    /// Floats of this size are whole numbers.
+    const ROUNDER: f32 = 12_582_912.0;
+    let (stages, output) = (context.table.list(rescaling.stages), &rescaling.output);
+    let (mut codes, writes_floats) = ([0; RUN], output.dtype.get() == DType::F32);
+    for (at, (code, &(mut x))) in codes.iter_mut().zip(values).enumerate() {
+        let [batch, row, column] = [corner[0], corner[1], corner[2] + at];
+        // SAFETY: the caller's promise.
+        unsafe {
+            for (index, stage) in stages.iter().enumerate() {
+                x = x * *context.floats(&stage.scale, [batch, column]);
+                x += *context.floats(&stage.bias, [batch, column]);
+                let residual = context.element(&stage.residual, [batch, row, column]);
+                match (residual.is_null(), stage.residual.dtype.get()) {
+                    (true, _) => {}
+                    (_, DType::F32) => x += stage.residual_scale.get() * *residual.cast::<f32>(),
+                    _ => x += stage.residual_scale.get() * f32::from(*residual.cast::<i8>()),
+                }
+                x = if x < stage.low.get() { stage.low.get() } else { x };
+                x = if x > stage.high.get() { stage.high.get() } else { x };
+                if index + 1 < stages.len() || !writes_floats {
+                    x = x + ROUNDER - ROUNDER;
+                }
+            }
+            match writes_floats {
+                true => *context.floats(output, [batch, row, column]) = x,
+                false => *code = x as i32,
+            }
+        }
+    }
+    if !writes_floats {
+        // SAFETY: the caller's promise.
+        unsafe { store(context, rescaling, corner, &codes[..values.len()]) }
+    }
+}
+
+/// # Safety
+/// See [`Finish`].
+#[inline(never)]
+unsafe fn store(context: &Context<'_>, rescaling: &Rescaling, corner: [usize; 3], values: &[i32]) {
+    let to = context.element(&rescaling.output, corner);
+    let table = context.pointer::<u8>(rescaling.table.address);
+    for (at, &value) in values.iter().enumerate() {
+        let code = value.wrapping_add(rescaling.zero as i32) as u8;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (rescaling.output.dtype.get(), table.is_null()) {
+                (DType::I32, _) => *to.cast::<i32>().add(at) = value,
+                (_, true) => *to.add(at) = code,
+                (_, false) => *to.add(at) = *table.add(code.into()),
+            }
+        }
+    }
+}

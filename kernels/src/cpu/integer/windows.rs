@@ -1,0 +1,152 @@
+//! Products, convolutions and pools, which read each window where it lies and skip its padding.
+
+use core::slice::from_raw_parts;
+
+use super::each_run;
+use super::finish::{self, Finish, RUN};
+use crate::cpu::Context;
+use crate::cpu::context::unravel;
+use crate::params::{CodeDepthwise, CodePool, CodeProduct, Windows};
+
+/// Calls `visit` for the taps of a row that lie inside the input, with the address of a tap, its
+/// number in the window, and how many follow it directly, itself included, if `joins` allows that.
+#[inline(never)]
+fn each_tap(
+    context: &Context<'_>,
+    Windows { x, window: [deep, high, wide], outputs }: &Windows,
+    [batch, row]: [usize; 2],
+    joins: bool,
+    visit: &mut dyn FnMut(*const u8, usize, usize),
+) {
+    let [image, d, h, w] = unravel(row, [x.shape[1], outputs[0], outputs[1], outputs[2]]);
+    let along = wide.taps(w, x.shape[4]);
+    let joins = joins && wide.dilation == 1 && x.strides[4] == x.shape[5] as isize;
+    let length = if joins { along.len().max(1) } else { 1 };
+    for tap_d in deep.taps(d, x.shape[2]) {
+        for tap_h in high.taps(h, x.shape[3]) {
+            for tap_w in along.clone().step_by(length) {
+                let [d, h, w] = [(deep, d, tap_d), (high, h, tap_h), (wide, w, tap_w)].map(
+                    |(axis, output, tap)| {
+                        (axis.corner(output) as usize).wrapping_add(tap * axis.dilation)
+                    },
+                );
+                let tap = (tap_d * high.size + tap_h) * wide.size + tap_w;
+                visit(context.element(x, [batch, image, d, h, w]), tap, length);
+            }
+        }
+    }
+}
+
+/// The right side is `i8` with its depth adjacent.
+///
+/// # Safety
+/// See [`Context`].
+#[inline(never)]
+pub(super) unsafe fn product(context: &Context<'_>, finish: Finish) {
+    let CodeProduct { left, right, zeros, rescaling, .. } = context.table.parameters();
+    let (channels, [zero, weight_zero]) = (left.x.shape[5], zeros.map(|zero| zero as i16));
+    each_run(context, rescaling.output.shape, |corner @ [batch, row, column], count| {
+        let mut sums = [0i32; RUN];
+        each_tap(context, left, [batch, row], true, &mut |from, tap, taps| {
+            let mut weights = context.element(right, [batch, column, tap * channels]).cast::<i8>();
+            for sum in sums.iter_mut().take(count) {
+                // SAFETY: the taps lie in the input, and the column has their weights.
+                let pairs = unsafe {
+                    let codes = from_raw_parts(from.cast::<i8>(), taps * channels);
+                    codes.iter().zip(from_raw_parts(weights, taps * channels))
+                };
+                *sum = pairs.fold(*sum, |sum, (&code, &weight)| {
+                    let (code, weight) = (i16::from(code) - zero, i16::from(weight) - weight_zero);
+                    sum.wrapping_add(i32::from(code) * i32::from(weight))
+                });
+                weights = weights.wrapping_offset(right.strides[1]);
+            }
+        });
+        // SAFETY: the run is in this part's share.
+        unsafe { finish(context, rescaling, corner, &mut sums[..count]) }
+    });
+}
+
+/// Each column is a panel, laid out as the vector kernels' are.
+///
+/// # Safety
+/// See [`Context`].
+pub(super) unsafe fn weight_only<const BITS: usize>(context: &Context<'_>) {
+    const BLOCK: usize = CodeProduct::BLOCK;
+    let CodeProduct { left, panels, rescaling, .. } = context.table.parameters();
+    let channels = left.x.shape[5];
+    each_run(context, rescaling.output.shape, |corner @ [batch, row, column], count| {
+        let mut sums = [0f32; RUN];
+        each_tap(context, left, [batch, row], true, &mut |from, tap, taps| {
+            for (sum, column) in sums.iter_mut().zip(column..column + count) {
+                let panel = context.element(panels, [batch, column]).cast::<i8>();
+                // SAFETY: the taps lie in the input, and the column has their weights.
+                unsafe {
+                    for (x, at) in from_raw_parts(from.cast::<f32>(), taps * channels)
+                        .iter()
+                        .zip(tap * channels..)
+                    {
+                        *sum += x * if BITS == 8 {
+                            f32::from(*panel.add(at))
+                        } else {
+                            let block = panel.add(at / BLOCK * (4 + BLOCK / 2));
+                            let code = *block.add(4 + at % BLOCK / 2) << (4 - at % 2 * 4) >> 4;
+                            f32::from(code) * block.cast::<f32>().read_unaligned()
+                        };
+                    }
+                }
+            }
+        });
+        // SAFETY: the run is in this part's share.
+        unsafe { finish::floats(context, rescaling, corner, &sums[..count]) }
+    });
+}
+
+/// # Safety
+/// See [`Context`].
+#[inline(never)]
+pub(super) unsafe fn depthwise(context: &Context<'_>, finish: Finish) {
+    let CodeDepthwise { left, weights, zero, rescaling, .. } = context.table.parameters();
+    each_run(context, rescaling.output.shape, |corner @ [_, row, channel], count| {
+        let mut sums = [0i32; RUN];
+        each_tap(context, left, [0, row], false, &mut |from, tap, _| {
+            // SAFETY: the tap lies in the input, and has a weight for each channel.
+            let pairs = unsafe {
+                let weights = context.element(weights, [tap, channel]).cast::<i8>();
+                from_raw_parts(from.add(channel).cast::<i8>(), count)
+                    .iter()
+                    .zip(from_raw_parts(weights, count))
+            };
+            for (sum, (&code, &weight)) in sums.iter_mut().zip(pairs) {
+                *sum = sum.wrapping_add((i32::from(code) - *zero as i32) * i32::from(weight));
+            }
+        });
+        // SAFETY: the run is in this part's share.
+        unsafe { finish(context, rescaling, corner, &mut sums[..count]) }
+    });
+}
+
+/// # Safety
+/// See [`Context`].
+pub(super) unsafe fn max_pool(context: &Context<'_>) {
+    let CodePool { left, output } = context.table.parameters();
+    // Flipping the top bit gives `u8` the order of `i8`.
+    let flip = if output.dtype.get().is_signed() { 0 } else { i8::MIN };
+    for row in context.share(output.shape[0]) {
+        // SAFETY: the pixel is in this part's share.
+        let greatest = unsafe {
+            core::slice::from_raw_parts_mut(
+                context.element(output, [row]).cast::<i8>(),
+                output.shape[1],
+            )
+        };
+        greatest.fill(i8::MIN ^ flip);
+        each_tap(context, left, [0, row], false, &mut |from, _, _| {
+            // SAFETY: the tap lies in the input.
+            let codes = unsafe { from_raw_parts(from.cast::<i8>(), output.shape[1]) };
+            for (greatest, &code) in greatest.iter_mut().zip(codes) {
+                *greatest = (*greatest ^ flip).max(code ^ flip) ^ flip;
+            }
+        });
+    }
+}

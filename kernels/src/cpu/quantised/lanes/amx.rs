@@ -1,0 +1,194 @@
+//! Intel's tile registers, for which Rust has no stable intrinsics.
+
+use core::arch::asm;
+use core::arch::x86_64::{__cpuid_count, _xgetbv};
+use core::sync::atomic::AtomicU8;
+
+use super::vnni;
+use crate::cpu::quantised::matrix::{Shape, Tiles};
+
+/// The kernels on 8-bit codes that gain from AMX.
+#[expect(clippy::module_inception, reason = "a plan names its kernels' module")]
+pub mod amx {
+    use super::{Registers, vnni::Zmm};
+    use crate::cpu::InstructionSet;
+    use crate::cpu::quantised::{matrix::Matrix, product};
+
+    /// What these kernels need. On Linux, checking it asks for the use of the tile registers.
+    pub const ISA: InstructionSet = InstructionSet { name: "amx", is_present: super::is_present };
+
+    kernels! { Zmm: code_product_32x2 = product::product::<Zmm, Matrix<Registers>> }
+}
+
+fn is_present() -> bool {
+    const BF16_TILE_INT8: u32 = 1 << 22 | 1 << 24 | 1 << 25;
+    const TILE_STATE: u64 = 3 << 17;
+    static FOUND: AtomicU8 = AtomicU8::new(0);
+    vnni::remembered(&FOUND, || {
+        vnni::is_present()
+            && __cpuid_count(7, 0).edx & BF16_TILE_INT8 == BF16_TILE_INT8
+            // SAFETY: every processor with AVX-512 has the instruction enabled.
+            && unsafe { _xgetbv(0) } & TILE_STATE == TILE_STATE
+            && is_permitted()
+    })
+}
+
+/// Linux saves the tile registers only for a process that has asked.
+fn is_permitted() -> bool {
+    const ARCH_PRCTL: isize = 158;
+    const REQUEST_PERMISSION: usize = 0x1023;
+    const TILE_DATA: usize = 18;
+    if !cfg!(target_os = "linux") {
+        return cfg!(windows);
+    }
+    let status: isize;
+    // SAFETY: the call touches no memory of the process.
+    unsafe {
+        asm!(
+            "syscall", inlateout("rax") ARCH_PRCTL => status,
+            in("rdi") REQUEST_PERMISSION, in("rsi") TILE_DATA,
+            lateout("rcx") _, lateout("r11") _, options(nostack),
+        );
+    }
+    status == 0
+}
+
+/// Tiles 0 to 3 hold the sums, 4 and 5 the rows, and 6 and 7 the weights.
+struct Registers;
+
+#[repr(C, align(64))]
+struct Configuration {
+    palette: u8,
+    reserved: [u8; 15],
+    row_bytes: [u16; 16],
+    rows: [u8; 16],
+}
+
+impl Tiles for Registers {
+    #[inline(always)]
+    unsafe fn new(Shape { rows, depth }: Shape) -> Self {
+        let mut tiles =
+            Configuration { palette: 1, reserved: [0; _], row_bytes: [0; _], rows: [0; _] };
+        tiles.row_bytes[..8].fill(64);
+        tiles.row_bytes[4..6].fill(depth as u16);
+        tiles.rows[..6].fill(rows as u8);
+        tiles.rows[6..8].fill((depth / 4) as u8);
+        let mut current = core::mem::MaybeUninit::<Configuration>::uninit();
+        // SAFETY: the caller's promise. Compiled code never uses the tile registers.
+        unsafe {
+            // Loading a configuration takes many times as long as comparing it.
+            asm!("sttilecfg [{}]", in(reg) current.as_mut_ptr(), options(nostack, preserves_flags));
+            if *current.as_ptr().cast::<[u64; 8]>() != *(&raw const tiles).cast::<[u64; 8]>() {
+                asm!("ldtilecfg [{}]", in(reg) &tiles, options(nostack, readonly, preserves_flags));
+            }
+        }
+        Self
+    }
+
+    #[inline(always)]
+    unsafe fn start(&mut self, sums: *const u8) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            asm!(
+                "tileloadd tmm0, [{sums} + {stride}]",
+                "tileloadd tmm1, [{sums} + {stride} + 64]",
+                "tileloadd tmm2, [{sums} + {stride}]",
+                "tileloadd tmm3, [{sums} + {stride} + 64]",
+                sums = in(reg) sums, stride = in(reg) 0usize,
+                options(nostack, readonly, preserves_flags),
+            );
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn step(&mut self, [upper, lower]: [*const u8; 2], stride: isize, weights: *const u8) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            asm!(
+                "tileloadd tmm6, [{weights} + {width}]",
+                "tileloaddt1 tmm4, [{upper} + {stride}]",
+                "tdpbusd tmm0, tmm4, tmm6",
+                "tileloadd tmm7, [{weights} + {width} + 64]",
+                "tdpbusd tmm1, tmm4, tmm7",
+                "tileloaddt1 tmm5, [{lower} + {stride}]",
+                "tdpbusd tmm2, tmm5, tmm6",
+                "tdpbusd tmm3, tmm5, tmm7",
+                upper = in(reg) upper, lower = in(reg) lower, stride = in(reg) stride,
+                weights = in(reg) weights, width = in(reg) 128usize,
+                options(nostack, readonly, preserves_flags),
+            );
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn finish(&mut self, to: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            asm!(
+                "tilestored [{to} + {width}], tmm0",
+                "tilestored [{to} + {width} + 64], tmm1",
+                "tilestored [{to} + {width} + 2048], tmm2",
+                "tilestored [{to} + {width} + 2112], tmm3",
+                to = in(reg) to, width = in(reg) 128usize, options(nostack, preserves_flags),
+            );
+        }
+    }
+}
+
+/// The AMX kernel with its tiles in memory, so that it can be tested on other processors.
+#[cfg(feature = "portable16")]
+pub mod amx_emulated {
+    use super::vnni::{self, Zmm};
+    use crate::cpu::InstructionSet;
+    use crate::cpu::quantised::matrix::{Matrix, Shape, Tiles};
+    use crate::cpu::quantised::{Lanes, product};
+
+    /// What these kernels need.
+    pub const ISA: InstructionSet =
+        InstructionSet { name: "amx_emulated", is_present: vnni::is_present };
+
+    kernels! { Zmm: code_product_32x2 = product::product::<Zmm, Matrix<Emulated>> }
+
+    struct Emulated {
+        shape: Shape,
+        sums: [[[Zmm; 2]; 16]; 2],
+    }
+
+    impl Tiles for Emulated {
+        #[inline(always)]
+        unsafe fn new(shape: Shape) -> Self {
+            assert!((1..=16).contains(&shape.rows) && shape.depth <= 64 && shape.depth % 4 == 0);
+            Self { shape, sums: [[[Zmm::splat(0); 2]; 16]; 2] }
+        }
+
+        #[inline(always)]
+        unsafe fn start(&mut self, sums: *const u8) {
+            // SAFETY: the caller's promise.
+            self.sums = [[unsafe { sums.cast::<[Zmm; 2]>().read_unaligned() }; 16]; 2];
+        }
+
+        #[inline(always)]
+        unsafe fn step(&mut self, tiles: [*const u8; 2], stride: isize, weights: *const u8) {
+            for (sums, tile) in self.sums.iter_mut().zip(tiles) {
+                for (row, sums) in sums[..self.shape.rows].iter_mut().enumerate() {
+                    for at in 0..self.shape.depth / 2 {
+                        // SAFETY: the caller's promise.
+                        unsafe {
+                            let codes =
+                                tile.offset(row as isize * stride).cast::<i32>().add(at / 2);
+                            let weights = Zmm::load(weights.add(64 * at));
+                            sums[at % 2] =
+                                sums[at % 2].dot(Zmm::splat(codes.read_unaligned()), weights);
+                        }
+                    }
+                }
+            }
+        }
+
+        #[inline(always)]
+        unsafe fn finish(&mut self, to: *mut u8) {
+            // SAFETY: the caller's promise.
+            unsafe { to.cast::<[[[Zmm; 2]; 16]; 2]>().write_unaligned(self.sums) }
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! x86-64 with AVX2, whose byte products can saturate, so that codes are multiplied in 16 bits.
+
+use core::arch::x86_64::*;
+use core::mem::transmute;
+
+use super::{Lanes, read_few, write_few};
+
+/// Kernels on 8-bit codes, for AVX2.
+pub mod avx2_i8 {
+    use super::super::paired::Paired;
+    use super::Ymm;
+    use crate::cpu::InstructionSet;
+    use crate::cpu::quantised::{depthwise, elementwise, product, tile::Dots, weight_only::*};
+
+    /// What these kernels need.
+    pub const ISA: InstructionSet = InstructionSet { name: "avx2_i8", ..crate::cpu::avx2::ISA };
+
+    kernels! { Ymm:
+        code_product_6x2 = product::product::<Ymm, Dots<6, 2>>,
+        code_product_3x3 = product::product::<Ymm, Dots<3, 3>>,
+        code_product_1x4 = product::product::<Ymm, Dots<1, 4>>,
+        code_product_paired_4x2 = product::product::<Ymm, Paired>,
+        code_product_bytes_5x2 = product::product::<Ymm, Bytes<5, 2>>,
+        code_product_bytes_1x4 = product::product::<Ymm, Bytes<1, 4>>,
+        code_product_nibbles_4x2 = product::product::<Ymm, Nibbles<4, 2>>,
+        code_product_nibbles_1x4 = product::product::<Ymm, Nibbles<1, 4>>,
+        code_depthwise_2x4 = depthwise::depthwise::<Ymm, 2, 4>,
+        code_depthwise_4x2 = depthwise::depthwise::<Ymm, 4, 2>,
+        code_pool = elementwise::max_pool::<Ymm, 32>,
+        rescale = elementwise::rescale::<Ymm, 2, 4>,
+        planes = elementwise::planes,
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Ymm(pub __m256i);
+
+macro_rules! floats {
+    ($function:path: $($argument:ident),*) => {
+        _mm256_castps_si256($function($(_mm256_castsi256_ps($argument)),*))
+    };
+}
+
+impl Lanes for Ymm {
+    const LANES: usize = 8;
+    const GROUP: usize = 2;
+    type Code = u8;
+
+    outline!("avx2,fma");
+
+    #[inline(always)]
+    fn splat(bits: i32) -> Self {
+        // SAFETY: the instructions are present wherever this type is used.
+        Self(unsafe { _mm256_set1_epi32(bits) })
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { _mm256_loadu_si256(from.cast()) })
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { _mm256_storeu_si256(to.cast(), self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(from: *const u8, count: usize) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match count {
+                8.. => Self::load(from),
+                _ => Self::load(read_few::<32>(from, 4 * count).as_ptr()),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut u8, count: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match count {
+                8.. => self.store(to),
+                _ => write_few(transmute::<__m256i, [u8; 32]>(self.0), to, 4 * count),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_codes(from: *const u8, count: usize) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let bytes = if count >= 8 { *from.cast() } else { read_few(from, count) };
+            Self(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(i64::from_le_bytes(bytes))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_signed(from: *const u8) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { _mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast())) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_weights(from: *const u8) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { _mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())) })
+    }
+
+    #[inline(always)]
+    unsafe fn store_codes<const N: usize>(vectors: [Self; N], to: *mut u8, count: usize) {
+        let vector = |at: usize| vectors[at.min(N - 1)].0;
+        // SAFETY: no more than `count` bytes are touched.
+        unsafe {
+            let low = _mm256_packs_epi32(vector(0), vector(1));
+            let high = if N > 2 { _mm256_packs_epi32(vector(2), vector(3)) } else { low };
+            let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+            let codes = _mm256_permutevar8x32_epi32(_mm256_packus_epi16(low, high), order);
+            let bytes = transmute::<__m256i, [u8; 32]>(codes);
+            match count >= 8 * N {
+                true => to.copy_from_nonoverlapping(bytes.as_ptr(), 8 * N),
+                false => write_few(bytes, to, count),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn interleave(rows: [*const u8; 4], zero: u8, to: *mut u8, count: usize) {
+        for at in (0..count).step_by(16) {
+            // SAFETY: only the first `count` bytes of a row are touched, and `to` has the room.
+            unsafe {
+                let mut x = [_mm_set1_epi8(zero as i8); 2];
+                for (x, row) in x.iter_mut().zip(rows) {
+                    match (row.is_null(), count - at) {
+                        (true, _) => {}
+                        (false, 16..) => *x = _mm_loadu_si128(row.add(at).cast()),
+                        (false, left) => {
+                            *x = transmute::<[u8; 16], __m128i>(read_few(row.add(at), left))
+                        }
+                    }
+                }
+                Self(_mm256_cvtepu8_epi16(_mm_unpacklo_epi8(x[0], x[1]))).store(to.add(4 * at));
+                Self(_mm256_cvtepu8_epi16(_mm_unpackhi_epi8(x[0], x[1])))
+                    .store(to.add(4 * at + 32));
+            }
+        }
+    }
+
+    intrinsics! {
+        dot(sums, codes, weights) = _mm256_add_epi32(sums, _mm256_madd_epi16(codes, weights));
+        add(a, b) = _mm256_add_epi32(a, b);
+        to_floats(a) = _mm256_castps_si256(_mm256_cvtepi32_ps(a));
+        to_integers(a) = _mm256_cvtps_epi32(_mm256_castsi256_ps(a));
+        round(a) = floats!(_mm256_round_ps::<8>: a);
+        mul(a, b) = floats!(_mm256_mul_ps: a, b);
+        mul_add(a, b, c) = floats!(_mm256_fmadd_ps: a, b, c);
+        at_least(a, bound) = floats!(_mm256_max_ps: bound, a);
+        at_most(a, bound) = floats!(_mm256_min_ps: bound, a);
+    }
+
+    #[inline(always)]
+    fn nibbles(self) -> [Self; 2] {
+        // SAFETY: the instructions are present wherever this type is used.
+        unsafe {
+            let low = _mm256_srai_epi32::<28>(_mm256_slli_epi32::<28>(self.0));
+            [Self(low), Self(_mm256_srai_epi32::<4>(self.0))]
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch(line: *const u8) {
+        // SAFETY: a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(line.cast()) }
+    }
+}

@@ -1,0 +1,215 @@
+//! The integer vector of each instruction set, and the kernels instantiated on it.
+
+use crate::cpu::{InstructionSet, Kernel};
+
+/// Declares entry points. Names end in the rows and the vectors of a tile.
+macro_rules! kernels {
+    ($lanes:ty: $($name:ident = $kernel:expr),* $(,)?) => {
+        $(
+            /// A kernel on 8-bit codes.
+            ///
+            /// # Safety
+            /// The processor has [`ISA`]. See also [`crate::cpu::Context`].
+            pub unsafe fn $name(context: &crate::cpu::Context<'_>) {
+                <$lanes as crate::cpu::quantised::Lanes>::outline(
+                    #[inline(always)]
+                    // SAFETY: the caller's promise.
+                    || unsafe { $kernel(context) },
+                );
+            }
+        )*
+
+        pub(in crate::cpu::quantised) const KERNELS: &[(&str, crate::cpu::Kernel)] =
+            kernel_table![$($name),*];
+    };
+}
+
+/// Implements methods of [`Lanes`] by intrinsics.
+macro_rules! intrinsics {
+    ($($name:ident($this:ident $(, $argument:ident)*) = $value:expr;)*) => {$(
+        #[inline(always)]
+        fn $name(self $(, Self($argument): Self)*) -> Self {
+            let Self($this) = self;
+            // SAFETY: the instructions are present wherever this type is used.
+            Self(unsafe { $value })
+        }
+    )*};
+}
+
+/// Implements [`Lanes::outline`] with these target features.
+macro_rules! outline {
+    ($features:literal) => {
+        #[inline(always)]
+        fn outline<R>(body: impl FnOnce() -> R) -> R {
+            #[target_feature(enable = $features)]
+            fn enabled<R>(body: impl FnOnce() -> R) -> R {
+                body()
+            }
+            // Optimisers ignore `inline(never)` beside `target_feature`, but cannot see through this.
+            let enabled: unsafe fn(_) -> R = core::hint::black_box(enabled);
+            // SAFETY: the instructions are present wherever this type is used.
+            unsafe { enabled(body) }
+        }
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+mod amx;
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+#[cfg(target_arch = "x86_64")]
+mod paired;
+#[cfg(target_arch = "x86_64")]
+mod vnni;
+
+/// A module of entry points for each instruction set.
+pub mod sets {
+    #[cfg(all(target_arch = "x86_64", feature = "portable16"))]
+    pub use super::amx::amx_emulated;
+    #[cfg(target_arch = "aarch64")]
+    pub use super::neon::{neon_i8, neondot};
+    #[cfg(target_arch = "x86_64")]
+    pub use super::{amx::amx, avx2::avx2_i8, vnni::avx512vnni};
+}
+
+pub(in crate::cpu) const MODULES: &[(InstructionSet, &[(&str, Kernel)])] = &[
+    #[cfg(target_arch = "x86_64")]
+    (sets::avx2_i8::ISA, sets::avx2_i8::KERNELS),
+    #[cfg(target_arch = "x86_64")]
+    (sets::avx512vnni::ISA, sets::avx512vnni::KERNELS),
+    #[cfg(target_arch = "x86_64")]
+    (sets::amx::ISA, sets::amx::KERNELS),
+    #[cfg(all(target_arch = "x86_64", feature = "portable16"))]
+    (sets::amx_emulated::ISA, sets::amx_emulated::KERNELS),
+    #[cfg(target_arch = "aarch64")]
+    (sets::neon_i8::ISA, sets::neon_i8::KERNELS),
+    #[cfg(target_arch = "aarch64")]
+    (sets::neondot::ISA, sets::neondot::KERNELS),
+];
+
+/// A register of 32-bit lanes, which hold integers, floats or groups of codes.
+///
+/// Only entry points that require the instruction set name the types, so the arithmetic is safe to
+/// call. A `count` may be 0, or more than there is room for.
+pub(in crate::cpu::quantised) trait Lanes: Copy {
+    const LANES: usize;
+    /// The codes in a lane for [`Self::dot`]: four bytes, or two of 16 bits.
+    const GROUP: usize;
+    /// The type of an activation.
+    type Code: Copy + Ord + Into<i32>;
+
+    /// Runs `body`, which must be `#[inline(always)]`, in a function of its own that is compiled
+    /// with the instructions enabled.
+    fn outline<R>(body: impl FnOnce() -> R) -> R;
+
+    fn splat(bits: i32) -> Self;
+    /// # Safety
+    /// `from` has a whole vector.
+    unsafe fn load(from: *const u8) -> Self;
+    /// # Safety
+    /// `to` has a whole vector.
+    unsafe fn store(self, to: *mut u8);
+    /// # Safety
+    /// `from` has `count` lanes.
+    unsafe fn load_first(from: *const u8, count: usize) -> Self;
+    /// # Safety
+    /// `to` has `count` lanes.
+    unsafe fn store_first(self, to: *mut u8, count: usize);
+    /// An activation in each lane.
+    ///
+    /// # Safety
+    /// `from` has `count` bytes.
+    unsafe fn load_codes(from: *const u8, count: usize) -> Self;
+    /// A signed byte in each lane.
+    ///
+    /// # Safety
+    /// `from` has a byte for each lane.
+    unsafe fn load_signed(from: *const u8) -> Self;
+    /// A group of signed bytes in each lane.
+    ///
+    /// # Safety
+    /// `from` has that many bytes.
+    #[inline(always)]
+    unsafe fn load_weights(from: *const u8) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::load(from) }
+    }
+    /// Saturates the lanes of up to four vectors to activations, and stores the first `count`.
+    ///
+    /// # Safety
+    /// `to` has that many bytes.
+    unsafe fn store_codes<const N: usize>(vectors: [Self; N], to: *mut u8, count: usize);
+    /// Makes a lane of each of `count` positions in a group of rows. A null row holds `zero`.
+    ///
+    /// # Safety
+    /// Each other row has `count` bytes, and `to` has room for the lanes and 256 more bytes.
+    unsafe fn interleave(rows: [*const u8; 4], zero: u8, to: *mut u8, count: usize);
+
+    /// Adds to each lane the products of its group of activations and its group of weights.
+    fn dot(self, codes: Self, weights: Self) -> Self;
+    fn add(self, other: Self) -> Self;
+    /// The low and the high four bits of a signed byte, each with its sign.
+    fn nibbles(self) -> [Self; 2];
+    fn to_floats(self) -> Self;
+
+    /// To the nearest integers, with ties to even.
+    fn to_integers(self) -> Self;
+    /// The same, as floats.
+    fn round(self) -> Self;
+    fn mul(self, factor: Self) -> Self;
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// A NaN stays, here and in [`Self::at_most`].
+    fn at_least(self, bound: Self) -> Self;
+    fn at_most(self, bound: Self) -> Self;
+
+    /// Replaces each byte by its entry in a table of 256.
+    ///
+    /// # Safety
+    /// `bytes` has `count` of them.
+    #[inline(always)]
+    unsafe fn look_up(bytes: *mut u8, count: usize, table: *const u8) {
+        for at in 0..count {
+            // SAFETY: the caller's promise.
+            unsafe { *bytes.add(at) = *table.add(usize::from(*bytes.add(at))) }
+        }
+    }
+
+    /// Asks for a cache line that will be needed soon. Any address will do.
+    #[inline(always)]
+    fn prefetch(_: *const u8) {}
+
+    #[inline(always)]
+    fn splat_float(value: f32) -> Self {
+        Self::splat(value.to_bits() as i32)
+    }
+
+    /// A group of activations that are all this byte.
+    #[inline(always)]
+    fn group_of(code: u8) -> i32 {
+        i32::from_le_bytes(if Self::GROUP == 4 { [code; 4] } else { [code, 0, code, 0] })
+    }
+}
+
+/// The first `count` bytes, of at most `N`, and zeros after them.
+///
+/// # Safety
+/// `from` has that many.
+#[cold]
+#[inline(never)]
+unsafe fn read_few<const N: usize>(from: *const u8, count: usize) -> [u8; N] {
+    let mut bytes = [0; N];
+    // SAFETY: the caller's promise.
+    unsafe { from.copy_to_nonoverlapping(bytes.as_mut_ptr(), count.min(N)) };
+    bytes
+}
+
+/// # Safety
+/// `to` has `count` bytes, or `N` if that is fewer.
+#[cold]
+#[inline(never)]
+unsafe fn write_few<const N: usize>(bytes: [u8; N], to: *mut u8, count: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), count.min(N)) }
+}

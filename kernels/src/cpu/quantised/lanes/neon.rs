@@ -1,0 +1,233 @@
+//! AArch64, with or without the dot product.
+
+use core::arch::aarch64::*;
+use core::arch::asm;
+use core::mem::transmute;
+
+use super::{Lanes, read_few, write_few};
+
+/// Kernels on 8-bit codes, for NEON alone.
+pub mod neon_i8 {
+    use crate::cpu::InstructionSet;
+    use crate::cpu::quantised::{depthwise, elementwise, product, tile::Dots, weight_only::*};
+
+    type Plain = super::Quad<false>;
+
+    /// What these kernels need.
+    pub const ISA: InstructionSet = InstructionSet { name: "neon_i8", ..crate::cpu::neon::ISA };
+
+    kernels! { Plain:
+        code_product_4x4 = product::product::<Plain, Dots<4, 4>>,
+        code_product_1x4 = product::product::<Plain, Dots<1, 4>>,
+        code_product_bytes_5x4 = product::product::<Plain, Bytes<5, 4>>,
+        code_product_bytes_1x4 = product::product::<Plain, Bytes<1, 4>>,
+        code_product_nibbles_4x4 = product::product::<Plain, Nibbles<4, 4>>,
+        code_product_nibbles_1x4 = product::product::<Plain, Nibbles<1, 4>>,
+        code_depthwise_4x4 = depthwise::depthwise::<Plain, 4, 4>,
+        code_pool = elementwise::max_pool::<Plain, 16>,
+        rescale = elementwise::rescale::<Plain, 4, 4>,
+        planes = elementwise::planes,
+    }
+}
+
+/// The kernels on 8-bit codes that gain from NEON's dot product.
+pub mod neondot {
+    use crate::cpu::InstructionSet;
+    use crate::cpu::quantised::{depthwise, product, tile::Dots};
+
+    type Dot = super::Quad<true>;
+
+    /// What these kernels need.
+    pub const ISA: InstructionSet = InstructionSet { name: "neondot", is_present: super::has_dot };
+
+    kernels! { Dot:
+        code_product_6x4 = product::product::<Dot, Dots<6, 4>>,
+        code_product_8x2 = product::product::<Dot, Dots<8, 2>>,
+        code_product_1x4 = product::product::<Dot, Dots<1, 4>>,
+        code_depthwise_4x4 = depthwise::depthwise::<Dot, 4, 4>,
+    }
+}
+
+fn has_dot() -> bool {
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    {
+        const HARDWARE_CAPABILITIES: u64 = 16;
+        const DOT_PRODUCT: u64 = 1 << 20;
+        unsafe extern "C" {
+            safe fn getauxval(kind: u64) -> u64;
+        }
+        getauxval(HARDWARE_CAPABILITIES) & DOT_PRODUCT != 0
+    }
+    #[cfg(not(any(target_os = "linux", target_os = "android")))]
+    cfg!(target_feature = "dotprod")
+}
+
+#[derive(Clone, Copy)]
+struct Quad<const DOT: bool>(int32x4_t);
+
+/// # Safety
+/// The processor has the dot product.
+#[inline]
+#[target_feature(enable = "dotprod")]
+unsafe fn sdot(mut sums: int32x4_t, codes: int32x4_t, weights: int32x4_t) -> int32x4_t {
+    // SAFETY: it touches only these registers.
+    unsafe {
+        asm!(
+            "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sums, in(vreg) codes, in(vreg) weights,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
+macro_rules! floats {
+    ($function:path: $($argument:ident),*) => {
+        vreinterpretq_s32_f32($function($(vreinterpretq_f32_s32($argument)),*))
+    };
+}
+
+impl<const DOT: bool> Lanes for Quad<DOT> {
+    const LANES: usize = 4;
+    const GROUP: usize = 4;
+    type Code = i8;
+
+    #[inline(always)]
+    fn outline<R>(body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "dotprod")]
+        fn with_dot<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        #[inline(never)]
+        fn plain<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        if !DOT {
+            return plain(body);
+        }
+        // Optimisers ignore `inline(never)` beside `target_feature`, but cannot see through this.
+        let with_dot: unsafe fn(_) -> R = core::hint::black_box(with_dot);
+        // SAFETY: the instructions are present wherever this type is used.
+        unsafe { with_dot(body) }
+    }
+
+    #[inline(always)]
+    fn splat(bits: i32) -> Self {
+        // SAFETY: the instructions are present wherever this type is used.
+        Self(unsafe { vdupq_n_s32(bits) })
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { vreinterpretq_s32_u8(vld1q_u8(from)) })
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { vst1q_u8(to, vreinterpretq_u8_s32(self.0)) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(from: *const u8, count: usize) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match count {
+                4.. => Self::load(from),
+                _ => Self::load(read_few::<16>(from, 4 * count).as_ptr()),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut u8, count: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match count {
+                4.. => self.store(to),
+                _ => write_few(transmute::<int32x4_t, [u8; 16]>(self.0), to, 4 * count),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_codes(from: *const u8, count: usize) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let bytes: [u8; 4] = if count >= 4 { *from.cast() } else { read_few(from, count) };
+            let bytes = vreinterpret_s8_u32(vdup_n_u32(u32::from_le_bytes(bytes)));
+            Self(vmovl_s16(vget_low_s16(vmovl_s8(bytes))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_signed(from: *const u8) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::load_codes(from, 4) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_codes<const N: usize>(vectors: [Self; N], to: *mut u8, count: usize) {
+        let vector = |at: usize| vectors[at.min(N - 1)].0;
+        // SAFETY: no more than `count` bytes are touched.
+        unsafe {
+            let low = vqmovn_high_s32(vqmovn_s32(vector(0)), vector(1));
+            let high = vqmovn_high_s32(vqmovn_s32(vector(2)), vector(3));
+            let bytes = transmute::<int8x16_t, [u8; 16]>(vqmovn_high_s16(vqmovn_s16(low), high));
+            match count >= 4 * N {
+                true => to.copy_from_nonoverlapping(bytes.as_ptr(), 4 * N),
+                false => write_few(bytes, to, count),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn interleave(rows: [*const u8; 4], zero: u8, to: *mut u8, count: usize) {
+        for at in (0..count).step_by(16) {
+            // SAFETY: only the first `count` bytes of a row are touched, and `to` has the room.
+            unsafe {
+                let mut x = [vdupq_n_u8(zero); 4];
+                for (x, row) in x.iter_mut().zip(rows) {
+                    match (row.is_null(), count - at) {
+                        (true, _) => {}
+                        (false, 16..) => *x = vld1q_u8(row.add(at)),
+                        (false, left) => *x = vld1q_u8(read_few::<16>(row.add(at), left).as_ptr()),
+                    }
+                }
+                vst4q_u8(to.add(4 * at), uint8x16x4_t(x[0], x[1], x[2], x[3]));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn dot(self, Self(codes): Self, Self(weights): Self) -> Self {
+        // SAFETY: the instructions are present wherever this type is used.
+        unsafe {
+            if DOT {
+                return Self(sdot(self.0, codes, weights));
+            }
+            let (a, b) = (vreinterpretq_s8_s32(codes), vreinterpretq_s8_s32(weights));
+            let low = vpaddlq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)));
+            Self(vaddq_s32(self.0, vpaddq_s32(low, vpaddlq_s16(vmull_high_s8(a, b)))))
+        }
+    }
+
+    intrinsics! {
+        add(a, b) = vaddq_s32(a, b);
+        to_floats(a) = vreinterpretq_s32_f32(vcvtq_f32_s32(a));
+        to_integers(a) = vcvtnq_s32_f32(vreinterpretq_f32_s32(a));
+        round(a) = floats!(vrndnq_f32: a);
+        mul(a, b) = floats!(vmulq_f32: a, b);
+        mul_add(a, b, c) = floats!(vfmaq_f32: c, a, b);
+        at_least(a, bound) = floats!(vmaxq_f32: a, bound);
+        at_most(a, bound) = floats!(vminq_f32: a, bound);
+    }
+
+    #[inline(always)]
+    fn nibbles(self) -> [Self; 2] {
+        // SAFETY: the instructions are present wherever this type is used.
+        unsafe {
+            [Self(vshrq_n_s32::<28>(vshlq_n_s32::<28>(self.0))), Self(vshrq_n_s32::<4>(self.0))]
+        }
+    }
+}
