@@ -4,7 +4,7 @@ use hardwire_compiler::{compile, declared};
 
 use crate::user::{UserCrate, succeed};
 
-/// A program that prints the kernel of its one layer.
+/// A program that prints the settings of its one layer.
 fn program(options: &str, layer_options: &str) -> String {
     format!(
         "#[hardwire::model(weights = random(1), target = \"portable\", {options})]
@@ -14,7 +14,7 @@ mod net {{
     }}
 }}
 fn main() {{
-    net::Model::boxed().run_observed(&net::Input::zeros(), |step| print!(\"{{}}\", step.kernel));
+    net::Model::boxed().run_observed(&net::Input::zeros(), |step| print!(\"{{}}\", step.config));
 }}"
     )
 }
@@ -30,7 +30,8 @@ fn a_table_or_a_config_overrides_the_cost_model() {
         tile.into_iter().find(|&tile| Some(tile) != usual.choice.config().get("tile")).unwrap();
     model.options.config = model.options.config.with("tile", tile);
     let forced = compile(&model.graphs[0], &model.options).unwrap().plans[0].steps[0].clone();
-    assert_ne!(forced.kernel, usual.kernel);
+    let [usual_config, forced] = [&usual, &forced].map(|step| step.choice.config().to_string());
+    assert_ne!(forced, usual_config);
 
     let table =
         |device| format!("version = 1\n[{device}]\n{:?} = {{ tile = {tile:?} }}", usual.choice.id);
@@ -38,13 +39,13 @@ fn a_table_or_a_config_overrides_the_cost_model() {
     user.write("tuning.toml", table("portable"));
     for (options, layer_options) in [(&*config, ""), ("", &*config), (tuning, "")] {
         user.write("src/main.rs", program(options, layer_options));
-        assert_eq!(user.run(), forced.kernel, "{options}{layer_options}");
+        assert_eq!(user.run(), forced, "{options}{layer_options}");
     }
 
     user.write("tuning.toml", table("sm_90"));
     let output = succeed(&mut user.cargo("run --quiet"));
     let log = String::from_utf8_lossy(&output.stderr);
-    assert_eq!(String::from_utf8_lossy(&output.stdout), usual.kernel);
+    assert_eq!(String::from_utf8_lossy(&output.stdout), usual_config);
     assert!(log.contains("sm_90") && log.contains("--> src/main.rs:2:5"), "{log}");
 
     user.write("src/main.rs", program(&format!("{tuning}, require_tuning"), ""));

@@ -3,6 +3,7 @@
 
 mod custom;
 mod field;
+mod fuzz;
 mod imported;
 mod options;
 mod sizes;

@@ -6,7 +6,7 @@ use quote::quote;
 use super::ports::Ports;
 use super::running::{Running, Typed};
 use super::{Model, blob, custom, optional, self_test, summary};
-use crate::plan::{Code, Plan};
+use crate::plan::{Code, Plan, Step};
 use crate::{Compiled, cpu};
 
 pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Result<TokenStream> {
@@ -124,9 +124,11 @@ fn boxed(threads: usize) -> TokenStream {
 fn run_observed(model: &Model, running: &Running) -> TokenStream {
     let names = model.cpus.iter().map(|build| {
         let plans = build.plans.iter().map(|plan| {
-            let (names, kernels) =
-                (plan.steps.iter().map(|x| &x.name), plan.steps.iter().map(|x| &x.kernel));
-            quote!(&[#([#names, #kernels]),*])
+            let steps = plan.steps.iter().map(|Step { name, kernel, choice, .. }| {
+                let config = choice.config().to_string();
+                quote!([#name, #kernel, #config])
+            });
+            quote!(&[#(#steps),*])
         });
         quote!(&[#(#plans),*])
     });
@@ -141,7 +143,7 @@ fn run_observed(model: &Model, running: &Running) -> TokenStream {
             input: &#input,
             mut observer: impl FnMut(hw::machine::Observed),
         ) -> #result {
-            static NAMES: &[&[&[[&str; 2]]]] = &[#(#names),*];
+            static NAMES: &[&[&[[&str; 3]]]] = &[#(#names),*];
             let names = NAMES[self.0.build(&__PROGRAM)][#plan];
             let mut report = |step: usize| observer(hw::machine::Observed::new(step, names[step]));
             #load

@@ -57,12 +57,14 @@ pub struct Observed {
     pub name: &'static str,
     /// The kernel's name.
     pub kernel: &'static str,
+    /// The kernel's settings.
+    pub config: &'static str,
 }
 
 impl Observed {
     #[doc(hidden)]
-    pub fn new(index: usize, [name, kernel]: [&'static str; 2]) -> Self {
-        Self { index, name, kernel }
+    pub fn new(index: usize, [name, kernel, config]: [&'static str; 3]) -> Self {
+        Self { index, name, kernel, config }
     }
 }
 

@@ -1,0 +1,31 @@
+use std::fs;
+
+use crate::{Scene, assert_mentions};
+
+#[test]
+fn a_printed_declaration_gives_the_files_answers() {
+    let Some(scene) = Scene::new("dense") else { return };
+    let printed = scene.expect(0, "inspect dense/model.onnx --rust --dim N=5").stdout;
+    assert_mentions(&printed, &["x: Tensor<f32, 5, 4>", "-> (Tensor<f32, 5, 3>, Tensor<i64, 5>)"]);
+    fs::write(scene.path("pinned.rs"), printed).unwrap();
+    scene.expect(0, "run pinned.rs --input x.npy shift.npy --output-dir npy");
+
+    let printed = scene.expect(0, "inspect dense/model.onnx --rust --bind shift=shift.npy").stdout;
+    let open = printed.replace("bind(", "N = [1, 8], bind(").replace(", 1", ", N");
+    fs::write(scene.path("open.rs"), open).unwrap();
+    scene.expect(0, "run open.rs::model --input x.npy --output-dir pb --format pb");
+    scene.python("check_dense");
+}
+
+#[test]
+fn a_mistake_in_a_declaration_has_its_line_and_column() {
+    let Some(scene) = Scene::new("dense") else { return };
+    let model = |name: &str, call: &str| {
+        format!("#[hardwire::model]\nmod {name} {{\nfn forward(x: Tensor<f32, 2>) -> Tensor {{ x.{call}() }}\n}}\n")
+    };
+    fs::write(scene.path("two.rs"), model("good", "relu") + &model("bad", "reul")).unwrap();
+    assert_mentions(&scene.expect(2, "inspect two.rs").stderr, &["`good` and `bad`", "::good"]);
+    assert_mentions(&scene.expect(2, "inspect two.rs::bad").stderr, &["two.rs:7:45", "`relu`"]);
+    assert_mentions(&scene.expect(2, "inspect two.rs::good --bind x=1").stderr, &["only --dim"]);
+    assert_eq!(scene.json("inspect two.rs::good --json")["steps"].as_array().unwrap().len(), 1);
+}
