@@ -31,35 +31,35 @@ constexpr u32 RAW_BUFFER = 0x31004000;
 #define BUFFER_LOAD(format) "buffer_load_" format " %0, %1, %2, null offen\ns_wait_loadcnt 0"
 #endif
 
-// The same from a matrix of `BYTES`, at most 2 GiB. The hardware gives zeros past that, so what is
-// not `valid` needs no branch.
-template <u32 BYTES, bool ASSEMBLY> struct Buffers {
-  template <class Piece> static DEVICE Piece load_piece(const void* base, u32 at) {
-#define LOAD(size, Narrow, Register, format, bits)                                           \
-    if constexpr (sizeof(Piece) == size && ASSEMBLY) {                                       \
-      Vector<u32, 4> resource{u32((u64)base), u32((u64)base >> 32), BYTES, RAW_BUFFER};      \
-      Register loaded;                                                                       \
-      asm volatile(BUFFER_LOAD(format) : "=&v"(loaded) : "v"(at), "s"(resource));            \
-      return bit_cast<Piece>((Narrow)loaded);                                                \
-    } else if constexpr (sizeof(Piece) == size) {                                            \
-      auto resource = __builtin_amdgcn_make_buffer_rsrc((void*)base, 0, BYTES, RAW_BUFFER);  \
-      return bit_cast<Piece>(__builtin_amdgcn_raw_buffer_load_b##bits(resource, at, 0, 0));  \
-    }
-    typedef Vector<u32, 2> Two;
-    typedef Vector<u32, 4> Four;
-    LOAD(1, u8, u32, "ubyte", 8)
-    LOAD(2, u16, u32, "ushort", 16)
-    LOAD(4, u32, u32, "dword", 32)
-    LOAD(8, Two, Two, "dwordx2", 64)
-    LOAD(16, Four, Four, "dwordx4", 128)
-#undef LOAD
-  }
+typedef Vector<u32, 4> Resource;
 
+// The intrinsic goes by its name in LLVM, since clang has had a builtin for it only since 19.
+#define BUFFER_PIECE(bytes, format, type, Loaded, Register)                                          \
+  __attribute__((device)) Loaded intrinsic_##type(Resource, u32 at, u32 shift, u32 caching)          \
+      __asm("llvm.amdgcn.raw.buffer.load." #type);                                                   \
+  template <bool ASSEMBLY> DEVICE void load_piece(Bits<bytes>& piece, Resource resource, u32 at) {   \
+    Register loaded;                                                                                 \
+    if constexpr (ASSEMBLY) asm volatile(BUFFER_LOAD(format) : "=&v"(loaded) : "v"(at), "s"(resource)); \
+    else loaded = intrinsic_##type(resource, at, 0, 0);                                              \
+    piece = bit_cast<Bits<bytes>>((Loaded)loaded);                                                   \
+  }
+typedef Vector<u32, 2> TwoWords;
+typedef Vector<u32, 4> FourWords;
+BUFFER_PIECE(1, "ubyte", i8, u8, u32)
+BUFFER_PIECE(2, "ushort", i16, u16, u32)
+BUFFER_PIECE(4, "dword", i32, u32, u32)
+BUFFER_PIECE(8, "dwordx2", v2i32, TwoWords, TwoWords)
+BUFFER_PIECE(16, "dwordx4", v4i32, FourWords, FourWords)
+
+// Reads as `Pointers` does, from a matrix of `BYTES`, at most 2 GiB. The hardware gives zeros past
+// that, so what is not `valid` needs no branch.
+template <u32 BYTES, bool ASSEMBLY> struct Buffers {
   template <class Piece, int COUNT, i64 APART, class T>
   static DEVICE Pack<Piece, COUNT> load(const T* base, Offset at, bool valid) {
+    const Resource resource{u32((u64)base), u32((u64)base >> 32), BYTES, RAW_BUFFER};
     const u32 first = valid ? u32(at) * u32(sizeof(T)) : 1u << 31;
     Pack<Piece, COUNT> run;
-    UNROLL for (int i = 0; i < COUNT; i++) run.at[i] = load_piece<Piece>(base, first + i * APART * sizeof(T));
+    UNROLL for (int i = 0; i < COUNT; i++) load_piece<ASSEMBLY>(run.at[i], resource, first + i * APART * sizeof(T));
     return run;
   }
 };

@@ -46,7 +46,8 @@ constexpr int WAVE = 64;
 DEVICE u64 nanoseconds() { return __builtin_amdgcn_s_memrealtime() * 10; }
 #else
 constexpr int WAVE = 32;
-DEVICE u64 nanoseconds() { return __builtin_readsteadycounter() * 10; }
+constexpr u32 GET_REAL_TIME = 0x83;
+DEVICE u64 nanoseconds() { return __builtin_amdgcn_s_sendmsg_rtnl(GET_REAL_TIME) * 10; }
 #endif
 
 DEVICE u32 thread_id() { return __builtin_amdgcn_workitem_id_x(); }
@@ -58,9 +59,13 @@ DEVICE void barrier() {
 }
 // Orders only shared memory, and so leaves loads from global memory in flight.
 DEVICE void shared_barrier() {
+#if __clang_major__ >= 19
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
   __builtin_amdgcn_s_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
+#else
+  barrier();
+#endif
 }
 DEVICE u32 read_lane(u32 word, u32 lane) { return __builtin_amdgcn_ds_bpermute(lane * 4, word); }
 
@@ -82,8 +87,13 @@ DEVICE u32 pair_to_f16(f32 low, f32 high) { return f32_to_f16(low) | (u32)f32_to
 
 DEVICE f32 fast_exp2(f32 x) { return __builtin_amdgcn_exp2f(x); }
 DEVICE f32 fast_reciprocal(f32 x) { return __builtin_amdgcn_rcpf(x); }
+#if __has_builtin(__builtin_elementwise_minimum)
 DEVICE f32 min(f32 a, f32 b) { return __builtin_elementwise_minimum(a, b); }
 DEVICE f32 max(f32 a, f32 b) { return __builtin_elementwise_maximum(a, b); }
+#else
+DEVICE f32 min(f32 a, f32 b) { return __builtin_isunordered(a, b) ? a + b : __builtin_fminf(a, b); }
+DEVICE f32 max(f32 a, f32 b) { return __builtin_isunordered(a, b) ? a + b : __builtin_fmaxf(a, b); }
+#endif
 #define BUILTIN(name) __builtin_##name
 
 #else

@@ -30,7 +30,7 @@ const FAULTS: &[(&str, &str, &str, &str)] = &[
         "must repeat the factors",
     ),
     ("gfx950", "stages=2", "s/total, b, a)/total, a, b)/", "FAIL"),
-    ("gfx1151", "stages=2", "s/0, BYTES, RAW_BUFFER/0, BYTES - 64, RAW_BUFFER/", "FAIL"),
+    ("gfx1151", "stages=2", "s/BYTES, RAW_BUFFER/BYTES - 64, RAW_BUFFER/", "FAIL"),
 ];
 
 #[test]

@@ -1,12 +1,12 @@
 //! The vendors' compilers: NVRTC or nvcc for NVIDIA, and clang for AMD.
 
+mod clang;
 mod nvrtc;
 mod search;
 mod workarounds;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
 
 use nvrtc::Nvrtc;
 
@@ -78,23 +78,25 @@ impl Toolchain {
 
     fn amd(machine: &Machine) -> Result<Self> {
         let name = machine.name;
-        if let Some((clang, version)) = clang() {
+        if let Some((clang, version)) = clang::find(name) {
             let flags = format!(
                 "-x hip -std=c++17 -O3 -w -ffp-contract=off -fno-strict-aliasing \
                  --offload-arch={name} --offload-device-only --no-gpu-bundle-output \
                  -nogpulib -nogpuinc -mcode-object-version=5 -fuse-cuid=none"
             ) + &workarounds::flags(name);
-            let version = version.lines().next().unwrap_or_default();
-            return Ok(Self::new(Compiler::Program(clang.clone(), "kernel.hip"), version, &flags));
+            return Ok(Self::new(Compiler::Program(clang, "kernel.hip"), &version, &flags));
         }
         let problem = match search::variable("HARDWIRE_CLANG") {
             Some(clang) => {
-                format!("HARDWIRE_CLANG is {}, which cannot build for AMD GPUs", clang.display())
+                format!(
+                    "HARDWIRE_CLANG is {}, which is no clang that builds for it",
+                    clang.display()
+                )
             }
-            None => "no clang that builds for AMD GPUs was found".to_owned(),
+            None => "no clang that builds for it was found".to_owned(),
         };
         Err(Error::new(format!("there is no compiler for {name}: {problem}")).with_help(
-            "install ROCm, or clang and lld 19 or later (`apt install clang-22 lld-22`), \
+            "install ROCm, or a recent clang and lld (`apt install clang-22 lld-22`), \
              and set HARDWIRE_CLANG to that clang if it is not on the PATH",
         ))
     }
@@ -113,19 +115,9 @@ impl Toolchain {
         compiled.map_err(|log| {
             let log: Vec<&str> = log.lines().take(30).collect();
             Error::new(format!("the GPU compiler failed:\n{}", log.join("\n")))
-                .with_help("kernels need CUDA 12.4 or later, or clang 19 or later with its lld")
+                .with_help("kernels need CUDA 12.4 or later, or clang 17 or later with its lld")
         })
     }
-}
-
-/// The first clang that builds for AMD GPUs, and its version. Asking starts it twice, so ask once.
-fn clang() -> Option<&'static (PathBuf, String)> {
-    static FOUND: OnceLock<Option<(PathBuf, String)>> = OnceLock::new();
-    let probe = |clang: PathBuf| {
-        output_of(&clang, "-print-targets").filter(|all| all.contains("amdgcn"))?;
-        output_of(&clang, "--version").map(|version| (clang, version))
-    };
-    FOUND.get_or_init(|| search::clangs().into_iter().find_map(probe)).as_ref()
 }
 
 fn output_of(program: &Path, argument: &str) -> Option<String> {

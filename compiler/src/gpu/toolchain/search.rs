@@ -49,7 +49,7 @@ pub(super) fn clangs() -> Vec<PathBuf> {
         return vec![clang];
     }
     let rocm = variable("ROCM_PATH").unwrap_or_else(|| "/opt/rocm".into());
-    let numbered = (19..=26).rev().map(|version| format!("clang-{version}").into());
+    let numbered = (17..=26).rev().map(|version| format!("clang-{version}").into());
     let last = ["amdclang", "clang"].map(PathBuf::from);
     [rocm.join("llvm/bin/clang")].into_iter().chain(numbered).chain(last).collect()
 }
