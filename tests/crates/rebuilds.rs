@@ -93,3 +93,15 @@ fn a_build_script_generates_a_model_from_a_graph() {
     user.write("src/main.rs", program);
     assert_eq!(user.run(), "600");
 }
+
+#[test]
+fn the_first_example_runs_in_a_crate_of_its_own() {
+    let user = UserCrate::new("fashion");
+    for file in ["main.rs", "pictures.rs", "pictures.bin"] {
+        user.copy(&format!("examples/fashion/{file}"), &format!("src/{file}"));
+    }
+    user.copy("examples/fashion/weights.safetensors", "examples/fashion/weights.safetensors");
+    let report = user.run();
+    let right = report.split("accuracy: ").nth(1).and_then(|rest| rest.split(' ').next());
+    assert!(right.unwrap().parse::<usize>().unwrap() >= 260, "{report}");
+}

@@ -7,7 +7,7 @@ mod pipeline {
     #[custom(cpu = super::every_other)]
     fn every_other<const N: usize>(x: Tensor<f32, N>) -> (Tensor<f32, { N / 2 }>, Tensor<u16>);
 
-    #[custom(cpu = super::negate_first, alias = x)]
+    #[custom(cpu = negate_first, alias = x)]
     fn negate_first(x: Tensor<f32, 2>) -> Tensor<f32, 2>;
 
     #[outputs(before, after, dropped)]
@@ -44,7 +44,11 @@ fn operators_work_out_their_shapes_and_an_alias_spares_other_readers() {
 
 #[hardwire::model]
 mod checked {
-    #[custom(cpu = super::root)]
+    use hardwire::Tensor;
+
+    use crate::custom::root as square_root;
+
+    #[custom(cpu = square_root)]
     fn root(x: Tensor<f32>) -> Result<Tensor<f32>>;
 
     fn forward(x: Tensor<f32>, runs: State<f32>) -> Tensor<f32> {

@@ -50,7 +50,9 @@ fn mutated_weights(random: &mut Random) -> Vec<u8> {
     let (header, data) = rest.split_at(u64::from_le_bytes(*length) as usize);
     let header = str::from_utf8(header).unwrap();
     let header = match random.below(4) {
-        0 => random.replace(header, |word| word == "F32", "BOOL U8 I32 U32 F16 F64 F4 F8_E4M3 C64 X"),
+        0 => {
+            random.replace(header, |word| word == "F32", "BOOL U8 I32 U32 F16 F64 F4 F8_E4M3 C64 X")
+        }
         1 | 2 => random.replace(header, is_number, NUMBERS),
         _ => header.to_owned(),
     };
@@ -85,10 +87,13 @@ fn no_declaration_panics() {
     let (folder, source) = (tempfile::tempdir().unwrap(), include_str!("fixtures/vocabulary.rs"));
     let file = folder.path().join("model.rs");
     std::fs::write(folder.path().join("layers.safetensors"), WEIGHTS).unwrap();
-    let forward = &source[source.find("mod vocabulary").unwrap()..source.find("        [\n").unwrap()];
-    let calls: Vec<&str> = source.lines().filter_map(|line| Some(line.split_once(", // ")?.0)).collect();
+    let forward =
+        &source[source.find("mod vocabulary").unwrap()..source.find("        [\n").unwrap()];
+    let calls: Vec<&str> =
+        source.lines().filter_map(|line| Some(line.split_once(", // ")?.0)).collect();
     let is_tensor = |word: &str| ["image", "x", "row", "h", "ids"].contains(&word);
-    let tensors = "image x row h ids (x>0.0) x.sum() x[..0] image[(..,..,..0)] w.fc w.fc.bias 1 [1.0]";
+    let tensors =
+        "image x row h ids (x>0.0) x.sum() x[..0] image[(..,..,..0)] w.fc w.fc.bias 1 [1.0]";
     let (mut random, mut outcomes, mut panics) = (Random(1), [0; 2], Vec::new());
     for round in 0..rounds(600) {
         let call = calls[round % calls.len()].trim();
@@ -97,7 +102,8 @@ fn no_declaration_panics() {
             _ => random.replace(call, is_number, NUMBERS),
         };
         let weights = ["\"layers.safetensors\", ignore = [\"*\"]", "random(1)"][random.below(2)];
-        std::fs::write(&file, format!("#[model(weights = {weights})] {forward} {call} }} }}")).unwrap();
+        std::fs::write(&file, format!("#[model(weights = {weights})] {forward} {call} }} }}"))
+            .unwrap();
         let build = || {
             let model = declared::load(&file, None).ok()?;
             compile(&model.graphs[0], &model.options).ok()

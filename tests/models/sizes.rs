@@ -83,6 +83,13 @@ mod centred {
     }
 }
 
+#[hardwire::model(N = [2, 4])]
+mod counted {
+    fn forward(x: Tensor<f32, N>) -> Tensor<f32, N> {
+        x / N
+    }
+}
+
 #[test]
 fn a_dimension_whose_rows_mix_is_never_padded_unasked() {
     let mut net = mixing::Model::boxed();
@@ -91,5 +98,7 @@ fn a_dimension_whose_rows_mix_is_never_padded_unasked() {
     let refusal = "`N` can be 2 or 4, but was given 3";
     assert_eq!(net.run_slices([3], &[0.0; 3]).unwrap_err().to_string(), refusal);
     let error = centred::Model::boxed().run_slices([3], &[0.0; 9]).unwrap_err();
+    assert_eq!(error.to_string(), refusal);
+    let error = counted::Model::boxed().run_slices([3], &[0.0; 3]).unwrap_err();
     assert_eq!(error.to_string(), refusal);
 }

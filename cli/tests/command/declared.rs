@@ -21,11 +21,28 @@ fn a_printed_declaration_gives_the_files_answers() {
 fn a_mistake_in_a_declaration_has_its_line_and_column() {
     let Some(scene) = Scene::new("dense") else { return };
     let model = |name: &str, call: &str| {
-        format!("#[hardwire::model]\nmod {name} {{\nfn forward(x: Tensor<f32, 2>) -> Tensor {{ x.{call}() }}\n}}\n")
+        format!(
+            "#[hardwire::model]\nmod {name} {{\nfn forward(x: Tensor<f32, 2>) -> Tensor {{ x.{call}() }}\n}}\n"
+        )
     };
     fs::write(scene.path("two.rs"), model("good", "relu") + &model("bad", "reul")).unwrap();
     assert_mentions(&scene.expect(2, "inspect two.rs").stderr, &["`good` and `bad`", "::good"]);
     assert_mentions(&scene.expect(2, "inspect two.rs::bad").stderr, &["two.rs:7:45", "`relu`"]);
     assert_mentions(&scene.expect(2, "inspect two.rs::good --bind x=1").stderr, &["only --dim"]);
     assert_eq!(scene.json("inspect two.rs::good --json")["steps"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_model_with_a_custom_operator_is_tuned_but_not_run() {
+    let Some(scene) = Scene::new("dense") else { return };
+    let model = "#[hardwire::model(weights = random(1))] mod net {
+        #[custom(cpu = crate::sift)]
+        fn sift(x: Tensor<f32, 5, 4>) -> Tensor<f32, 5, 4>;
+        fn forward(w: Weights, x: Tensor<f32, 5, 4>) -> Tensor { sift(x).linear(w.fc, 40) }
+    }";
+    fs::write(scene.path("net.rs"), model).unwrap();
+    let refusal = scene.expect(2, "run net.rs --input x.npy --output-dir out").stderr;
+    assert_mentions(&refusal, &["`sift` can run only in the program that declares it"]);
+    scene.expect(0, "tune net.rs --tuning table.toml --mode rapid");
+    scene.expect(0, "inspect net.rs --tuning table.toml --require-tuning");
 }

@@ -2,10 +2,12 @@
 //!
 //! Being first in a shape is not enough, since a softmax or an attention may run along it.
 
+use std::collections::BTreeSet;
+
 use super::Extent;
 use super::problems::refusal;
 use crate::Error;
-use crate::ir::{Graph, Node, Op, Value};
+use crate::ir::{Graph, Node, Op, Tensor, Value};
 
 /// Where the batch lies in a value: element `i` belongs to row `i / stride % size`.
 type Stride = usize;
@@ -47,6 +49,19 @@ pub(super) fn is_batch(
     rows.follow().is_ok()
         && graph.outputs().iter().all(|output| is_whole_rows(&rows, output.value))
         && graph.states().iter().all(|state| rows.strides[state.next.index()].is_none())
+}
+
+/// Whether two sizes of a model compute with the same single numbers. They do not if, say, each
+/// row is divided by the number of rows.
+pub(super) fn has_numbers_of(graph: &Graph, larger: &Graph) -> bool {
+    let numbers = |graph: &Graph| -> BTreeSet<u64> {
+        let uses = graph.use_counts();
+        let constants =
+            graph.values().filter(|x| uses[x.index()] > 0).filter_map(|x| graph.constant_of(x));
+        let single = constants.map(Tensor::unbroadcast).filter(|tensor| tensor.elements() == 1);
+        single.flat_map(|tensor| tensor.scalars()).map(|number| number.to_f64().to_bits()).collect()
+    };
+    numbers(larger).is_subset(&numbers(graph))
 }
 
 struct Rows<'a> {

@@ -1,151 +1,18 @@
 //! ONNX and TensorFlow files in a declaration: whole, behind a signature, or as a call.
 
-use std::path::Path;
-
 use syn::LitStr;
 
 use super::interpreter::{Argument, At, Flow, Interpreter, literal};
+use super::model_file::{Import, Reader};
 use super::module::{Function, Parameter};
-use super::problems::{listed, refusal, unknown};
+use super::problems::{refusal, unknown};
 use super::settings::syntax::word;
 use super::settings::{Format, Settings};
 use super::types::TensorPattern;
 use super::value::{Val, text};
-use crate::import::{
-    CustomOperators, DeclaredInput, Dim, ImportOptions, Imported, onnx, tensorflow,
-};
-use crate::ir::{Graph, TensorType, Value};
-use crate::{Error, Result};
-
-enum Reader {
-    Onnx(onnx::Model),
-    TensorFlow(tensorflow::Model),
-}
-
-impl Reader {
-    fn open(format: Format, path: &Path) -> Result<(Self, Vec<DeclaredInput>, Vec<String>)> {
-        Ok(match format {
-            Format::Onnx => {
-                let model = onnx::Model::open(path)?;
-                let (inputs, outputs) = (model.inputs()?, model.output_names());
-                (Self::Onnx(model), inputs, outputs)
-            }
-            Format::TensorFlow => {
-                let model = tensorflow::Model::open(path)?;
-                let (inputs, outputs) = (model.inputs()?, model.output_names());
-                (Self::TensorFlow(model), inputs, outputs)
-            }
-        })
-    }
-
-    fn import(
-        &self,
-        options: &ImportOptions,
-        custom: &mut dyn CustomOperators,
-    ) -> Result<Imported> {
-        match self {
-            Self::Onnx(model) => model.import_with(options, custom),
-            Self::TensorFlow(model) => model.import_with(options, custom),
-        }
-    }
-}
-
-/// A file on its way into the graph.
-struct Import<'t> {
-    reader: Reader,
-    at: At<'t>,
-    path: String,
-    inputs: Vec<DeclaredInput>,
-    outputs: Vec<String>,
-    options: ImportOptions,
-    /// The inputs that have been given values of the graph.
-    operands: Vec<(String, Value)>,
-}
-
-impl Import<'_> {
-    /// The input of this name.
-    fn input(&self, name: &str) -> Result<&DeclaredInput> {
-        self.inputs.iter().find(|input| input.name == name).ok_or_else(|| {
-            let names: Vec<&str> = self.inputs.iter().map(|input| input.name.as_str()).collect();
-            unknown(format!("{} has no input `{name}`", self.path), name, &names)
-        })
-    }
-
-    /// The input that each name stands for. Those without one take the rest, in order.
-    fn assign(&self, names: &[Option<String>]) -> Vec<Result<DeclaredInput>> {
-        let is_taken = |name: &String| {
-            self.options.bindings.contains_key(name) || names.iter().flatten().any(|n| n == name)
-        };
-        let mut free = self.inputs.iter().filter(|input| !is_taken(&input.name));
-        let none_left = || {
-            let names: Vec<&String> = self.inputs.iter().map(|input| &input.name).collect();
-            let message = format!("{} has no input left for this", self.path);
-            refusal(message, format!("its inputs are {}", listed(&names)))
-        };
-        let assign = |(at, name): (usize, &Option<String>)| match name {
-            None => free.next().cloned().ok_or_else(none_left),
-            Some(text)
-                if names[..at].contains(name) || self.options.bindings.contains_key(text) =>
-            {
-                Err(Error::new(format!("the input `{text}` is given twice")))
-            }
-            Some(name) => self.input(name).cloned(),
-        };
-        names.iter().enumerate().map(assign).collect()
-    }
-
-    /// The type of an input, from a parameter's and, where that has `_`, from the file's.
-    fn complete(&self, input: &DeclaredInput, pattern: TensorPattern) -> Result<TensorType> {
-        let known = |axis: usize| {
-            let size = match input.shape.as_ref()?.get(axis)? {
-                Dim::Fixed(size) => Some(*size),
-                Dim::Named(name) => self.options.dims.get(name).copied(),
-                Dim::Unknown => None,
-            };
-            size.or(self.options.default_dim)
-        };
-        let sizes = pattern.shape.or_else(|| Some(vec![None; input.shape.as_ref()?.len()]));
-        let size = |(axis, size): (usize, Option<usize>)| size.or_else(|| known(axis));
-        let shape: Option<Vec<usize>> =
-            sizes.and_then(|sizes| sizes.into_iter().enumerate().map(size).collect());
-        let shape = shape.ok_or_else(|| self.open_shape(input))?;
-        Ok(TensorType::new(pattern.dtype.unwrap_or(input.dtype), shape))
-    }
-
-    fn open_shape(&self, input: &DeclaredInput) -> Error {
-        let size = |dim: &Dim| match dim {
-            Dim::Fixed(size) => (size.to_string(), format!(", {size}")),
-            Dim::Named(name) => (name.clone(), ", _".to_owned()),
-            Dim::Unknown => ("?".to_owned(), ", _".to_owned()),
-        };
-        let unranked = || (vec!["..".to_owned()], ", ..".to_owned());
-        let (shown, written): (Vec<String>, String) =
-            input.shape.as_ref().map_or_else(unranked, |shape| shape.iter().map(size).unzip());
-        let (name, dtype) = (&input.name, input.dtype);
-        let parameter = crate::emit::identifier(name, &[]);
-        refusal(
-            format!("{}: input `{name}` has the open shape [{}]", self.path, shown.join(", ")),
-            format!(
-                "declare it with a size for each `_`: `fn forward({parameter}: \
-                 Tensor<{dtype}{written}>) -> ..;`, or add `default_dim = 1`"
-            ),
-        )
-    }
-
-    fn feed(&mut self, input: &DeclaredInput, value: Value, ty: &TensorType) -> Result<()> {
-        if ty.dtype != input.dtype {
-            let (name, dtype) = (&input.name, input.dtype);
-            let message = format!("input `{name}` of {} is {dtype}, not {}", self.path, ty.dtype);
-            return Err(refusal(
-                message,
-                "to convert it, call the file from a body: `onnx(\"..\", x as f32)`",
-            ));
-        }
-        self.options.shapes.insert(input.name.clone(), ty.shape.clone());
-        self.operands.push((input.name.clone(), value));
-        Ok(())
-    }
-}
+use crate::Result;
+use crate::import::{DeclaredInput, Dim, ImportOptions, Imported};
+use crate::ir::{Graph, Value};
 
 impl<'a> Interpreter<'a> {
     fn open<'t>(&mut self, format: Format, at: At<'t>, path: &str) -> Flow<Import<'t>> {

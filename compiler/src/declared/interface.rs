@@ -90,8 +90,16 @@ impl Declaration {
             let sizes: Vec<usize> = samples[..graphs.len()].iter().map(|s| s.0[index]).collect();
             let is_batch =
                 |(graph, &size)| size == 1 || batch::is_batch(graph, &inputs, index, size);
+            let is_smaller = |a: &Sample, b: &Sample| {
+                (0..a.0.len())
+                    .all(|at| if at == index { a.0[at] < b.0[at] } else { a.0[at] == b.0[at] })
+            };
+            let agrees = |b: &Sample| {
+                samples.iter().filter(|a| is_smaller(a, b)).all(|a| batch::has_numbers_of(a.1, b.1))
+            };
             let padded = self.settings.pad.contains(&declared.name)
                 || graphs.iter().zip(&sizes).all(is_batch)
+                    && samples.iter().all(agrees)
                     && !inputs.iter().chain(&outputs).flatten().any(|x| *x == Extent::Derived);
             if declared.is_range && !padded {
                 return Err(spanned(&declared.name, &batch::needs_consent(&name)));

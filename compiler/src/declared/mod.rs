@@ -8,6 +8,7 @@ mod forward;
 mod imported;
 mod interface;
 mod interpreter;
+mod model_file;
 mod module;
 mod problems;
 mod settings;

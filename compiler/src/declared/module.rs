@@ -17,6 +17,8 @@ pub(crate) struct Module {
     pub(super) functions: BTreeMap<String, Function>,
     pub(super) constants: BTreeMap<String, ItemConst>,
     pub(super) aliases: BTreeMap<String, Type>,
+    /// They serve only the paths of custom operators.
+    pub imports: Vec<syn::ItemUse>,
 }
 
 /// `forward`, a helper or a custom operator.
@@ -45,6 +47,7 @@ impl Module {
             functions: BTreeMap::new(),
             constants: BTreeMap::new(),
             aliases: BTreeMap::new(),
+            imports: Vec::new(),
         };
         let mut problems = Problems::default();
         for item in items {
@@ -76,6 +79,10 @@ impl Module {
                 insert(&mut self.constants, &constant.ident, constant.clone())
             }
             Item::Type(alias) => insert(&mut self.aliases, &alias.ident, (*alias.ty).clone()),
+            Item::Use(import) => {
+                self.imports.push(import.clone());
+                Ok(())
+            }
             _ => Err(foreign()),
         }
     }

@@ -14,10 +14,14 @@ use quote::{format_ident, quote};
 
 use super::Model;
 use super::platform::Platform;
+use crate::Compiled;
+use crate::declared::refusal;
 use crate::files::{fingerprint, write_atomically};
 
 /// The most bytes that go in as a literal.
 const MAX_LITERAL_BYTES: usize = 256 << 10;
+/// Code reaches its data by 32-bit offsets, and the rest of the program needs some of that room.
+const MAX_BYTES: usize = 1900 << 20;
 /// After this long, no build can still need a file that was made with other arguments.
 const ABANDONED: Duration = Duration::from_secs(3600);
 
@@ -27,9 +31,22 @@ pub(super) struct Blob {
     pub bytes: TokenStream,
 }
 
+/// A build's weights, which have no items if another build has the same.
+pub(super) fn weights(model: &Model, build: &Compiled) -> syn::Result<Blob> {
+    let owner = model.owner_of_weights(build);
+    let blob = embed(model, &format!("weights_{}", owner.target), &owner.weights)?;
+    Ok(if owner.target == build.target { blob } else { Blob { items: quote!(), ..blob } })
+}
+
 /// Embeds bytes at an alignment of 64. `role` tells a model's blobs apart, and is an identifier.
 pub(super) fn embed(model: &Model, role: &str, bytes: &[u8]) -> syn::Result<Blob> {
     let name = format_ident!("__{}", role.to_uppercase());
+    if bytes.len() > MAX_BYTES {
+        let (needed, limit) = (bytes.len() >> 20, MAX_BYTES >> 20);
+        let message = format!("the weights take {needed} MiB, but a binary can hold {limit} MiB");
+        let help = "lower the `precision`, or save a plan with `hardwire build` and load that";
+        return Err(model.error(&refusal(message, help)));
+    }
     let bytes = if is_editor() { &[] } else { bytes };
     let (length, format) = (bytes.len(), Format::of(model.platform));
     let Some(format) = format.filter(|_| length > MAX_LITERAL_BYTES) else {

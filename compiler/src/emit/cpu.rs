@@ -4,9 +4,9 @@ use proc_macro2::TokenStream;
 use quote::quote;
 
 use super::ports::Ports;
-use super::running::{Running, Typed};
+use super::running::Running;
 use super::{Model, blob, custom, optional, self_test, summary};
-use crate::plan::{Code, Plan, Step};
+use crate::plan::{Code, Plan};
 use crate::{Compiled, cpu};
 
 pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Result<TokenStream> {
@@ -18,7 +18,7 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
     };
     let fallible = model.cpus.iter().flat_map(|build| &build.plans).any(can_fail);
     let running = Running { ports, error: quote!(hw::Error), fallible };
-    let (methods, observed) = (running.methods(), run_observed(model, &running));
+    let (methods, steps) = (running.methods(), summary::steps(&model.cpus));
     let self_test = self_test::on_cpu(&model.cpus);
     let (root, boxed) = (&model.platform.root, boxed(threads));
     let (schedule, title) = (summary::schedule(&model.cpus[0]), model.declared.name.as_str());
@@ -43,7 +43,6 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
 
             #root::__if_std! { #boxed }
             #methods
-            #observed
             #self_test
 
             /// Gives the states their first values.
@@ -54,6 +53,10 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
             /// The name of the instruction set that it uses on this processor.
             pub fn target(&self) -> &'static str {
                 self.0.target(&__PROGRAM)
+            }
+
+            fn __steps(&mut self, plan: usize) -> &'static [[&'static str; 3]] {
+                (#steps)[self.0.build(&__PROGRAM)][plan]
             }
 
             #[inline]
@@ -120,42 +123,10 @@ fn boxed(threads: usize) -> TokenStream {
     }
 }
 
-/// The names of the steps are apart from the program, so that only this method links them.
-fn run_observed(model: &Model, running: &Running) -> TokenStream {
-    let names = model.cpus.iter().map(|build| {
-        let plans = build.plans.iter().map(|plan| {
-            let steps = plan.steps.iter().map(|Step { name, kernel, choice, .. }| {
-                let config = choice.config().to_string();
-                quote!([#name, #kernel, #config])
-            });
-            quote!(&[#(#steps),*])
-        });
-        quote!(&[#(#plans),*])
-    });
-    let typed = Typed::new(running.ports);
-    let Typed { generics, input, plan, .. } = &typed;
-    let (result, load) = (running.result(&typed), typed.load(running.ports));
-    let finish = running.finish(&typed, quote!(Some(&mut report)));
-    quote! {
-        /// [`Self::run`], which calls `observer` on this thread after each step.
-        pub fn run_observed #generics(
-            &mut self,
-            input: &#input,
-            mut observer: impl FnMut(hw::machine::Observed),
-        ) -> #result {
-            static NAMES: &[&[&[[&str; 3]]]] = &[#(#names),*];
-            let names = NAMES[self.0.build(&__PROGRAM)][#plan];
-            let mut report = |step: usize| observer(hw::machine::Observed::new(step, names[step]));
-            #load
-            #finish
-        }
-    }
-}
-
 fn program(model: &Model) -> syn::Result<TokenStream> {
     let (mut items, mut builds) = (TokenStream::new(), Vec::new());
     for build in &model.cpus {
-        let weights = blob::embed(model, &format!("weights_{}", build.target), &build.weights)?;
+        let weights = blob::weights(model, build)?;
         items.extend(weights.items);
         let plans = build.plans.iter().map(|each| plan(model, each));
         let plans = plans.collect::<syn::Result<Vec<_>>>()?;

@@ -5,7 +5,7 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 
 use super::Model;
-use super::ports::tensor;
+use super::block::tensor;
 use crate::Compiled;
 use crate::cpu::CustomCall;
 use crate::declared::refusal;
@@ -101,10 +101,15 @@ fn invocation(model: &Model, op: &Custom, path: &str, arguments: &[TokenStream])
         (0..arguments.len()).map(|at| format_ident!("tensor_{at}", span = span)).collect();
     let failed = format!("the custom operator `{}` failed: ", op.name);
     let call = match op.fallible {
-        false => quote_spanned!(span=> let () = #path(#(#names),*); Ok(())),
+        false => quote_spanned!(span=> let () = #path(#(#names),*); ::core::result::Result::Ok(())),
         true => quote_spanned! {span=>
-            Result::map_err(#path(#(#names),*), |reason| hw::Error::custom(#failed, &reason))
+            ::core::result::Result::map_err(#path(#(#names),*), |reason| __Error::custom(#failed, &reason))
         },
     };
-    quote!(#(let #names = unsafe { #arguments };)* #call)
+    let imports = &model.declaration.module.imports;
+    quote! {
+        #(let #names = unsafe { #arguments };)*
+        use hw::Error as __Error;
+        { use super::*; { #(#imports)* #call } }
+    }
 }

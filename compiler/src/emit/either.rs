@@ -68,10 +68,21 @@ pub(super) fn model(model: &Model, ports: &Ports) -> syn::Result<TokenStream> {
                 }
             }
 
-            unsafe fn __run(&mut self, plan: usize, _: Option<()>) -> Result<*mut u8, hw::gpu::Error> {
+            fn __steps(&mut self, plan: usize) -> &'static [[&'static str; 3]] {
                 match self {
-                    Self::Gpu(model) => unsafe { model.__run(plan, None) },
-                    Self::Cpu(model) => Ok(unsafe { model.__run(plan, None) }?),
+                    Self::Gpu(model) => model.__steps(plan),
+                    Self::Cpu(model) => model.__steps(plan),
+                }
+            }
+
+            unsafe fn __run(
+                &mut self,
+                plan: usize,
+                observer: Option<&mut dyn FnMut(usize)>,
+            ) -> Result<*mut u8, hw::gpu::Error> {
+                match self {
+                    Self::Gpu(model) => unsafe { model.__run(plan, observer) },
+                    Self::Cpu(model) => Ok(unsafe { model.__run(plan, observer) }?),
                 }
             }
         }

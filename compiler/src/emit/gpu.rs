@@ -14,7 +14,7 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
     for build in &model.gpus {
         let target = &build.target;
         let objects = blob::embed(model, &format!("objects_{target}"), &objects(model, build)?)?;
-        let weights = blob::embed(model, &format!("weights_{target}"), &build.weights)?;
+        let weights = blob::weights(model, build)?;
         items.extend([objects.items, weights.items]);
         let calls =
             |plan| crate::gpu::host_calls(plan).iter().map(|x| custom::beside_gpu(model, x));
@@ -30,6 +30,7 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
         ));
     }
     let methods = Running { ports, error: quote!(hw::gpu::Error), fallible: true }.methods();
+    let steps = summary::steps(&model.gpus);
     let self_test = self_test::on_gpu(&model.gpus);
     let (schedule, submissions) = (summary::schedule(&model.gpus[0]), submissions(ports));
     Ok(quote! {
@@ -89,8 +90,20 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
                 self.network.inputs(plan).as_mut_ptr()
             }
 
-            unsafe fn __run(&mut self, plan: usize, _: Option<()>) -> Result<*mut u8, hw::gpu::Error> {
-                self.network.run_in_place(plan)
+            fn __steps(&mut self, plan: usize) -> &'static [[&'static str; 3]] {
+                (#steps)[__BUILDS.iter().take_while(|it| it.architecture != self.target()).count()][plan]
+            }
+
+            unsafe fn __run(
+                &mut self,
+                plan: usize,
+                observer: Option<&mut dyn FnMut(usize)>,
+            ) -> Result<*mut u8, hw::gpu::Error> {
+                match observer {
+                    Some(observer) => unsafe { self.network.run_observed(self.build, plan, observer) }?,
+                    None => _ = self.network.run(plan)?,
+                }
+                Ok(self.network.outputs(plan).as_mut_ptr())
             }
         }
 

@@ -1,6 +1,7 @@
 //! Prints a compiled declaration as the Rust module that replaces it.
 
 mod blob;
+mod block;
 mod build_script;
 mod cpu;
 mod custom;
@@ -99,6 +100,13 @@ impl<'a> Model<'a> {
     /// The build that the constants and the documentation describe.
     fn first(&self) -> &Compiled {
         self.builds().next().expect("a model has a target")
+    }
+
+    /// The first build that packs its weights as this one does, and so holds them for both.
+    fn owner_of_weights<'b>(&'b self, build: &'b Compiled) -> &'b Compiled {
+        let is_same =
+            |other: &&Compiled| other.target == build.target || other.weights == build.weights;
+        self.builds().find(is_same).unwrap_or(build)
     }
 
     fn error(&self, error: &Error) -> syn::Error {

@@ -1,12 +1,13 @@
 //! The methods that run a model, which are the same on every target.
 //!
 //! Each target's `Model` supplies `__inputs(plan)` and `__run(plan, observer)`, which give the
-//! addresses of the blocks of ports.
+//! addresses of the blocks of ports, and `__steps(plan)`, which describes the steps.
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 
-use super::ports::{Ports, element};
+use super::block::element;
+use super::ports::Ports;
 use crate::DType;
 
 /// How a method names the `Input` that it is called with.
@@ -64,12 +65,13 @@ pub(super) struct Running<'a> {
 }
 
 impl Running<'_> {
-    /// `run`, `run_with` and, for open dimensions, `run_slices`.
+    /// `run`, `run_with`, `run_observed` and, for open dimensions, `run_slices`.
     pub fn methods(&self) -> TokenStream {
         let typed = Typed::new(self.ports);
         let Typed { generics, input, plan, .. } = &typed;
         let (result, load) = (self.result(&typed), typed.load(self.ports));
         let (spread, finish) = (typed.spread(self.ports), self.finish(&typed, quote!(None)));
+        let observed = self.finish(&typed, quote!(Some(&mut report)));
         // Other steps reuse the block, and not every byte is a `bool`.
         let has_bool = self.ports.inputs.fields.iter().any(|field| field.dtype == DType::Bool);
         let clear = has_bool.then(|| quote!(unsafe { block.cast::<#input>().write_bytes(0, 1) };));
@@ -92,18 +94,30 @@ impl Running<'_> {
                 #finish
             }
 
+            /// [`Self::run`], which calls `observer` on this thread after each step.
+            pub fn run_observed #generics(
+                &mut self,
+                input: &#input,
+                mut observer: impl FnMut(hw::machine::Observed),
+            ) -> #result {
+                let steps = self.__steps(#plan);
+                let mut report = |at: usize| observer(hw::machine::Observed::new(at, steps[at]));
+                #load
+                #observed
+            }
+
             #slices
         }
     }
 
     /// The type that a run returns.
-    pub fn result(&self, Typed { output, .. }: &Typed) -> TokenStream {
+    fn result(&self, Typed { output, .. }: &Typed) -> TokenStream {
         let error = &self.error;
         if self.fallible { quote!(Result<&#output, #error>) } else { quote!(&#output) }
     }
 
     /// Statements that run a plan whose inputs are in place, and give the result.
-    pub fn finish(&self, Typed { plan, sizes, .. }: &Typed, observer: TokenStream) -> TokenStream {
+    fn finish(&self, Typed { plan, sizes, .. }: &Typed, observer: TokenStream) -> TokenStream {
         let is_padded = self.ports.dimensions().iter().any(|x| x.padded_from.is_some());
         let gather =
             is_padded.then(|| quote!(unsafe { __INTERFACE.layouts[#plan].gather(block, #sizes) };));

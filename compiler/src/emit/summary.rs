@@ -5,13 +5,16 @@ use quote::quote;
 
 use super::Model;
 use super::names::documented;
+use crate::plan::Step;
 use crate::{Compiled, Plan};
 
 /// Each is a constant of the module, and of `Model` too.
 pub(super) fn constants(model: &Model) -> TokenStream {
     let plans = || model.builds().flat_map(|build| &build.plans);
     let arena_bytes = model.builds().map(Compiled::arena_bytes).max();
-    let weight_bytes: usize = model.builds().map(|build| build.weights.len()).sum();
+    let owners =
+        model.builds().filter(|build| model.owner_of_weights(build).target == build.target);
+    let weight_bytes: usize = owners.map(|build| build.weights.len()).sum();
     let (macs, steps) = (plans().map(Plan::macs).max(), plans().map(|plan| plan.steps.len()).max());
     let constants = quote! {
         /// The bytes that hold the inputs, the outputs, the states and everything between them.
@@ -24,6 +27,23 @@ pub(super) fn constants(model: &Model) -> TokenStream {
         pub const STEPS: usize = #steps;
     };
     quote!(#constants impl Model { #constants })
+}
+
+/// The name, the kernel and the settings of each step, by build and plan. Only a program that
+/// observes its runs links them.
+pub(super) fn steps(builds: &[Compiled]) -> TokenStream {
+    let step = |Step { name, kernel, choice, .. }: &Step| {
+        let config = choice.config().to_string();
+        quote!([#name, #kernel, #config])
+    };
+    let list = |items: Vec<TokenStream>| quote!(&[#(#items),*]);
+    let plan = |plan: &Plan| list(plan.steps.iter().map(step).collect());
+    let all =
+        list(builds.iter().map(|build| list(build.plans.iter().map(plan).collect())).collect());
+    quote!({
+        static STEPS: &[&[&[[&str; 3]]]] = #all;
+        STEPS
+    })
 }
 
 /// The steps of a build's largest plan, as a table.

@@ -16,6 +16,8 @@ struct LoadedPlan {
     hosted: Recording,
     /// Without them.
     bare: Recording,
+    /// One step at a time, once an observer has asked.
+    stepwise: Option<Recording>,
     inputs: Range<usize>,
     outputs: Range<usize>,
     failures: Vec<String>,
@@ -71,6 +73,7 @@ impl Network {
             Ok(LoadedPlan {
                 hosted: record(Extras::Ports)?,
                 bare: record(Extras::None)?,
+                stepwise: None,
                 inputs: plan.inputs.clone(),
                 outputs: plan.outputs.clone(),
                 failures: plan.failures.iter().map(ToString::to_string).collect(),
@@ -126,10 +129,27 @@ impl Network {
         unsafe { core::slice::from_raw_parts_mut(self.resident.outputs(), bytes) }
     }
 
-    /// [`Self::run`], for a caller that rearranges the outputs where they are.
-    pub fn run_in_place(&mut self, plan: usize) -> Result<*mut u8, Error> {
-        self.run(plan)?;
-        Ok(self.resident.outputs())
+    /// Runs a plan one step at a time, and calls back after each. The first call records the steps.
+    ///
+    /// # Safety
+    /// `model` is the one that this was loaded with.
+    pub unsafe fn run_observed(
+        &mut self,
+        model: &Description<'_>,
+        plan: usize,
+        observer: &mut dyn FnMut(usize),
+    ) -> Result<(), Error> {
+        self.settle()?;
+        let (resident, loaded) = (&self.resident, &mut self.plans[plan]);
+        let recording = match &mut loaded.stepwise {
+            Some(recording) => recording,
+            // SAFETY: the caller vouches for the model.
+            absent => absent
+                .insert(unsafe { Recording::new(resident, &model.plans[plan], Extras::Stepwise) }?),
+        };
+        let outcome = recording.submit_observed(resident, resident.gpu.enter()?, Some(observer));
+        resident.wait()?;
+        loaded.verdict(outcome?)
     }
 
     /// Starts a plan on its block of inputs. One with branches or loops returns after the last.
@@ -202,6 +222,11 @@ impl Network {
 }
 
 impl LoadedPlan {
+    fn verdict(&self, failure: Option<usize>) -> Result<(), Error> {
+        let Some(failure) = failure else { return Ok(()) };
+        Err(Error::new(ErrorKind::Failed(failure), format_args!("{}", self.failures[failure])))
+    }
+
     /// `buffers` are the inputs and the outputs on the device, if they are not the host's.
     fn enqueue(&self, resident: &Resident, buffers: Option<[Address; 2]>) -> Result<(), Error> {
         let (driver, stream) = (resident.gpu.enter()?, resident.stream.as_raw());
@@ -211,13 +236,7 @@ impl LoadedPlan {
             // SAFETY: one end is a block of the arena, and the other a buffer of the same type.
             _ => unsafe { driver.copy(to, from, bytes, stream) },
         };
-        let run = |recording: &Recording| match recording.submit(resident, driver)? {
-            None => Ok(()),
-            Some(failure) => {
-                let text = format_args!("{}", self.failures[failure]);
-                Err(Error::new(ErrorKind::Failed(failure), text))
-            }
-        };
+        let run = |recording: &Recording| self.verdict(recording.submit(resident, driver)?);
         let Some([input, output]) = buffers else { return run(&self.hosted) };
         copy(at(&self.inputs), input, self.inputs.len())?;
         run(&self.bare)?;

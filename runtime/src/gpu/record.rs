@@ -17,6 +17,8 @@ pub(super) enum Extras {
     None,
     /// Brings the inputs from the host, and takes the outputs back.
     Ports,
+    /// [`Self::Ports`], with each step in a graph of its own.
+    Stepwise,
     /// Leaves here the time at which each step starts, and at which the last ends.
     Stamps(Address),
 }
@@ -38,20 +40,26 @@ impl Recording {
     pub unsafe fn new(resident: &Resident, plan: &Plan<'_>, extras: Extras) -> Result<Self, Error> {
         let mut segments = Vec::new();
         let mut first = 0;
-        for launches in plan.steps.split(|step| !matches!(step, Step::Launch(_))) {
-            let last = first + launches.len();
-            let end = plan.steps.get(last).copied();
+        let has_ports = matches!(extras, Extras::Ports | Extras::Stepwise);
+        while let Some(rest) = plan.steps.get(first..) {
+            let launches = rest.iter().take_while(|step| matches!(step, Step::Launch(_))).count();
+            // A launch by itself is its segment's end too.
+            let (last, end_at) = match launches {
+                1.. if extras == Extras::Stepwise => (first + 1, first),
+                _ => (first + launches, first + launches),
+            };
+            let end = plan.steps.get(end_at).copied();
             let mut recorder =
                 Recorder { resident, driver: resident.gpu.enter()?, kernel_ahead: false };
             let mut work = Vec::new();
-            if extras == Extras::Ports && first == 0 && !plan.inputs.is_empty() {
+            if has_ports && first == 0 && !plan.inputs.is_empty() {
                 work.push(Work::Upload);
             }
             let host_at = |step: Option<usize>| match plan.steps.get(step?) {
                 Some(&Step::Host { call }) => Some(plan.host_calls[call]),
                 _ => None,
             };
-            let (before, host) = (host_at(first.checked_sub(1)), host_at(Some(last)));
+            let (before, host) = (host_at(first.checked_sub(1)), host_at(Some(end_at)));
             work.extend(before.iter().flat_map(|call| call.results).map(Work::FromHost));
             work.extend((first..last).map(Work::Launch));
             if matches!(extras, Extras::Stamps(_)) && last > first {
@@ -62,7 +70,7 @@ impl Recording {
                 Some(Step::JumpUnless { flag, .. } | Step::FailIf { flag, .. }) => {
                     work.push(Work::Flag(flag));
                 }
-                None if extras == Extras::Ports && !plan.outputs.is_empty() => {
+                None if has_ports && !plan.outputs.is_empty() => {
                     work.push(Work::Download);
                 }
                 _ => {}
@@ -71,13 +79,23 @@ impl Recording {
             let submit = || work.iter().try_for_each(|w| unsafe { recorder.put(w, plan, extras) });
             let replay = (!work.is_empty()).then(|| Owned::replay(&resident.stream.0, submit));
             segments.push(Segment { first, replay: replay.transpose()?, end, host });
-            first = last + 1;
+            first = end_at + 1;
         }
         Ok(Self(segments))
     }
 
     /// Starts a run, and stays only as long as it has decisions to take. Gives its failure, if any.
     pub fn submit(&self, resident: &Resident, driver: &Driver) -> Result<Option<usize>, Error> {
+        self.submit_observed(resident, driver, None)
+    }
+
+    /// [`Self::submit`], which waits for each segment and gives its first step to an observer.
+    pub fn submit_observed(
+        &self,
+        resident: &Resident,
+        driver: &Driver,
+        mut observer: Option<&mut dyn FnMut(usize)>,
+    ) -> Result<Option<usize>, Error> {
         let stream = resident.stream.as_raw();
         let flag = || {
             // SAFETY: the stream is live, and once it is idle nothing else touches the flag.
@@ -100,6 +118,11 @@ impl Recording {
                 Some(Step::FailIf { failure, .. }) if flag()? => return Ok(Some(failure)),
                 _ => at + 1,
             };
+            if let Some(observer) = observer.as_mut().filter(|_| segment.end.is_some()) {
+                resident.wait()?;
+                observer(segment.first);
+                resident.gpu.enter()?;
+            }
         }
         Ok(None)
     }

@@ -1,13 +1,20 @@
 //! Checks every way to run a model on whichever GPU there is, against the processor.
 
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::ffi::c_void;
+use std::sync::LazyLock;
 
-use hardwire::gpu::{DeviceBuffer, Error, ErrorKind, OnDevice, Stream};
+use hardwire::gpu::{DeviceBuffer, Error, ErrorKind, OnDevice, Stream, Vendor};
 use hardwire::{Gpu, Tensor, Wait};
 
 #[hardwire::model(weights = random(1), target = ["sm_90", "gfx942", "portable"], N = [1, 4])]
 mod net {
-    fn forward(w: Weights, x: Tensor<f32, N, 64>, #[initial = 1] runs: State<f32>) -> Tensor<f32, N, 8> {
+    fn forward(
+        w: Weights,
+        x: Tensor<f32, N, 64>,
+        #[initial = 1] runs: State<f32>,
+    ) -> Tensor<f32, N, 8> {
         runs.set(runs + 1.0);
         x.linear(w.fc, 8).tanh() * runs
     }
@@ -30,6 +37,27 @@ mod custom {
     }
 }
 
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: it passes everything on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
 type Row = Tensor<f32, 4>;
 
 fn add_to_first(x: &mut Row, term: &Tensor<i32>) -> Result<(), &'static str> {
@@ -37,20 +65,22 @@ fn add_to_first(x: &mut Row, term: &Tensor<i32>) -> Result<(), &'static str> {
     if term[0] > 0 { Ok(()) } else { Err("nothing is positive") }
 }
 
-/// Stands for a call of a vendor's library.
-fn first_half(stream: &Stream, x: OnDevice<Row>, y: OnDevice<Row>) -> Result<(), String> {
-    type Copy = unsafe extern "C" fn(u64, u64, usize, *mut c_void) -> i32;
-    let (library, name) = match std::env::var_os("AMD_SIM_GPU") {
-        Some(_) => ("libamdhip64.so", "hipMemcpyDtoDAsync"),
-        None => ("libcuda.so.1", "cuMemcpyDtoDAsync_v2"),
+type CopyOnStream = unsafe extern "C" fn(u64, u64, usize, *mut c_void) -> i32;
+
+/// Stands for a function of a vendor's library.
+static COPY: LazyLock<CopyOnStream> = LazyLock::new(|| {
+    let (library, name) = match Gpu::open(0, Wait::Auto).unwrap().vendor() {
+        Vendor::Amd => ("libamdhip64.so", "hipMemcpyDtoDAsync"),
+        _ => ("libcuda.so.1", "cuMemcpyDtoDAsync_v2"),
     };
-    // SAFETY: the driver is loaded, the signature is its own, and both tensors are over 8 bytes.
-    let code = unsafe {
-        let library = libloading::Library::new(library).map_err(|error| error.to_string())?;
-        let copy = library.get::<Copy>(name).map_err(|error| error.to_string())?;
-        copy(y.address(), x.address(), 8, stream.as_raw())
-    };
-    if code == 0 { Ok(()) } else { Err(format!("{name} gave {code}")) }
+    // SAFETY: the driver is already loaded and stays so, and the signature is its own.
+    unsafe { *libloading::Library::new(library).unwrap().get(name).unwrap() }
+});
+
+fn first_half(stream: &Stream, x: OnDevice<Row>, y: OnDevice<Row>) -> Result<(), i32> {
+    // SAFETY: both tensors are over 8 bytes.
+    let code = unsafe { COPY(y.address(), x.address(), 8, stream.as_raw()) };
+    if code == 0 { Ok(()) } else { Err(code) }
 }
 
 #[track_caller]
@@ -61,7 +91,8 @@ fn assert_close(found: &[f32], expected: &[f32]) {
 
 fn ways_to_run(gpu: &Gpu) -> Result<(), Error> {
     let (mut cpu, mut net) = (net::CpuModel::boxed(), net::GpuModel::load(gpu)?);
-    let (one, three, four) = (net::Input::<1>::random(1), net::Input::<3>::random(2), net::Input::<4>::random(3));
+    let (one, three, four) =
+        (net::Input::<1>::random(1), net::Input::<3>::random(2), net::Input::<4>::random(3));
     assert_close(net.run(&one)?.as_slice(), cpu.run(&one).as_slice());
     assert_close(net.run(&three)?.as_slice(), cpu.run(&three).as_slice());
     assert_close(net.run_slices([3], three.as_slice())?, cpu.run(&three).as_slice());
@@ -84,12 +115,23 @@ fn ways_to_run(gpu: &Gpu) -> Result<(), Error> {
 }
 
 fn custom_operators(gpu: &Gpu) -> Result<(), Error> {
+    const EXPECTED: [f32; 4] = [406.0, 202.0, 0.0, -200.0];
     let (mut net, x) = (custom::Model::load(gpu)?, Row::from_fn(|at| at as f32 - 1.0));
+    LazyLock::force(&COPY);
     for _ in 0..2 {
-        assert_eq!(net.run(&x)?.as_slice(), [406.0, 202.0, 0.0, -200.0]);
+        let before = ALLOCATIONS.get();
+        assert_eq!(net.run(&x)?.as_slice(), EXPECTED);
+        assert_eq!(ALLOCATIONS.get(), before);
+        let mut steps = Vec::new();
+        assert_eq!(net.run_observed(&x, |step| steps.push(step))?.as_slice(), EXPECTED);
+        assert!(steps.iter().map(|step| step.index).eq(0..custom::STEPS));
+        assert_eq!(steps.iter().filter(|step| step.kernel == "host").count(), 2);
         let error = net.run(&Row::zeros()).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Custom);
-        assert_eq!(error.to_string(), "the custom operator `add_to_first` failed: nothing is positive");
+        assert_eq!(
+            error.to_string(),
+            "the custom operator `add_to_first` failed: nothing is positive"
+        );
     }
     Ok(())
 }
