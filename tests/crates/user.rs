@@ -9,8 +9,8 @@ use hardwire_compiler::Tensor;
 use serde_json::{Value, json};
 
 pub const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
-/// All the crates share their dependencies' builds.
-pub const TARGET: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/users");
+/// The checkout's own target folder, where most dependencies are already built.
+pub const TARGET: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/..");
 
 /// Where `hardwire` comes from. CI uses Git, as users do; a path rebuilds faster after an edit.
 static SOURCE: LazyLock<(String, String)> = LazyLock::new(|| match std::env::var_os("CI") {

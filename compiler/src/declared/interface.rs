@@ -107,7 +107,7 @@ impl Declaration {
             dimensions.push(Dimension {
                 name,
                 sizes,
-                padded_from: padded.then_some(declared.least),
+                padded_from: padded.then_some(if declared.is_range { declared.least } else { 1 }),
             });
         }
         Ok(Interface { dimensions, inputs, outputs, fills })

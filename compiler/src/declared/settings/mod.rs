@@ -90,6 +90,11 @@ impl Settings {
         }
         problems.finish()?;
         settings.check(&entries)?;
+        for dimension in settings.dimensions.iter_mut().filter(|it| !it.is_range) {
+            if settings.pad.contains(&dimension.name) {
+                (dimension.least, dimension.is_range) = (1, true);
+            }
+        }
         Ok(settings)
     }
 
