@@ -107,9 +107,9 @@ fn the_branch_that_is_wide_for_a_while_goes_first() {
     };
     let (kept, narrow) = (linear(x, 3), linear(x, 2));
     let (kept, wide) = (linear(kept, 1024), linear(narrow, 2048));
-    let scale = linear(wide, 1);
-    let y = case.graph.sub(kept, scale).unwrap();
-    case.apply(Op::Reduce { op: ReduceOp::Max, axes: vec![1] }, &[y]);
+    let best = case.graph.push(Op::Reduce { op: ReduceOp::ArgMax, axes: vec![1] }, &[wide]).unwrap();
+    let y = case.graph.gather(kept, best, 1).unwrap();
+    case.output(y);
 
     let (free, tight) = (plan(&case, &options(Isa::Portable, 1)), with_ram(Isa::Portable, 9 << 10));
     assert!(free.arena_bytes >= 12 << 10, "{}", free.arena_bytes);
