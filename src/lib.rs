@@ -99,6 +99,10 @@ pub mod __private {
 }
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/deploying.md")]
+struct Deploying;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/declaring.md")]
 struct Declaring;
 
