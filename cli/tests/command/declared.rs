@@ -46,3 +46,13 @@ fn a_model_with_a_custom_operator_is_tuned_but_not_run() {
     scene.expect(0, "tune net.rs --tuning table.toml --mode rapid");
     scene.expect(0, "inspect net.rs --tuning table.toml --require-tuning");
 }
+
+#[test]
+fn paths_start_from_the_package_and_not_from_a_workspace_inside_it() {
+    let Some(scene) = Scene::new("dense") else { return };
+    fs::write(scene.path("Cargo.toml"), "[package]").unwrap();
+    fs::write(scene.path("dense/Cargo.toml"), "[workspace]").unwrap();
+    let model = r#"#[hardwire::model(onnx = "dense/model.onnx", default_dim = 1)] mod net {}"#;
+    fs::write(scene.path("dense/net.rs"), model).unwrap();
+    assert_eq!(scene.json("inspect dense/net.rs --json")["inputs"][1]["name"], "shift");
+}

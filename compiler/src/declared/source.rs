@@ -15,7 +15,7 @@ use crate::{Error, Isa, Result, Target};
 
 /// Reads and runs the declaration in a Rust file. `name` chooses among several.
 ///
-/// Its paths start from the nearest folder above the file that has a `Cargo.toml`. Without a
+/// Its paths start from the nearest folder above the file that holds a package. Without a
 /// `target`, it is for the one that a plain `cargo build` would choose here. With several, it is
 /// for the fastest that this processor has.
 pub fn load(file: &Path, name: Option<&str>) -> Result<Declared> {
@@ -144,10 +144,16 @@ fn choose<'a>(found: &'a [Found], name: Option<&str>) -> Result<&'a Found> {
     }
 }
 
+/// Whether a folder has a package's manifest, and not just a workspace's.
+pub(crate) fn is_package(folder: &Path) -> bool {
+    let manifest = std::fs::read_to_string(folder.join("Cargo.toml")).unwrap_or_default();
+    manifest.parse::<toml_edit::DocumentMut>().is_ok_and(|tables| tables.contains_key("package"))
+}
+
 fn crate_root(file: &Path) -> PathBuf {
     let file = std::path::absolute(file).unwrap_or_else(|_| file.to_owned());
     let mut folders = file.ancestors().skip(1);
-    let root = folders.find(|folder| folder.join("Cargo.toml").is_file()).or(file.parent());
+    let root = folders.find(|folder| is_package(folder)).or(file.parent());
     root.unwrap_or(Path::new(".")).to_owned()
 }
 

@@ -86,9 +86,8 @@ fn rust_files(root: &Path) -> Vec<PathBuf> {
         for entry in std::fs::read_dir(&folder).into_iter().flatten().flatten() {
             let path = entry.path();
             let is_foreign = entry.file_name().to_string_lossy().starts_with('.')
-                || ["Cargo.toml", "CACHEDIR.TAG", "pyvenv.cfg"]
-                    .iter()
-                    .any(|x| path.join(x).exists());
+                || ["CACHEDIR.TAG", "pyvenv.cfg"].iter().any(|marker| path.join(marker).exists())
+                || source::is_package(&path);
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) && !is_foreign {
                 pending.push(path);
             } else if path.extension().is_some_and(|extension| extension == "rs") {
