@@ -13,7 +13,7 @@ pub const MAX_FOLDED_BYTES: usize = 1 << 32;
 /// Threads of one CPU model.
 pub const MAX_THREADS: usize = 256;
 /// Loop passes and calls that one declaration unrolls to.
-pub const MAX_UNROLLED: usize = 100_000;
+pub const MAX_UNROLLED: usize = 20_000;
 /// Schedules of one model, for all combinations of its dimensions' sizes.
 pub const MAX_SCHEDULES: usize = 64;
 /// The multiply-adds of a model with a self-test, whose answer the evaluator works out.

@@ -146,7 +146,7 @@ impl<'a> Interpreter<'a> {
         let longer = self.evaluate(item).and_then(|item| {
             let items = self.evaluate(list).and_then(|value| self.items(list, value))?;
             // Each push copies the list.
-            self.unrolled += items.len() / 256;
+            self.unrolled += items.len() / 128;
             Ok(Val::list(items.into_iter().chain([item])))
         });
         self.assign(list, longer)
