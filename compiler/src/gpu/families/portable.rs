@@ -58,7 +58,7 @@ pub(super) fn candidates(
         let for_cores = for_cores.filter(|_| !flags.has("cores", "off"));
         let staged = for_cores.unwrap_or(staging::for_lanes(task));
         for &(m, n, row_bytes) in &TILES[..TILES.len() - usize::from(for_cores.is_none())] {
-            let depth = even_depth(sizes.k, row_bytes, staged);
+            let depth = even_depth(sizes.k, row_bytes, vector(task, sizes, staged), staged);
             for &stages in flags.stages() {
                 let tile = Portable { m, n, depth, stages, staged, flags };
                 let config = config.clone().with("stages", stages).with("tile", crossed([m, n]));
@@ -72,11 +72,19 @@ pub(super) fn candidates(
 }
 
 /// The least depth that covers `k` in as few tiles as rows of these bytes would.
-fn even_depth(k: usize, row_bytes: usize, staged: DType) -> usize {
+fn even_depth(k: usize, row_bytes: usize, vector: usize, staged: DType) -> usize {
     /// Every matrix core's depth divides this.
     const GRAIN_BYTES: usize = 64;
-    let tiles = k.div_ceil(row_bytes / staged.size());
+    /// Each takes registers for its address, so short vectors need shallow tiles.
+    const VECTORS_IN_A_ROW: usize = 32;
+    let tiles = k.div_ceil((row_bytes / staged.size()).min(VECTORS_IN_A_ROW * vector));
     k.div_ceil(tiles).next_multiple_of(GRAIN_BYTES / staged.size())
+}
+
+/// The elements that a thread carries together.
+fn vector(task: &Task, sizes: Sizes, staged: DType) -> usize {
+    let run = if task.kind == Kind::MatMul { sizes.k } else { task.inputs[1].shape()[4] };
+    staging::vector(run, staged)
 }
 
 impl Portable {
@@ -84,15 +92,9 @@ impl Portable {
         sizes.batch * sizes.m.div_ceil(self.m) * sizes.n.div_ceil(self.n)
     }
 
-    /// The elements that a thread carries together.
-    fn vector(self, task: &Task, sizes: Sizes) -> usize {
-        let run = if task.kind == Kind::MatMul { sizes.k } else { task.inputs[1].shape()[4] };
-        staging::vector(run, self.staged)
-    }
-
     /// The registers that a thread fills with one tile of the factors, and its loads for them.
     fn carried(self, task: &Task, sizes: Sizes, threads: usize) -> (usize, usize) {
-        let vector = self.vector(task, sizes);
+        let vector = vector(task, sizes, self.staged);
         let factors = [(task.inputs[0].clone(), self.m), (right_factor(task), self.n)];
         factors.iter().fold((0, 0), |(registers, loads), (factor, rows)| {
             let (piece, dtype) = match factor.as_view() {
@@ -133,7 +135,8 @@ impl Portable {
 
     pub fn instantiate(self, instance: &mut Instance<'_>, choice: Choice, sizes: Sizes) -> Kernel {
         let (task, Sizes { batch, m, n, k }) = (instance.task, sizes);
-        let (left, right, vector) = (&task.inputs[0], right_factor(task), self.vector(task, sizes));
+        let (left, right, vector) =
+            (&task.inputs[0], right_factor(task), vector(task, sizes, self.staged));
         let (factor, stored) = match task.zeros {
             Some(_) => (task.sum_type(), right.dtype()),
             None => (task.dtype, task.dtype),
