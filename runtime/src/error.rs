@@ -28,6 +28,8 @@ pub enum ErrorKind {
     LoopCapacity,
     /// A custom operator returned an error.
     Custom,
+    /// The operating system gives no huge pages.
+    HugePages,
 }
 
 impl Error {

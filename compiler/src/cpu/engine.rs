@@ -1,9 +1,10 @@
 //! Runs a plan in this process, on the kernels and the executor that a binary links.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use hardwire_kernels::cpu::{self as kernels, InstructionSet};
-use hardwire_runtime::cpu::{Hooks, Pool, Schedule, Step, Stop};
+use hardwire_runtime::cpu::{Hooks, Pool, Schedule, Step, Stop, pages};
 
 use super::code::{Action, Code};
 use crate::instance::Engine;
@@ -48,17 +49,26 @@ fn step(action: &Action) -> Step<'_> {
     }
 }
 
-/// Bytes that start at a multiple of [`Compiled::ALIGN`].
-struct Aligned(Vec<u8>);
+/// Bytes that start at a multiple of [`Compiled::ALIGN`]. The weights have to be copied here in any
+/// case, so many of them go on huge pages where the system has those.
+struct Aligned {
+    memory: Vec<u8>,
+    used: Range<usize>,
+}
 
 impl Aligned {
     fn zeroed(length: usize) -> Self {
-        Self(vec![0; length + Compiled::ALIGN])
+        let align = if length >= pages::HUGE_BYTES / 4 { pages::HUGE_BYTES } else { Compiled::ALIGN };
+        let mut memory = vec![0; length.next_multiple_of(align) + align];
+        if std::env::var_os("SMALL").is_none() {
+        _ = pages::prefer_huge(&mut memory);
+        }
+        let start = memory.as_ptr().addr().next_multiple_of(align) - memory.as_ptr().addr();
+        Self { memory, used: start..start + length }
     }
 
     fn bytes(&mut self) -> &mut [u8] {
-        let (address, length) = (self.0.as_ptr().addr(), self.0.len() - Compiled::ALIGN);
-        &mut self.0[address.next_multiple_of(Compiled::ALIGN) - address..][..length]
+        &mut self.memory[self.used.clone()]
     }
 }
 

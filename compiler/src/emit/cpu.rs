@@ -120,6 +120,14 @@ fn boxed(threads: usize) -> TokenStream {
         }
 
         #with_pool
+
+        /// Copies the weights to huge pages, which speeds up a model that outgrows the caches.
+        ///
+        /// Every instance in the process then uses the copy, so one call is enough. It needs
+        /// Linux's transparent huge pages; after an error, the model works as before.
+        pub fn use_huge_pages(&mut self) -> Result<(), hw::Error> {
+            self.0.use_huge_pages(&__PROGRAM)
+        }
     }
 }
 

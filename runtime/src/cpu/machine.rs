@@ -148,6 +148,16 @@ impl<const BYTES: usize, T: Threads> Machine<BYTES, T> {
         program.builds[program.choose().unwrap_or_default()].plans[0].schedule.isa.name
     }
 
+    /// Moves the weights in use, and the arena, to huge pages.
+    #[cfg(feature = "std")]
+    pub fn use_huge_pages(&mut self, program: &Program) -> Result<(), Error> {
+        let weights = program.builds[self.build(program)].weights;
+        let failed = Error::new(ErrorKind::HugePages, "cannot use huge pages: ");
+        // SAFETY: nothing writes the weights, and they are not part of an allocation.
+        let moved = unsafe { super::pages::move_to_huge(weights) };
+        moved.and_then(|()| super::pages::prefer_huge(&mut self.arena)).map_err(|error| failed.with(&error))
+    }
+
     /// Gives the states their first values.
     pub fn reset(&mut self, program: &Program) {
         let build = &program.builds[usize::from(self.build.saturating_sub(1))];

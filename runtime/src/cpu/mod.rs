@@ -3,6 +3,10 @@
 #[doc(hidden)]
 pub mod machine;
 #[cfg(feature = "std")]
+pub mod pages;
+#[cfg(feature = "std")]
+mod pinning;
+#[cfg(feature = "std")]
 mod pool;
 
 use core::fmt;

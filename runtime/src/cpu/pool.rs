@@ -7,7 +7,7 @@
 use std::boxed::Box;
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, fence};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 use std::sync::{Arc, Barrier};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -16,6 +16,7 @@ use std::{fmt, hint, io};
 
 use hardwire_kernels::cpu::{Context, Kernel};
 
+use super::pinning::pin;
 use super::{Hooks, Schedule, Stop};
 
 /// What workers do between runs.
@@ -37,37 +38,75 @@ pub struct PoolOptions<'a> {
     pub cores: &'a [usize],
 }
 
-const EMPTY: u8 = 0;
-const OFFERED: u8 = 1;
-const TAKEN: u8 = 2;
-
 /// Keeps a value on cache lines of its own.
 #[derive(Default)]
 #[repr(align(128))]
 struct Apart<T>(T);
 
+/// The latest step. All the workers watch this one cache line.
 #[derive(Default)]
-struct Mailbox {
-    part: Apart<AtomicU8>,
-    asleep: Apart<AtomicBool>,
+struct Notice {
+    /// A [`Round`].
+    round: AtomicU64,
+    /// Its lifetime really ends when all of its parts are done.
+    job: UnsafeCell<Option<(Kernel, Context<'static>)>>,
 }
 
-impl Mailbox {
-    fn take(&self) -> bool {
-        self.part.0.load(Relaxed) == OFFERED
-            && self.part.0.compare_exchange(OFFERED, TAKEN, Acquire, Relaxed).is_ok()
+/// A count of the steps so far, and in the low bits the number of workers that the latest has parts for.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Round(u64);
+
+impl Round {
+    /// The count then takes centuries to wrap, at one step in each microsecond.
+    const WORKER_BITS: u32 = 9;
+
+    fn next(self, workers: usize) -> Self {
+        Self((self.count() + 1) << Self::WORKER_BITS | workers as u64)
+    }
+
+    fn count(self) -> u64 {
+        self.0 >> Self::WORKER_BITS
+    }
+
+    fn workers(self) -> usize {
+        (self.0 % (1 << Self::WORKER_BITS)) as usize
+    }
+}
+
+#[derive(Default)]
+struct Seat {
+    /// Twice the count of the latest round whose part was taken, and one more once it is done.
+    progress: Apart<AtomicU64>,
+    asleep: AtomicBool,
+}
+
+impl Seat {
+    /// Only one thread is told that it has the part.
+    fn take(&self, round: Round) -> bool {
+        self.progress.0.fetch_max(2 * round.count(), Relaxed) < 2 * round.count()
+    }
+
+    fn is_untaken(&self, round: Round) -> bool {
+        self.progress.0.load(Relaxed) < 2 * round.count()
+    }
+
+    fn finish(&self, round: Round) {
+        self.progress.0.store(2 * round.count() + 1, Release);
+    }
+
+    fn is_done(&self, round: Round) -> bool {
+        self.progress.0.load(Acquire) > 2 * round.count()
     }
 }
 
 struct Shared {
-    /// The current step. Its lifetime really ends when all of its parts are done.
-    job: Apart<UnsafeCell<Option<(Kernel, Context<'static>)>>>,
-    mailboxes: Box<[Mailbox]>,
+    notice: Apart<Notice>,
+    seats: Box<[Seat]>,
     closed: AtomicBool,
 }
 
-// SAFETY: `job` is written only while every mailbox is empty, and read only by a thread that has
-// taken a part. The parts of a step write separate bytes.
+// SAFETY: `job` is written only when every part of the last round is done, and read only by a
+// thread that has taken a part and not finished it. The parts of a step write separate bytes.
 unsafe impl Sync for Shared {}
 // SAFETY: as above; the pointers in `job` are not used between runs.
 unsafe impl Send for Shared {}
@@ -86,10 +125,10 @@ impl Pool {
 
     /// The same, with a choice of how they wait and where they run.
     pub fn with_options(threads: usize, options: PoolOptions<'_>) -> io::Result<Self> {
-        let mailboxes = (1..threads).map(|_| Mailbox::default()).collect();
-        let shared = Shared { job: Apart::default(), mailboxes, closed: AtomicBool::new(false) };
+        let seats = (1..threads.min(1 << Round::WORKER_BITS)).map(|_| Seat::default()).collect();
+        let shared = Shared { notice: Apart::default(), seats, closed: AtomicBool::new(false) };
         let mut pool = Self { shared: Arc::new(shared), workers: Vec::new() };
-        for index in 0..pool.shared.mailboxes.len() {
+        for index in 0..pool.shared.seats.len() {
             let (shared, idle) = (pool.shared.clone(), options.idle);
             // Starting a thread allocates on that thread, which must be over before the first run.
             let started = Arc::new(Barrier::new(2));
@@ -129,76 +168,83 @@ impl Pool {
     /// # Safety
     /// The kernel can be called on each part of the context, and no other launch is under way.
     unsafe fn launch(&self, kernel: Kernel, context: Context<'_>) {
-        let mailboxes = &self.shared.mailboxes[..self.workers.len().min(context.parts - 1)];
-        // SAFETY: every mailbox is empty, and is empty again before `context` ends.
+        let Shared { notice: Apart(notice), seats, .. } = &*self.shared;
+        let seats = &seats[..seats.len().min(context.parts - 1)];
+        let round = Round(notice.round.load(Relaxed)).next(seats.len());
+        // SAFETY: the last round is done, and this one is done before `context` ends.
         unsafe {
             let context = std::mem::transmute::<Context<'_>, Context<'static>>(context);
-            *self.shared.job.0.get() = Some((kernel, context));
+            *notice.job.get() = Some((kernel, context));
         }
-        let _join = Join(mailboxes);
-        mailboxes.iter().for_each(|mailbox| mailbox.part.0.store(OFFERED, Release));
+        let _join = Join(seats, round);
+        notice.round.store(round.0, Release);
         fence(SeqCst);
-        for (mailbox, worker) in mailboxes.iter().zip(&self.workers) {
-            if mailbox.asleep.0.load(Relaxed) && mailbox.asleep.0.swap(false, Relaxed) {
+        for (seat, worker) in seats.iter().zip(&self.workers) {
+            if seat.asleep.load(Relaxed) && seat.asleep.swap(false, Relaxed) {
                 worker.thread().unpark();
             }
         }
-        for part in (0..1).chain(mailboxes.len() + 1..context.parts) {
+        for part in (0..1).chain(seats.len() + 1..context.parts) {
             // SAFETY: no worker was offered this part.
             unsafe { kernel(&Context { part, ..context }) }
         }
-        (0..mailboxes.len()).for_each(|index| _ = serve(&self.shared, index));
+        for (index, _) in seats.iter().enumerate().filter(|(_, seat)| seat.is_untaken(round)) {
+            serve(&self.shared, index, round.0);
+        }
     }
 }
 
 /// Waits for the parts that workers have taken, even if the calling thread unwinds.
-struct Join<'a>(&'a [Mailbox]);
+struct Join<'a>(&'a [Seat], Round);
 
 impl Drop for Join<'_> {
     fn drop(&mut self) {
-        for mailbox in self.0 {
-            if mailbox.take() {
-                mailbox.part.0.store(EMPTY, Release);
+        let Self(seats, round) = *self;
+        for seat in seats {
+            if seat.is_untaken(round) && seat.take(round) {
+                seat.finish(round);
             }
             let mut patience = Patience::default();
-            while mailbox.part.0.load(Acquire) != EMPTY {
+            while !seat.is_done(round) {
                 patience.pause();
             }
         }
     }
 }
 
-/// Runs the part in a mailbox, if there is one to take. A panic here aborts: the run cannot finish.
-extern "C" fn serve(shared: &Shared, index: usize) -> bool {
-    let mailbox = &shared.mailboxes[index];
-    let taken = mailbox.take();
-    if taken {
-        // SAFETY: the job stays as `launch` set it until this mailbox is empty again.
+/// Runs a seat's part, unless it has been taken. A panic here aborts: the run cannot finish.
+extern "C" fn serve(shared: &Shared, index: usize, round: u64) {
+    let seat = &shared.seats[index];
+    if seat.take(Round(round)) {
+        // SAFETY: the job stays as `launch` set it until this part is done.
         unsafe {
-            if let Some((kernel, context)) = *shared.job.0.get() {
+            if let Some((kernel, context)) = *shared.notice.0.job.get() {
                 kernel(&Context { part: index + 1, ..context });
             }
         }
-        mailbox.part.0.store(EMPTY, Release);
+        seat.finish(Round(round));
     }
-    taken
 }
 
 fn work(shared: &Shared, index: usize, idle: Idle) {
     const AWAKE: Duration = Duration::from_millis(1);
-    let mailbox = &shared.mailboxes[index];
-    let mut patience = Patience::default();
+    let (seat, latest) = (&shared.seats[index], || Round(shared.notice.0.round.load(Acquire)));
+    let (mut patience, mut seen) = (Patience::default(), Round::default());
     while !shared.closed.load(Acquire) {
-        if serve(shared, index) {
-            patience = Patience::default();
+        let round = latest();
+        if round != seen {
+            if index < round.workers() {
+                serve(shared, index, round.0);
+            }
+            (patience, seen) = (Patience::default(), round);
         } else if patience.pause() > AWAKE && idle == Idle::Sleep {
-            mailbox.asleep.0.store(true, Relaxed);
+            seat.asleep.store(true, Relaxed);
             // Pairs with the fence in `launch`: one side sees the other's store.
             fence(SeqCst);
-            if mailbox.part.0.load(Relaxed) != OFFERED {
+            if latest() == seen {
                 thread::park();
             }
-            mailbox.asleep.0.store(false, Relaxed);
+            seat.asleep.store(false, Relaxed);
             patience = Patience::default();
         }
     }
@@ -224,31 +270,6 @@ impl Patience {
         thread::yield_now();
         self.yielding_since.get_or_insert_with(Instant::now).elapsed()
     }
-}
-
-#[cfg(target_os = "linux")]
-fn pin(worker: &JoinHandle<()>, core: usize) -> io::Result<()> {
-    use std::ffi::{c_int, c_ulong};
-    use std::os::unix::thread::{JoinHandleExt, RawPthread};
-
-    unsafe extern "C" {
-        fn pthread_setaffinity_np(thread: RawPthread, bytes: usize, set: *const c_ulong) -> c_int;
-    }
-    const BITS: usize = c_ulong::BITS as usize;
-    let refused = || io::Error::other(std::format!("a worker cannot be pinned to core {core}"));
-    let mut set: [c_ulong; 1024 / BITS] = [0; _];
-    *set.get_mut(core / BITS).ok_or_else(refused)? = 1 << (core % BITS);
-    // SAFETY: the thread has not been joined, and the set has the stated size.
-    match unsafe { pthread_setaffinity_np(worker.as_pthread_t(), size_of_val(&set), set.as_ptr()) }
-    {
-        0 => Ok(()),
-        _ => Err(refused()),
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn pin(_: &JoinHandle<()>, _: usize) -> io::Result<()> {
-    Err(io::Error::new(io::ErrorKind::Unsupported, "workers can be pinned only on Linux"))
 }
 
 impl Drop for Pool {
