@@ -45,7 +45,7 @@ pub(super) fn find(task: &Task, program: &Program, output: &View) -> Option<Foun
         let fits = x.as_view().is_some()
             && adjacent(&x)
             && factors.iter().all(adjacent)
-            && Stages::of(&rest).rest.is_none();
+            && Stages::of(&rest).is_whole;
         fits.then_some(Found { x, factors, shape, rest })
     })
 }

@@ -6,13 +6,12 @@ use hardwire_kernels::params::{self, Chain, List, Stage};
 
 use super::cost::ramp;
 use super::encode::Encoder;
-use super::epilogue::Stages;
 use super::fit::{Fitted, Selector, dimensions, make_adjacent};
 use super::machine::Machine;
-use super::{conv, map, sliding, winograd};
+use super::{conv, epilogue, sliding, winograd};
 use crate::choose::choose;
 use crate::ir::{DType, WindowAxis};
-use crate::schedule::{Expr, Kind, Operand, Rewriter, Schedule, Task};
+use crate::schedule::{Kind, Operand, Rewriter, Schedule, Task};
 use crate::{Config, Isa, Result};
 
 /// The lines of the last layer that a strip may have.
@@ -32,7 +31,6 @@ pub(super) fn find(selector: &Selector<'_>, schedule: &Schedule) -> Vec<Range<us
             && read.is_some_and(|read| read.is_same(made) && read.layout.is_dense())
             && uses[made.buffer.0] == 2
             && !made.buffer.holds_ports()
-            && Stages::of(first).rest.is_none()
     };
     // Asking for a strip asks for chains.
     let forced = selector.options.config.get("strip").is_some();
@@ -66,21 +64,12 @@ pub(super) fn find(selector: &Selector<'_>, schedule: &Schedule) -> Vec<Range<us
 /// Whether it is a window on one plane that takes no other step, and that the user has left alone.
 fn is_layer(task: &Task) -> bool {
     let (Kind::Conv { window, .. } | Kind::Pool { window, .. }) = &task.kind else { return false };
-    let simple = |program: &crate::schedule::Program| {
-        let computed = program.instructions.iter().filter(|step| step.expr == Expr::Computed);
-        computed.count() == 1
-            && program
-                .instructions
-                .iter()
-                .all(|step| matches!(step.dtype, DType::F32 | DType::Bool))
-            && map::is_vectorised(program)
-    };
     (task.dtype, task.output.dtype) == (DType::F32, DType::F32)
         && task.operands().all(|operand| operand.dtype() == DType::F32)
         && task.inputs[1..].iter().all(|weights| weights.as_constant().is_some())
         && task.inputs[0].shape()[..2] == [1, 1]
         && window[0] == WindowAxis::new(1)
-        && task.program.as_ref().is_none_or(simple)
+        && epilogue::is_finished_by_kernel(task)
         && task.config.is_empty()
         && !super::quantised::has_narrow_weights(task)
         && winograd::image(task).is_none()

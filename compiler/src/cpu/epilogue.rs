@@ -1,4 +1,4 @@
-//! Divides an epilogue between a kernel's registers, an activation and the interpreter.
+//! Divides an epilogue between a kernel's registers, its activation and a map of its own.
 
 use hardwire_kernels::params::{self, Finish, List, Real};
 
@@ -6,7 +6,7 @@ use super::activation::{self, Found};
 use super::encode::{Encoder, Placed};
 use super::map;
 use crate::ir::{BinaryOp, DType, Layout, Tensor};
-use crate::schedule::{Expr, Kind, Operand, Program, Task};
+use crate::schedule::{Expr, Instruction, Kind, Operand, Program, Rewriter, Task};
 
 /// Kernels read the bias in whole vectors, which have at most this many lanes.
 const WIDEST_VECTOR: usize = 16;
@@ -19,14 +19,15 @@ pub(super) struct Stages {
     low: Option<f32>,
     high: Option<f32>,
     activation: Option<Found>,
-    /// What is left for the interpreter.
-    pub rest: Option<Program>,
+    /// The epilogue's instruction that all this gives, and whether that is its last.
+    end: usize,
+    pub is_whole: bool,
 }
 
 impl Stages {
     /// Takes as much as it can from the start of a task's epilogue.
     pub fn of(task: &Task) -> Self {
-        let mut stages = Self::default();
+        let mut stages = Self { is_whole: true, ..Self::default() };
         let Some(mut program) = task.program.clone() else { return stages };
         let computed = program.instructions.iter().position(|step| step.expr == Expr::Computed);
         let mut current = computed.expect("an epilogue reads its task's result");
@@ -38,9 +39,8 @@ impl Stages {
         }
         if let Some((found, end)) = activation::find(&program, current) {
             (stages.activation, current) = (Some(found), end);
-            program.instructions[end].expr = Expr::Computed;
         }
-        stages.rest = (current + 1 < program.instructions.len()).then_some(program);
+        (stages.end, stages.is_whole) = (current, current + 1 == program.instructions.len());
         stages
     }
 
@@ -75,6 +75,58 @@ impl Stages {
         }
         true
     }
+}
+
+/// Whether the task's kernel has a [`Finish`], if it is an `f32` one, and its epilogue suits that.
+pub(super) fn has_finish(task: &Task) -> bool {
+    let computed = |program: &Program| {
+        program.instructions.iter().filter(|step| step.expr == Expr::Computed).count()
+    };
+    matches!(task.kind, Kind::MatMul | Kind::Conv { .. } | Kind::Pool { .. })
+        && task.program.as_ref().is_none_or(|program| computed(program) == 1)
+}
+
+/// Whether such a kernel can do all of the epilogue, and write the output.
+pub(super) fn is_finished_by_kernel(task: &Task) -> bool {
+    has_finish(task)
+        && task.output.dtype == DType::F32
+        && as_rows(&task.output.layout).is_some()
+        && Stages::of(task).is_whole
+}
+
+/// Leaves the task with what its kernel can finish, in a new `f32` buffer. Returns the map that
+/// must follow it, which does the rest and writes the old output.
+#[must_use]
+pub(super) fn split(task: &mut Task, rewriter: &mut Rewriter<'_>) -> Task {
+    let end = Stages::of(task).end;
+    let first = task.program.as_mut().map(|program| {
+        let instructions = program.instructions[..=end].to_vec();
+        let first = pruned(&Program { instructions, ..program.clone() });
+        program.instructions[end].expr = Expr::Computed;
+        *program = pruned(program);
+        first
+    });
+    let rest = rewriter.split_output(task, DType::F32);
+    task.program = first.filter(|first| first.instructions.len() > 1);
+    rest
+}
+
+/// Only what the result depends on.
+fn pruned(program: &Program) -> Program {
+    let (mut kept, mut numbers) = (Program::default(), Vec::new());
+    for (&step, last_use) in program.instructions.iter().zip(map::last_uses(program)) {
+        numbers.push(kept.instructions.len());
+        let expr = match (step.expr, last_use) {
+            (_, None) => continue,
+            (Expr::Load(operand), _) => {
+                kept.operands.push(program.operands[operand].clone());
+                Expr::Load(kept.operands.len() - 1)
+            }
+            (expr, _) => expr.renumbered(|argument| numbers[argument]),
+        };
+        kept.instructions.push(Instruction { expr, ..step });
+    }
+    kept
 }
 
 /// The binary operation that alone reads an instruction, with its other argument.
@@ -114,9 +166,7 @@ pub(super) fn encode(task: &Task, encoder: &mut Encoder<'_>) -> Finish {
     let rows = |placed: Placed| {
         Placed { layout: as_rows(&placed.layout).expect("it is rows"), ..placed }.view()
     };
-    let program = stages.rest.map(|rest| {
-        map::encode(&rest.reading(task.output.clone().into()), &task.output, true, encoder)
-    });
+    assert!(stages.is_whole, "the rest of the epilogue was split off");
     let activation = stages.activation.map(|found| found.encode(encoder.fast_math));
     Finish {
         output: rows(encoder.locate(&task.output)),
@@ -127,7 +177,6 @@ pub(super) fn encode(task: &Task, encoder: &mut Encoder<'_>) -> Finish {
         low: Real::new(stages.low.unwrap_or(f32::NEG_INFINITY)),
         high: Real::new(stages.high.unwrap_or(f32::INFINITY)),
         activation: activation.map_or(List::EMPTY, |activation| encoder.list(&[activation])),
-        program: program.map_or(List::EMPTY, |program| encoder.list(&[program])),
     }
 }
 

@@ -6,11 +6,11 @@ use super::blocking::Ranking;
 use super::code::KernelName;
 use super::encode::Encoder;
 use super::machine::Machine;
-use super::{attention, conv, epilogue, map, product, rows, sliding};
+use super::{attention, conv, epilogue, product, rows, sliding};
 use crate::choose::choose;
 use crate::ir::{DType, Layout, ReduceOp, TensorType};
 use crate::plan::{Choice, Step};
-use crate::schedule::{BufferId, Expr, Kind, Operand, Program, Rewriter, Task};
+use crate::schedule::{BufferId, Kind, Operand, Program, Rewriter, Task};
 use crate::{Config, Isa, Options, Result, Target};
 
 /// Writes a task's parameters once its buffers are placed.
@@ -179,16 +179,11 @@ fn split_off_output(
         _ if vectorised => DType::F32,
         _ => task.dtype,
     };
-    let finishes =
-        vectorised && matches!(task.kind, Kind::MatMul | Kind::Conv { .. } | Kind::Pool { .. });
-    let fits = task.program.as_ref().is_none_or(|program| {
-        let computed = program.instructions.iter().filter(|step| step.expr == Expr::Computed);
-        finishes && computed.count() == 1 && map::is_vectorised(program)
-    });
-    let reachable = task.output.layout.is_dense()
-        || finishes && epilogue::as_rows(&task.output.layout).is_some();
-    (!fits || !reachable || task.output.dtype != natural)
-        .then(|| rewriter.split_output(task, natural))
+    if vectorised && epilogue::has_finish(task) {
+        return (!epilogue::is_finished_by_kernel(task)).then(|| epilogue::split(task, rewriter));
+    }
+    let fits = task.program.is_none() && task.output.layout.is_dense();
+    (!fits || task.output.dtype != natural).then(|| rewriter.split_output(task, natural))
 }
 
 /// Makes the elements of an `f32` input adjacent along an axis, which is its last or as good as.

@@ -151,7 +151,7 @@ fn copy_order(from: &Layout, to: &Layout) -> [Layout; 2] {
 }
 
 /// Gives each instruction that the result needs a register, for one of the two interpreters.
-pub(super) fn encode(
+fn encode(
     program: &Program,
     output: &View,
     vectorised: bool,

@@ -102,7 +102,7 @@ fn gates_and_batch_norms_need_no_interpreter() {
 
 #[test]
 fn products_write_their_part_of_a_concat() {
-    for epilogue in [Graph::relu, Graph::silu, Graph::softplus] {
+    for epilogue in [Graph::relu, Graph::silu, Graph::hard_swish] {
         let mut case = Case::default();
         let x = case.floats(&[13, 9], Dense);
         let parts = [21, 2, 70].map(|columns| {

@@ -1,7 +1,7 @@
 //! What is done to a sum on its way to the output.
 
 use super::words::words;
-use super::{Footprint, List, Parameters, Program, Real, Tag, View};
+use super::{Footprint, List, Parameters, Real, Tag, View};
 
 /// A function of `x`, in which `line` is `slope * x + offset`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +37,7 @@ words! {
         shift: Real,
     }
 
-    /// The bias, residual and clamp are applied in registers, and the rest while a block is in cache.
+    /// The bias, residual and clamp are applied in registers, and the activation while a block is in cache.
     struct Finish {
         /// `[row, column]`, with adjacent columns. For an image, `[pixel, channel]`.
         output: View<2>,
@@ -49,8 +49,6 @@ words! {
         high: Real,
         /// At most one.
         activation: List<Activation>,
-        /// At most one, which reads the output and writes it back.
-        program: List<Program>,
     }
 
     /// A map that is no more than a factor for each column and a [`Finish`].
@@ -66,7 +64,6 @@ words! {
 impl Parameters for Finish {
     fn touch(&self, footprint: &mut Footprint<'_>) {
         footprint.reads(&self.bias).reads(&self.residual).writes(&self.output);
-        footprint.table.list(self.program).iter().for_each(|program| program.touch(footprint));
     }
 }
 

@@ -155,7 +155,9 @@ impl<const BYTES: usize, T: Threads> Machine<BYTES, T> {
         let failed = Error::new(ErrorKind::HugePages, "cannot use huge pages: ");
         // SAFETY: nothing writes the weights, and they are not part of an allocation.
         let moved = unsafe { super::pages::move_to_huge(weights) };
-        moved.and_then(|()| super::pages::prefer_huge(&mut self.arena)).map_err(|error| failed.with(&error))
+        moved
+            .and_then(|()| super::pages::prefer_huge(&mut self.arena))
+            .map_err(|error| failed.with(&error))
     }
 
     /// Gives the states their first values.

@@ -40,7 +40,14 @@ mod system {
 
     unsafe extern "C" {
         fn madvise(address: *mut u8, bytes: usize, advice: c_int) -> c_int;
-        fn mmap(hint: *mut u8, bytes: usize, access: c_int, flags: c_int, file: c_int, offset: i64) -> *mut u8;
+        fn mmap(
+            hint: *mut u8,
+            bytes: usize,
+            access: c_int,
+            flags: c_int,
+            file: c_int,
+            offset: i64,
+        ) -> *mut u8;
         fn mprotect(address: *mut u8, bytes: usize, access: c_int) -> c_int;
         fn mremap(address: *mut u8, bytes: usize, new_bytes: usize, flags: c_int, ...) -> *mut u8;
         fn munmap(address: *mut u8, bytes: usize) -> c_int;
@@ -58,7 +65,9 @@ mod system {
     pub fn check() -> io::Result<()> {
         match fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled") {
             Ok(modes) if !modes.contains("[never]") => Ok(()),
-            _ => Err(io::Error::other("set /sys/kernel/mm/transparent_hugepage/enabled to madvise")),
+            _ => {
+                Err(io::Error::other("set /sys/kernel/mm/transparent_hugepage/enabled to madvise"))
+            }
         }
     }
 
@@ -72,7 +81,8 @@ mod system {
     pub unsafe fn replace(page: *mut u8) -> io::Result<()> {
         // SAFETY: the copy lies in a new mapping, and takes the place of equal bytes in one step.
         unsafe {
-            let room = mmap(ptr::null_mut(), 2 * HUGE_BYTES, READ | WRITE, PRIVATE_AND_ANONYMOUS, -1, 0);
+            let room =
+                mmap(ptr::null_mut(), 2 * HUGE_BYTES, READ | WRITE, PRIVATE_AND_ANONYMOUS, -1, 0);
             status(room.addr() != usize::MAX)?;
             let copy = room.map_addr(|start| start.next_multiple_of(HUGE_BYTES));
             // The margins go first: once the copy has moved, another thread may map its place.

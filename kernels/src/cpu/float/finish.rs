@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::{Context, Held, Vector, activation, load_up_to, map, store_up_to};
+use super::{Context, Held, Vector, activation, load_up_to, store_up_to};
 use crate::params::Finish;
 
 /// Writes sums to the output.
@@ -81,7 +81,7 @@ impl<'a, V: Vector> Writer<'a, V> {
     }
 }
 
-/// Runs the activation and the program on a block of the output, which starts at `output`.
+/// Runs the activation on a block of the output, which starts at `output`.
 ///
 /// # Safety
 /// This part has just written those elements.
@@ -93,38 +93,15 @@ pub(super) unsafe fn complete<V: Vector>(
     rows: Range<usize>,
     columns: Range<usize>,
 ) {
-    if !(finish.activation.is_empty() && finish.program.is_empty()) {
-        // SAFETY: the caller's promise.
-        unsafe { revisit::<V>(context, finish, output, rows, columns) }
+    if finish.activation.is_empty() {
+        return;
     }
-}
-
-/// # Safety
-/// As for [`complete`].
-#[inline(never)]
-unsafe fn revisit<V: Vector>(
-    context: &Context<'_>,
-    finish: &Finish,
-    output: *mut f32,
-    rows: Range<usize>,
-    columns: Range<usize>,
-) {
-    let (width, stride) = (finish.output.shape[1], finish.output.strides[0] as usize);
-    for activation in context.table.list(finish.activation) {
-        let block = match columns.len() == stride {
-            true => [1, rows.len() * stride, 0],
-            false => [rows.len(), columns.len(), stride],
-        };
-        let first = output.wrapping_add(rows.start * stride + columns.start);
-        // SAFETY: the caller's promise.
-        unsafe { activation::activate::<V>(activation, first, block) }
-    }
-    for program in context.table.list(finish.program) {
-        let joined = if columns.len() == width { rows.len().max(1) } else { 1 };
-        for row in rows.clone().step_by(joined) {
-            let range = row * width + columns.start..(row + joined - 1) * width + columns.end;
-            // SAFETY: the caller's promise.
-            unsafe { map::apply::<V>(context, program, range) }
-        }
-    }
+    let stride = finish.output.strides[0] as usize;
+    let block = match columns.len() == stride {
+        true => [1, rows.len() * stride, 0],
+        false => [rows.len(), columns.len(), stride],
+    };
+    let first = output.wrapping_add(rows.start * stride + columns.start);
+    // SAFETY: the caller's promise.
+    unsafe { activation::activate::<V>(&context.table.list(finish.activation)[0], first, block) }
 }

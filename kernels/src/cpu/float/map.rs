@@ -18,8 +18,11 @@ use crate::{BinaryOp, DType, UnaryOp};
 #[inline(always)]
 pub unsafe fn map<V: Vector>(context: &Context<'_>) {
     let program: &Program = context.table.parameters();
-    // SAFETY: the share lies in the output.
-    unsafe { apply::<V>(context, program, context.share(program.elements)) }
+    let mut registers = Registers([MaybeUninit::uninit(); _]);
+    for strip in blocks(context.share(program.elements), program.strip) {
+        // SAFETY: the compiler fits the program's strips into the registers.
+        unsafe { run::<V>(context, program, strip, registers.0.as_mut_ptr().cast()) }
+    }
 }
 
 #[repr(align(64))]
@@ -44,30 +47,8 @@ impl Source {
     }
 }
 
-/// Computes a range of the program's output.
-///
 /// # Safety
-/// The program is one of this step's, and this part writes that range.
-#[inline(always)]
-pub(super) unsafe fn apply<V: Vector>(
-    context: &Context<'_>,
-    program: &Program,
-    range: Range<usize>,
-) {
-    V::outline(
-        #[inline(always)]
-        || {
-            let mut registers = Registers([MaybeUninit::uninit(); _]);
-            for strip in blocks(range, program.strip) {
-                // SAFETY: the compiler fits the program's strips into the registers.
-                unsafe { run::<V>(context, program, strip, registers.0.as_mut_ptr().cast()) }
-            }
-        },
-    );
-}
-
-/// # Safety
-/// As for [`apply`], and `registers` has room for each that the program names.
+/// This part writes the strip, and `registers` has room for each that the program names.
 #[inline(always)]
 unsafe fn run<V: Vector>(
     context: &Context<'_>,

@@ -133,6 +133,10 @@ impl Block<'_> {
             panel.next = match index + 1 < panels.end {
                 true => weights(index + 1, slice.start),
                 false if last && b.shape[1] > 1 => context.floats(b, [self.batch, group + 1]),
+                // The next layer's weights are stored next.
+                false if last && self.rows.end == a.shape[2] && panels.len() == b.shape[2] => {
+                    context.floats(b, [self.batch, group, index + 1])
+                }
                 false => weights(panels.start, if last { 0 } else { slice.end }),
             };
             // SAFETY: the caller's promise.

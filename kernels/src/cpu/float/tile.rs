@@ -154,15 +154,13 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
     }
     // A short tile may be the only one. Two tall ones fetch a whole panel between them.
     let lines = (V::UNROLL * row_bytes).div_ceil(LINE_BYTES * if ROWS > 3 { 2 } else { 1 });
-    // Were the bound known, the remainder would be unrolled, which only takes room.
-    let rest = panel.a.run_length % V::UNROLL;
-    let rest = if V::UNROLL > 2 { core::hint::black_box(rest) } else { rest };
+    let length = panel.a.run_length as isize;
     // SAFETY: the caller's promise.
     unsafe {
         let bias = if panel.bias.is_null() { [V::splat(0.0); VECTORS] } else { load(panel.bias) };
         let mut sums = [bias; ROWS];
         for &run in panel.a.runs {
-            let (mut at, end) = (run, run + panel.a.run_length as isize);
+            let (mut at, end) = (run, run + length);
             while at <= end - V::UNROLL as isize {
                 for line in 0..lines {
                     V::prefetch(next.wrapping_byte_add(line * LINE_BYTES));
@@ -170,12 +168,12 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
                 for turn in 0..V::UNROLL {
                     step(&mut sums, &rows, at + turn as isize, b.add(turn * width));
                 }
-                (at, b) = (at + V::UNROLL as isize, b.add(V::UNROLL * width));
+                (at, b) = (V::opaque(at + V::UNROLL as isize), b.add(V::UNROLL * width));
                 next = next.wrapping_byte_add(fetch);
             }
-            for _ in 0..rest {
+            while V::UNROLL > 1 && at < end {
                 step(&mut sums, &rows, at, b);
-                (at, b) = (at + 1, b.add(width));
+                (at, b) = (V::opaque(at + 1), b.add(width));
             }
         }
         panel.next = next;

@@ -114,6 +114,11 @@ impl Vector for Ymm {
     }
 
     #[inline(always)]
+    fn opaque(number: isize) -> isize {
+        super::x86::opaque(number)
+    }
+
+    #[inline(always)]
     fn prefetch(line: *const f32) {
         // SAFETY: a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(line.cast()) }

@@ -163,6 +163,13 @@ pub(super) trait Vector: Copy {
     /// Merges the lanes pairwise.
     fn fold(self, merge: impl Fn(Self, Self) -> Self) -> f32;
 
+    /// The same number, which the optimiser then knows nothing about. Left to itself, it keeps a
+    /// pointer for each row of a tile, and works them all out again for each run.
+    #[inline(always)]
+    fn opaque(number: isize) -> isize {
+        number
+    }
+
     /// Asks for a cache line that will be needed soon. Any address will do.
     #[inline(always)]
     fn prefetch(_: *const f32) {}

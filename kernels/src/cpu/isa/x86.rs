@@ -42,6 +42,14 @@ impl Level {
     }
 }
 
+/// See [`super::Vector::opaque`].
+#[inline(always)]
+pub(super) fn opaque(mut number: isize) -> isize {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {} */", inout(reg) number, options(pure, nomem, nostack, preserves_flags)) };
+    number
+}
+
 /// Holds the control register's earlier value.
 pub(in crate::cpu) struct FlushDenormals(u32);
 
