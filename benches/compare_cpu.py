@@ -1,13 +1,15 @@
-"""Times Hardwire, ONNX Runtime and OpenVINO in f32 on model folders, and prints a Markdown table.
+"""Times Hardwire, ONNX Runtime and OpenVINO on model folders, and prints a Markdown table.
 
 The engines take turns, round after round, because a shared machine changes speed from one second
-to the next. Each cell is an engine's fastest run. No engine is timed unless its outputs match
-the stored ones. The peers' times include a Python call, which matters below a millisecond.
+to the next. Each cell is the median run of an engine's best round. No engine is timed unless its
+outputs match the stored ones. The peers' times include a Python call, which matters below a
+millisecond.
 """
 
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -31,11 +33,12 @@ from numpy.typing import NDArray
 Array = NDArray[np.generic]
 Infer = Callable[[], Sequence[Array]]
 Round = Callable[[], float]
-"""Times an engine for one round, and gives its fastest run in milliseconds."""
+"""Times an engine for one round, and gives its median run in milliseconds."""
 
-TOLERANCE = 1e-4
+TOLERANCES = {"f32": 1e-4, "bf16": 0.1}
+"""Of an output's largest magnitude."""
 MIN_RUNS = 3
-SETTLE_SECONDS = 0.3
+SETTLE_SECONDS = 0.15
 """Long enough for the last engine's threads to stop spinning."""
 
 
@@ -44,6 +47,7 @@ class Job:
     folder: Path
     threads: int
     seconds: float
+    precision: str
 
     def stored(self, kind: str) -> list[Array]:
         count = len(list(self.folder.glob(f"test_data_set_0/{kind}_*.pb")))
@@ -66,7 +70,7 @@ def open_vino(job: Job) -> Infer:
     model.reshape({index: list(array.shape) for index, array in enumerate(inputs)})
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": job.precision,
         "INFERENCE_NUM_THREADS": job.threads,
         "ENABLE_CPU_PINNING": False,
     }
@@ -82,7 +86,7 @@ def peer(load: Callable[[Job], Infer], job: Job) -> tuple[Round, int]:
     for found, expected in zip(infer(), job.stored("output"), strict=True):
         reference = expected.astype(np.float64)
         error = np.abs(found.astype(np.float64) - reference).max() / np.abs(reference).max()
-        if not error <= TOLERANCE:
+        if not error <= TOLERANCES[job.precision]:
             sys.exit(f"{job.folder}: {load.__name__} is off by {error:.1e}")
 
     def one_run() -> float:
@@ -90,8 +94,8 @@ def peer(load: Callable[[Job], Infer], job: Job) -> tuple[Round, int]:
         infer()
         return time.perf_counter() - started
 
-    runs = max(MIN_RUNS, int(job.seconds / one_run()))
-    return lambda: 1e3 * min(one_run() for _ in range(runs)), runs
+    runs = max(MIN_RUNS, int(job.seconds / min(one_run(), one_run())))
+    return lambda: 1e3 * statistics.median(one_run() for _ in range(runs)), runs
 
 
 def hardwire(command: Sequence[str], job: Job, runs: int) -> Round:
@@ -102,18 +106,18 @@ def hardwire(command: Sequence[str], job: Job, runs: int) -> Round:
             sys.exit(f"{done.stdout}{job.folder}: hardwire {verb} failed")
         return done.stdout
 
-    call("verify", f"--tolerance={TOLERANCE}")
-    return lambda: float(json.loads(call("bench", "--json", f"--runs={runs}"))["min_ms"])
+    call("verify", f"--tolerance={TOLERANCES[job.precision]}")
+    return lambda: float(json.loads(call("bench", "--json", f"--runs={runs}"))["median_ms"])
 
 
 def compare(command: Sequence[str], job: Job, rounds: int) -> list[float]:
-    """The fastest run of Hardwire, ONNX Runtime and OpenVINO."""
+    """The times of Hardwire, ONNX Runtime and OpenVINO."""
     peers, runs = zip(*(peer(load, job) for load in (onnx_runtime, open_vino)), strict=True)
     engines = [hardwire(command, job, min(runs)), *peers]
     best = [float("inf")] * len(engines)
     for _ in range(rounds):
         for index, engine in enumerate(engines):
-            time.sleep(SETTLE_SECONDS)
+            time.sleep(SETTLE_SECONDS if job.threads > 1 else 0)
             best[index] = min(best[index], engine())
     return best
 
@@ -122,26 +126,37 @@ def main() -> None:
     built = Path(__file__).parent.parent / "target/release/hardwire"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path, help="as export_zoo.py writes them")
-    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--threads", type=int, nargs="+", default=[1], help="a table for each")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=1.0, help="of each engine in a round")
+    parser.add_argument("--seconds", type=float, default=0.5, help="of each engine in a round")
+    parser.add_argument("--target", help="Hardwire's; avx2 also holds OpenVINO to AVX2")
+    precision = "Hardwire's and OpenVINO's; ONNX Runtime stays in f32"
+    parser.add_argument("--precision", choices=TOLERANCES, default="f32", help=precision)
     parser.add_argument("--hardwire", type=Path, default=built, help="the built command")
     parser.add_argument("--tuning", help="a file from `hardwire tune`")
     arguments = parser.parse_args()
     if not arguments.hardwire.is_file():
         parser.error(f"{arguments.hardwire} is missing: cargo build --release -p hardwire-cli")
-    command = [str(arguments.hardwire)]
-    command += [f"--tuning={arguments.tuning}"] if arguments.tuning else []
+    for folder in arguments.folders:
+        if not (folder / "test_data_set_0/output_0.pb").is_file():
+            parser.error(f"{folder} has no test_data_set_0/output_0.pb: see export_zoo.py")
+    if arguments.target == "avx2":
+        os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
+    given = {name: getattr(arguments, name) for name in ("target", "precision", "tuning")}
+    command = [str(arguments.hardwire), *(f"--{k}={v}" for k, v in given.items() if v)]
 
     peers = f"ONNX Runtime {version('onnxruntime')} | OpenVINO {version('openvino')}"
-    print(f"Milliseconds, threads: {arguments.threads}, fastest of {arguments.rounds} rounds\n")
-    print(f"| model | Hardwire | {peers} | Hardwire / faster peer |\n|---|--:|--:|--:|--:|")
-    for folder in arguments.folders:
-        times = compare(
-            command, Job(folder, arguments.threads, arguments.seconds), arguments.rounds
-        )
-        cells = " | ".join(f"{ms:.4g}" for ms in times)
-        print(f"| {folder.name} | {cells} | {times[0] / min(times[1:]):.2f} |", flush=True)
+    for threads in arguments.threads:
+        print(f"Milliseconds in {arguments.precision}, threads: {threads}\n")
+        print(f"| model | Hardwire | {peers} | faster peer / Hardwire |\n|---|--:|--:|--:|--:|")
+        ratios = []
+        for folder in arguments.folders:
+            job = Job(folder, threads, arguments.seconds, arguments.precision)
+            times = compare(command, job, arguments.rounds)
+            ratios.append(min(times[1:]) / times[0])
+            cells = " | ".join(f"{ms:.4g}" for ms in times)
+            print(f"| {folder.name} | {cells} | {ratios[-1]:.2f} |", flush=True)
+        print(f"| geometric mean | | | | {statistics.geometric_mean(ratios):.2f} |\n")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ mod field;
 mod fuzz;
 mod imported;
 mod options;
+mod processor;
 mod sizes;
 mod state;
 mod tensors;

@@ -61,9 +61,7 @@ impl Aligned {
         let align =
             if length >= pages::HUGE_BYTES / 4 { pages::HUGE_BYTES } else { Compiled::ALIGN };
         let mut memory = vec![0; length.next_multiple_of(align) + align];
-        if std::env::var_os("SMALL").is_none() {
-            _ = pages::prefer_huge(&mut memory);
-        }
+        _ = pages::prefer_huge(&mut memory);
         let start = memory.as_ptr().addr().next_multiple_of(align) - memory.as_ptr().addr();
         Self { memory, used: start..start + length }
     }

@@ -94,7 +94,7 @@ fn merged_in_storage_order(layout: &Layout, shape: &[usize]) -> Option<(Vec<usiz
     let strides = groups.iter().map(|group| least_stride(group).unwrap_or(0)).collect();
     let merged = Layout { shape: shape.to_vec(), strides, offset: 0 }.order_by_stride();
     let order = merged.iter().flat_map(|&group| groups[group].clone()).chain(axes).collect();
-    let channels_last = shape.len() >= 4 && merged.last() == Some(&1);
+    let channels_last = shape.len() >= 4 && merged.iter().rfind(|&&axis| shape[axis] > 1) == Some(&1);
     channels_last.then_some((order, merged))
 }
 

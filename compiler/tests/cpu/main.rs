@@ -3,6 +3,7 @@
 mod activations;
 mod chains;
 mod elementwise;
+mod emulator;
 mod products;
 mod rows;
 mod support;

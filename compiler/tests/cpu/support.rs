@@ -5,6 +5,8 @@ use hardwire_compiler::{
     Config, DType, Graph, Instance, Isa, Options, Target, Tensor, Value, compile, evaluate,
 };
 
+use crate::emulator;
+
 /// How an operand reaches its kernel.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Source {
@@ -115,6 +117,9 @@ impl Case {
     pub fn run(&self, options: &Options) -> Vec<Tensor> {
         let compiled =
             compile(&self.graph, options).unwrap_or_else(|error| panic!("{error}\n{}", self.graph));
+        if matches!(options.target, Target::Cpu(isa) if emulator::runs(isa)) {
+ return emulator::run(&compiled, options, &self.inputs);
+}
         let mut instance = Instance::new(&compiled).unwrap();
         let outputs = instance.run(&self.inputs).unwrap();
         // The second run finds the arena as the first left it.
@@ -184,9 +189,10 @@ impl Case {
     }
 }
 
-/// Those that this processor can run.
+/// Those that this processor or an emulator can run. AVX-512's tiling is tested in any case.
 pub fn isas() -> impl Iterator<Item = Isa> {
-    Isa::ALL.iter().copied().chain([Isa::Portable16]).filter(|isa| isa.is_present())
+    let stand_in = (!Isa::Avx512.is_present()).then_some(Isa::Portable16);
+    Isa::ALL.iter().copied().filter(|&isa| isa.is_present() || emulator::runs(isa)).chain(stand_in)
 }
 
 pub fn options(isa: Isa, threads: usize) -> Options {
