@@ -61,7 +61,8 @@ pub(super) fn find(selector: &Selector<'_>, schedule: &Schedule) -> Vec<Range<us
     chains
 }
 
-/// Whether it is a window on one plane that takes no other step, and that the user has left alone.
+/// Whether it is a window on one plane that takes no other step, that has no better kernel of its
+/// own, and that the user has left alone.
 fn is_layer(task: &Task) -> bool {
     let (Kind::Conv { window, .. } | Kind::Pool { window, .. }) = &task.kind else { return false };
     (task.dtype, task.output.dtype) == (DType::F32, DType::F32)
@@ -73,6 +74,7 @@ fn is_layer(task: &Task) -> bool {
         && task.config.is_empty()
         && !super::quantised::has_narrow_weights(task)
         && winograd::image(task).is_none()
+        && !matches!(task.kind, Kind::Conv { groups: 2.., .. } if is_product(task))
 }
 
 fn down(task: &Task) -> params::Window {

@@ -226,7 +226,7 @@ fn encode(
         instructions: encoder.list(&instructions),
         output: coalesced(encoder.locate(output), encoder),
         elements: output.layout.elements(),
-        strip: room.min(LONGEST_STRIP) / 16 * 16,
+        strip: room.min(LONGEST_STRIP).min(output.layout.elements() + 15) / 16 * 16,
         fast_math: encoder.fast_math.into(),
     }
 }

@@ -63,9 +63,9 @@ fn windows_that_skip_lines_reach_far_or_see_only_padding() {
     let x = case.floats(&[1, 17, 7, 2], Dense);
     let layers = [
         (POINT, Some([4, 1])),
-        ([1, 3, 1, 0, 0], Some([6, 2])),
+        ([1, 3, 1, 0, 0], Some([6, 1])),
         ([2, 1, 3, 5, 4], Some([6, 6])),
-        ([2, 1, 1, 3, 3], Some([4, 2])),
+        ([2, 1, 1, 3, 3], Some([4, 1])),
     ];
     check(case, x, &layers, 0);
 }

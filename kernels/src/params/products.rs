@@ -225,6 +225,9 @@ impl Attention {
 }
 
 impl Sliding {
+    /// The side of the windows whose weights a depthwise kernel keeps in registers.
+    pub const SMALL_WINDOW: usize = 3;
+
     /// See [`Self::row_shape_of`].
     #[inline]
     pub fn row_shape(&self, lanes: usize) -> Option<[usize; 2]> {
@@ -234,7 +237,7 @@ impl Sliding {
     /// The window's width and stride, if a depthwise kernel that is made for those would suit.
     #[inline]
     pub fn row_shape_of(
-        [d, _, w]: &[Window; 3],
+        [d, h, w]: &[Window; 3],
         x: [usize; 5],
         output: [usize; 5],
         lanes: usize,
@@ -242,7 +245,8 @@ impl Sliding {
         /// Narrower outputs would leave most of a tile unused.
         const NARROWEST: usize = 3;
         let flat = (x[1], output[1], d.size, d.before, w.dilation) == (1, 1, 1, 0, 1);
-        (flat && output[3] >= NARROWEST && output[4] >= lanes).then_some([w.size, w.stride])
+        let held = w.size != Self::SMALL_WINDOW || h.size <= w.size;
+(flat && held && output[3] >= NARROWEST && output[4] >= lanes).then_some([w.size, w.stride])
     }
 }
 

@@ -1,34 +1,43 @@
 //! Depthwise convolutions whose width and stride along a row are known.
 //!
-//! A tile is adjacent outputs of one row. Each input is loaded once for all the taps that read it.
+//! A tile is adjacent outputs of one line. Each input is loaded once for all the taps that read it,
+//! and a vector of channels goes down a few lines, which finds most of its inputs in the nearest cache.
 
-use super::finish::Writer;
+use core::ops::Range;
+
+use super::finish::{self, Writer};
 use super::sliding::{Block, share};
 use super::{Context, FlushDenormals, Held, Vector};
-use crate::cpu::context::{blocks, segments, unravel};
+use crate::cpu::context::{blocks, unravel};
 use crate::params::Sliding;
 
 /// Enough sums to hide a multiply-add's latency, with registers left for seven weights.
 const PIXELS: usize = 7;
+const LINES: usize = 4;
+/// The weights of a window up to this size stay in registers from line to line.
+const HELD: usize = Sliding::SMALL_WINDOW;
 
-/// The inputs and weights of one tile, from its first row of taps that is inside the image.
-struct Tile {
+/// Tiles that lie one below another.
+struct Column<'a> {
+    /// The corner of the first window, which may lie in the padding.
     x: *const f32,
+    /// The elements from one line to the next, from one row of taps, and from one column.
+    x_steps: [isize; 3],
     weights: *const f32,
-    rows: usize,
-    /// The elements from one row of taps to the next, and from one column to the next.
-    x_steps: [isize; 2],
     weight_steps: [isize; 2],
+    /// The rows of taps in a window, and those of each line that are inside the image.
+    height: usize,
+    rows: &'a [Range<usize>],
     /// A bit for each column of inputs that is inside the image.
     inside: u32,
-    /// The pixels of output.
-    count: usize,
+    /// The pixels of a tile, and of a whole line.
+    pixels: [usize; 2],
     channels: [usize; 2],
 }
 
 /// # Safety
 /// See [`Context`]. The window is `TAPS` adjacent pixels wide and moves by `STRIDE`, nothing lies
-/// along the depth, and each part has at least a vector of channels.
+/// along the depth, a small window is no higher than it is wide, and each part has at least a vector of channels.
 #[inline(always)]
 pub unsafe fn depthwise_rows<V: Vector, const TAPS: usize, const STRIDE: usize>(
     context: &Context<'_>,
@@ -48,103 +57,129 @@ pub(super) unsafe fn compute<V: Vector, const TAPS: usize, const STRIDE: usize>(
     held: Held,
     [pixels, channels]: Block,
 ) {
-    V::outline(
-        #[inline(always)]
-        move || {
-            let Sliding { x, window: [_, down, across], weights, output, finish, .. } = layer;
-            let [images, _, height, width, _] = output.shape;
-            let writer = Writer::<V>::new(context, finish, held);
-            for (line, pixels) in segments(pixels, width) {
-                let [image, h] =
-                    if images == 1 { [0, line] } else { unravel(line, [images, height]) };
-                let rows = down.taps(h, x.shape[2]);
-                let top = down.corner(h) + (rows.start * down.dilation) as isize;
-                let start = (held.input(context, x.address))
-                    .wrapping_offset(x.position([image]) + top * x.strides[2]);
-                for pixels in blocks(pixels.clone(), PIXELS) {
-                    let left = across.corner(pixels.start);
-                    let below = |limit: isize| (1u32 << (limit - left).clamp(0, 31)) - 1;
-                    let tile = Tile {
-                        x: start.wrapping_offset(left * x.strides[3]),
-                        weights: context.floats(weights, [0, 0, rows.start]),
-                        rows: rows.len(),
-                        x_steps: [down.dilation as isize * x.strides[2], x.strides[3]],
-                        weight_steps: [weights.strides[2], weights.strides[3]],
-                        inside: below(x.shape[3] as isize) & !below(0),
-                        count: pixels.len(),
-                        channels: [channels.start, channels.end],
-                    };
-                    let writer = writer.below(line * width + pixels.start);
+    let Sliding { x, window: [_, down, across], weights, output, .. } = layer;
+    let [images, _, height, width, _] = output.shape;
+    // Pixels that lie this far apart share too few sets of the cache for several lines to stay.
+    let most_lines = if x.strides[3] % 512 == 0 { 1 } else { LINES };
+    let mut first = pixels.start;
+    while first < pixels.end {
+        let (line, start) = (first / width, first % width);
+        let [image, h] = if images == 1 { [0, line] } else { unravel(line, [images, height]) };
+        let whole_lines = if start == 0 { (pixels.end - first) / width } else { 0 };
+        let lines = whole_lines.min(most_lines).min(height - h).max(1);
+        let end = width.min(start + pixels.end - first);
+        let rows: [_; LINES] = core::array::from_fn(|at| down.taps(h + at, x.shape[2]));
+        let top = (held.input(context, x.address))
+            .wrapping_offset(x.position([image]) + down.corner(h) * x.strides[2]);
+        for pixels in blocks(start..end, PIXELS) {
+            let left = across.corner(pixels.start);
+            let below = |limit: isize| (1u32 << (limit - left).clamp(0, 31)) - 1;
+            let column = Column {
+                x: top.wrapping_offset(left * x.strides[3]),
+                x_steps: [down.stride as isize * x.strides[2], down.dilation as isize * x.strides[2], x.strides[3]],
+                weights: context.floats(weights, []),
+                weight_steps: [weights.strides[2], weights.strides[3]],
+                height: down.size,
+                rows: &rows[..lines],
+                inside: below(x.shape[3] as isize) & !below(0),
+                pixels: [pixels.len(), width],
+                channels: [channels.start, channels.end],
+            };
+            V::outline(
+                #[inline(always)]
+                || {
+                    let writer = Writer::<V>::new(context, &layer.finish, held);
                     // SAFETY: only inputs inside the image are read, and the pixels are this part's.
-                    unsafe { all_channels::<V, TAPS, STRIDE>(&tile, &writer) }
-                }
-                let pixels = line * width + pixels.start..line * width + pixels.end;
-                // SAFETY: those pixels have just been written.
-                unsafe { writer.complete(pixels, channels.clone()) }
-            }
-        },
-    );
+                    unsafe { column.compute::<V, TAPS, STRIDE>(writer.below(line * width + pixels.start)) }
+                },
+            );
+        }
+        let written = first..(line + lines - 1) * width + end;
+        first = written.end;
+        let output = held.output(context, layer.finish.output.address);
+        // SAFETY: those pixels have just been written.
+        unsafe { finish::complete::<V>(context, &layer.finish, output, written, channels.clone()) }
+    }
 }
 
-/// # Safety
-/// The tile describes this step's operands, and this part writes its outputs.
-#[inline(always)]
-unsafe fn all_channels<V: Vector, const TAPS: usize, const STRIDE: usize>(
-    tile: &Tile,
-    writer: &Writer<'_, V>,
-) {
-    V::outline(
-        #[inline(always)]
-        move || {
-            let (writer, [start, end]) = (*writer, tile.channels);
-            for channel in (start..end).step_by(V::LANES) {
-                // The last vector overlaps the one before.
-                let channel = channel.min(end - V::LANES);
-                // SAFETY: the caller's promise.
-                unsafe {
-                    let sums = accumulate::<V, TAPS, STRIDE>(tile, channel, writer.bias(channel));
-                    for (pixel, sum) in sums.into_iter().enumerate() {
-                        if pixel < tile.count {
-                            writer.write(sum, [pixel, channel], V::LANES);
-                        }
+impl Column<'_> {
+    /// # Safety
+    /// It describes this step's operands, and this part writes its outputs.
+    #[inline(always)]
+    unsafe fn compute<V: Vector, const TAPS: usize, const STRIDE: usize>(&self, writer: Writer<'_, V>) {
+        let [start, end] = self.channels;
+        for channel in (start..end).step_by(V::LANES) {
+            // The last vector overlaps the one before.
+            let channel = channel.min(end - V::LANES);
+            // SAFETY: the caller's promise.
+            unsafe {
+                let bias = writer.bias(channel);
+                let mut small = [[bias; TAPS]; HELD];
+                if TAPS == HELD {
+                    for (row, weights) in small.iter_mut().enumerate() {
+                        *weights = self.weights(row.min(self.height - 1), channel);
                     }
                 }
+                let (mut x, mut writer) = (self.x.wrapping_add(channel), writer);
+                for rows in self.rows {
+                    let (mut sums, row) = ([bias; PIXELS], |row: usize| x.wrapping_offset(row as isize * self.x_steps[1]));
+                    if TAPS == HELD {
+                        macro_rules! rows {
+                            ($($at:literal)*) => {$(if rows.contains(&$at) {
+                                self.add_row::<V, TAPS, STRIDE>(row($at), &small[$at], &mut sums);
+                            })*};
+                        }
+                        rows!(0 1 2);
+                    } else {
+                        for at in rows.clone() {
+                            self.add_row::<V, TAPS, STRIDE>(row(at), &self.weights(at, channel), &mut sums);
+                        }
+                    }
+                    writer.write_down(sums, self.pixels[0], channel);
+                    (x, writer) = (x.wrapping_offset(self.x_steps[0]), writer.below(self.pixels[1]));
+                }
             }
-        },
-    );
-}
-
-/// # Safety
-/// As for [`all_channels`], and a whole vector starts at this channel.
-#[inline(always)]
-unsafe fn accumulate<V: Vector, const TAPS: usize, const STRIDE: usize>(
-    tile: &Tile,
-    channel: usize,
-    bias: V,
-) -> [V; PIXELS] {
-    let mut sums = [bias; PIXELS];
-    for row in 0..tile.rows as isize {
-        let mut weights = [bias; TAPS];
-        for (tap, weight) in (0..).zip(&mut weights) {
-            let position = row * tile.weight_steps[0] + tap * tile.weight_steps[1];
-            // SAFETY: the caller's promise.
-            *weight = unsafe { V::load(tile.weights.offset(position).add(channel)) };
         }
-        let mut x = tile.x.wrapping_offset(row * tile.x_steps[0]).wrapping_add(channel);
+    }
+
+    /// # Safety
+    /// The window has that row, and a whole vector starts at that channel.
+    #[inline(always)]
+    unsafe fn weights<V: Vector, const TAPS: usize>(&self, row: usize, channel: usize) -> [V; TAPS] {
+        let mut weights = [V::splat(0.0); TAPS];
+        for (tap, weight) in (0..).zip(&mut weights) {
+            let position = row as isize * self.weight_steps[0] + tap * self.weight_steps[1];
+            // SAFETY: the caller's promise.
+            *weight = unsafe { V::load(self.weights.offset(position).add(channel)) };
+        }
+        weights
+    }
+
+    /// # Safety
+    /// The row of inputs that starts at `x` is inside the image.
+    #[cfg_attr(not(unoptimised), inline(always))]
+    unsafe fn add_row<V: Vector, const TAPS: usize, const STRIDE: usize>(
+        &self,
+        x: *const f32,
+        weights: &[V; TAPS],
+        sums: &mut [V; PIXELS],
+    ) {
+        let (inside, step) = (self.inside, 4 * self.x_steps[2]);
+        // Were the addresses known, they would all be worked out ahead, and spilled.
+        let mut at = V::opaque(x.addr() as isize);
         macro_rules! columns {
             ($($column:literal)*) => {$(
-                if const { $column < (PIXELS - 1) * STRIDE + TAPS } && tile.inside >> $column & 1 == 1 {
+                if const { $column < (PIXELS - 1) * STRIDE + TAPS } && inside >> $column & 1 == 1 {
                     // SAFETY: the column is inside the image.
-                    spread::<V, TAPS, STRIDE, $column>(unsafe { V::load(x) }, &weights, &mut sums);
+                    spread::<V, TAPS, STRIDE, $column>(unsafe { V::load(x.with_addr(at as usize)) }, weights, sums);
                 }
-                x = x.wrapping_offset(tile.x_steps[1]);
+                at = V::opaque(at.wrapping_add(step));
             )*};
         }
         columns!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
         const { assert!((PIXELS - 1) * STRIDE + TAPS <= 17) };
-        _ = x;
+        _ = at;
     }
-    sums
 }
 
 /// Adds one input to each sum that reads it.

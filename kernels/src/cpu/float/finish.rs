@@ -72,6 +72,30 @@ impl<'a, V: Vector> Writer<'a, V> {
         }
     }
 
+    /// [`Self::write`] for whole vectors, in the first `count` rows.
+    ///
+    /// # Safety
+    /// This part writes them.
+    #[inline(always)]
+    pub unsafe fn write_down<const ROWS: usize>(&self, mut sums: [V; ROWS], count: usize, column: usize) {
+        macro_rules! each {
+            ($first:expr, $stride:expr, |$sum:ident, $at:ident| $body:expr) => {
+                let mut $at = $first.wrapping_add(column);
+                for (row, $sum) in sums.iter_mut().enumerate() {
+                    if row < count {
+                        // SAFETY: the caller's promise, and the residual has the shape of the output.
+                        unsafe { $body };
+                    }
+                    $at = $at.with_addr(V::opaque($at.wrapping_offset($stride).addr() as isize) as usize);
+                }
+            };
+        }
+        if !self.residual.is_null() {
+            each!(self.residual, self.strides[1], |sum, at| *sum = sum.add(V::load(at)));
+        }
+        each!(self.output, self.strides[0], |sum, at| sum.at_least(self.low).at_most(self.high).store(at));
+    }
+
     /// # Safety
     /// As for [`complete`].
     #[inline(always)]

@@ -95,6 +95,12 @@ pub unsafe fn scatter(context: &Context<'_>) {
             let Some(row) = usize::try_from(index).ok().filter(|&row| row < rows) else {
                 continue;
             };
+            if !merges.get() && updates.dtype.get() == dtype {
+                let from = (context.element(updates, [update, columns.start]), updates.strides[1]);
+                let to = (context.element(output, [row, columns.start]), output.strides[1]);
+                copy_row(from, to, columns.len(), dtype.size());
+                continue;
+            }
             for column in columns.clone() {
                 let mut value = context.get(updates, [update, column]);
                 if merges.get() {

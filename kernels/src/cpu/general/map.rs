@@ -1,5 +1,6 @@
 //! Elementwise programs on any types.
 
+use core::mem::MaybeUninit;
 use core::ops::Range;
 
 use super::{Context, Number};
@@ -15,10 +16,17 @@ use crate::params::{Opcode, Program, Strided};
 pub unsafe fn map(context: &Context<'_>) {
     let program: &Program = context.table.parameters();
     let operands = context.table.list(program.operands);
-    let mut registers = [Number(0); Program::REGISTER_BYTES / size_of::<Number>()];
+    let instructions = context.table.list(program.instructions);
+    // A loop's counter takes less time than clearing all of the registers would.
+    let used = instructions.iter().map(|instruction| instruction.target + 1).max().unwrap_or(0);
+    let mut room = [MaybeUninit::uninit(); Program::REGISTER_BYTES / size_of::<Number>()];
+    let registers = &mut room[..used * program.strip];
+    registers.fill(MaybeUninit::new(Number(0)));
+    // SAFETY: they have just been filled.
+    let registers = unsafe { registers.assume_init_mut() };
     for strip in blocks(context.share(program.elements), program.strip) {
         let mut target = 0;
-        for instruction in context.table.list(program.instructions) {
+        for instruction in instructions {
             target = instruction.target * program.strip;
             let (dtype, source) = (instruction.dtype.get(), instruction.source.get());
             let [a, b, c] = instruction.arguments.map(|index| index.wrapping_mul(program.strip));
