@@ -57,7 +57,13 @@ impl Layer {
         self.apply(Op::MatMul, &operands)
     }
 
-    fn conv(&mut self, x: Value, [size, stride]: [usize; 2], outputs: usize, groups: usize) -> Value {
+    fn conv(
+        &mut self,
+        x: Value,
+        [size, stride]: [usize; 2],
+        outputs: usize,
+        groups: usize,
+    ) -> Value {
         let weights = self.weights(&[outputs, size, size, self.graph.shape(x)[3] / groups]);
         self.apply(Op::Conv { window: window(size, stride), groups }, &[x, weights])
     }
@@ -120,7 +126,8 @@ const CASES: &[Case] = &[
     ("transpose", "256x196", |l| l.on(Op::Transpose(vec![1, 0]), &[256, 196])),
     ("copy", "196 rows of 4x64", |l| l.on(Op::Transpose(vec![1, 0, 2]), &[196, 4, 64])),
     ("gather", "128 rows of 768", |l| {
-        let indices = Tensor::from_scalars(DType::I64, &[128], (0..128usize).map(|at| at * 37 % 1000));
+        let indices =
+            Tensor::from_scalars(DType::I64, &[128], (0..128usize).map(|at| at * 37 % 1000));
         let operands = [l.weights(&[1000, 768]), l.given(indices)];
         l.apply(Op::Gather { axis: 0 }, &operands)
     }),
@@ -134,7 +141,10 @@ fn kernels(criterion: &mut Criterion) {
         let output = build(&mut layer);
         layer.graph.output("y", output);
         let mut group = criterion.benchmark_group(kernel);
-        for isa in [Isa::Portable, Isa::Neon, Isa::Avx2, Isa::Avx512].into_iter().filter(|isa| isa.is_present()) {
+        for isa in [Isa::Portable, Isa::Neon, Isa::Avx2, Isa::Avx512]
+            .into_iter()
+            .filter(|isa| isa.is_present())
+        {
             let mut options = Options::default();
             (options.target, options.config) = (Target::Cpu(isa), layer.config.clone());
             let compiled = compile(&layer.graph, &options).unwrap();
@@ -148,7 +158,8 @@ fn kernels(criterion: &mut Criterion) {
             });
             // A profile leaves out the copy of the inputs.
             group.bench_function(BenchmarkId::new(isa.name(), case), |bencher| {
-                bencher.iter_custom(|runs| (0..runs).map(|_| instance.profile(1).unwrap()[0]).sum());
+                bencher
+                    .iter_custom(|runs| (0..runs).map(|_| instance.profile(1).unwrap()[0]).sum());
             });
         }
         group.finish();

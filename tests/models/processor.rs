@@ -98,7 +98,8 @@ fn a_worker_is_pinned_or_the_core_is_refused() {
         let allowed = worker_status("Cpus_allowed_list:");
         let last = allowed.rsplit(['-', ',']).next().unwrap();
         drop(net);
-        let pinned_to = |core| wide::Model::try_boxed_with(PoolOptions { idle: Idle::Sleep, cores: &[core] });
+        let pinned_to =
+            |core| wide::Model::try_boxed_with(PoolOptions { idle: Idle::Sleep, cores: &[core] });
         let net = pinned_to(last.parse().unwrap()).unwrap();
         assert_eq!(worker_status("Cpus_allowed_list:"), last);
         drop(net);

@@ -94,7 +94,8 @@ fn merged_in_storage_order(layout: &Layout, shape: &[usize]) -> Option<(Vec<usiz
     let strides = groups.iter().map(|group| least_stride(group).unwrap_or(0)).collect();
     let merged = Layout { shape: shape.to_vec(), strides, offset: 0 }.order_by_stride();
     let order = merged.iter().flat_map(|&group| groups[group].clone()).chain(axes).collect();
-    let channels_last = shape.len() >= 4 && merged.iter().rfind(|&&axis| shape[axis] > 1) == Some(&1);
+    let channels_last =
+        shape.len() >= 4 && merged.iter().rfind(|&&axis| shape[axis] > 1) == Some(&1);
     channels_last.then_some((order, merged))
 }
 
@@ -132,6 +133,10 @@ fn past_transpose(
         _ => return Ok(None),
     };
     let Some(order) = order else { return past_reshape(graph, op, inputs, shape) };
+    let order = match op {
+        Op::Broadcast(_) => beside_repeated(&order, graph.shape(inputs[0]), shape),
+        _ => order,
+    };
     let back = inverse(&order);
     let op = match op {
         Op::Gather { axis } => Op::Gather { axis: order[*axis] },
@@ -158,6 +163,21 @@ fn past_transpose(
         None => graph.push(op, &operands)?,
     };
     transpose(graph, y, &order).map(Some)
+}
+
+/// Stores each dimension that a broadcast makes right after the one before it, which an upsampling
+/// then joins it to. The innermost dimension stays where it is.
+fn beside_repeated(order: &[usize], from: &[usize], to: &[usize]) -> Vec<usize> {
+    let mut stored = inverse(order);
+    let innermost = stored.iter().copied().rfind(|&axis| from[axis] > 1);
+    for axis in (1..to.len()).filter(|&axis| from[axis] < to[axis] && from[axis - 1] > 1) {
+        if innermost != Some(axis - 1) {
+            stored.retain(|&other| other != axis);
+            let before = stored.iter().position(|&other| other == axis - 1);
+            stored.insert(before.expect("it is a dimension") + 1, axis);
+        }
+    }
+    inverse(&stored)
 }
 
 /// An elementwise `op` applied before the reshape that all its computed operands end in.

@@ -118,8 +118,8 @@ impl Case {
         let compiled =
             compile(&self.graph, options).unwrap_or_else(|error| panic!("{error}\n{}", self.graph));
         if matches!(options.target, Target::Cpu(isa) if emulator::runs(isa)) {
- return emulator::run(&compiled, options, &self.inputs);
-}
+            return emulator::run(&compiled, options, &self.inputs);
+        }
         let mut instance = Instance::new(&compiled).unwrap();
         let outputs = instance.run(&self.inputs).unwrap();
         // The second run finds the arena as the first left it.

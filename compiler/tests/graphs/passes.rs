@@ -243,3 +243,16 @@ fn a_channel_shuffle_is_one_copy_that_stays_channels_last() {
     });
     assert_eq!(found, "transpose conv add reshape transpose reshape conv add transpose");
 }
+
+#[test]
+fn an_upsampled_image_stays_channels_last() {
+    let mut graph = Graph::new();
+    let x = input(&mut graph, "x", &[1, 3, 5, 4]);
+    let x = conv_norm(&mut graph, x, 6).unwrap();
+    let x = [2, 3].into_iter().try_fold(x, |x, axis| graph.repeat_each(x, axis, 2)).unwrap();
+    let y = conv_norm(&mut graph, x, 4).unwrap();
+    graph.output("y", y);
+    let text = graph.optimised().unwrap().to_string();
+    let made: Vec<&str> = text.lines().filter(|line| line.contains("= broadcast")).collect();
+    assert!(made.len() == 2 && made.iter().all(|line| line.contains(", 6] =")), "{text}");
+}

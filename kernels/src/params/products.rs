@@ -246,7 +246,7 @@ impl Sliding {
         const NARROWEST: usize = 3;
         let flat = (x[1], output[1], d.size, d.before, w.dilation) == (1, 1, 1, 0, 1);
         let held = w.size != Self::SMALL_WINDOW || h.size <= w.size;
-(flat && held && output[3] >= NARROWEST && output[4] >= lanes).then_some([w.size, w.stride])
+        (flat && held && output[3] >= NARROWEST && output[4] >= lanes).then_some([w.size, w.stride])
     }
 }
 

@@ -72,10 +72,17 @@ pub unsafe fn attention<V: Vector>(context: &Context<'_>) {
 /// Asks for all of the head at once. Other cores wrote it, in rows too short for the processor to
 /// fetch ahead by itself.
 #[inline(always)]
-fn fetch<V: Vector>(context: &Context<'_>, attention: &Attention, head: &Head, share: &Range<usize>) {
+fn fetch<V: Vector>(
+    context: &Context<'_>,
+    attention: &Attention,
+    head: &Head,
+    share: &Range<usize>,
+) {
     const LINE: usize = 16;
     let Attention { queries, keys, values, .. } = attention;
-    for (tensor, rows) in [(keys, 0..keys.shape[1]), (values, 0..keys.shape[1]), (queries, share.clone())] {
+    for (tensor, rows) in
+        [(keys, 0..keys.shape[1]), (values, 0..keys.shape[1]), (queries, share.clone())]
+    {
         for row in rows {
             for feature in (0..tensor.shape[3]).step_by(LINE) {
                 V::prefetch(context.floats(tensor, [head.batch, row, head.head, feature]));

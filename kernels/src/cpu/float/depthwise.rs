@@ -76,7 +76,11 @@ pub(super) unsafe fn compute<V: Vector, const TAPS: usize, const STRIDE: usize>(
             let below = |limit: isize| (1u32 << (limit - left).clamp(0, 31)) - 1;
             let column = Column {
                 x: top.wrapping_offset(left * x.strides[3]),
-                x_steps: [down.stride as isize * x.strides[2], down.dilation as isize * x.strides[2], x.strides[3]],
+                x_steps: [
+                    down.stride as isize * x.strides[2],
+                    down.dilation as isize * x.strides[2],
+                    x.strides[3],
+                ],
                 weights: context.floats(weights, []),
                 weight_steps: [weights.strides[2], weights.strides[3]],
                 height: down.size,
@@ -90,7 +94,9 @@ pub(super) unsafe fn compute<V: Vector, const TAPS: usize, const STRIDE: usize>(
                 || {
                     let writer = Writer::<V>::new(context, &layer.finish, held);
                     // SAFETY: only inputs inside the image are read, and the pixels are this part's.
-                    unsafe { column.compute::<V, TAPS, STRIDE>(writer.below(line * width + pixels.start)) }
+                    unsafe {
+                        column.compute::<V, TAPS, STRIDE>(writer.below(line * width + pixels.start))
+                    }
                 },
             );
         }
@@ -106,7 +112,10 @@ impl Column<'_> {
     /// # Safety
     /// It describes this step's operands, and this part writes its outputs.
     #[inline(always)]
-    unsafe fn compute<V: Vector, const TAPS: usize, const STRIDE: usize>(&self, writer: Writer<'_, V>) {
+    unsafe fn compute<V: Vector, const TAPS: usize, const STRIDE: usize>(
+        &self,
+        writer: Writer<'_, V>,
+    ) {
         let [start, end] = self.channels;
         for channel in (start..end).step_by(V::LANES) {
             // The last vector overlaps the one before.
@@ -122,7 +131,9 @@ impl Column<'_> {
                 }
                 let (mut x, mut writer) = (self.x.wrapping_add(channel), writer);
                 for rows in self.rows {
-                    let (mut sums, row) = ([bias; PIXELS], |row: usize| x.wrapping_offset(row as isize * self.x_steps[1]));
+                    let (mut sums, row) = ([bias; PIXELS], |row: usize| {
+                        x.wrapping_offset(row as isize * self.x_steps[1])
+                    });
                     if TAPS == HELD {
                         macro_rules! rows {
                             ($($at:literal)*) => {$(if rows.contains(&$at) {
@@ -132,11 +143,16 @@ impl Column<'_> {
                         rows!(0 1 2);
                     } else {
                         for at in rows.clone() {
-                            self.add_row::<V, TAPS, STRIDE>(row(at), &self.weights(at, channel), &mut sums);
+                            self.add_row::<V, TAPS, STRIDE>(
+                                row(at),
+                                &self.weights(at, channel),
+                                &mut sums,
+                            );
                         }
                     }
                     writer.write_down(sums, self.pixels[0], channel);
-                    (x, writer) = (x.wrapping_offset(self.x_steps[0]), writer.below(self.pixels[1]));
+                    (x, writer) =
+                        (x.wrapping_offset(self.x_steps[0]), writer.below(self.pixels[1]));
                 }
             }
         }
@@ -145,7 +161,11 @@ impl Column<'_> {
     /// # Safety
     /// The window has that row, and a whole vector starts at that channel.
     #[inline(always)]
-    unsafe fn weights<V: Vector, const TAPS: usize>(&self, row: usize, channel: usize) -> [V; TAPS] {
+    unsafe fn weights<V: Vector, const TAPS: usize>(
+        &self,
+        row: usize,
+        channel: usize,
+    ) -> [V; TAPS] {
         let mut weights = [V::splat(0.0); TAPS];
         for (tap, weight) in (0..).zip(&mut weights) {
             let position = row as isize * self.weight_steps[0] + tap * self.weight_steps[1];

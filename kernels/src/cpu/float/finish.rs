@@ -77,7 +77,12 @@ impl<'a, V: Vector> Writer<'a, V> {
     /// # Safety
     /// This part writes them.
     #[inline(always)]
-    pub unsafe fn write_down<const ROWS: usize>(&self, mut sums: [V; ROWS], count: usize, column: usize) {
+    pub unsafe fn write_down<const ROWS: usize>(
+        &self,
+        mut sums: [V; ROWS],
+        count: usize,
+        column: usize,
+    ) {
         macro_rules! each {
             ($first:expr, $stride:expr, |$sum:ident, $at:ident| $body:expr) => {
                 let mut $at = $first.wrapping_add(column);
@@ -93,7 +98,10 @@ impl<'a, V: Vector> Writer<'a, V> {
         if !self.residual.is_null() {
             each!(self.residual, self.strides[1], |sum, at| *sum = sum.add(V::load(at)));
         }
-        each!(self.output, self.strides[0], |sum, at| sum.at_least(self.low).at_most(self.high).store(at));
+        each!(self.output, self.strides[0], |sum, at| sum
+            .at_least(self.low)
+            .at_most(self.high)
+            .store(at));
     }
 
     /// # Safety
