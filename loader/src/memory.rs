@@ -3,6 +3,8 @@
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
 
+use hardwire_runtime::cpu::pages;
+
 use crate::error::{Result, error};
 
 /// The alignment of the arena and of the weights.
@@ -24,9 +26,14 @@ impl Memory {
     /// A plan can ask for any size, so a lack of memory is an error and not an abort.
     pub fn zeroed(length: usize) -> Result<Self> {
         let lacking = || error!(Resources, "cannot allocate {length} bytes");
-        let layout = Layout::from_size_align(length.max(1), ALIGN).map_err(|_| lacking())?;
+        let layout = Layout::from_size_align(length.max(1), pages::alignment(length, ALIGN));
+        let layout = layout.map_err(|_| lacking())?.pad_to_align();
         // SAFETY: the size is not zero.
-        let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(lacking)?;
+        let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(lacking)?;
+        let first = start.as_ptr().cast_const();
+        _ = pages::prefer_huge(first..first.wrapping_add(layout.size()));
+        // SAFETY: they have just been allocated.
+        unsafe { start.write_bytes(0, length) };
         Ok(Self { start, length, owned: Some(layout) })
     }
 

@@ -1,10 +1,11 @@
 //! The ways to compute a product.
 
-use hardwire_kernels::params::VECTORS_FOR_ONE_ROW;
+use hardwire_kernels::params::{MATRIX_SIDE, VECTORS_FOR_ONE_ROW};
 
 use super::fit::Selector;
 use super::machine::{Machine, Tile};
 use crate::choose::choose;
+use crate::ir::DType;
 use crate::plan::Choice;
 use crate::schedule::Task;
 use crate::{Config, Result};
@@ -13,6 +14,8 @@ use crate::{Config, Result};
 #[derive(Clone)]
 pub(super) struct Problem {
     pub machine: Machine,
+    /// The type that the right side is stored as.
+    pub storage: DType,
     pub batches: usize,
     pub groups: usize,
     pub rows: usize,
@@ -45,6 +48,8 @@ pub(super) enum Method {
     Gathered,
     /// Tiles of outputs with this side count as rows.
     Winograd(usize),
+    /// As the first, but narrowed to `bf16` for a matrix unit.
+    Matrix,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -79,6 +84,7 @@ impl Blocking {
         let algorithm = match self.method {
             Method::Direct => "direct".to_owned(),
             Method::Gathered => "gathered".to_owned(),
+            Method::Matrix => "matrix".to_owned(),
             Method::Winograd(side) => format!("winograd{side}"),
         };
         Config::default()
@@ -179,7 +185,9 @@ impl Problem {
         let vectors = self.columns.div_ceil(self.machine.lanes).next_power_of_two();
         let one_row = (self.rows, self.groups) == (1, 1) && self.windows.is_none();
         let lone = one_row.then_some((Method::Direct, (1, vectors.min(VECTORS_FOR_ONE_ROW))));
-        lone.into_iter().chain(pairs).collect()
+        let square = (Method::Matrix, (MATRIX_SIDE, MATRIX_SIDE / self.machine.lanes));
+        let matrix = self.machine.matrix.filter(|_| self.storage == DType::BF16).map(|_| square);
+        lone.into_iter().chain(matrix).chain(pairs).collect()
     }
 
     /// The rows in all, and the most of them that one block can span.
@@ -188,19 +196,20 @@ impl Problem {
             (Method::Winograd(side), Some([images, height, width]), _) => {
                 [images * height.div_ceil(side) * width.div_ceil(side); 2]
             }
-            (Method::Direct, _, Some(windows)) => [self.rows, windows.plane],
+            (Method::Direct | Method::Matrix, _, Some(windows)) => [self.rows, windows.plane],
             _ => [self.batches * self.rows, self.rows],
         }
     }
 
     /// The length of the runs that a block of the depth is made of.
     pub fn run_under(&self, method: Method) -> Option<usize> {
-        self.windows.as_ref().map(|windows| windows.runs[usize::from(method == Method::Direct)])
+        self.windows.as_ref().map(|windows| windows.runs[usize::from(method != Method::Gathered)])
     }
 
     fn depths(&self, method: Method, tile: Tile) -> Vec<usize> {
         match method {
             Method::Winograd(_) => vec![self.depth / 9],
+            Method::Matrix => vec![self.depth],
             // One tile uses each weight once, so they are best read in order.
             _ if self.rows <= tile.0 => vec![self.depth],
             _ => even_blocks(

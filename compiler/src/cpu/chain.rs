@@ -65,7 +65,7 @@ pub(super) fn find(selector: &Selector<'_>, schedule: &Schedule) -> Vec<Range<us
 /// own, and that the user has left alone.
 fn is_layer(task: &Task) -> bool {
     let (Kind::Conv { window, .. } | Kind::Pool { window, .. }) = &task.kind else { return false };
-    (task.dtype, task.output.dtype) == (DType::F32, DType::F32)
+    matches!(task.dtype, DType::F16 | DType::BF16 | DType::F32)
         && task.operands().all(|operand| operand.dtype() == DType::F32)
         && task.inputs[1..].iter().all(|weights| weights.as_constant().is_some())
         && task.inputs[0].shape()[..2] == [1, 1]
@@ -106,14 +106,14 @@ fn needs(layers: &[Task], mut count: usize) -> Vec<usize> {
 fn work(machine: &Machine, task: &Task) -> f64 {
     let (output, lanes) = (&task.output.layout, machine.lanes);
     let vectors = (output.elements() / output.shape[4] * output.shape[4].div_ceil(lanes)) as f64;
+    let each = match is_product(task) {
+        true if task.dtype == DType::BF16 && machine.matrix.is_some() => 0.1,
+        true => 0.55,
+        false => 1.0,
+    };
     match &task.kind {
         Kind::Pool { window, .. } => vectors * (window[1].size * window[2].size) as f64,
-        _ => {
-            vectors
-                * (1.0
-                    + task.macs() as f64 / output.elements() as f64
-                        * if is_product(task) { 0.55 } else { 1.0 })
-        }
+        _ => vectors * (1.0 + task.macs() as f64 / output.elements() as f64 * each),
     }
 }
 
@@ -203,7 +203,9 @@ pub(super) fn fit(
     whole.scratch.extend(layers.iter().flat_map(|layer| &layer.scratch));
     rewriter.push(whole);
 
-    let kernel = selector.machine.kernel("chain");
+    let kernel = selector
+        .machine
+        .kernel_for("chain", originals.iter().any(|layer| layer.dtype == DType::BF16));
     let mut fitted =
         Fitted::new(&originals[originals.len() - 1], kernel, (choice, parts), move |_, encoder| {
             encoder.unplaced = between;
@@ -263,7 +265,8 @@ fn prepare(
 
 /// Such as `chain f32 56x56x24 conv k1 s1 to 56x56x144 depthwise k3 s2 to 28x28x144`.
 fn id(layers: &[Task]) -> String {
-    let mut id = format!("chain f32 {}", dimensions(&layers[0].inputs[0].shape()[2..]));
+    let mut id =
+        format!("chain {} {}", layers[0].dtype, dimensions(&layers[0].inputs[0].shape()[2..]));
     for layer in layers {
         let kind = match layer.kind {
             Kind::Pool { .. } => "pool",

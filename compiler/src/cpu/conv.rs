@@ -6,7 +6,7 @@ use super::blocking::{Blocking, Method, Problem, Windows};
 use super::encode::Encoder;
 use super::fit::{Fitted, Selector, dimensions, make_adjacent};
 use super::machine::Machine;
-use super::panels::Widths;
+use super::panels::Packing;
 use super::product::{self, Left};
 use super::windows::Geometry;
 use super::{panels, sliding, winograd};
@@ -25,13 +25,16 @@ pub(super) fn fit(
     let problem = problem(task, &geometry, machine);
     let (choice, blocking) =
         selector.choose_blocking(task, id(task, &geometry, &problem), &problem)?;
-    let (kernel, split) = (machine.kernel(blocking.kernel()), (choice, blocking.parts()));
-    let widths = Widths::new(&machine, blocking.tile, problem.columns);
+    let (kernel, split) = (
+        machine.kernel_for(blocking.kernel(), blocking.method == Method::Matrix),
+        (choice, blocking.parts()),
+    );
+    let packing = Packing::new(&problem, &blocking);
     if geometry.groups == 1 {
-        selector.column_splits.insert(task.output.buffer, (blocking.grid, widths.whole));
+        selector.column_splits.insert(task.output.buffer, (blocking.grid, packing.whole));
     }
     if let Method::Winograd(side) = blocking.method {
-        let encode = winograd::prepare(task, side, blocking, widths, rewriter);
+        let encode = winograd::prepare(task, side, blocking, packing, rewriter);
         return Ok(Fitted::new(&original, kernel, split, encode));
     }
     let encode = prepare(task, geometry, problem, blocking, rewriter);
@@ -65,6 +68,7 @@ pub(super) fn problem(task: &Task, geometry: &Geometry, machine: Machine) -> Pro
     let image = winograd::image(task).filter(|_| !geometry.planar);
     Problem {
         machine,
+        storage: panels::storage(task),
         batches: 1,
         groups,
         rows,
@@ -89,7 +93,6 @@ pub(super) fn prepare(
     let order = if geometry.planar { [0, 1, 2, 3, 5, 4] } else { [0, 1, 2, 3, 4, 5] };
     let weights =
         weights.expect("an axis can always be split").viewed(|all| all.transposed(&order));
-    panels::prepare(task, weights, Widths::new(&machine, blocking.tile, columns), rewriter);
 
     let room = |elements: usize| (elements + machine.lanes).next_multiple_of(machine.lanes);
     let matrix = geometry.as_matrix();
@@ -103,6 +106,7 @@ pub(super) fn prepare(
     if let Some(shape) = scratch {
         rewriter.scratch(task, 4 * shape.iter().product::<usize>());
     }
+    product::prepare(task, weights, &problem, &blocking, rewriter);
     move |task, encoder| {
         let mut x = encoder.place(&task.inputs[0]);
         let a = params::View { shape: [1, groups, rows, depth], ..params::View::none() };
@@ -149,7 +153,8 @@ pub(super) fn prepare(
 fn id(task: &Task, Geometry { window, groups, .. }: &Geometry, problem: &Problem) -> String {
     let (x, output) = (dimensions(task.inputs[0].shape()), &task.output.layout.shape);
     let [sizes, strides] = [window.map(|axis| axis.size), window.map(|axis| axis.stride)];
-    let mut id = format!("conv f32 {x} k{} s{}", dimensions(&sizes), dimensions(&strides));
+    let mut id =
+        format!("conv {} {x} k{} s{}", problem.storage, dimensions(&sizes), dimensions(&strides));
     id += &format!(" to {} o{}", dimensions(&output[1..4]), output[4]);
     id.extend((*groups > 1).then(|| format!(" g{groups}")));
     if let Some(windows) = &problem.windows {

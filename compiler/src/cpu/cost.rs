@@ -1,5 +1,7 @@
 //! A model of the cycles that each way to compute a product takes.
 
+use hardwire_kernels::params::MATRIX_SIDE;
+
 use super::blocking::{Blocking, Method, Problem};
 use super::machine::Machine;
 use crate::Isa;
@@ -30,14 +32,19 @@ impl Problem {
     pub fn cycles(&self, blocking: &Blocking) -> f64 {
         let share = self.share(blocking);
         let (lanes, l2) = (self.machine.lanes as f64, self.machine.caches[1] as f64);
-        let arithmetic = self.arithmetic(blocking, &share);
+        let arithmetic = match blocking.method {
+            Method::Matrix => self.on_matrix_unit(blocking, &share),
+            _ => self.arithmetic(blocking, &share),
+        };
 
-        let weights = 4.0 * share.points * share.depth * share.vectors * lanes;
+        let weights =
+            self.storage.size() as f64 * share.points * share.depth * share.vectors * lanes;
         let passes = if self.batches > 1 { share.spans } else { 1.0 };
         let again = (share.blocks - passes) * ramp(weights, 0.4 * l2, l2) / SHARED;
         let streaming = weights * (passes / MEMORY + again);
-        // Fetching ahead hides most of the shorter of the two.
-        let overlapped = arithmetic.max(streaming) + 0.15 * arithmetic.min(streaming);
+        // Fetching ahead hides most of the shorter of the two, though less when cores compete.
+        let exposed = if blocking.parts() > 1 { 0.3 } else { 0.15 };
+        let overlapped = arithmetic.max(streaming) + exposed * arithmetic.min(streaming);
 
         let outputs = 4.0 * blocking.rows as f64 * share.vectors * lanes;
         let revisits = 0.3 * (share.slices - 0.7) * share.blocks * outputs / SHARED;
@@ -108,7 +115,21 @@ impl Problem {
         let calls =
             if blocking.tile.0 == 1 { 0.0 } else { share.panels * share.blocks * share.slices };
         let lone = if blocking.tile.0 == 1 { 0.5 } else { 1.0 };
-        share.points * (lone * share.tiles * panels + 60.0 * calls)
+        let widens = self.storage.size() < 4 && blocking.tile.0 > 1;
+        let widening = if widens { 1.5 * share.blocks * share.depth * share.vectors } else { 0.0 };
+        share.points * (lone * share.tiles * panels + 60.0 * calls) + widening
+    }
+
+    /// The cycles to narrow the rows and to multiply them in squares.
+    fn on_matrix_unit(&self, blocking: &Blocking, share: &Share) -> f64 {
+        let (side, l2) = (MATRIX_SIDE as f64, self.machine.caches[1] as f64);
+        let run = self.run_under(Method::Matrix).unwrap_or(self.depth) as f64;
+        let each_row = 10.0 + share.depth / run * (2.0 + 4.0 * (run / side).ceil());
+        let spills = ramp(2.0 * blocking.rows as f64 * share.depth, 0.5 * l2, 2.0 * l2);
+        let step = 90.0 + spills * 2.0 * side * side / SHARED;
+        let squares = share.tiles * ((share.depth / side).ceil() * step + 250.0);
+        (self.groups as f64).min(share.panels) * share.rows * each_row
+            + share.panels * (squares + 300.0 * share.blocks)
     }
 
     /// The cycles to copy or transform the inputs and outputs, and the bytes of scratch space.
@@ -120,7 +141,7 @@ impl Problem {
                 let vectors = (share.depth / lanes).ceil() + share.vectors;
                 let scratch =
                     4.0 * share.points * block_rows * share.depth.max(share.vectors * lanes);
-                let spills = 4.0 * lanes / SHARED * ramp(scratch, 0.7 * l2, 2.0 * l2);
+                let spills = 4.0 * lanes / SHARED * ramp(scratch, 0.45 * l2, 1.5 * l2);
                 (
                     share.rows * share.points * (8.0 + vectors * (2.5 + lanes / 8.0 + spills)),
                     scratch,
@@ -133,7 +154,7 @@ impl Problem {
                 let groups = (self.groups as f64).min(share.panels);
                 (groups * share.rows * each_row, 4.0 * block_rows * blocking.depth as f64)
             }
-            (Method::Direct, Some(windows)) => {
+            (Method::Direct | Method::Matrix, Some(windows)) => {
                 let band = windows
                     .band
                     .map_or(0.0, |[first, each]| first as f64 + each as f64 * block_rows);
@@ -152,7 +173,7 @@ impl Problem {
         let channels = self.windows.as_ref().map_or(self.depth, |windows| windows.fresh);
         let bytes = 4.0 * (self.batches * self.rows * channels) as f64 / blocking.grid[0] as f64;
         let foreign = 1.0 - 0.7 / blocking.grid[1] as f64;
-        Machine::FORK_CYCLES + foreign * bytes / MEMORY
+        Machine::FORK_CYCLES + 0.5 * foreign * bytes / SHARED
     }
 }
 

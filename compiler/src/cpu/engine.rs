@@ -58,10 +58,9 @@ struct Aligned {
 
 impl Aligned {
     fn zeroed(length: usize) -> Self {
-        let align =
-            if length >= pages::HUGE_BYTES / 4 { pages::HUGE_BYTES } else { Compiled::ALIGN };
-        let mut memory = vec![0; length.next_multiple_of(align) + align];
-        _ = pages::prefer_huge(&mut memory);
+        let align = pages::alignment(length, Compiled::ALIGN);
+        let memory = vec![0; length.next_multiple_of(align) + align];
+        _ = pages::prefer_huge(memory.as_ptr_range());
         let start = memory.as_ptr().addr().next_multiple_of(align) - memory.as_ptr().addr();
         Self { memory, used: start..start + length }
     }

@@ -6,7 +6,7 @@ use super::blocking::Ranking;
 use super::code::KernelName;
 use super::encode::Encoder;
 use super::machine::Machine;
-use super::{attention, conv, epilogue, product, rows, sliding};
+use super::{attention, conv, epilogue, panels, product, rows, sliding};
 use crate::choose::choose;
 use crate::ir::{DType, Layout, ReduceOp, TensorType};
 use crate::plan::{Choice, Step};
@@ -76,6 +76,7 @@ impl<'a> Selector<'a> {
         }
         let vectorised = is_vectorised(&task);
         if vectorised {
+            product::orient(&mut task);
             widen_inputs(&mut task, rewriter);
         }
         let after = split_off_output(&mut task, vectorised, rewriter);
@@ -140,24 +141,18 @@ fn is_vectorised(task: &Task) -> bool {
         }
 }
 
-/// Stores every input as `f32`. A product's factors are first rounded to the task's type.
+/// Stores every input as `f32`, but for the weights of a product, which are left for it to pack.
 fn widen_inputs(task: &mut Task, rewriter: &mut Rewriter<'_>) {
-    let factors = match task.kind {
-        Kind::MatMul | Kind::Conv { .. } => 2,
-        Kind::Attention { .. } => 3,
-        _ => 0,
-    };
     for index in 0..task.inputs.len() {
-        let input = &task.inputs[index];
-        let rounded = if index < factors { task.dtype } else { input.dtype() };
-        task.inputs[index] = match input {
-            _ if (input.dtype(), rounded) == (DType::F32, DType::F32) => continue,
-            Operand::Constant(tensor) => Operand::Constant(tensor.cast(rounded).cast(DType::F32)),
+        task.inputs[index] = match &task.inputs[index] {
+            input if input.dtype() == DType::F32 => continue,
+            _ if index == 1 && panels::storage(task) != DType::F32 => continue,
+            Operand::Constant(tensor) => Operand::Constant(tensor.cast(DType::F32)),
             Operand::View(view) => {
                 let distinct = view.with(view.layout.unbroadcast());
                 let copy =
                     rewriter.buffer(&TensorType::new(DType::F32, &distinct.layout.shape[..]));
-                let program = Program::copy(distinct.into(), rounded);
+                let program = Program::copy(distinct.into(), DType::F32);
                 rewriter.push(Task::map(task.name.clone(), program, copy.clone()));
                 Operand::from(copy).broadcast(&view.layout.shape)
             }

@@ -14,6 +14,8 @@ pub(super) struct Machine {
     pub lanes: usize,
     /// The most rows of a tile, for each number of vectors from 1.
     tile_rows: &'static [usize],
+    /// The module of the kernels that multiply `bf16` on a matrix unit.
+    pub matrix: Option<&'static str>,
     /// The bytes of the first-level and second-level caches that one thread can count on.
     pub caches: [usize; 2],
 }
@@ -25,14 +27,23 @@ impl Machine {
     pub const BANDWIDTHS: [f64; 3] = [28.0, 8.0, 5.0];
 
     pub fn of(isa: Isa) -> Self {
-        let narrow =
-            Self { isa, lanes: 4, tile_rows: TILES_IN_16_REGISTERS, caches: [32 << 10, 512 << 10] };
+        let narrow = Self {
+            isa,
+            lanes: 4,
+            tile_rows: TILES_IN_16_REGISTERS,
+            matrix: None,
+            caches: [32 << 10, 512 << 10],
+        };
         let wide = Self { tile_rows: TILES_IN_32_REGISTERS, ..narrow };
         match isa {
             Isa::Portable => narrow,
             Isa::Avx2 => Self { lanes: 8, ..narrow },
             Isa::Neon => wide,
-            Isa::Avx512Vnni | Isa::Amx | Isa::AmxEmulated | Isa::NeonDot => Self::of(isa.floats()),
+            Isa::Amx => Self { matrix: Some("amx_bf16"), ..Self::of(isa.floats()) },
+            Isa::AmxEmulated => {
+                Self { matrix: Some("amx_bf16_emulated"), ..Self::of(isa.floats()) }
+            }
+            Isa::Avx512Vnni | Isa::NeonDot => Self::of(isa.floats()),
             Isa::Avx512 | Isa::Portable16 => {
                 Self { lanes: 16, caches: [32 << 10, 1 << 20], ..wide }
             }
@@ -56,6 +67,12 @@ impl Machine {
     /// The tile with the most sums, for products that are not worth a model of their own.
     pub fn best_tile(&self) -> Tile {
         self.tiles(usize::MAX).max_by_key(|(rows, vectors)| rows * vectors).expect("it has tiles")
+    }
+
+    /// The same as [`Self::kernel`], but with the matrix unit if that is needed.
+    pub fn kernel_for(&self, name: &str, needs_matrix: bool) -> KernelName {
+        let module = self.matrix.filter(|_| needs_matrix).unwrap_or(self.isa.name());
+        KernelName { module, name: name.to_owned() }
     }
 
     /// An `f32` kernel for this instruction set.

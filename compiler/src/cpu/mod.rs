@@ -109,7 +109,8 @@ fn fit_all(selector: &mut Selector<'_>, schedule: &mut Schedule) -> Result<Vec<F
 fn writes_rows(task: &Task, output: &View) -> bool {
     let apart = |rows: Layout| rows.shape[1] > 1 && rows.strides[0] >= rows.shape[1] as isize;
     matches!(task.kind, Kind::MatMul | Kind::Conv { .. } | Kind::Pool { .. })
-        && (task.dtype, output.dtype) == (DType::F32, DType::F32)
+        && matches!(task.dtype, DType::F16 | DType::BF16 | DType::F32)
+        && output.dtype == DType::F32
         && !quantised::has_narrow_weights(task)
         && epilogue::as_rows(&output.layout).is_some_and(apart)
 }

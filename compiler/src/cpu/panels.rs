@@ -1,25 +1,45 @@
 //! Packs the right side of a product into panels: `[batch, panel, depth, column in the panel]`.
 
-use super::encode::{Encoder, Placed};
-use super::machine::{Machine, Tile};
-use crate::ir::{DType, Layout, TensorType};
-use crate::schedule::{Operand, Program, Rewriter, Task};
+use hardwire_kernels::params::MATRIX_SIDE;
 
-/// The columns of a whole panel, and of the last one if that is not whole.
-#[derive(Clone, Copy)]
-pub(super) struct Widths {
-    pub whole: usize,
-    last: usize,
+use super::blocking::{Blocking, Method, Problem};
+use super::encode::{Encoder, Placed};
+use super::sliding;
+use crate::ir::{DType, Layout, Tensor, TensorType};
+use crate::schedule::{Kind, Operand, Program, Rewriter, Task};
+
+/// The type that a task's weights are stored as: its own, if it is a product and they are known.
+pub(super) fn storage(task: &Task) -> DType {
+    let is_product = task.kind == Kind::MatMul
+        || matches!(task.kind, Kind::Conv { .. }) && !sliding::is_depthwise(task);
+    match &task.inputs[..] {
+        [Operand::View(_), Operand::Constant(_)] if is_product => task.dtype,
+        _ => DType::F32,
+    }
 }
 
-impl Widths {
-    pub fn new(machine: &Machine, (rows, vectors): Tile, columns: usize) -> Self {
-        let whole = vectors * machine.lanes;
-        let last = (columns % whole).div_ceil(machine.lanes);
-        Self {
-            whole,
-            last: machine.lanes * if rows == 1 { last.next_power_of_two() } else { last },
-        }
+/// How panels are stored.
+#[derive(Clone, Copy)]
+pub(super) struct Packing {
+    /// The columns of a whole panel, and of the last one if that is not whole.
+    pub whole: usize,
+    last: usize,
+    dtype: DType,
+    paired: bool,
+}
+
+impl Packing {
+    pub fn new(
+        problem: &Problem,
+        &Blocking { tile: (rows, vectors), method, .. }: &Blocking,
+    ) -> Self {
+        let (lanes, paired) = (problem.machine.lanes, method == Method::Matrix);
+        let last = match (problem.columns % (vectors * lanes)).div_ceil(lanes) {
+            _ if paired => vectors,
+            needed if rows == 1 => needed.next_power_of_two(),
+            needed => needed,
+        };
+        Self { whole: vectors * lanes, last: last * lanes, dtype: problem.storage, paired }
     }
 
     /// The packed shape of `[batch, column, depth..]`.
@@ -47,13 +67,28 @@ impl Widths {
 }
 
 /// Packs a constant `[batch, column, depth..]`, with zeros in the spare columns.
-pub(super) fn pack(source: &Operand, widths: Widths) -> (Vec<u8>, [usize; 4]) {
-    let shape = widths.shape(source.shape());
-    let mut bytes = vec![0; 4 * shape.iter().product::<usize>()];
-    for (piece, layout) in widths.pieces(source) {
-        piece.as_constant().expect("it is constant").copy_into(DType::F32, &mut bytes, &layout);
+pub(super) fn pack(source: &Operand, packing: Packing) -> (Vec<u8>, [usize; 4]) {
+    let shape = packing.shape(source.shape());
+    let mut bytes = vec![0; packing.dtype.size() * shape.iter().product::<usize>()];
+    for (piece, layout) in packing.pieces(source) {
+        piece.as_constant().expect("it is constant").copy_into(packing.dtype, &mut bytes, &layout);
     }
-    (bytes, shape)
+    if packing.paired { in_pairs(bytes, shape) } else { (bytes, shape) }
+}
+
+/// Interleaves each two rows of `bf16` panels, and pads their depth to whole tiles.
+fn in_pairs(bytes: Vec<u8>, [batches, panels, depth, width]: [usize; 4]) -> (Vec<u8>, [usize; 4]) {
+    let (count, padded) = (batches * panels, depth.next_multiple_of(MATRIX_SIDE));
+    let plain = Tensor::from_bytes(TensorType::new(DType::BF16, [count, depth, width, 1]), bytes);
+    let (plain, pairs) =
+        (plain.expect("that is what was packed"), Layout::dense(&[count, padded / 2, width, 2]));
+    let mut bytes = vec![0; 2 * pairs.elements()];
+    for second in 0..depth.min(2) {
+        let shape = [count, (depth - second).div_ceil(2), width, 1];
+        let rows = plain.viewed(|all| all.sliced(&[0, second, 0, 0], &[1, 2, 1, 1], &shape));
+        rows.copy_into(DType::BF16, &mut bytes, &pairs.sliced(&[0, 0, 0, second], &[1; 4], &shape));
+    }
+    (bytes, [batches, panels, padded, width])
 }
 
 /// Makes `source` the task's second input. Maps pack one that is known only at run time, and
@@ -61,15 +96,15 @@ pub(super) fn pack(source: &Operand, widths: Widths) -> (Vec<u8>, [usize; 4]) {
 pub(super) fn prepare(
     task: &mut Task,
     mut source: Operand,
-    widths: Widths,
+    packing: Packing,
     rewriter: &mut Rewriter<'_>,
 ) {
     if source.distinct_shape()[0] == 1 {
         source = source.viewed(|all| all.narrowed(0, 0..1));
     }
     if source.as_view().is_some() {
-        let packed = rewriter.buffer(&TensorType::new(DType::F32, widths.shape(source.shape())));
-        for (piece, layout) in widths.pieces(&source) {
+        let packed = rewriter.buffer(&TensorType::new(DType::F32, packing.shape(source.shape())));
+        for (piece, layout) in packing.pieces(&source) {
             let program = Program::copy(piece, DType::F32);
             rewriter.push(Task::map(task.name.clone(), program, packed.with(layout)));
         }
@@ -83,16 +118,19 @@ pub(super) fn prepare(
 pub(super) fn encode(
     task: &Task,
     [batches, groups]: [usize; 2],
-    (widths, checks): (Widths, bool),
+    (packing, checks): (Packing, bool),
     encoder: &mut Encoder<'_>,
 ) -> (Placed, bool) {
     let (mut placed, finite) = match &task.inputs[1] {
         Operand::View(packed) => (encoder.locate(packed), false),
         constant => {
-            let (bytes, shape) = pack(constant, widths);
+            let (bytes, shape) = pack(constant, packing);
             (
-                Placed::packed(encoder.weights.add_bytes(&bytes), &shape),
-                checks && all_finite(&bytes),
+                Placed {
+                    dtype: packing.dtype,
+                    ..Placed::packed(encoder.weights.add_bytes(&bytes), &shape)
+                },
+                checks && all_finite(&bytes, packing.dtype),
             )
         }
     };
@@ -105,10 +143,13 @@ pub(super) fn encode(
 }
 
 /// A plain loop, since a macro is not optimised.
-fn all_finite(floats: &[u8]) -> bool {
-    let mut at = 3;
-    while at < floats.len() && (floats[at] & 0x7f != 0x7f || floats[at - 1] < 0x80) {
-        at += 4;
+fn all_finite(floats: &[u8], dtype: DType) -> bool {
+    // The bits of the exponent in the two highest bytes.
+    let ([high, low], size) =
+        (if dtype == DType::F16 { [0x7c, 0] } else { [0x7f, 0x80] }, dtype.size());
+    let mut at = size - 1;
+    while at < floats.len() && (floats[at] & high != high || floats[at - 1] & low != low) {
+        at += size;
     }
     at >= floats.len()
 }

@@ -1,15 +1,33 @@
 //! Matrix products, and what convolutions share with them.
 
-use hardwire_kernels::params::{self, Band, List, MatMul, Patches, Product};
+use hardwire_kernels::params::{self, Band, List, MATRIX_SIDE, MatMul, Patches, Product};
 
-use super::blocking::{Blocking, Problem};
+use super::blocking::{Blocking, Method, Problem};
 use super::encode::Encoder;
 use super::fit::{Fitted, Selector, dimensions, make_adjacent, reshape};
 use super::machine::general;
-use super::panels::Widths;
+use super::panels::Packing;
 use super::{epilogue, panels};
 use crate::Result;
-use crate::schedule::{Operand, Rewriter, Task};
+use crate::ir::DType;
+use crate::schedule::{Kind, Operand, Rewriter, Task};
+
+/// Swaps a constant matrix and the vector that it multiplies, so that it is the one to be packed.
+pub(super) fn orient(task: &mut Task) {
+    let shape = &task.output.layout.shape;
+    if task.kind == Kind::MatMul
+        && shape[shape.len() - 1] == 1
+        && task.inputs[0].as_constant().is_some()
+    {
+        let mut order: Vec<usize> = (0..shape.len()).collect();
+        order.swap(shape.len() - 2, shape.len() - 1);
+        task.inputs.swap(0, 1);
+        for operand in task.operands_mut() {
+            *operand = operand.viewed(|layout| layout.transposed(&order));
+        }
+        task.output.layout = task.output.layout.transposed(&order);
+    }
+}
 
 pub(super) fn fit_matmul(
     selector: &mut Selector<'_>,
@@ -18,7 +36,7 @@ pub(super) fn fit_matmul(
     rewriter: &mut Rewriter<'_>,
 ) -> Result<Fitted> {
     let original = task.clone();
-    let (batch, &[mut rows, mut columns]) =
+    let (batch, &[rows, columns]) =
         task.output.layout.shape.split_last_chunk().expect("it is a matrix");
     let (batches, depth) = (batch.iter().product(), task.inputs[0].shape()[batch.len() + 1]);
     reshape(task, 0, &[batches, rows, depth], rewriter);
@@ -33,26 +51,23 @@ pub(super) fn fit_matmul(
         }));
     }
     let transposed = |matrix: &Operand| matrix.viewed(|layout| layout.transposed(&[0, 2, 1]));
-    if columns == 1 && task.inputs[0].as_constant().is_some() {
-        // A constant matrix times a vector: the matrix is better packed, along the vector's lanes.
-        task.inputs = vec![transposed(&task.inputs[1]), transposed(&task.inputs[0])];
-        (rows, columns) = (1, rows);
-        let mut order: Vec<usize> = (0..task.output.layout.shape.len()).collect();
-        let rank = order.len();
-        order.swap(rank - 2, rank - 1);
-        task.program =
-            task.program.as_ref().map(|all| all.viewed(|layout| layout.transposed(&order)));
-        task.output.layout = task.output.layout.transposed(&order);
-    }
     make_adjacent(task, 0, 2, rewriter);
-    let machine = selector.machine.for_columns(columns);
-    let problem =
-        Problem { machine, batches, groups: 1, rows, depth, columns, windows: None, image: None };
-    let id = format!("matmul f32 {} n{columns}", dimensions(&[batches, rows, depth]));
+    let (machine, storage) = (selector.machine.for_columns(columns), panels::storage(task));
+    let problem = Problem {
+        machine,
+        storage,
+        batches,
+        groups: 1,
+        rows,
+        depth,
+        columns,
+        windows: None,
+        image: None,
+    };
+    let id = format!("matmul {storage} {} n{columns}", dimensions(&[batches, rows, depth]));
     let (choice, blocking) = selector.choose_blocking(task, id, &problem)?;
-    let widths = Widths::new(&machine, blocking.tile, columns);
-    panels::prepare(task, transposed(&task.inputs[1]), widths, rewriter);
-    let kernel = machine.kernel(blocking.kernel());
+    prepare(task, transposed(&task.inputs[1]), &problem, &blocking, rewriter);
+    let kernel = machine.kernel_for(blocking.kernel(), blocking.method == Method::Matrix);
     Ok(Fitted::new(&original, kernel, (choice, blocking.parts()), move |task, encoder| {
         let mut a = encoder.place(&task.inputs[0]);
         a.layout.shape.insert(1, 1);
@@ -70,26 +85,60 @@ pub(super) struct Left {
     pub patches: List<Patches>,
 }
 
-/// The parameters of a task whose right side went through [`panels::prepare`].
+/// The type and the shape of the space in which a product converts one of its sides.
+fn converted(problem: &Problem, blocking: &Blocking) -> Option<(DType, [usize; 3])> {
+    let (parts, width) = (blocking.parts(), blocking.tile.1 * problem.machine.lanes);
+    match blocking.method {
+        // An odd number of cache lines keeps the rows in different sets.
+        Method::Matrix => {
+            let row = (problem.depth + MATRIX_SIDE).next_multiple_of(MATRIX_SIDE) | MATRIX_SIDE;
+            Some((DType::BF16, [parts, blocking.rows.next_multiple_of(MATRIX_SIDE), row]))
+        }
+        _ if problem.storage == DType::F32 || blocking.tile.0 == 1 => None,
+        _ => Some((DType::F32, [parts, blocking.depth, width])),
+    }
+}
+
+/// Makes `right`, which is `[batch, column, depth..]`, the task's panels. If the task gets space to
+/// convert in, that is its last scratch buffer.
+pub(super) fn prepare(
+    task: &mut Task,
+    right: Operand,
+    problem: &Problem,
+    blocking: &Blocking,
+    rewriter: &mut Rewriter<'_>,
+) {
+    panels::prepare(task, right, Packing::new(problem, blocking), rewriter);
+    if let Some((dtype, shape)) = converted(problem, blocking) {
+        rewriter.scratch(task, dtype.size() * shape.iter().product::<usize>());
+    }
+}
+
+/// The parameters of a task that went through [`prepare`].
 pub(super) fn encode(
     task: &Task,
     Left { a, band, patches }: Left,
-    &Problem { ref machine, columns, .. }: &Problem,
+    problem: &Problem,
     blocking: &Blocking,
     encoder: &mut Encoder<'_>,
 ) -> Product {
-    let packing = (Widths::new(machine, blocking.tile, columns), blocking.tile.0 == 1);
+    let packing = (Packing::new(problem, blocking), blocking.tile.0 == 1);
     let (b, finite) = panels::encode(task, [a.shape[0], a.shape[1]], packing, encoder);
     Product {
         a,
         band,
         patches,
         b: b.view(),
-        columns,
+        columns: problem.columns,
         finish: epilogue::encode(task, encoder),
         row_block: blocking.rows,
         depth_block: blocking.depth,
         column_parts: blocking.grid[1],
         finite: finite.into(),
+        paired: (blocking.method == Method::Matrix).into(),
+        converted: converted(problem, blocking)
+            .map_or_else(params::View::none, |(dtype, shape)| {
+                encoder.dense(task.scratch[task.scratch.len() - 1], dtype, shape)
+            }),
     }
 }

@@ -4,7 +4,7 @@ use hardwire_kernels::params::Winograd;
 
 use super::blocking::Blocking;
 use super::encode::{Encoder, Placed};
-use super::panels::Widths;
+use super::panels::Packing;
 use super::{epilogue, panels};
 use crate::ir::DType;
 use crate::schedule::{Kind, Operand, Rewriter, Task};
@@ -30,7 +30,9 @@ pub(super) fn image(task: &Task) -> Option<[usize; 3]> {
     let applies = [h, w].iter().all(|axis| (axis.size, axis.stride, axis.dilation) == (3, 1, 1))
         && (x[1], d.size, d.before, d.after) == (1, 1, 0, 0)
         && x[4].min(output[4]) >= FEWEST_CHANNELS
-        && task.inputs[1].as_constant().is_some();
+        && task.inputs[1].as_constant().is_some()
+        // Its weights would lose too much in 16 bits, and are several times as many.
+        && task.dtype == DType::F32;
     applies.then(|| [output[0], output[2], output[3]])
 }
 
@@ -39,12 +41,12 @@ pub(super) fn prepare(
     task: &mut Task,
     side: usize,
     blocking: Blocking,
-    widths: Widths,
+    packing: Packing,
     rewriter: &mut Rewriter<'_>,
 ) -> impl FnOnce(&Task, &mut Encoder<'_>) + use<> {
     let Kind::Conv { window, .. } = task.kind else { unreachable!("it is a convolution") };
     let Blocking { rows: tile_block, grid: [_, column_parts], .. } = blocking;
-    let (width, filter) = (widths.whole, task.inputs[1].shape());
+    let (width, filter) = (packing.whole, task.inputs[1].shape());
     let columns = filter[0].div_ceil(width).div_ceil(column_parts) * width;
     // Odd numbers of cache lines keep the rows, and the planes, in different sets.
     let row_stride = filter[4].max(columns).next_multiple_of(16) | 16;
@@ -59,7 +61,7 @@ pub(super) fn prepare(
         let parameters = Winograd {
             x: flat(encoder.place(&task.inputs[0])),
             before: [window[1].before, window[2].before],
-            weights: transform(&task.inputs[1], side, widths, encoder).view(),
+            weights: transform(&task.inputs[1], side, packing, encoder).view(),
             outputs: [task.output.layout.shape[2], task.output.layout.shape[3]],
             finish: epilogue::encode(task, encoder),
             side,
@@ -73,12 +75,17 @@ pub(super) fn prepare(
 }
 
 /// Stores `[o, 1, 3, 3, c]` weights as one packed plane for each point.
-fn transform(weights: &Operand, side: usize, widths: Widths, encoder: &mut Encoder<'_>) -> Placed {
+fn transform(
+    weights: &Operand,
+    side: usize,
+    packing: Packing,
+    encoder: &mut Encoder<'_>,
+) -> Placed {
     let points = if side == 2 { POINTS_OF_2 } else { POINTS_OF_4 };
     let tap = |down: usize, across: usize| {
         let tap =
             weights.viewed(|all| all.narrowed(2, down..down + 1).narrowed(3, across..across + 1));
-        panels::pack(&tap.viewed(|all| all.transposed(&[1, 0, 2, 3, 4])), widths)
+        panels::pack(&tap.viewed(|all| all.transposed(&[1, 0, 2, 3, 4])), packing)
     };
     let taps = [0, 1, 2].map(|across| [0, 1, 2].map(|down| tap(down, across)));
     let (plane, mut shape) = (taps[0][0].0.len(), taps[0][0].1);

@@ -1,11 +1,11 @@
 //! Runs the products of an `f32` model on 16-bit factors.
 //!
-//! Only what a product multiplies or writes is stored in 16 bits: that is nearly all the traffic.
+//! On a GPU, what a product multiplies or writes is stored in 16 bits: that is nearly all the traffic.
 //! Masks, statistics and whatever else lies between other tasks keep their range.
 
 use crate::ir::{DType, Scalar, Tensor};
 use crate::schedule::{Kind, Operand, Program, Schedule, Task};
-use crate::{LayerKind, Options, precision};
+use crate::{LayerKind, Options, Target, precision};
 
 /// Returns a warning for each layer that stays in `f32` because its constants do not fit.
 pub(crate) fn narrow_products(
@@ -53,7 +53,9 @@ pub(crate) fn narrow_products(
             None => {}
         }
     }
-    let narrowed = |buffer: usize| beside_product[buffer] && !fixed[buffer];
+    // A processor computes on `f32` in any case, and what passes between its layers is in cache.
+    let stores_halves = matches!(options.target, Target::Gpu(_));
+    let narrowed = |buffer: usize| stores_halves && beside_product[buffer] && !fixed[buffer];
     for task in &mut schedule.tasks {
         if narrowed(task.output.buffer.0) {
             task.output.dtype = half;

@@ -21,7 +21,8 @@ fn layer(case: &mut Case, x: Value, (axis, filter): Layer) -> Value {
     let channels = case.graph.shape(x)[3] / groups;
     let weights = case.floats(&[outputs, axis[0], axis[0], channels], Constant);
     let y = case.graph.push(Op::Conv { window, groups }, &[x, weights]).unwrap();
-    case.graph.hard_swish(y).unwrap()
+    // As in a mobile network, a layer that narrows has no activation.
+    if outputs < channels { y } else { case.graph.hard_swish(y).unwrap() }
 }
 
 /// Checks that the layers become one step, and that each of its configurations is right.
@@ -54,7 +55,7 @@ fn a_stem_on_planes_and_its_pool() {
     let mut case = Case::default();
     let planes = case.floats(&[1, 3, 21, 9], Dense);
     let x = case.graph.transpose(planes, &[0, 2, 3, 1]).unwrap();
-    check(case, x, &[([5, 2, 1, 2, 2], Some([9, 1])), (HALVING, None)], 4);
+    check(case, x, &[([5, 2, 1, 2, 2], Some([9, 1])), (HALVING, None)], 0);
 }
 
 #[test]

@@ -13,7 +13,7 @@ const VARIABLE: &str = "HARDWIRE_NEON_RUNNER";
 static IDLE: Mutex<Vec<Child>> = Mutex::new(Vec::new());
 
 pub fn runs(isa: Isa) -> bool {
-    isa.name().starts_with("neon") && !isa.is_present() && std::env::var_os(VARIABLE).is_some()
+    isa == Isa::Neon && !isa.is_present() && std::env::var_os(VARIABLE).is_some()
 }
 
 fn start() -> Child {

@@ -4,6 +4,7 @@ mod activations;
 mod chains;
 mod elementwise;
 mod emulator;
+mod halves;
 mod products;
 mod rows;
 mod support;

@@ -1,7 +1,7 @@
 //! Matrix products and attention.
 
 use hardwire_compiler::ir::Op;
-use hardwire_compiler::{DType, Precision, compile, evaluate};
+use hardwire_compiler::{DType, compile, evaluate};
 
 use crate::support::Source::{Constant, Dense, Sliced, Transposed};
 use crate::support::{Case, SOURCES, isas, options, with_elements};
@@ -83,23 +83,6 @@ fn products_of_other_types() {
             (case.operand(dtype, &[2, 5, 7], Sliced), case.operand(dtype, &[2, 7, 3], Constant));
         case.apply(Op::MatMul, &[a, b]);
         case.check();
-    }
-}
-
-#[test]
-fn half_precision_rounds_the_factors_and_sums_in_f32() {
-    let mut case = Case::default();
-    let (a, b) = (case.random(DType::F32, &[5, 300]), case.random(DType::F32, &[300, 9]));
-    let rounded = [&a, &b].map(|factor| factor.cast(DType::F16).cast(DType::F32));
-    let mut exact = Case::default();
-    for (case, [a, b]) in [(&mut case, [a, b]), (&mut exact, rounded)] {
-        let operands = [case.input(a), case.graph.constant(b)];
-        case.apply(Op::MatMul, &operands);
-    }
-    for isa in isas() {
-        let mut options = options(isa, 1);
-        options.precision = Precision::F16;
-        case.compare(&options, &evaluate(&exact.graph, &exact.inputs).unwrap(), Some(2e-6));
     }
 }
 

@@ -141,7 +141,9 @@ impl Case {
     pub fn check_with(&self, config: &Config) {
         let expected = evaluate(&self.graph, &self.inputs).unwrap();
         for isa in isas() {
-            for (threads, split) in [(1, "1"), (2, "2"), (3, "3"), (2, "1x2"), (3, "3x1")] {
+            let splits = [(1, "1"), (2, "2"), (3, "3"), (2, "1x2"), (3, "3x1")];
+            // Threads are slow to start in an emulator, and divide work alike everywhere.
+            for &(threads, split) in &splits[..if emulator::runs(isa) { 1 } else { splits.len() }] {
                 let mut options = options(isa, threads);
                 let steps = compile(&self.graph, &options).unwrap().plans.remove(0).steps;
                 let offered =
@@ -189,10 +191,11 @@ impl Case {
     }
 }
 
-/// Those that this processor or an emulator can run. AVX-512's tiling is tested in any case.
+/// Those with `f32` kernels of their own that this processor or an emulator can run. AVX-512's tiling is tested in any case.
 pub fn isas() -> impl Iterator<Item = Isa> {
     let stand_in = (!Isa::Avx512.is_present()).then_some(Isa::Portable16);
-    Isa::ALL.iter().copied().filter(|&isa| isa.is_present() || emulator::runs(isa)).chain(stand_in)
+    let distinct = [Isa::Portable, Isa::Neon, Isa::Avx2, Isa::Avx512].into_iter();
+    distinct.filter(|&isa| isa.is_present() || emulator::runs(isa)).chain(stand_in)
 }
 
 pub fn options(isa: Isa, threads: usize) -> Options {

@@ -32,5 +32,7 @@ pub trait Parameters: Words {
 pub const TILES_IN_16_REGISTERS: &[usize] = &[8, 6, 3];
 /// The same in 32 registers.
 pub const TILES_IN_32_REGISTERS: &[usize] = &[8, 8, 8, 6];
+/// The rows, the columns and the depth that a matrix unit takes at once.
+pub const MATRIX_SIDE: usize = 32;
 /// The vectors in a panel of a matrix-vector product.
 pub const VECTORS_FOR_ONE_ROW: usize = 8;

@@ -77,6 +77,11 @@ words! {
         column_parts: usize,
         /// Whether `b` is known to be finite, so that a zero in `a` adds nothing.
         finite: Tag<bool>,
+        /// Whether a matrix unit multiplies. Then all panels are whole, their depth is padded to
+        /// whole tiles, and each two of their rows are interleaved.
+        paired: Tag<bool>,
+        /// `[parts, rows, elements]`, if `b` has 16 bits: a panel in `f32`, or else rows for that unit.
+        converted: View<3>,
     }
 
     /// A 3x3 convolution as one product for each point of a transformed tile.
@@ -262,7 +267,7 @@ impl Parameters for Product {
         for patches in footprint.table.list(self.patches) {
             footprint.reads(&patches.x).writes(&patches.scratch);
         }
-        self.finish.touch(footprint.reads(&self.a).reads(&self.b));
+        self.finish.touch(footprint.reads(&self.a).reads(&self.b).writes(&self.converted));
     }
 }
 

@@ -156,7 +156,7 @@ impl<const BYTES: usize, T: Threads> Machine<BYTES, T> {
         // SAFETY: nothing writes the weights, and they are not part of an allocation.
         let moved = unsafe { super::pages::move_to_huge(weights) };
         moved
-            .and_then(|()| super::pages::prefer_huge(&mut self.arena))
+            .and_then(|()| super::pages::prefer_huge(self.arena.as_ptr_range()))
             .map_err(|error| failed.with(&error))
     }
 

@@ -6,8 +6,12 @@
 use std::io;
 use std::ops::Range;
 
-/// The size of a huge page.
-pub const HUGE_BYTES: usize = 2 << 20;
+const HUGE_BYTES: usize = 2 << 20;
+
+/// The alignment for memory of this size: that of a huge page if it is worth one, or else `least`.
+pub fn alignment(bytes: usize, least: usize) -> usize {
+    if bytes >= HUGE_BYTES / 4 { HUGE_BYTES } else { least }
+}
 
 /// The start of each whole huge page.
 fn whole_pages(bytes: Range<*const u8>) -> impl Iterator<Item = *mut u8> {
@@ -16,8 +20,8 @@ fn whole_pages(bytes: Range<*const u8>) -> impl Iterator<Item = *mut u8> {
 }
 
 /// Asks that this memory get huge pages as it is first written.
-pub fn prefer_huge(memory: &mut [u8]) -> io::Result<()> {
-    whole_pages(memory.as_ptr_range()).try_for_each(system::advise)
+pub fn prefer_huge(memory: Range<*const u8>) -> io::Result<()> {
+    whole_pages(memory).try_for_each(system::advise)
 }
 
 /// Replaces the pages that hold these bytes by huge ones, with the same bytes at the same address.

@@ -5,6 +5,7 @@
 
 use core::ops::Range;
 
+use super::matrix::Unit;
 use super::{Context, FlushDenormals, Held, Vector, depthwise, product, sliding};
 use crate::cpu::context::blocks;
 use crate::params::{Chain, Sliding, Stage};
@@ -13,6 +14,23 @@ use crate::params::{Chain, Sliding, Stage};
 /// See [`Context`]. The image is one plane, and each stage has room for what a strip needs of it.
 #[inline(always)]
 pub unsafe fn chain<V: Vector>(context: &Context<'_>) {
+    // SAFETY: the caller's promise.
+    unsafe { run::<V>(context, None) }
+}
+
+/// # Safety
+/// As for [`chain`].
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+#[inline(always)]
+pub unsafe fn matrix_chain<V: Vector, T: super::Tiles<V>>(context: &Context<'_>) {
+    // SAFETY: the caller's promise.
+    unsafe { run::<V>(context, Some(Unit::of::<V, T>())) }
+}
+
+/// # Safety
+/// As for [`chain`], and there is a unit if a product is paired.
+#[inline(always)]
+unsafe fn run<V: Vector>(context: &Context<'_>, unit: Option<Unit>) {
     let _flush = FlushDenormals::new();
     let Chain { stages, strip } = context.table.parameters();
     let stages = context.table.list(*stages);
@@ -39,7 +57,7 @@ pub unsafe fn chain<V: Vector>(context: &Context<'_>) {
                     held.output = slide(context, stage, kept, needed);
                 }
                 if !missing.is_empty() {
-                    compute::<V>(context, stage, held, missing);
+                    compute::<V>(context, stage, (held, unit), missing);
                 }
             }
             *kept = needed.clone();
@@ -82,7 +100,7 @@ unsafe fn slide(
 unsafe fn compute<V: Vector>(
     context: &Context<'_>,
     stage: &Stage,
-    held: Held,
+    (held, unit): (Held, Option<Unit>),
     lines: Range<usize>,
 ) {
     let pixels = lines.start * stage.outputs[1]..lines.end * stage.outputs[1];
@@ -90,7 +108,7 @@ unsafe fn compute<V: Vector>(
     unsafe {
         for layer in context.table.list(stage.product) {
             let panels = 0..layer.b.shape[1] * layer.b.shape[2];
-            product::compute::<V>(context, layer, held, pixels.clone(), panels);
+            product::compute::<V>(context, layer, (held, unit), pixels.clone(), panels);
         }
         for layer in context.table.list(stage.sliding) {
             window_kernel::<V>(layer)(

@@ -45,7 +45,7 @@ pub unsafe fn depthwise_rows<V: Vector, const TAPS: usize, const STRIDE: usize>(
     let _flush = FlushDenormals::new();
     let layer: &Sliding = context.table.parameters();
     // SAFETY: the block is this part's share.
-    unsafe { compute::<V, TAPS, STRIDE>(context, layer, Held::NEITHER, share(context, layer)) }
+    unsafe { compute::<V, TAPS, STRIDE>(context, layer, Held::NEITHER, share::<V>(context, layer)) }
 }
 
 /// # Safety

@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use super::{Context, Held, Vector, activation, load_up_to, store_up_to};
-use crate::params::Finish;
+use crate::params::{Finish, View};
 
 /// Writes sums to the output.
 #[derive(Clone, Copy)]
@@ -110,6 +110,25 @@ impl<'a, V: Vector> Writer<'a, V> {
     pub unsafe fn complete(&self, rows: Range<usize>, columns: Range<usize>) {
         // SAFETY: the caller's promise.
         unsafe { complete::<V>(self.context, self.finish, self.output, rows, columns) }
+    }
+}
+
+/// Asks for all of a small block of the output at once, if there are other parts. They have read
+/// those lines, and one write after another would wait for each to be given up.
+#[inline(always)]
+pub(super) fn claim<V: Vector>(
+    context: &Context<'_>,
+    output: &View<2>,
+    [rows, columns]: &[Range<usize>; 2],
+) {
+    const LINE: usize = 16;
+    const MOST: usize = 8 << 10;
+    if context.parts > 1 && rows.len() * columns.len() <= MOST {
+        for row in rows.clone() {
+            for column in columns.clone().step_by(LINE) {
+                V::prefetch_to_write(context.floats(output, [row, column]));
+            }
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use core::ops::Range;
 
 use half::{bf16, f16};
 
-use super::{Context, Vector, codes, each_vector, load_up_to, math, store_up_to};
+use super::{Context, Vector, codes, each_vector, halves, load_up_to, math, store_up_to};
 use crate::cpu::context::blocks;
 use crate::cpu::walk::{Stretch, walk};
 use crate::params::{Instruction, Opcode, Program, Strided};
@@ -144,6 +144,9 @@ unsafe fn load<V: Vector>(
                     store_up_to(load_up_to::<V>(from, lanes), to.add(at), lanes);
                 }),
                 (DType::F32, _) => convert!(x: f32 => x),
+                (dtype @ (DType::F16 | DType::BF16), 1) if count.is_multiple_of(V::LANES) => {
+                    halves::widen::<V>(dtype, base.offset(2 * position), to, count);
+                }
                 (DType::F16, _) => convert!(x: f16 => x.to_f32_const()),
                 (DType::BF16, _) => convert!(x: bf16 => x.to_f32_const()),
                 (DType::Bool, _) => convert!(x: u8 => x.min(1).into()),

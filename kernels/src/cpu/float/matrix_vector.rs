@@ -4,8 +4,12 @@
 
 use core::mem::MaybeUninit;
 
+use half::{bf16, f16};
+
 use super::finish::Writer;
-use super::{Context, FlushDenormals, Held, Vector, tile};
+use super::halves::Weight;
+use super::{Context, FlushDenormals, Held, Vector};
+use crate::DType;
 use crate::cpu::context::blocks;
 use crate::params::{Product, VECTORS_FOR_ONE_ROW};
 
@@ -48,13 +52,16 @@ pub unsafe fn matrix_vector<V: Vector>(context: &Context<'_>) {
                             (list(row, slice.len(), finite.get(), &mut positions), slice.clone());
                     }
                     let terms = Terms { row, positions: positions[..count].assume_init_ref() };
-                    let b =
-                        context.floats(b, [batch, 0, panel]).add(slice.start * vectors * V::LANES);
-                    match vectors {
-                        1 => terms.add_to::<V, 1>(b, &mut sums),
-                        2 => terms.add_to::<V, 2>(b, &mut sums),
-                        4 => terms.add_to::<V, 4>(b, &mut sums),
-                        _ => terms.add_to::<V, VECTORS_FOR_ONE_ROW>(b, &mut sums),
+                    let (start, skipped) =
+                        (context.element(b, [batch, 0, panel]), slice.start * vectors * V::LANES);
+                    match b.dtype.get() {
+                        DType::F16 => {
+                            terms.add(start.cast::<f16>().add(skipped), vectors, &mut sums)
+                        }
+                        DType::BF16 => {
+                            terms.add(start.cast::<bf16>().add(skipped), vectors, &mut sums)
+                        }
+                        _ => terms.add(start.cast::<f32>().add(skipped), vectors, &mut sums),
                     }
                 }
                 for (vector, at) in (0..used).step_by(V::LANES).enumerate() {
@@ -96,29 +103,49 @@ unsafe fn list(
 }
 
 impl Terms<'_> {
+    /// # Safety
+    /// `b` has a row of that many vectors for each position.
+    #[inline(always)]
+    unsafe fn add<V: Vector, W: Weight>(
+        &self,
+        b: *const W,
+        vectors: usize,
+        totals: &mut [V; VECTORS_FOR_ONE_ROW],
+    ) {
+        V::outline(
+            #[inline(always)]
+            // SAFETY: the caller's promise.
+            || unsafe {
+                match vectors {
+                    1 => self.add_to::<V, W, 1>(b, totals),
+                    2 => self.add_to::<V, W, 2>(b, totals),
+                    4 => self.add_to::<V, W, 4>(b, totals),
+                    _ => self.add_to::<V, W, VECTORS_FOR_ONE_ROW>(b, totals),
+                }
+            },
+        );
+    }
+
     /// A narrow panel takes several terms at a time, so that all the sums are at work.
     ///
     /// # Safety
     /// `b` has a row of `VECTORS` for each position.
     #[inline(always)]
-    unsafe fn add_to<V: Vector, const VECTORS: usize>(
+    unsafe fn add_to<V: Vector, W: Weight, const VECTORS: usize>(
         &self,
-        b: *const f32,
+        b: *const W,
         totals: &mut [V; VECTORS_FOR_ONE_ROW],
     ) {
         let row = |position: u16| b.wrapping_add(usize::from(position) * VECTORS * V::LANES);
         let (mut sums, together) = (*totals, VECTORS_FOR_ONE_ROW / VECTORS);
         macro_rules! add {
             ($position:expr, $turn:expr) => {
-                // SAFETY: the caller's promise.
-                let (x, weights) = unsafe {
-                    (
-                        *self.row.add(usize::from($position)),
-                        tile::load::<V, VECTORS>(row($position)),
-                    )
-                };
-                for (vector, weight) in weights.into_iter().enumerate() {
-                    let sum = &mut sums[$turn * VECTORS + vector];
+                for vector in 0..VECTORS {
+                    let (sum, at) = (&mut sums[$turn * VECTORS + vector], usize::from($position));
+                    // SAFETY: the caller's promise.
+                    let (x, weight) = unsafe {
+                        (*self.row.add(at), W::load(row($position).add(vector * V::LANES)))
+                    };
                     *sum = V::splat(x).mul_add(weight, *sum);
                 }
             };
@@ -131,8 +158,8 @@ impl Terms<'_> {
             if together == 1
                 && let Some(&later) = self.positions.get(index + AHEAD)
             {
-                for line in (0..VECTORS * size_of::<V>()).step_by(64) {
-                    V::prefetch_near(row(later).wrapping_byte_add(line));
+                for line in (0..VECTORS * V::LANES * size_of::<W>()).step_by(64) {
+                    V::prefetch_near(row(later).wrapping_byte_add(line).cast());
                 }
             }
             for (turn, &position) in positions.iter().enumerate() {

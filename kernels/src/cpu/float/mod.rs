@@ -11,8 +11,14 @@ mod chain;
 mod codes;
 mod depthwise;
 mod finish;
+mod halves;
 mod map;
 mod math;
+#[cfg_attr(
+    not(all(target_arch = "x86_64", target_feature = "sse2")),
+    expect(dead_code, reason = "no unit")
+)]
+mod matrix;
 mod matrix_vector;
 mod patches;
 mod product;
@@ -33,6 +39,8 @@ pub(super) use rows::{norm, reduce, softmax};
 pub(super) use sliding::{depthwise, pool};
 pub(super) use transpose::transpose_copy;
 pub(super) use winograd::winograd;
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+pub(super) use {chain::matrix_chain, matrix::Tiles, product::matrix_product};
 
 use super::Context;
 use super::isa::{FlushDenormals, Vector};

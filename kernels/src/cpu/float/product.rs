@@ -5,8 +5,10 @@
 
 use core::ops::Range;
 
+use super::matrix::Unit;
 use super::tile::{self, Left, Panel};
-use super::{Context, FlushDenormals, Held, Vector, band, finish, patches};
+use super::{Context, FlushDenormals, Held, Vector, band, finish, halves, patches};
+use crate::DType;
 use crate::cpu::context::{blocks, segments};
 use crate::params::Product;
 
@@ -14,12 +16,29 @@ use crate::params::Product;
 /// See [`Context`].
 #[inline(always)]
 pub unsafe fn product<V: Vector>(context: &Context<'_>) {
+    // SAFETY: the caller's promise.
+    unsafe { share::<V>(context, None) }
+}
+
+/// # Safety
+/// See [`Context`].
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+#[inline(always)]
+pub unsafe fn matrix_product<V: Vector, T: super::Tiles<V>>(context: &Context<'_>) {
+    // SAFETY: the caller's promise.
+    unsafe { share::<V>(context, Some(Unit::of::<V, T>())) }
+}
+
+/// # Safety
+/// See [`Context`]. There is a unit if the product is paired.
+#[inline(always)]
+unsafe fn share<V: Vector>(context: &Context<'_>, unit: Option<Unit>) {
     let _flush = FlushDenormals::new();
     let product: &Product = context.table.parameters();
     let size = [product.finish.output.shape[0], product.b.shape[1] * product.b.shape[2]];
     let [rows, panels] = context.grid_share(size, product.column_parts);
     // SAFETY: these rows and panels are this part's share.
-    unsafe { compute::<V>(context, product, Held::NEITHER, rows, panels) }
+    unsafe { compute::<V>(context, product, (Held::NEITHER, unit), rows, panels) }
 }
 
 /// Computes some rows of some panels, which are numbered through all the batches and groups.
@@ -30,17 +49,18 @@ pub unsafe fn product<V: Vector>(context: &Context<'_>) {
 pub(super) unsafe fn compute<V: Vector>(
     context: &Context<'_>,
     product: &Product,
-    held: Held,
+    (held, unit): (Held, Option<Unit>),
     rows: Range<usize>,
     panels: Range<usize>,
 ) {
     let ([_, _, height, depth], [_, _, count, _, width]) = (product.a.shape, product.b.shape);
     let column = |panel: usize| panel / count * product.columns + panel % count * width;
     let columns = column(panels.start)..column(panels.end);
+    let unit = unit.filter(|_| product.paired.get());
     let output = held.output(context, product.finish.output.address);
     for (batch, rows) in segments(rows, height) {
         for rows in blocks(rows, product.row_block) {
-            let block = Block { context, product, output, batch, rows: rows.clone() };
+            let block = Block { context, product, unit, output, batch, rows: rows.clone() };
             // SAFETY: the block fits the scratch space; the rest is the caller's promise.
             unsafe {
                 let band = context.table.list(product.band).first();
@@ -66,6 +86,7 @@ pub(super) unsafe fn compute<V: Vector>(
 struct Block<'a> {
     context: &'a Context<'a>,
     product: &'a Product,
+    unit: Option<Unit>,
     output: *mut f32,
     batch: usize,
     rows: Range<usize>,
@@ -97,20 +118,32 @@ impl Block<'_> {
     #[inline(always)]
     unsafe fn multiply<V: Vector>(
         &self,
-        left: Left<'_>,
+        mut left: Left<'_>,
         group: usize,
         slice: Range<usize>,
         panels: Range<usize>,
     ) {
-        let (context, Product { a, b, columns, finish, .. }) = (self.context, self.product);
+        let (context, Product { a, b, columns, finish, converted, .. }) =
+            (self.context, self.product);
         let (first, last, width) = (slice.start == 0, slice.end == a.shape[3], b.shape[4]);
         let (low, high) = (finish.low.get(), finish.high.get());
         let clamps = low != f32::NEG_INFINITY || high != f32::INFINITY;
         let used = |panel: usize| width.min(columns - panel * width);
-        let weights = |panel: usize, depth: usize| {
-            let start = context.floats(b, [self.batch, group, panel]).cast_const();
-            start.wrapping_add(depth * used(panel).next_multiple_of(V::LANES))
+        let size = b.dtype.get().size();
+        let weights = |panel: usize, depth: usize| -> *const f32 {
+            let elements = depth * used(panel).next_multiple_of(V::LANES);
+            context
+                .element(b, [self.batch, group, panel])
+                .wrapping_add(elements * size)
+                .cast_const()
+                .cast()
         };
+        let scratch = context.element(converted, [context.part]);
+        if let Some(unit) = self.unit {
+            // SAFETY: the scratch space has room for the block.
+            unsafe { (unit.narrow)(left, self.rows.len(), (scratch.cast(), converted.strides[1])) };
+            left = Left::matrix(scratch.cast(), converted.strides[1] / 2, b.shape[3] / 2);
+        }
         for index in panels.clone() {
             let corner =
                 [self.batch * a.shape[2] + self.rows.start, group * columns + index * width];
@@ -132,15 +165,28 @@ impl Block<'_> {
             panel.bounds = (last && clamps).then_some((low, high));
             panel.next = match index + 1 < panels.end {
                 true => weights(index + 1, slice.start),
-                false if last && b.shape[1] > 1 => context.floats(b, [self.batch, group + 1]),
+                false if last && b.shape[1] > 1 => {
+                    context.element(b, [self.batch, group + 1]).cast()
+                }
                 // The next layer's weights are stored next.
                 false if last && self.rows.end == a.shape[2] && panels.len() == b.shape[2] => {
-                    context.floats(b, [self.batch, group, index + 1])
+                    context.element(b, [self.batch, group, index + 1]).cast()
                 }
                 false => weights(panels.start, if last { 0 } else { slice.end }),
             };
             // SAFETY: the caller's promise.
-            unsafe { tile::multiply::<V>(&mut panel) }
+            unsafe {
+                if let Some(unit) = self.unit {
+                    (unit.multiply)(&mut panel);
+                    continue;
+                }
+                if b.dtype.get() != DType::F32 {
+                    let count = slice.len() * used(index).next_multiple_of(V::LANES);
+                    halves::widen::<V>(b.dtype.get(), panel.b.cast(), scratch.cast(), count);
+                    panel.b = scratch.cast();
+                }
+                tile::multiply::<V>(&mut panel);
+            }
         }
     }
 }

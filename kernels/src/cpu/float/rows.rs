@@ -1,6 +1,6 @@
 //! Reductions, softmax and norms.
 
-use super::{Context, FlushDenormals, Vector, each_vector, load_up_to, math, store_up_to};
+use super::{Context, FlushDenormals, Vector, each_vector, finish, load_up_to, math, store_up_to};
 use crate::cpu::context::{blocks, segments};
 use crate::params::{Norm, Reduce, Softmax};
 use crate::{Combine, ReduceOp};
@@ -143,6 +143,7 @@ pub unsafe fn norm<V: Vector>(context: &Context<'_>) {
     let Norm { x, scale, bias, output, centred, epsilon } = context.table.parameters();
     let ([rows, length], count) = (x.shape, x.shape[1] as f32);
     let (scale, bias) = (context.floats(scale, []), context.floats(bias, []));
+    finish::claim::<V>(context, output, &[context.share(rows), 0..length]);
     for row in context.share(rows) {
         let (from, to) = (context.floats(x, [row]), context.floats(output, [row]));
         // SAFETY: the row is in this part's share.

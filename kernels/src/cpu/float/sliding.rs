@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::finish::Writer;
+use super::finish::{self, Writer};
 use super::{Context, FlushDenormals, Held, Vector, load_up_to, math};
 use crate::Combine;
 use crate::cpu::context::{segments, unravel};
@@ -20,10 +20,12 @@ pub(super) type Block = [Range<usize>; 2];
 
 /// This part's share of the output.
 #[inline(always)]
-pub(super) fn share(context: &Context<'_>, layer: &Sliding) -> Block {
+pub(super) fn share<V: Vector>(context: &Context<'_>, layer: &Sliding) -> Block {
     let ([pixels, channels], unit) = (layer.finish.output.shape, layer.column_block);
     let [pixels, units] = context.grid_share([pixels, channels.div_ceil(unit)], layer.column_parts);
-    [pixels, units.start * unit..channels.min(units.end * unit)]
+    let block = [pixels, units.start * unit..channels.min(units.end * unit)];
+    finish::claim::<V>(context, &layer.finish.output, &block);
+    block
 }
 
 /// # Safety
@@ -33,7 +35,7 @@ pub unsafe fn depthwise<V: Vector>(context: &Context<'_>) {
     let _flush = FlushDenormals::new();
     let layer: &Sliding = context.table.parameters();
     // SAFETY: the block is this part's share.
-    unsafe { compute_depthwise::<V>(context, layer, Held::NEITHER, share(context, layer)) }
+    unsafe { compute_depthwise::<V>(context, layer, Held::NEITHER, share::<V>(context, layer)) }
 }
 
 /// # Safety
@@ -42,7 +44,7 @@ pub unsafe fn depthwise<V: Vector>(context: &Context<'_>) {
 pub unsafe fn pool<V: Vector>(context: &Context<'_>) {
     let layer: &Sliding = context.table.parameters();
     // SAFETY: the block is this part's share.
-    unsafe { compute_pool::<V>(context, layer, Held::NEITHER, share(context, layer)) }
+    unsafe { compute_pool::<V>(context, layer, Held::NEITHER, share::<V>(context, layer)) }
 }
 
 /// # Safety

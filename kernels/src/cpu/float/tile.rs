@@ -31,7 +31,7 @@ impl Left<'_> {
     }
 
     #[inline(always)]
-    fn take<const ROWS: usize>(&mut self) -> [*const f32; ROWS] {
+    pub fn take<const ROWS: usize>(&mut self) -> [*const f32; ROWS] {
         let (mut rows, [mut left, width]) = ([self.row; ROWS], self.rows_in_line);
         for row in &mut rows {
             *row = self.row;
@@ -144,13 +144,16 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
 ) -> [[V; VECTORS]; ROWS] {
     let (width, row_bytes) = (VECTORS * V::LANES, VECTORS * size_of::<V>());
     let (rows, mut b, mut next) = (panel.a.take::<ROWS>(), panel.b, panel.next);
-    let (mut soon, stride) =
-        if panel.addend.0.is_null() { (panel.c.0.cast_const(), panel.c.1) } else { panel.addend };
-    for _ in 0..ROWS {
+    let (mut c, mut addend) = (panel.c.0, panel.addend.0);
+    // A loop takes less room than its turns would.
+    for _ in 0..V::opaque(ROWS as isize) {
         for line in (0..row_bytes).step_by(LINE_BYTES) {
-            V::prefetch(soon.wrapping_byte_add(line));
+            V::prefetch_to_write(c.wrapping_byte_add(line));
+            if !addend.is_null() {
+                V::prefetch(addend.wrapping_byte_add(line));
+            }
         }
-        soon = soon.wrapping_offset(stride);
+        (c, addend) = (c.wrapping_offset(panel.c.1), addend.wrapping_offset(panel.addend.1));
     }
     // A short tile may be the only one. Two tall ones fetch a whole panel between them.
     let lines = (V::UNROLL * row_bytes).div_ceil(LINE_BYTES * if ROWS > 3 { 2 } else { 1 });
@@ -184,7 +187,7 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
 /// # Safety
 /// `from` holds that many vectors.
 #[inline(always)]
-pub(super) unsafe fn load<V: Vector, const VECTORS: usize>(from: *const f32) -> [V; VECTORS] {
+unsafe fn load<V: Vector, const VECTORS: usize>(from: *const f32) -> [V; VECTORS] {
     let mut vectors = [V::splat(0.0); VECTORS];
     for (at, vector) in vectors.iter_mut().enumerate() {
         // SAFETY: the caller's promise.

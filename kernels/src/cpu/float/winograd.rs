@@ -12,6 +12,10 @@ use super::{Context, FlushDenormals, Held, Vector, each_vector, load_up_to, math
 use crate::cpu::context::{blocks, unravel};
 use crate::params::Winograd;
 
+const LINE: usize = 16;
+/// Beyond this many channels of a pixel, the processor fetches ahead by itself.
+const FETCHED: usize = 128;
+
 /// # Safety
 /// See [`Context`].
 #[inline(always)]
@@ -31,11 +35,15 @@ pub unsafe fn winograd<V: Vector>(context: &Context<'_>) {
         });
         // SAFETY: the block fits the scratch space, and is this part's share.
         unsafe {
+            let mut following = tiles.clone().skip(1);
             for tile in tiles.clone() {
+                following.next().inspect(|next| next.fetch_inputs::<V>());
                 if side == 2 { tile.spread::<V, 4>() } else { tile.spread::<V, 6>() }
             }
             multiply::<V>(context, conv, block.len(), panels.clone());
+            let mut following = tiles.clone().skip(1);
             for tile in tiles {
+                following.next().inspect(|next| next.fetch_outputs::<V>(&columns));
                 if side == 2 {
                     tile.collect::<V, 4>(&columns)
                 } else {
@@ -102,6 +110,40 @@ impl Tile<'_> {
         match row < x.shape[1] && column < x.shape[2] {
             true => self.context.floats(x, [self.image, row, column]),
             false => core::ptr::null(),
+        }
+    }
+
+    /// Asks for the inputs that the tile on its left does not share. Its many short rows would
+    /// each wait for the shared cache.
+    #[inline(always)]
+    fn fetch_inputs<V: Vector>(&self) {
+        let (side, channels) = (self.conv.side, self.conv.x.shape[3].min(FETCHED));
+        for [down, across] in
+            (0..side + 2).flat_map(|down| (2..side + 2).map(move |across| [down, across]))
+        {
+            let pixel = self.pixel(down, across);
+            if !pixel.is_null() {
+                (0..channels)
+                    .step_by(LINE)
+                    .for_each(|channel| V::prefetch(pixel.wrapping_add(channel)));
+            }
+        }
+    }
+
+    /// The same for some channels of the outputs and of their residual.
+    #[inline(always)]
+    fn fetch_outputs<V: Vector>(&self, columns: &Range<usize>) {
+        let Winograd { outputs: [height, width], side, finish, .. } = self.conv;
+        for down in self.top..*height.min(&(self.top + side)) {
+            let start = (self.image * height + down) * width;
+            for pixel in start + self.left..start + width.min(&(self.left + side)) {
+                for channel in columns.clone().take(FETCHED).step_by(LINE) {
+                    V::prefetch_to_write(self.context.floats(&finish.output, [pixel, channel]));
+                    if !finish.residual.is_none() {
+                        V::prefetch(self.context.floats(&finish.residual, [pixel, channel]));
+                    }
+                }
+            }
         }
     }
 

@@ -57,6 +57,18 @@ impl<const LANES: usize> Vector for Array<LANES> {
         unsafe { to.copy_from_nonoverlapping(self.0.as_ptr(), count) }
     }
 
+    #[inline(never)]
+    unsafe fn load_f16(from: *const half::f16) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { lanewise!(i => (*from.add(i)).to_f32_const()) }
+    }
+
+    #[inline(never)]
+    unsafe fn load_bf16(from: *const half::bf16) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { lanewise!(i => f32::from_bits(u32::from((*from.add(i)).to_bits()) << 16)) }
+    }
+
     #[inline]
     fn add(self, other: Self) -> Self {
         lanewise!(i => self.0[i] + other.0[i])

@@ -32,7 +32,7 @@ impl Vector for Ymm {
 
     #[inline(always)]
     fn outline<R>(body: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma")]
+        #[target_feature(enable = "avx2,fma,f16c")]
         fn enabled<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
@@ -70,6 +70,21 @@ impl Vector for Ymm {
     unsafe fn store_first(self, to: *mut f32, count: usize) {
         // SAFETY: only the first `count` elements are touched.
         unsafe { _mm256_maskstore_ps(to, first(count), self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(from: *const half::f16) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self(_mm256_cvtph_ps(_mm_loadu_si128(from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const half::bf16) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let wide = _mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()));
+            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(wide)))
+        }
     }
 
     intrinsics! {
@@ -122,6 +137,11 @@ impl Vector for Ymm {
     fn prefetch(line: *const f32) {
         // SAFETY: a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(line.cast()) }
+    }
+
+    #[inline(always)]
+    fn prefetch_to_write(line: *const f32) {
+        super::x86::prefetch_to_write(line);
     }
 
     #[inline(always)]

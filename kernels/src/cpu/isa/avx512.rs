@@ -12,7 +12,7 @@ pub const ISA: InstructionSet =
 kernels!(Zmm);
 
 #[derive(Clone, Copy)]
-struct Zmm(__m512);
+pub(super) struct Zmm(pub __m512);
 
 /// The mask of the first `count` lanes.
 #[inline(always)]
@@ -64,6 +64,21 @@ impl Vector for Zmm {
     unsafe fn store_first(self, to: *mut f32, count: usize) {
         // SAFETY: only the first `count` elements are touched.
         unsafe { _mm512_mask_storeu_ps(to, first(count), self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(from: *const half::f16) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const half::bf16) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let wide = _mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()));
+            Self(_mm512_castsi512_ps(_mm512_slli_epi32::<16>(wide)))
+        }
     }
 
     intrinsics! {
@@ -127,6 +142,11 @@ impl Vector for Zmm {
     fn prefetch(line: *const f32) {
         // SAFETY: a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(line.cast()) }
+    }
+
+    #[inline(always)]
+    fn prefetch_to_write(line: *const f32) {
+        super::x86::prefetch_to_write(line);
     }
 
     #[inline(always)]

@@ -1,5 +1,7 @@
 //! The vector of each instruction set, and the kernels instantiated on it.
 
+use half::{bf16, f16};
+
 use super::{InstructionSet, Kernel};
 
 /// Declares the entry points for one vector type. A depthwise kernel's name ends in its window's
@@ -7,31 +9,31 @@ use super::{InstructionSet, Kernel};
 macro_rules! kernels {
     ($vector:ty) => {
         kernels! { @ $vector:
-            product = product<>, matrix_vector = matrix_vector<>, winograd = winograd<>,
-            chain = chain<>, attention = attention<>, depthwise = depthwise<>, pool = pool<>,
-            depthwise_3s1 = depthwise_rows<3, 1>, depthwise_3s2 = depthwise_rows<3, 2>,
-            depthwise_5s1 = depthwise_rows<5, 1>, depthwise_5s2 = depthwise_rows<5, 2>,
-            depthwise_7s1 = depthwise_rows<7, 1>,
-            transpose = transpose_copy<>,
-            map = map<>, affine = affine<>, reduce = reduce<>, softmax = softmax<>, norm = norm<>
+            product = product[], matrix_vector = matrix_vector[], winograd = winograd[],
+            chain = chain[], attention = attention[], depthwise = depthwise[], pool = pool[],
+            depthwise_3s1 = depthwise_rows[3, 1], depthwise_3s2 = depthwise_rows[3, 2],
+            depthwise_5s1 = depthwise_rows[5, 1], depthwise_5s2 = depthwise_rows[5, 2],
+            depthwise_7s1 = depthwise_rows[7, 1],
+            transpose = transpose_copy[],
+            map = map[], affine = affine[], reduce = reduce[], softmax = softmax[], norm = norm[]
         }
     };
-    (@ $vector:ty: $($name:ident = $family:ident<$($size:literal),*>),*) => {
+    (@ $vector:ty: $($name:ident = $family:ident[$($argument:tt)*]),*) => {
         $(
             #[doc = concat!("An `f32` ", stringify!($family), ".")]
             ///
             /// # Safety
             /// The processor has [`ISA`]. See also [`crate::cpu::Context`].
             pub unsafe fn $name(context: &crate::cpu::Context<'_>) {
-                <$vector as super::Vector>::outline(
+                <$vector as crate::cpu::isa::Vector>::outline(
                     #[inline(always)]
                     // SAFETY: the caller's promise.
-                    || unsafe { crate::cpu::float::$family::<$vector, $($size),*>(context) },
+                    || unsafe { crate::cpu::float::$family::<$vector, $($argument)*>(context) },
                 );
             }
         )*
 
-        pub(super) const KERNELS: &[(&str, crate::cpu::Kernel)] = kernel_table![$($name),*];
+        pub(in crate::cpu::isa) const KERNELS: &[(&str, crate::cpu::Kernel)] = kernel_table![$($name),*];
     };
 }
 
@@ -59,7 +61,14 @@ pub mod avx512;
 #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
 pub mod neon;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+mod tiles;
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 mod x86;
+
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+pub use tiles::amx_bf16;
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2", feature = "portable16"))]
+pub use tiles::amx_bf16_emulated;
 
 /// Kernels in plain Rust, for any processor.
 pub mod portable {
@@ -90,6 +99,10 @@ pub(super) const MODULES: &[Module] = &[
     (avx2::ISA, avx2::KERNELS),
     #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
     (avx512::ISA, avx512::KERNELS),
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    (amx_bf16::ISA, amx_bf16::KERNELS),
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2", feature = "portable16"))]
+    (amx_bf16_emulated::ISA, amx_bf16_emulated::KERNELS),
     #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
     (neon::ISA, neon::KERNELS),
 ];
@@ -128,6 +141,13 @@ pub(super) trait Vector: Copy {
     /// # Safety
     /// `to` has `count` elements, which is at most `LANES`.
     unsafe fn store_first(self, to: *mut f32, count: usize);
+
+    /// # Safety
+    /// `from` has `LANES` elements.
+    unsafe fn load_f16(from: *const f16) -> Self;
+    /// # Safety
+    /// `from` has `LANES` elements.
+    unsafe fn load_bf16(from: *const bf16) -> Self;
 
     fn add(self, other: Self) -> Self;
     fn sub(self, other: Self) -> Self;
@@ -173,6 +193,12 @@ pub(super) trait Vector: Copy {
     /// Asks for a cache line that will be needed soon. Any address will do.
     #[inline(always)]
     fn prefetch(_: *const f32) {}
+
+    /// The same, for one that will be written: other cores give up their copies of it.
+    #[inline(always)]
+    fn prefetch_to_write(line: *const f32) {
+        Self::prefetch(line);
+    }
 
     /// The same, for one that will be needed at once: it goes to the first-level cache.
     #[inline(always)]

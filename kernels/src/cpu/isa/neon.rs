@@ -57,6 +57,22 @@ impl Vector for Quad {
         }
     }
 
+    #[inline(always)]
+    unsafe fn load_f16(from: *const half::f16) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (narrow, wide) = (vld1_u16(from.cast()), &mut vdupq_n_f32(0.0));
+            asm!("fcvtl {:v}.4s, {:v}.4h", lateout(vreg) *wide, in(vreg) narrow, options(pure, nomem, nostack));
+            Self(*wide)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const half::bf16) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self(vreinterpretq_f32_u32(vshll_n_u16::<16>(vld1_u16(from.cast())))) }
+    }
+
     intrinsics! {
         add(a, b) = vaddq_f32(a, b);
         sub(a, b) = vsubq_f32(a, b);

@@ -50,6 +50,13 @@ pub(super) fn opaque(mut number: isize) -> isize {
     number
 }
 
+/// See [`super::Vector::prefetch_to_write`].
+#[inline(always)]
+pub(super) fn prefetch_to_write(line: *const f32) {
+    // SAFETY: a prefetch never faults, and the oldest processors with AVX2 ignore this one.
+    unsafe { asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags)) }
+}
+
 /// Holds the control register's earlier value.
 pub(in crate::cpu) struct FlushDenormals(u32);
 

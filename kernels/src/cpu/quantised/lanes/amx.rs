@@ -22,11 +22,13 @@ pub mod amx {
 
 fn is_present() -> bool {
     const BF16_TILE_INT8: u32 = 1 << 22 | 1 << 24 | 1 << 25;
+    const VECTOR_BF16: u32 = 1 << 5;
     const TILE_STATE: u64 = 3 << 17;
     static FOUND: AtomicU8 = AtomicU8::new(0);
     vnni::remembered(&FOUND, || {
         vnni::is_present()
             && __cpuid_count(7, 0).edx & BF16_TILE_INT8 == BF16_TILE_INT8
+            && __cpuid_count(7, 1).eax & VECTOR_BF16 != 0
             // SAFETY: every processor with AVX-512 has the instruction enabled.
             && unsafe { _xgetbv(0) } & TILE_STATE == TILE_STATE
             && is_permitted()

@@ -1,0 +1,95 @@
+//! Products whose weights are stored in 16 bits.
+
+use hardwire_compiler::ir::Op;
+use hardwire_compiler::{Config, DType, Isa, Precision, Value, compile, evaluate};
+
+use crate::support::{Case, isas, options, window};
+
+/// Numbers that both 16-bit types hold exactly, so that storing them changes no result.
+fn exact(case: &mut Case, shape: &[usize], is_constant: bool) -> Value {
+    let tensor = case.random(DType::F32, shape).cast(DType::F16).cast(DType::BF16).cast(DType::F32);
+    if is_constant { case.graph.constant(tensor) } else { case.input(tensor) }
+}
+
+/// Checks every configuration of the first step. Returns the modules of the kernels that it used.
+fn check(case: &Case, config: &Config, tolerance: Option<f64>) -> Vec<String> {
+    let (expected, mut used) = (evaluate(&case.graph, &case.inputs).unwrap(), Vec::new());
+    for isa in isas().chain([Isa::AmxEmulated].into_iter().filter(|isa| isa.is_present())) {
+        for precision in [Precision::F16, Precision::BF16] {
+            let mut options = options(isa, 2);
+            (options.precision, options.config) = (precision, config.clone());
+            let first = |options: &_| {
+                compile(&case.graph, options).unwrap().plans.remove(0).steps.remove(0)
+            };
+            for config in first(&options).choice.candidates.into_iter().take(6) {
+                options.config = config;
+                used.push(first(&options).kernel);
+                case.compare(&options, &expected, tolerance);
+            }
+        }
+    }
+    used
+}
+
+fn assert_uses_tiles(used: &[String], kernel: &str) {
+    let emulated = used.contains(&format!("amx_bf16_emulated::{kernel}"));
+    assert_eq!(emulated, Isa::AmxEmulated.is_present(), "{used:?}");
+}
+
+#[test]
+fn matrices_of_odd_sizes() {
+    let mut used = Vec::new();
+    for (epilogue, [m, k, n]) in
+        [[1, 70, 131], [50, 83, 70], [9, 300, 13], [70, 32, 33]].into_iter().enumerate()
+    {
+        let mut case = Case::default();
+        let operands = [exact(&mut case, &[m, k], false), exact(&mut case, &[k, n], true)];
+        let product = case.graph.push(Op::MatMul, &operands).unwrap();
+        case.finish(product, epilogue);
+        used.extend(check(&case, &Config::default(), None));
+    }
+    assert_uses_tiles(&used, "product");
+}
+
+fn conv(case: &mut Case, x: Value, axis: [usize; 5], [outputs, groups]: [usize; 2]) -> Value {
+    let weights = exact(case, &[outputs, axis[0], axis[0], case.graph.shape(x)[3] / groups], true);
+    case.graph.push(Op::Conv { window: vec![window(axis); 2], groups }, &[x, weights]).unwrap()
+}
+
+#[test]
+fn convolutions_with_padding_and_groups() {
+    for (axis, groups) in [([3, 1, 1, 1, 1], 1), ([2, 2, 1, 0, 0], 2)] {
+        let mut case = Case::default();
+        let x = exact(&mut case, &[2, 7, 6, 22], false);
+        let y = conv(&mut case, x, axis, [38, groups]);
+        case.finish(y, 1);
+        assert_uses_tiles(&check(&case, &Config::default(), None), "product");
+    }
+}
+
+#[test]
+fn a_chain_of_them() {
+    let mut case = Case::default();
+    let x = exact(&mut case, &[1, 5, 18, 40], false);
+    let x = conv(&mut case, x, [1, 1, 1, 0, 0], [48, 1]);
+    let y = conv(&mut case, x, [3, 1, 1, 1, 1], [48, 48]);
+    case.finish(y, 3);
+    assert_uses_tiles(&check(&case, &Config::default().with("strip", 1), None), "chain");
+}
+
+#[test]
+fn the_weights_are_rounded_and_take_half_the_room() {
+    let mut case = Case::default();
+    let (a, b) = (case.random(DType::F32, &[5, 300]), case.random(DType::F32, &[300, 64]));
+    let mut rounded = Case::default();
+    for (case, b) in [(&mut case, b.clone()), (&mut rounded, b.cast(DType::F16).cast(DType::F32))] {
+        let operands = [case.input(a.clone()), case.graph.constant(b)];
+        case.apply(Op::MatMul, &operands);
+    }
+    for isa in isas() {
+        let mut options = options(isa, 1);
+        options.precision = Precision::F16;
+        case.compare(&options, &evaluate(&rounded.graph, &rounded.inputs).unwrap(), Some(2e-6));
+        assert!(compile(&case.graph, &options).unwrap().weights.len() <= 2 * 300 * 96);
+    }
+}

@@ -1,0 +1,50 @@
+//! Weights that are stored in 16 bits, and widened as they are read.
+
+use half::{bf16, f16};
+
+use super::Vector;
+use crate::DType;
+
+/// How a weight is stored.
+pub(super) trait Weight: Copy {
+    /// # Safety
+    /// `from` has a whole vector of them.
+    unsafe fn load<V: Vector>(from: *const Self) -> V;
+}
+
+macro_rules! weights {
+    ($($type:ty = $load:ident),*) => {$(
+        impl Weight for $type {
+            #[inline(always)]
+            unsafe fn load<V: Vector>(from: *const Self) -> V {
+                // SAFETY: the caller's promise.
+                unsafe { V::$load(from) }
+            }
+        }
+    )*};
+}
+
+weights!(f32 = load, f16 = load_f16, bf16 = load_bf16);
+
+/// Widens `count` weights of a 16-bit type, which are whole vectors.
+///
+/// # Safety
+/// `from` has them, and `to` has room for them.
+#[inline(never)]
+pub(super) unsafe fn widen<V: Vector>(dtype: DType, from: *const u8, to: *mut f32, count: usize) {
+    V::outline(
+        #[inline(always)]
+        move || {
+            for at in (0..count).step_by(V::LANES) {
+                // SAFETY: the caller's promise.
+                unsafe {
+                    let weights = match dtype {
+                        DType::F16 => V::load_f16(from.cast::<f16>().add(at)),
+                        _ => V::load_bf16(from.cast::<bf16>().add(at)),
+                    };
+                    weights.store(to.add(at));
+                }
+            }
+        },
+    );
+}
