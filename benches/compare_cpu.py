@@ -12,6 +12,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -49,10 +50,13 @@ class Job:
     seconds: float
     precision: str
 
-    def stored(self, kind: str) -> list[Array]:
+    def files(self, kind: str) -> list[Path]:
         count = len(list(self.folder.glob(f"test_data_set_0/{kind}_*.pb")))
-        files = (self.folder / f"test_data_set_0/{kind}_{index}.pb" for index in range(count))
-        return [onnx.numpy_helper.to_array(onnx.load_tensor(file)).copy() for file in files]
+        return [self.folder / f"test_data_set_0/{kind}_{index}.pb" for index in range(count)]
+
+    def stored(self, kind: str) -> list[Array]:
+        tensors = map(onnx.load_tensor, self.files(kind))
+        return [onnx.numpy_helper.to_array(tensor).copy() for tensor in tensors]
 
 
 def onnx_runtime(job: Job) -> Infer:
@@ -98,22 +102,27 @@ def peer(load: Callable[[Job], Infer], job: Job) -> tuple[Round, int]:
     return lambda: 1e3 * statistics.median(one_run() for _ in range(runs)), runs
 
 
-def hardwire(command: Sequence[str], job: Job, runs: int) -> Round:
-    def call(verb: str, *more: str) -> str:
-        line = [command[0], verb, str(job.folder), f"--threads={job.threads}", *command[1:], *more]
+def hardwire(command: Sequence[str], job: Job, runs: int, plan: Path) -> Round:
+    """`command` is the program and the options that it compiles with."""
+
+    def call(*arguments: str | Path) -> str:
+        line = [command[0], *arguments]
         done = subprocess.run(line, stdout=subprocess.PIPE, text=True, check=False)
         if done.returncode:
-            sys.exit(f"{done.stdout}{job.folder}: hardwire {verb} failed")
+            sys.exit(f"{done.stdout}{job.folder}: hardwire {arguments[0]} failed")
         return done.stdout
 
-    call("verify", f"--tolerance={TOLERANCES[job.precision]}")
-    return lambda: float(json.loads(call("bench", "--json", f"--runs={runs}"))["median_ms"])
+    call("build", job.folder, "--out", plan, f"--threads={job.threads}", *command[1:])
+    call("verify", job.folder, "--model", plan, f"--tolerance={TOLERANCES[job.precision]}")
+    inputs = [f"--input={file}" for file in job.files("input")]
+    bench = ("bench", plan, "--json", f"--runs={runs}", *inputs)
+    return lambda: float(json.loads(call(*bench))["median_ms"])
 
 
-def compare(command: Sequence[str], job: Job, rounds: int) -> list[float]:
+def compare(command: Sequence[str], job: Job, rounds: int, scratch: Path) -> list[float]:
     """The times of Hardwire, ONNX Runtime and OpenVINO."""
     peers, runs = zip(*(peer(load, job) for load in (onnx_runtime, open_vino)), strict=True)
-    engines = [hardwire(command, job, min(runs)), *peers]
+    engines = [hardwire(command, job, min(runs), scratch / "model.plan"), *peers]
     best = [float("inf")] * len(engines)
     for _ in range(rounds):
         for index, engine in enumerate(engines):
@@ -152,7 +161,8 @@ def main() -> None:
         ratios = []
         for folder in arguments.folders:
             job = Job(folder, threads, arguments.seconds, arguments.precision)
-            times = compare(command, job, arguments.rounds)
+            with tempfile.TemporaryDirectory() as scratch:
+                times = compare(command, job, arguments.rounds, Path(scratch))
             ratios.append(min(times[1:]) / times[0])
             cells = " | ".join(f"{ms:.4g}" for ms in times)
             print(f"| {folder.name} | {cells} | {ratios[-1]:.2f} |", flush=True)

@@ -88,9 +88,13 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|")
     for folder in folders:
         binary = build(folder)
-        firsts, seconds, spare, weights = zip(*(launch(binary) for _ in range(LAUNCHES)), strict=True)
+        firsts, seconds, spare, weights = zip(
+            *(launch(binary) for _ in range(LAUNCHES)), strict=True
+        )
         times = f"{min(firsts):.3g} | {min(seconds):.3g} | {peers_load(folder):.0f}"
-        sizes = f"{max(spare) / 2**20:+.1f} MiB | {(binary.stat().st_size - weights[0]) >> 10:+} KiB"
+        sizes = (
+            f"{max(spare) / 2**20:+.1f} MiB | {(binary.stat().st_size - weights[0]) >> 10:+} KiB"
+        )
         print(f"| {folder.name} | {times} | {sizes} |", flush=True)
 
 
