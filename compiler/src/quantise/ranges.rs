@@ -169,7 +169,7 @@ impl FromStr for Ranges {
             let ends =
                 item.as_array().and_then(|ends| ends.iter().map(end).collect::<Option<Vec<_>>>());
             match ends.as_deref() {
-                Some(&[low, high]) if low <= high && ((high - low) as f32).is_finite() => {
+                Some(&[low, high]) if low <= high && (high as f32 - low as f32).is_finite() => {
                     Ok((name.to_owned(), [low as f32, high as f32]))
                 }
                 _ => bail!("the range of `{name}` must be two finite numbers, the lesser first"),

@@ -6,6 +6,7 @@ mod fuzz;
 mod kinds;
 mod options;
 mod python;
+mod quantised;
 mod refusals;
 mod simulated;
 mod writer;

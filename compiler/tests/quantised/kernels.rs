@@ -95,7 +95,7 @@ fn products_with_constant_weights() {
     }
     assert_native(&used);
     assert_eq!(used.contains("avx2_i8::code_product_paired_4x2"), Isa::Avx2.is_present());
-    assert_eq!(used.contains("amx_emulated::code_product_32x2"), Isa::Avx512Vnni.is_present());
+    assert_eq!(used.contains("amx_emulated::code_product_32x4"), Isa::Avx512Vnni.is_present());
 }
 
 #[test]

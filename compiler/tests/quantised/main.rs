@@ -1,4 +1,6 @@
-//! Eight-bit models: the kernels against the evaluator, and files against ONNX's reference.
+//! Eight-bit models: the kernels against the evaluator, calibration and the accuracy report.
 
+mod calibrated;
 mod kernels;
+mod ranges;
 mod support;

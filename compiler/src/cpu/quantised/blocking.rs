@@ -16,7 +16,7 @@ pub(super) struct Problem {
     pub weight_only: Option<Method>,
     /// If the rows must be gathered from an image, the stretches that each is copied in.
     pub runs: Option<usize>,
-    /// If the weights pair up well, the multiplications for one row of all the batches.
+    /// If the weights pair up well, the instructions for one row of all the batches.
     pub paired: Option<usize>,
     pub packs_at_run_time: bool,
     /// The vector instructions that finish each vector of results.
@@ -85,12 +85,9 @@ impl Problem {
             None => with(Method::Dots, kernels.tiles),
         };
         ways.extend(self.paired.map(|_| (Method::Paired, (4, 2))));
-        ways.extend(
-            kernels
-                .matrix
-                .filter(|_| self.weight_only.is_none())
-                .map(|_| (Method::Matrix, (32, 2))),
-        );
+        if kernels.matrix.is_some() && self.weight_only.is_none() {
+            ways.extend(with(Method::Matrix, &[(32, 2), (32, 4)]));
+        }
         let ([batches, height, columns], mut all) = (self.shape, Vec::new());
         for (method, tile) in ways {
             let panels = columns.div_ceil(tile.1 * kernels.lanes);
@@ -161,9 +158,13 @@ impl Problem {
             Method::Nibbles => 2.0 * steps * step(4.0) + finishing,
             Method::Paired => {
                 let each_row = self.paired.unwrap_or(0) as f64 / (batches * all_panels) as f64;
-                rows * each_row / 2.0 + finishing
+                rows * each_row / 4.5 + finishing
             }
-            Method::Matrix => (steps * 90.0 + 100.0).max(finishing) + 60.0,
+            Method::Matrix => {
+                // Tiles of weights come from the second-level cache once a panel outgrows the first.
+                let step = if depth * width > machine.caches[0] / 2 { 140.0 } else { 110.0 };
+                ((steps * step + 100.0) * vectors / 2.0).max(finishing) + 100.0 * vectors + 60.0
+            }
         };
         let arithmetic = panels * (tiles * each_tile + blocks * 60.0);
 

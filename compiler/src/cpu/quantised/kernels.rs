@@ -42,7 +42,7 @@ const AVX2: Kernels = Kernels {
     code: DType::U8,
     lanes: 8,
     group: 2,
-    tiles: &[(6, 2), (3, 3), (1, 4)],
+    tiles: &[(6, 2), (5, 2), (1, 4)],
     depthwise_tiles: &[(4, 2), (2, 4)],
     weight_only_tiles: [&[(5, 2), (1, 4)], &[(4, 2), (1, 4)]],
 };

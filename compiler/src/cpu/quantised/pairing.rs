@@ -7,7 +7,7 @@ use super::packing::{Columns, first_sum, spread};
 pub(super) const WIDTH: usize = 16;
 /// A position in a row must fit `u16`.
 pub(super) const DEEPEST: usize = 1 << 16;
-const GROUP_BYTES: usize = 4 * WIDTH;
+pub(super) const GROUP_BYTES: usize = 4 * WIDTH;
 /// 255 times this fits `i16`, with either sign.
 const ROOM: i16 = 128;
 
@@ -74,9 +74,9 @@ impl Paired {
         Self { bytes, pairings }
     }
 
-    /// The vector multiplications for one row.
-    pub fn multiplications(&self) -> usize {
-        self.pairings.iter().map(|pairing| 6 * pairing.pairs + 4 * pairing.singles).sum()
+    /// The vector instructions for one row.
+    pub fn instructions(&self) -> usize {
+        self.pairings.iter().map(|pairing| 10 * pairing.pairs + 6 * pairing.singles).sum()
     }
 }
 

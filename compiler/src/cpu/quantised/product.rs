@@ -197,7 +197,7 @@ impl Step {
             depth: self.depth,
             weight_only,
             runs,
-            paired: paired.as_ref().map(Paired::multiplications),
+            paired: paired.as_ref().map(Paired::instructions),
             packs_at_run_time: matches!(self.right, Right::Late(_)),
             finishing: self.epilogue.instructions(),
         };
@@ -283,14 +283,18 @@ impl Step {
         ))
     }
 
-    /// The weights in pairs, where that takes fewer multiplications than 16-bit codes do.
+    /// The weights in pairs, where that takes fewer instructions than the nine for a group in 16 bits.
     fn paired(&self, kernels: &Kernels, rows: usize) -> Option<Paired> {
         /// With fewer rows, reading the weights takes longer than multiplying them.
         const FEWEST_ROWS: usize = 4;
         let Right::Codes(columns) = &self.right else { return None };
         let suits = kernels.saturates() && rows >= FEWEST_ROWS && self.depth <= pairing::DEEPEST;
         let paired = suits.then(|| Paired::new(columns, self.zeros))?;
-        (paired.multiplications() < paired.pairings.len() * self.depth).then_some(paired)
+        let groups = paired.pairings.len() * self.depth.div_ceil(4);
+        let growth = paired.bytes.len() as f64 / (groups * pairing::GROUP_BYTES) as f64;
+        // Split groups take room, which pays only as far as many rows use them.
+        let is_compact = growth < 1.06 + rows as f64 / 1500.0;
+        (is_compact && paired.instructions() < 9 * groups).then_some(paired)
     }
 
     /// Stores `count` panels of equal length for each batch.

@@ -1,6 +1,6 @@
-//! Products on a matrix unit: two tiles of rows times a panel of 32 columns.
+//! Products on a matrix unit: two tiles of rows times a panel, 32 columns at a time.
 //!
-//! The vector unit rescales each result while the matrix unit works on the next.
+//! The vector unit rescales each pair of tiles while the matrix unit works on the next pair.
 
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
@@ -10,18 +10,18 @@ use super::{Context, Lanes};
 use crate::params::CodeProduct;
 
 const TILE_ROWS: usize = 16;
-/// The bytes in a row of sums, and in a group of weights.
-const WIDTH: usize = 128;
-/// The rows that are rescaled at once.
-const CHUNK: usize = 8;
+/// The bytes of 32 sums, and of a group of weights for each.
+const PASS_BYTES: usize = 128;
 
-/// What one tile of activations holds.
+/// What one tile of activations holds, and how wide the panel is.
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
     /// At most 16.
     pub rows: usize,
     /// A multiple of 4, and at most 64.
     pub depth: usize,
+    /// The bytes from one group of weights to the next, and from one row of sums to the next.
+    pub width: usize,
 }
 
 /// Two by two tiles of sums.
@@ -36,61 +36,68 @@ pub(super) trait Tiles {
     /// There are two tiles of rows at that stride, and the weights for their depth.
     unsafe fn step(&mut self, tiles: [*const u8; 2], stride: isize, weights: *const u8);
     /// # Safety
-    /// `to` has room for two tiles of 16 rows of 32 sums.
-    unsafe fn finish(&mut self, to: *mut u8);
+    /// Each address has room for a tile's rows of 32 sums.
+    unsafe fn finish(&mut self, to: [*mut u8; 2]);
 }
 
-pub(super) struct Matrix<T>(PhantomData<T>);
+/// Panels are `VECTORS` wide, and `CHUNK` rows of them are rescaled at once.
+pub(super) struct Matrix<T, const CHUNK: usize, const VECTORS: usize>(PhantomData<T>);
 
-#[repr(align(64))]
-struct Sums([MaybeUninit<u8>; 2 * TILE_ROWS * WIDTH]);
-
-impl<V: Lanes, T: Tiles> Method<V> for Matrix<T> {
-    const COLUMNS: usize = 32;
+impl<V: Lanes, T: Tiles, const CHUNK: usize, const VECTORS: usize> Method<V>
+    for Matrix<T, CHUNK, VECTORS>
+{
+    const COLUMNS: usize = VECTORS * V::LANES;
 
     #[inline(always)]
     unsafe fn multiply(_: &Context<'_>, product: &CodeProduct, block: &Block<'_, V>) {
-        let Block { count, stride, .. } = *block;
+        let (Block { count, stride, .. }, width) = (*block, size_of::<[V; VECTORS]>());
         let (pairs, depth) = (count.div_ceil(2 * TILE_ROWS), product.tile_depth);
         // A tile takes time by its rows, so all are equally short. The last overlaps its neighbour.
         let (height, steps) = (count.div_ceil(2 * pairs), product.depth / depth);
-        let chunks = 2 * height.div_ceil(CHUNK);
+        let first_row = |tile: usize| (tile * height).min(count - height);
+        let (chunks, work) = (2 * height.div_ceil(CHUNK), steps * width / PASS_BYTES);
         let (mut next, lines) = (block.next, (depth / 2).div_ceil(pairs));
-        let mut sums = Sums([MaybeUninit::uninit(); _]);
-        let sums: *mut u8 = sums.0.as_mut_ptr().cast();
-        // The first rows of the tiles that wait in `sums`, and the chunks of them that are written.
-        let (mut waiting, mut written) = ([0; 2], chunks);
-        // SAFETY: the tiles lie in the block, and each chunk is written before `sums` is overwritten.
+        let mut buffer = MaybeUninit::<[[[V; VECTORS]; TILE_ROWS]; 4]>::uninit();
+        let buffer = buffer.as_mut_ptr().cast::<u8>();
+        let sums = |tile: usize| buffer.wrapping_add(tile % 4 * TILE_ROWS * width);
+        // SAFETY: the tiles lie in the block, and a pair's sums are written before the next but one.
         unsafe {
-            let mut tiles = T::new(Shape { rows: height, depth });
+            let mut tiles = T::new(Shape { rows: height, depth, width });
             for pair in 0..=pairs {
-                let firsts =
-                    [2 * pair, 2 * pair + 1].map(|tile| (tile * height).min(count - height));
-                let mut rows = firsts.map(|first| block.rows.offset(first as isize * stride));
-                let mut weights = block.panel.add(WIDTH);
-                let mut step = if pair < pairs { 0 } else { steps };
-                if step == 0 {
-                    tiles.start(block.panel);
-                }
-                while step < steps || written < chunks {
-                    if step < steps && (step * chunks <= written * steps || written == chunks) {
-                        tiles.step(rows, stride, weights);
-                        rows = rows.map(|row| row.wrapping_add(depth));
-                        (weights, step) = (weights.wrapping_add(depth / 4 * WIDTH), step + 1);
+                let corners =
+                    [2 * pair, 2 * pair + 1].map(|tile| first_row(tile) as isize * stride);
+                let (mut done, mut written) =
+                    (if pair < pairs { 0 } else { work }, if pair > 0 { 0 } else { chunks });
+                let (mut pass, mut step) = (0, 0);
+                // Steps lead chunks, so that stored tiles have time to arrive before they are read.
+                while done < work || written < chunks {
+                    if done < work && (done * chunks <= written * work || written == chunks) {
+                        if step == 0 {
+                            tiles.start(block.panel.add(pass));
+                        }
+                        let rows =
+                            corners.map(|corner| block.rows.offset(corner).add(step * depth));
+                        tiles.step(
+                            rows,
+                            stride,
+                            block.panel.add((1 + step * depth / 4) * width + pass),
+                        );
                         for _ in 0..lines {
                             V::prefetch(next);
                             next = next.wrapping_add(64);
                         }
+                        (done, step) = (done + 1, step + 1);
+                        if step == steps {
+                            tiles.finish([sums(2 * pair).add(pass), sums(2 * pair + 1).add(pass)]);
+                            (pass, step) = (pass + PASS_BYTES, 0);
+                        }
                     } else {
-                        let (tile, first) = (written % 2, written / 2 * CHUNK);
-                        let from = sums.add((tile * TILE_ROWS + first) * WIDTH);
-                        write(block, from, waiting[tile] + first, (height - first).min(CHUNK));
+                        let (tile, first) = (2 * pair - 2 + written % 2, written / 2 * CHUNK);
+                        let (from, rows) =
+                            (sums(tile).add(first * width).cast(), (height - first).min(CHUNK));
+                        write::<V, CHUNK, VECTORS>(block, from, first_row(tile) + first, rows);
                         written += 1;
                     }
-                }
-                if pair < pairs {
-                    tiles.finish(sums);
-                    (waiting, written) = (firsts, 0);
                 }
             }
         }
@@ -100,13 +107,17 @@ impl<V: Lanes, T: Tiles> Method<V> for Matrix<T> {
 /// # Safety
 /// `from` has the sums of `count` rows of the block, from row `first`.
 #[inline(always)]
-unsafe fn write<V: Lanes>(block: &Block<'_, V>, from: *const u8, first: usize, count: usize) {
-    let mut sums = [[V::splat(0); 2]; CHUNK];
+unsafe fn write<V: Lanes, const ROWS: usize, const VECTORS: usize>(
+    block: &Block<'_, V>,
+    from: *const [V; VECTORS],
+    first: usize,
+    count: usize,
+) {
+    let mut sums = [[V::splat(0); VECTORS]; ROWS];
     // SAFETY: the caller's promise.
     unsafe {
         for (row, sums) in sums.iter_mut().enumerate() {
-            let from = from.add(row.min(count - 1) * WIDTH);
-            *sums = [V::load(from), V::load(from.add(WIDTH / 2))];
+            *sums = *from.add(row.min(count - 1));
         }
         block.add_row_terms(&mut sums, first, count);
         block.writer.write_sums(sums, first, count);

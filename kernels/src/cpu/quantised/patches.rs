@@ -2,6 +2,7 @@
 
 use core::mem::MaybeUninit;
 use core::ops::Range;
+use core::sync::atomic::{Ordering, compiler_fence};
 
 use super::{Context, Lanes};
 use crate::cpu::context::{segments, unravel};
@@ -134,9 +135,11 @@ unsafe fn gather<V: Lanes>(
                 // SAFETY: only taps inside the input are read. Runs are written in order, so each
                 // may overrun into the next.
                 unsafe {
-                    for at in inside.clone() {
-                        copy::<V>(source.offset(corner(at) * step), row(at), taps * pixel, end);
-                    }
+                    let from = (
+                        source.wrapping_offset(corner(inside.start) * step).cast_const(),
+                        wide.stride as isize * step,
+                    );
+                    copy::<V>(from, (row(inside.start), stride), [inside.len(), taps * pixel], end);
                     for at in (pixels.start..inside.start).chain(inside.end..pixels.end) {
                         let below =
                             |limit: usize| (limit as isize - corner(at)).clamp(0, taps as isize);
@@ -144,7 +147,7 @@ unsafe fn gather<V: Lanes>(
                         let source = source.wrapping_offset((corner(at) + from) * step);
                         let (from, until) = (from as usize * pixel, until as usize * pixel);
                         fill::<V>(row(at), zero, from);
-                        copy::<V>(source, row(at).add(from), until - from, end);
+                        copy::<V>((source, 0), (row(at).add(from), 0), [1, until - from], end);
                         fill::<V>(row(at).add(until), zero, taps * pixel - until);
                     }
                 }
@@ -155,26 +158,40 @@ unsafe fn gather<V: Lanes>(
     }
 }
 
+/// Copies `count` runs of `length` bytes. Each side is the first address and the step to the next.
+///
 /// # Safety
-/// `from` has `count` bytes, in memory that lasts until `end`. `to` has room for whole vectors.
+/// The runs lie in memory that lasts until `end`, and each target has room for whole vectors.
 #[inline(always)]
-unsafe fn copy<V: Lanes>(from: *const u8, to: *mut u8, count: usize, end: *const u8) {
+unsafe fn copy<V: Lanes>(
+    (mut from, from_step): (*const u8, isize),
+    (mut to, to_step): (*mut u8, isize),
+    [count, length]: [usize; 2],
+    end: *const u8,
+) {
+    let last = from.wrapping_offset((count as isize - 1) * from_step);
+    macro_rules! each_run {
+        ($copy:expr) => {
+            for _ in 0..count {
+                $copy;
+                (from, to) = (from.wrapping_offset(from_step), to.wrapping_offset(to_step));
+            }
+        };
+    }
     // SAFETY: the caller's promise.
     unsafe {
-        match count {
+        match length {
             0 => {}
-            _ if from.wrapping_add(count + size_of::<V>()) > end => {
-                from.copy_to_nonoverlapping(to, count)
+            _ if last.wrapping_add(length.next_multiple_of(size_of::<V>())) > end => {
+                each_run!(from.copy_to_nonoverlapping(to, length));
             }
-            1..=16 => *to.cast::<[u8; 16]>() = *from.cast(),
-            _ if count <= 32 && size_of::<V>() > 32 => *to.cast::<[u8; 32]>() = *from.cast(),
-            _ => {
-                for at in (0..count).step_by(size_of::<V>()) {
-                    V::load(from.add(at)).store(to.add(at));
-                    // This keeps the loop from becoming a call.
-                    core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::SeqCst);
-                }
-            }
+            1..=16 => each_run!(*to.cast::<[u8; 16]>() = *from.cast()),
+            17..=32 if size_of::<V>() >= 32 => each_run!(*to.cast::<[u8; 32]>() = *from.cast()),
+            _ => each_run!(for at in (0..length).step_by(size_of::<V>()) {
+                V::load(from.add(at)).store(to.add(at));
+                // This keeps the loop from becoming a call.
+                compiler_fence(Ordering::SeqCst);
+            }),
         }
     }
 }

@@ -17,7 +17,10 @@ pub mod amx {
     /// What these kernels need. On Linux, checking it asks for the use of the tile registers.
     pub const ISA: InstructionSet = InstructionSet { name: "amx", is_present: super::is_present };
 
-    kernels! { Zmm: code_product_32x2 = product::product::<Zmm, Matrix<Registers>> }
+    kernels! { Zmm:
+        code_product_32x2 = product::product::<Zmm, Matrix<Registers, 8, 2>>,
+        code_product_32x4 = product::product::<Zmm, Matrix<Registers, 4, 4>>,
+    }
 }
 
 fn is_present() -> bool {
@@ -56,7 +59,9 @@ fn is_permitted() -> bool {
 }
 
 /// Tiles 0 to 3 hold the sums, 4 and 5 the rows, and 6 and 7 the weights.
-struct Registers;
+struct Registers {
+    width: usize,
+}
 
 #[repr(C, align(64))]
 struct Configuration {
@@ -67,8 +72,8 @@ struct Configuration {
 }
 
 impl Tiles for Registers {
-    #[inline(always)]
-    unsafe fn new(Shape { rows, depth }: Shape) -> Self {
+    #[cfg_attr(not(unoptimised), inline(always))]
+    unsafe fn new(Shape { rows, depth, width }: Shape) -> Self {
         let mut tiles =
             Configuration { palette: 1, reserved: [0; _], row_bytes: [0; _], rows: [0; _] };
         tiles.row_bytes[..8].fill(64);
@@ -84,10 +89,10 @@ impl Tiles for Registers {
                 asm!("ldtilecfg [{}]", in(reg) &tiles, options(nostack, readonly, preserves_flags));
             }
         }
-        Self
+        Self { width }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn start(&mut self, sums: *const u8) {
         // SAFETY: the caller's promise.
         unsafe {
@@ -102,7 +107,7 @@ impl Tiles for Registers {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn step(&mut self, [upper, lower]: [*const u8; 2], stride: isize, weights: *const u8) {
         // SAFETY: the caller's promise.
         unsafe {
@@ -116,22 +121,23 @@ impl Tiles for Registers {
                 "tdpbusd tmm2, tmm5, tmm6",
                 "tdpbusd tmm3, tmm5, tmm7",
                 upper = in(reg) upper, lower = in(reg) lower, stride = in(reg) stride,
-                weights = in(reg) weights, width = in(reg) 128usize,
+                weights = in(reg) weights, width = in(reg) self.width,
                 options(nostack, readonly, preserves_flags),
             );
         }
     }
 
-    #[inline(always)]
-    unsafe fn finish(&mut self, to: *mut u8) {
+    #[cfg_attr(not(unoptimised), inline(always))]
+    unsafe fn finish(&mut self, [upper, lower]: [*mut u8; 2]) {
         // SAFETY: the caller's promise.
         unsafe {
             asm!(
-                "tilestored [{to} + {width}], tmm0",
-                "tilestored [{to} + {width} + 64], tmm1",
-                "tilestored [{to} + {width} + 2048], tmm2",
-                "tilestored [{to} + {width} + 2112], tmm3",
-                to = in(reg) to, width = in(reg) 128usize, options(nostack, preserves_flags),
+                "tilestored [{upper} + {width}], tmm0",
+                "tilestored [{upper} + {width} + 64], tmm1",
+                "tilestored [{lower} + {width}], tmm2",
+                "tilestored [{lower} + {width} + 64], tmm3",
+                upper = in(reg) upper, lower = in(reg) lower, width = in(reg) self.width,
+                options(nostack, preserves_flags),
             );
         }
     }
@@ -149,7 +155,10 @@ pub mod amx_emulated {
     pub const ISA: InstructionSet =
         InstructionSet { name: "amx_emulated", is_present: vnni::is_present };
 
-    kernels! { Zmm: code_product_32x2 = product::product::<Zmm, Matrix<Emulated>> }
+    kernels! { Zmm:
+        code_product_32x2 = product::product::<Zmm, Matrix<Emulated, 8, 2>>,
+        code_product_32x4 = product::product::<Zmm, Matrix<Emulated, 4, 4>>,
+    }
 
     struct Emulated {
         shape: Shape,
@@ -157,19 +166,19 @@ pub mod amx_emulated {
     }
 
     impl Tiles for Emulated {
-        #[inline(always)]
+        #[cfg_attr(not(unoptimised), inline(always))]
         unsafe fn new(shape: Shape) -> Self {
             assert!((1..=16).contains(&shape.rows) && shape.depth <= 64 && shape.depth % 4 == 0);
             Self { shape, sums: [[[Zmm::splat(0); 2]; 16]; 2] }
         }
 
-        #[inline(always)]
+        #[cfg_attr(not(unoptimised), inline(always))]
         unsafe fn start(&mut self, sums: *const u8) {
             // SAFETY: the caller's promise.
             self.sums = [[unsafe { sums.cast::<[Zmm; 2]>().read_unaligned() }; 16]; 2];
         }
 
-        #[inline(always)]
+        #[cfg_attr(not(unoptimised), inline(always))]
         unsafe fn step(&mut self, tiles: [*const u8; 2], stride: isize, weights: *const u8) {
             for (sums, tile) in self.sums.iter_mut().zip(tiles) {
                 for (row, sums) in sums[..self.shape.rows].iter_mut().enumerate() {
@@ -178,7 +187,8 @@ pub mod amx_emulated {
                         unsafe {
                             let codes =
                                 tile.offset(row as isize * stride).cast::<i32>().add(at / 2);
-                            let weights = Zmm::load(weights.add(64 * at));
+                            let weights =
+                                Zmm::load(weights.add(at / 2 * self.shape.width + at % 2 * 64));
                             sums[at % 2] =
                                 sums[at % 2].dot(Zmm::splat(codes.read_unaligned()), weights);
                         }
@@ -187,10 +197,16 @@ pub mod amx_emulated {
             }
         }
 
-        #[inline(always)]
-        unsafe fn finish(&mut self, to: *mut u8) {
-            // SAFETY: the caller's promise.
-            unsafe { to.cast::<[[[Zmm; 2]; 16]; 2]>().write_unaligned(self.sums) }
+        #[cfg_attr(not(unoptimised), inline(always))]
+        unsafe fn finish(&mut self, to: [*mut u8; 2]) {
+            for (sums, to) in self.sums.iter().zip(to) {
+                for (row, &sums) in sums[..self.shape.rows].iter().enumerate() {
+                    // SAFETY: the caller's promise.
+                    unsafe {
+                        to.add(row * self.shape.width).cast::<[Zmm; 2]>().write_unaligned(sums)
+                    }
+                }
+            }
         }
     }
 }

@@ -17,7 +17,7 @@ pub mod avx2_i8 {
 
     kernels! { Ymm:
         code_product_6x2 = product::product::<Ymm, Dots<6, 2>>,
-        code_product_3x3 = product::product::<Ymm, Dots<3, 3>>,
+        code_product_5x2 = product::product::<Ymm, Dots<5, 2>>,
         code_product_1x4 = product::product::<Ymm, Dots<1, 4>>,
         code_product_paired_4x2 = product::product::<Ymm, Paired>,
         code_product_bytes_5x2 = product::product::<Ymm, Bytes<5, 2>>,
@@ -48,25 +48,25 @@ impl Lanes for Ymm {
 
     outline!("avx2,fma");
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     fn splat(bits: i32) -> Self {
         // SAFETY: the instructions are present wherever this type is used.
         Self(unsafe { _mm256_set1_epi32(bits) })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load(from: *const u8) -> Self {
         // SAFETY: the caller's promise.
         Self(unsafe { _mm256_loadu_si256(from.cast()) })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store(self, to: *mut u8) {
         // SAFETY: the caller's promise.
         unsafe { _mm256_storeu_si256(to.cast(), self.0) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_first(from: *const u8, count: usize) -> Self {
         // SAFETY: the caller's promise.
         unsafe {
@@ -77,7 +77,7 @@ impl Lanes for Ymm {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store_first(self, to: *mut u8, count: usize) {
         // SAFETY: the caller's promise.
         unsafe {
@@ -88,7 +88,7 @@ impl Lanes for Ymm {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_codes(from: *const u8, count: usize) -> Self {
         // SAFETY: the caller's promise.
         unsafe {
@@ -97,19 +97,19 @@ impl Lanes for Ymm {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_signed(from: *const u8) -> Self {
         // SAFETY: the caller's promise.
         Self(unsafe { _mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast())) })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_weights(from: *const u8) -> Self {
         // SAFETY: the caller's promise.
         Self(unsafe { _mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())) })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store_codes<const N: usize>(vectors: [Self; N], to: *mut u8, count: usize) {
         let vector = |at: usize| vectors[at.min(N - 1)].0;
         // SAFETY: no more than `count` bytes are touched.
@@ -126,7 +126,7 @@ impl Lanes for Ymm {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn interleave(rows: [*const u8; 4], zero: u8, to: *mut u8, count: usize) {
         for at in (0..count).step_by(16) {
             // SAFETY: only the first `count` bytes of a row are touched, and `to` has the room.
@@ -160,7 +160,7 @@ impl Lanes for Ymm {
         at_most(a, bound) = floats!(_mm256_min_ps: bound, a);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     fn nibbles(self) -> [Self; 2] {
         // SAFETY: the instructions are present wherever this type is used.
         unsafe {
@@ -169,7 +169,7 @@ impl Lanes for Ymm {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     fn prefetch(line: *const u8) {
         // SAFETY: a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(line.cast()) }

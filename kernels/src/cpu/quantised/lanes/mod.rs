@@ -27,7 +27,7 @@ macro_rules! kernels {
 /// Implements methods of [`Lanes`] by intrinsics.
 macro_rules! intrinsics {
     ($($name:ident($this:ident $(, $argument:ident)*) = $value:expr;)*) => {$(
-        #[inline(always)]
+        #[cfg_attr(not(unoptimised), inline(always))]
         fn $name(self $(, Self($argument): Self)*) -> Self {
             let Self($this) = self;
             // SAFETY: the instructions are present wherever this type is used.
@@ -131,7 +131,7 @@ pub(in crate::cpu::quantised) trait Lanes: Copy {
     ///
     /// # Safety
     /// `from` has that many bytes.
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_weights(from: *const u8) -> Self {
         // SAFETY: the caller's promise.
         unsafe { Self::load(from) }
@@ -168,7 +168,7 @@ pub(in crate::cpu::quantised) trait Lanes: Copy {
     ///
     /// # Safety
     /// `bytes` has `count` of them.
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn look_up(bytes: *mut u8, count: usize, table: *const u8) {
         for at in 0..count {
             // SAFETY: the caller's promise.
@@ -177,16 +177,16 @@ pub(in crate::cpu::quantised) trait Lanes: Copy {
     }
 
     /// Asks for a cache line that will be needed soon. Any address will do.
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     fn prefetch(_: *const u8) {}
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     fn splat_float(value: f32) -> Self {
         Self::splat(value.to_bits() as i32)
     }
 
     /// A group of activations that are all this byte.
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     fn group_of(code: u8) -> i32 {
         i32::from_le_bytes(if Self::GROUP == 4 { [code; 4] } else { [code, 0, code, 0] })
     }

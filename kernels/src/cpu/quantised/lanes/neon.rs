@@ -110,25 +110,25 @@ impl<const DOT: bool> Lanes for Quad<DOT> {
         unsafe { with_dot(body) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     fn splat(bits: i32) -> Self {
         // SAFETY: the instructions are present wherever this type is used.
         Self(unsafe { vdupq_n_s32(bits) })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load(from: *const u8) -> Self {
         // SAFETY: the caller's promise.
         Self(unsafe { vreinterpretq_s32_u8(vld1q_u8(from)) })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store(self, to: *mut u8) {
         // SAFETY: the caller's promise.
         unsafe { vst1q_u8(to, vreinterpretq_u8_s32(self.0)) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_first(from: *const u8, count: usize) -> Self {
         // SAFETY: the caller's promise.
         unsafe {
@@ -139,7 +139,7 @@ impl<const DOT: bool> Lanes for Quad<DOT> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store_first(self, to: *mut u8, count: usize) {
         // SAFETY: the caller's promise.
         unsafe {
@@ -150,7 +150,7 @@ impl<const DOT: bool> Lanes for Quad<DOT> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_codes(from: *const u8, count: usize) -> Self {
         // SAFETY: the caller's promise.
         unsafe {
@@ -160,13 +160,13 @@ impl<const DOT: bool> Lanes for Quad<DOT> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_signed(from: *const u8) -> Self {
         // SAFETY: the caller's promise.
         unsafe { Self::load_codes(from, 4) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store_codes<const N: usize>(vectors: [Self; N], to: *mut u8, count: usize) {
         let vector = |at: usize| vectors[at.min(N - 1)].0;
         // SAFETY: no more than `count` bytes are touched.
@@ -181,7 +181,7 @@ impl<const DOT: bool> Lanes for Quad<DOT> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn interleave(rows: [*const u8; 4], zero: u8, to: *mut u8, count: usize) {
         for at in (0..count).step_by(16) {
             // SAFETY: only the first `count` bytes of a row are touched, and `to` has the room.
@@ -199,7 +199,7 @@ impl<const DOT: bool> Lanes for Quad<DOT> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     fn dot(self, Self(codes): Self, Self(weights): Self) -> Self {
         // SAFETY: the instructions are present wherever this type is used.
         unsafe {
@@ -223,7 +223,7 @@ impl<const DOT: bool> Lanes for Quad<DOT> {
         at_most(a, bound) = floats!(vminq_f32: a, bound);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     fn nibbles(self) -> [Self; 2] {
         // SAFETY: the instructions are present wherever this type is used.
         unsafe {

@@ -63,7 +63,7 @@ impl Method<Ymm> for Paired {
 ///
 /// # Safety
 /// There are that many groups and positions, and each position lies in the rows.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 unsafe fn step<const GROUPS: usize>(
     sums: &mut [[Ymm; 2]; ROWS],
     rows: [*const u8; ROWS],

@@ -58,7 +58,7 @@ pub(super) fn remembered(found: &AtomicU8, detect: fn() -> bool) -> bool {
 pub(super) struct Zmm(__m512i);
 
 /// The mask of the first `count` of 64 elements, or of fewer.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 fn first(count: usize) -> u64 {
     // SAFETY: the instructions are present wherever this is used.
     unsafe { _bzhi_u64(u64::MAX, count.min(64) as u32) }
@@ -66,7 +66,7 @@ fn first(count: usize) -> u64 {
 
 /// Transposes a square of four by four lanes. Packing and unpacking work within 128 bits, and this
 /// puts what they give or take in order.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 fn transposed(x: __m512i) -> __m512i {
     // SAFETY: the instructions are present wherever this is used.
     unsafe {
@@ -88,37 +88,37 @@ impl Lanes for Zmm {
 
     outline!("avx512f,avx512bw,avx512vl,avx512vnni,bmi2");
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     fn splat(bits: i32) -> Self {
         // SAFETY: the instructions are present wherever this type is used.
         Self(unsafe { _mm512_set1_epi32(bits) })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load(from: *const u8) -> Self {
         // SAFETY: the caller's promise.
         Self(unsafe { _mm512_loadu_si512(from.cast()) })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store(self, to: *mut u8) {
         // SAFETY: the caller's promise.
         unsafe { _mm512_storeu_si512(to.cast(), self.0) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_first(from: *const u8, count: usize) -> Self {
         // SAFETY: only the first `count` lanes are touched.
         Self(unsafe { _mm512_maskz_loadu_epi32(first(count) as u16, from.cast()) })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store_first(self, to: *mut u8, count: usize) {
         // SAFETY: only the first `count` lanes are touched.
         unsafe { _mm512_mask_storeu_epi32(to.cast(), first(count) as u16, self.0) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_codes(from: *const u8, count: usize) -> Self {
         // SAFETY: only the first `count` bytes are touched.
         Self(unsafe {
@@ -126,13 +126,13 @@ impl Lanes for Zmm {
         })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_signed(from: *const u8) -> Self {
         // SAFETY: the caller's promise.
         Self(unsafe { _mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast())) })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store_codes<const N: usize>(vectors: [Self; N], to: *mut u8, count: usize) {
         let (mask, vector) = (first(count.min(16 * N)), |at: usize| vectors[at.min(N - 1)].0);
         // SAFETY: only the first `count` bytes are touched.
@@ -148,7 +148,7 @@ impl Lanes for Zmm {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn interleave(rows: [*const u8; 4], zero: u8, to: *mut u8, count: usize) {
         for at in (0..count).step_by(64) {
             // SAFETY: only the first `count` bytes of a row are touched, and `to` has the room.
@@ -184,7 +184,7 @@ impl Lanes for Zmm {
         at_most(a, bound) = floats!(_mm512_min_ps: bound, a);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     fn nibbles(self) -> [Self; 2] {
         // SAFETY: the instructions are present wherever this type is used.
         unsafe {
@@ -193,10 +193,10 @@ impl Lanes for Zmm {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn look_up(bytes: *mut u8, count: usize, table: *const u8) {
         /// The entry for the low byte of each word, with another byte above it.
-        #[inline(always)]
+        #[cfg_attr(not(unoptimised), inline(always))]
         fn entries(table: &[__m512i; 4], x: __m512i) -> __m512i {
             // SAFETY: the instructions are present wherever this is used.
             unsafe {
@@ -225,7 +225,7 @@ impl Lanes for Zmm {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     fn prefetch(line: *const u8) {
         // SAFETY: a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(line.cast()) }
