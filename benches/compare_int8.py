@@ -101,7 +101,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if not arguments.hardwire.is_file():
         parser.error(f"{arguments.hardwire} is missing: cargo build --release -p hardwire-cli")
-    command = [str(arguments.hardwire)]
+    command = [str(arguments.hardwire.resolve())]
     command += [f"--target={arguments.target}"] if arguments.target else []
 
     peers = f"ONNX Runtime {version('onnxruntime')} | OpenVINO {version('openvino')}"

@@ -31,7 +31,7 @@ class Samples:
 
 
 def masked_scores(graph: onnx.GraphProto) -> list[str]:
-    """The nodes from an attention mask to its softmax. A range that holds -3e38 holds little else."""
+    """The nodes from an attention mask to its softmax. A range with -3e38 holds little else."""
     makers = {output: node for node in graph.node for output in node.output}
     names = []
     for softmax in (node for node in graph.node if node.op_type == "Softmax"):
@@ -42,7 +42,9 @@ def masked_scores(graph: onnx.GraphProto) -> list[str]:
     return names
 
 
-def quantise(source: Path, target: Path, feeds: Iterable[Feed], operators: list[str]) -> None:
+def quantise(
+    source: Path, target: Path, feeds: Iterable[Feed], operators: list[str], unsigned: bool = False
+) -> None:
     """With the quantiser's defaults, but for a step for each channel and unquantised masks."""
     logging.disable(logging.WARNING)
     quantization.quantize_static(
@@ -50,6 +52,7 @@ def quantise(source: Path, target: Path, feeds: Iterable[Feed], operators: list[
         target,
         Samples(feeds),
         per_channel=True,
+        activation_type=quantization.QuantType.QUInt8 if unsigned else quantization.QuantType.QInt8,
         op_types_to_quantize=operators,
         nodes_to_exclude=masked_scores(onnx.load(source).graph),
     )
@@ -60,13 +63,17 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("folders", nargs="+", type=Path, help="as export_zoo.py writes them")
     parser.add_argument("--operators", nargs="+", default=[], help="default: all that it can")
+    parser.add_argument(
+        "--unsigned", action="store_true", help="activations; ONNX Runtime's faster"
+    )
     arguments = parser.parse_args()
     for folder in arguments.folders:
         data, target = folder / "test_data_set_0", arguments.out / folder.name
         shutil.copytree(data, target / data.name, dirs_exist_ok=True)
         tensors = [onnx.load_tensor(file) for file in data.glob("input_*.pb")]
         feed = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
-        quantise(folder / "model.onnx", target / "model.onnx", [feed], arguments.operators)
+        files = folder / "model.onnx", target / "model.onnx"
+        quantise(*files, [feed], arguments.operators, arguments.unsigned)
         print(target, flush=True)
 
 

@@ -7,6 +7,7 @@ mod fuzz;
 mod imported;
 mod options;
 mod processor;
+mod quantised;
 mod sizes;
 mod state;
 mod tensors;

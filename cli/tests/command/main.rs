@@ -3,6 +3,7 @@
 mod amd;
 mod bad_input;
 mod c_library;
+mod calibrate;
 mod declared;
 mod faulty_kernels;
 mod new;

@@ -5,6 +5,7 @@ Expected values come from ONNX Runtime and NumPy.
 
 import ctypes
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -190,6 +191,40 @@ def odd_names():
         node.name = label
     onnx.save(model, "odd/model.onnx")
     Path("input-name.txt").write_text(name, "utf-8")
+
+
+def samples():
+    text = """net (float[1, 8] x) => (float[1, 4] y) {
+        [first] h = MatMul(x, a)
+        [hidden] r = Relu(h)
+        [second] y = MatMul(r, b)
+    }"""
+    stack = floats(12, 8)
+    for name in "net", "other":
+        folder(name, text, [stack[:1]], a=floats(8, 16), b=floats(16, 4))
+    spoilt = np.where(np.arange(8) == 3, np.nan, stack[:1])
+    contents = {
+        "files": list(stack[:, None]),
+        "stack": [stack],
+        "empty": [],
+        "wide": [stack, floats(1, 9)],
+        "doubles": [stack[:1].astype(np.float64)],
+        "nan": [stack, spoilt],
+    }
+    for name, arrays in contents.items():
+        Path(name).mkdir()
+        for index, array in enumerate(arrays):
+            np.save(f"{name}/{index}.npy", array)
+    for index, array in enumerate(stack):
+        Path(f"folders/{index}").mkdir(parents=True)
+        np.save(f"folders/{index}/x.npy", array[None])
+
+
+def check_ranges():
+    ranges, x = tomllib.loads(Path("exact.ranges").read_text())["ranges"], np.load("stack/0.npy")
+    a = numpy_helper.to_array(onnx.load("net/model.onnx").graph.initializer[0])
+    np.testing.assert_allclose(ranges["x"], [x.min(), x.max()], rtol=1e-6)
+    np.testing.assert_allclose(ranges["hidden"], [0, (x @ a).max()], rtol=1e-5)
 
 
 def counter():

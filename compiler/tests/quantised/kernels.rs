@@ -190,7 +190,7 @@ fn depthwise_convolutions() {
 
 #[test]
 fn pools_and_means() {
-    for (channels, dtype, zero) in [(70, U8, 9), (3, I8, -3), (64, I8, 100)] {
+    for (channels, dtype, zero) in [(70, U8, 9), (3, I8, -3), (64, I8, 100), (19, U8, 0)] {
         let mut case = Case::default();
         let codes = case.input(dtype, &[2, 8, 8, channels]);
         let x = case.push(Op::Dequantise(grid(dtype, 0.5, zero)), &[codes]);

@@ -51,7 +51,7 @@ impl Case {
     /// Codes that are mostly small, as trained weights are, with a few of any size.
     pub fn weights(&mut self, shape: &[usize]) -> Value {
         let codes = self.random(DType::I8, shape).to_i64s().into_iter().enumerate();
-        let codes = codes.map(|(at, code)| if at % 23 == 0 { code } else { code / 4 });
+        let codes = codes.map(|(at, code)| if at % 211 == 0 { code } else { code / 5 });
         self.graph.constant(Tensor::from_scalars(DType::I8, shape, codes))
     }
 

@@ -145,6 +145,11 @@ impl CodeProduct {
     pub const BLOCK: usize = 32;
 }
 
+impl CodePool {
+    /// What the vector kernels need.
+    pub const FEWEST_CHANNELS: usize = 16;
+}
+
 impl CodeDepthwise {
     /// The bytes after the interleaved rows that may be overwritten or read.
     pub const OVERRUN: usize = 256;

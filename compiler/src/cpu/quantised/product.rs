@@ -291,7 +291,8 @@ impl Step {
         let suits = kernels.saturates() && rows >= FEWEST_ROWS && self.depth <= pairing::DEEPEST;
         let paired = suits.then(|| Paired::new(columns, self.zeros))?;
         let groups = paired.pairings.len() * self.depth.div_ceil(4);
-        let growth = paired.bytes.len() as f64 / (groups * pairing::GROUP_BYTES) as f64;
+        let stored = paired.bytes.len() / pairing::GROUP_BYTES - paired.pairings.len();
+        let growth = stored as f64 / groups as f64;
         // Split groups take room, which pays only as far as many rows use them.
         let is_compact = growth < 1.06 + rows as f64 / 1500.0;
         (is_compact && paired.instructions() < 9 * groups).then_some(paired)

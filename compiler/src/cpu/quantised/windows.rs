@@ -133,7 +133,8 @@ pub(super) fn fit_pool(
         (0..left.outputs[axis])
             .all(|at| (0..window.size).any(|tap| window.source(at, tap, length).is_some()))
     };
-    let suits = dtype == kernels.code && shape[5] >= 4 * kernels.lanes && (0..3).all(meets_input);
+    let suits =
+        dtype == kernels.code && shape[5] >= CodePool::FEWEST_CHANNELS && (0..3).all(meets_input);
     let kernels = if suits { kernels } else { &PORTABLE };
     let pixels = [elements / shape[5], shape[5]];
     let taps: f64 = left.window.iter().map(|axis| axis.size as f64).product();

@@ -64,12 +64,25 @@ pub(super) unsafe fn rescale<V: Lanes, const ROWS: usize, const VECTORS: usize>(
     }
 }
 
-/// It needs at least `CHUNK` channels, and a tap inside the input for every output.
+/// It needs [`CodePool::FEWEST_CHANNELS`], and a tap inside the input for every output.
 ///
 /// # Safety
 /// See [`Context`].
 #[inline(always)]
 pub(super) unsafe fn max_pool<V: Lanes, const CHUNK: usize>(context: &Context<'_>) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match context.table.parameters::<CodePool>().output.shape[1] >= CHUNK {
+            true => pool_in_chunks::<V, CHUNK>(context),
+            false => pool_in_chunks::<V, { CodePool::FEWEST_CHANNELS }>(context),
+        }
+    }
+}
+
+/// # Safety
+/// See [`Context`]. There are at least `CHUNK` channels.
+#[inline(always)]
+unsafe fn pool_in_chunks<V: Lanes, const CHUNK: usize>(context: &Context<'_>) {
     let CodePool { left: Windows { x, window, outputs }, output } = context.table.parameters();
     let ([deep, high, wide], channels) = (window, x.shape[5]);
     let steps = [0, 1, 2].map(|axis| window[axis].dilation as isize * x.strides[axis + 2]);

@@ -50,7 +50,7 @@ impl<V: Lanes, T: Tiles, const CHUNK: usize, const VECTORS: usize> Method<V>
 
     #[inline(always)]
     unsafe fn multiply(_: &Context<'_>, product: &CodeProduct, block: &Block<'_, V>) {
-        let (Block { count, stride, .. }, width) = (*block, size_of::<[V; VECTORS]>());
+        let (&Block { count, stride, .. }, width) = (block, size_of::<[V; VECTORS]>());
         let (pairs, depth) = (count.div_ceil(2 * TILE_ROWS), product.tile_depth);
         // A tile takes time by its rows, so all are equally short. The last overlaps its neighbour.
         let (height, steps) = (count.div_ceil(2 * pairs), product.depth / depth);
