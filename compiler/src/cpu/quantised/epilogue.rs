@@ -198,7 +198,9 @@ impl Epilogue {
         let lanes = if self.kernels.is_portable() { 1 } else { params::FloatStage::LANES };
         let [scale, bias] = [&stage.scale, &stage.bias].map(|numbers| {
             let padded = (0..numbers.len() + lanes - 1).map(|at| of_column(numbers, at) as f32);
-            let bytes: Vec<u8> = padded.flat_map(f32::to_le_bytes).collect();
+            // A dead channel's scale may be denormal, which can cost x86 a hundred cycles a time.
+            let flushed = padded.map(|x| if x.is_subnormal() { 0.0 } else { x });
+            let bytes: Vec<u8> = flushed.flat_map(f32::to_le_bytes).collect();
             let [batch, column] = self.strides(numbers.len());
             stored(&bytes, DType::F32, [batches, columns, lanes], [batch, column, 1], encoder)
         });

@@ -8,12 +8,13 @@ mod maps;
 mod packing;
 mod pairing;
 mod product;
+mod right;
 mod stages;
 mod table;
 mod windows;
 
 pub(super) use maps::fit_map;
-pub(super) use product::has_narrow_weights;
+pub(super) use right::has_narrow_weights;
 
 use self::kernels::Kernels;
 use super::fit::{Fitted, Selector};

@@ -4,10 +4,10 @@ use hardwire_kernels::params::Pairing;
 
 use super::packing::{Columns, first_sum, spread};
 
-pub(super) const WIDTH: usize = 16;
+const WIDTH: usize = 16;
 /// A position in a row must fit `u16`.
-pub(super) const DEEPEST: usize = 1 << 16;
-pub(super) const GROUP_BYTES: usize = 4 * WIDTH;
+const DEEPEST: usize = 1 << 16;
+const GROUP_BYTES: usize = 4 * WIDTH;
 /// 255 times this fits `i16`, with either sign.
 const ROOM: i16 = 128;
 
@@ -53,7 +53,21 @@ impl Group {
 }
 
 impl Paired {
-    pub fn new(columns: &Columns, zeros: [i32; 2]) -> Self {
+    /// The pairs, if on this many rows they beat the nine instructions that a group takes in 16 bits.
+    pub fn if_better(columns: &Columns, zeros: [i32; 2], rows: usize) -> Option<Self> {
+        /// With fewer rows, reading the weights takes longer than multiplying them.
+        const FEWEST_ROWS: usize = 4;
+        let depth = columns.shape[2];
+        let paired =
+            (rows >= FEWEST_ROWS && depth <= DEEPEST).then(|| Self::new(columns, zeros))?;
+        let groups = paired.pairings.len() * depth.div_ceil(4);
+        let stored = paired.bytes.len() / GROUP_BYTES - paired.pairings.len();
+        // Split groups take room, which pays only as far as many rows use them.
+        let is_compact = stored as f64 / groups as f64 <= 1.06 + rows as f64 / 1500.0;
+        (is_compact && paired.instructions() < 9 * groups).then_some(paired)
+    }
+
+    fn new(columns: &Columns, zeros: [i32; 2]) -> Self {
         let (mut bytes, mut pairings) = (Vec::new(), Vec::new());
         for panel in columns.panels(WIDTH) {
             let start = bytes.len();
