@@ -10,7 +10,7 @@ use crate::{Outcome, Scene, assert_mentions};
 
 fn skip(why: &str) {
     assert!(std::env::var_os("CI").is_none(), "{why}");
-    writeln!(std::io::stderr(), "skipped: {why}").unwrap();
+    _ = writeln!(std::io::stderr(), "skipped: {why}");
 }
 
 /// A scene, if there is also a compiler for AMD's GPUs.
@@ -110,7 +110,8 @@ fn the_real_library_has_every_function_and_no_device() {
     if devices.stderr.contains("no GPU driver was found") {
         return skip("libamdhip64 is not installed");
     } else if !devices.stdout.is_empty() {
-        return writeln!(std::io::stderr(), "skipped: this machine has a GPU").unwrap();
+        _ = writeln!(std::io::stderr(), "skipped: this machine has a GPU");
+        return;
     }
     assert_eq!(devices.status, Some(0));
     assert!(devices.stderr.starts_with("no GPU: hipInit: hipError"), "{devices:#?}");

@@ -119,7 +119,7 @@ impl Flags {
     }
 
     pub fn has(self, key: &str, value: &str) -> bool {
-        self.0.iter().any(|&setting| setting == (key, value))
+        self.0.contains(&(key, value))
     }
 
     /// Where they differ from `usual`, as the end of an id.

@@ -8,7 +8,8 @@ use hardwire_compiler::gpu::find_toolchain;
 fn sample(gpu: &str, sweeps: &str, stride: &str) {
     if let Err(error) = find_toolchain(&gpu.parse().unwrap()) {
         assert!(std::env::var_os("CI").is_none(), "{error}");
-        return writeln!(std::io::stderr(), "skipped: {}", error.message()).unwrap();
+        _ = writeln!(std::io::stderr(), "skipped: {}", error.message());
+        return;
     }
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tools/amd-sim/run"));
     command.arg(gpu).arg(std::env::current_exe().unwrap()).arg(sweeps);

@@ -45,7 +45,7 @@ fn scores_match_pytorch() -> Result<(), hardwire::gpu::Error> {
                 && [ErrorKind::NoDriver, ErrorKind::NoDevice, ErrorKind::WrongArchitecture]
                     .contains(&error.kind()) =>
         {
-            writeln!(std::io::stderr(), "skipped: {error}").unwrap();
+            _ = writeln!(std::io::stderr(), "skipped: {error}");
             return Ok(());
         }
         loaded => loaded?,
