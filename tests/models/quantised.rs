@@ -41,7 +41,7 @@ fn int8_loses_at_most_half_a_point() {
     };
     let mut net = fashion::Model::boxed();
     let is_right = |&(pixels, &label): &(&[u8], &u8)| {
-        net.run(&Tensor::from_fn(|at| f32::from(pixels[at]) / 255.0)).argmax() == label.into()
+        net.run(&Tensor::from_fn(|at| f32::from(pixels[at]) / 255.0)).argmax() == usize::from(label)
     };
     let right = pictures.chunks(28 * 28).zip(&labels).filter(is_right).count();
     println!("{right} of {} right in int8", labels.len());
