@@ -6,6 +6,8 @@ To time AVX2 on a newer processor, see hide_avx512.c.
 """
 
 import argparse
+import contextlib
+import dataclasses
 import json
 import math
 import subprocess
@@ -16,7 +18,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from compare_cpu import MIN_RUNS, SETTLE_SECONDS, Array, Infer, Job, Round, onnx_runtime
+from compare_cpu import MIN_RUNS, SETTLE_SECONDS, Array, Infer, Job, Round, onnx_runtime, open_vino
 
 # The import above has turned off the peers' telemetry.
 # isort: split
@@ -27,18 +29,13 @@ WRONG = 1.5
 """Engines round differently, so they give different errors, but of the same size."""
 
 
-def open_vino(job: Job) -> Infer:
-    """With its own choice of precision for what is not quantised."""
-    settings = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": job.threads,
-        "ENABLE_CPU_PINNING": False,
-    }
-    model = openvino.Core().compile_model(job.folder / "model.onnx", "CPU", settings)
-    request = model.create_infer_request()
-    for index, array in enumerate(job.stored("input")):
-        request.set_input_tensor(index, openvino.Tensor(array))
-    return lambda: request.infer(share_outputs=True).to_tuple()
+def open_vino_ways(job: Job) -> list[Infer]:
+    """With f32 for what is not quantised, and with bf16 too if it can compile that."""
+    ways = [open_vino(job)]
+    if "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        with contextlib.suppress(RuntimeError):
+            ways.append(open_vino(dataclasses.replace(job, precision="bf16")))
+    return ways
 
 
 def error(job: Job, found: Array) -> float:
@@ -77,7 +74,7 @@ def hardwire(command: Sequence[str], job: Job, runs: int, work: Path) -> tuple[R
 
 def compare(command: Sequence[str], job: Job, rounds: int) -> list[tuple[float, float]]:
     """The fastest run and the error of Hardwire, ONNX Runtime and OpenVINO."""
-    peers = [peer(load(job), job) for load in (onnx_runtime, open_vino)]
+    peers = [peer(infer, job) for infer in (onnx_runtime(job), *open_vino_ways(job))]
     with tempfile.TemporaryDirectory() as work:
         ours = hardwire(command, job, max(runs for *_, runs in peers), Path(work))
         engines = [ours, *((timer, distance) for timer, distance, _ in peers)]
@@ -86,7 +83,8 @@ def compare(command: Sequence[str], job: Job, rounds: int) -> list[tuple[float, 
             for index, (timer, _) in enumerate(engines):
                 time.sleep(SETTLE_SECONDS if job.threads > 1 else 0)
                 best[index] = min(best[index], timer())
-    return [(ms, distance) for ms, (_, distance) in zip(best, engines, strict=True)]
+    results = [(ms, distance) for ms, (_, distance) in zip(best, engines, strict=True)]
+    return [*results[:2], min(results[2:])]
 
 
 def main() -> None:
@@ -109,7 +107,7 @@ def main() -> None:
     print(f"| model | Hardwire | {peers} | faster peer / Hardwire |\n|---|--:|--:|--:|--:|")
     ratios, is_wrong = [], False
     for folder in arguments.folders:
-        job = Job(folder, arguments.threads, arguments.seconds)
+        job = Job(folder, arguments.threads, arguments.seconds, "f32")
         results = compare(command, job, arguments.rounds)
         bound = WRONG * min(distance for _, distance in results)
         cells = (f"{ms:.3g} ({e:.3f}{'' if e <= bound else ', wrong'})" for ms, e in results)

@@ -107,7 +107,8 @@ fn the_branch_that_is_wide_for_a_while_goes_first() {
     };
     let (kept, narrow) = (linear(x, 3), linear(x, 2));
     let (kept, wide) = (linear(kept, 1024), linear(narrow, 2048));
-    let best = case.graph.push(Op::Reduce { op: ReduceOp::ArgMax, axes: vec![1] }, &[wide]).unwrap();
+    let best =
+        case.graph.push(Op::Reduce { op: ReduceOp::ArgMax, axes: vec![1] }, &[wide]).unwrap();
     let y = case.graph.gather(kept, best, 1).unwrap();
     case.output(y);
 

@@ -246,3 +246,17 @@ fn values_beyond_the_grid_saturate() {
         case.check();
     }
 }
+
+#[test]
+fn a_scale_too_small_for_a_float_leaves_the_bias() {
+    let mut case = Case::default();
+    let (a, b) = (case.input(U8, &[5, 8]), case.weights(&[8, 2]));
+    let sums = case.push(Op::QuantisedMatMul { zeros: [3, 0] }, &[a, b]);
+    let [scales, bias] =
+        [[1e-42f32, 0.0], [7.0, -2.0]].map(|row| case.graph.constant(Tensor::new(&[2], &row)));
+    let x = case.push(Op::Cast(F32), &[sums]);
+    let x = case.graph.mul(x, scales).and_then(|x| case.graph.add(x, bias)).unwrap();
+    let y = case.snap(x, grid(U8, 1.0, 9));
+    case.output(y);
+    case.check();
+}

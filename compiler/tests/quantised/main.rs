@@ -1,6 +1,8 @@
 //! Eight-bit models: the kernels against the evaluator, calibration and the accuracy report.
 
 mod calibrated;
+#[path = "../cpu/emulator.rs"]
+mod emulator;
 mod kernels;
 mod ranges;
 mod support;

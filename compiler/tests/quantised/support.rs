@@ -8,6 +8,8 @@ use hardwire_compiler::{
     evaluate,
 };
 
+use crate::emulator;
+
 /// A graph under construction, with its inputs.
 #[derive(Default)]
 pub struct Case {
@@ -73,6 +75,10 @@ impl Case {
     pub fn run(&self, options: &Options) -> (Compiled, Vec<Tensor>) {
         let compiled =
             compile(&self.graph, options).unwrap_or_else(|error| panic!("{error}\n{}", self.graph));
+        if matches!(options.target, Target::Cpu(isa) if emulator::runs(isa)) {
+            let outputs = emulator::run(&compiled, options, &self.inputs);
+            return (compiled, outputs);
+        }
         let mut instance = Instance::new(&compiled).unwrap();
         let outputs = instance.run(&self.inputs).unwrap();
         // The second run finds the arena as the first left it.
@@ -142,10 +148,10 @@ pub trait Tap: Sized {
 
 impl Tap for Options {}
 
-/// Those with kernels of their own for codes, that this processor can run.
+/// Those with kernels of their own for codes, that this processor or an emulator can run.
 pub fn isas() -> impl Iterator<Item = Isa> {
     let all = Isa::ALL.iter().copied().chain([Isa::AmxEmulated]);
-    all.filter(|&isa| isa != Isa::Avx512 && isa.is_present())
+    all.filter(|&isa| isa != Isa::Avx512 && (isa.is_present() || emulator::runs(isa)))
 }
 
 pub fn options(isa: Isa) -> Options {
