@@ -1,5 +1,6 @@
 // Hopper's own instructions: transaction barriers, the copy engine, clusters and warpgroup products.
-// Shared memory is named by its 32-bit addresses.
+// Shared memory is named by its 32-bit addresses. The product instruction itself names each of its
+// registers, so the compiler writes the one that a layer needs.
 
 namespace hw {
 
@@ -32,9 +33,13 @@ struct Gate {
   }
 };
 
+// Makes this thread's writes to shared memory visible to the copy engine and the matrix cores.
+DEVICE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 // Makes new gates visible to the copy engine and to the cluster.
 DEVICE void publish_gates() {
-  asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  publish_shared();
 }
 
 // True in one lane, always the same. The compiler then knows that a copy is issued only once.
@@ -54,9 +59,10 @@ DEVICE u32 in_workgroup(u32 rank, u32 address) {
 }
 
 // Writes four values to a workgroup of the cluster, and counts them at its gate.
-DEVICE void send(u32 to, u32 gate, const f32* x) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];"
-               :: "r"(to), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]), "r"(gate) : "memory");
+template <class T> DEVICE void send(u32 to, u32 gate, const T* x) {
+  auto word = [&](int i) { return bit_cast<u32>(x[i]); };
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];"
+               :: "r"(to), "r"(word(0)), "r"(word(1)), "r"(word(2)), "r"(word(3)), "r"(gate) : "memory");
 }
 
 DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory"); }
@@ -65,14 +71,28 @@ DEVICE void prefetch(const void* from, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(from), "r"(bytes) : "memory");
 }
 
-DEVICE void copy_bytes(u32 to, const void* from, u32 bytes, Gate gate) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-               :: "r"(to), "l"(from), "r"(bytes), "r"(gate.address) : "memory");
+DEVICE void prefetch_line(const void* at) { asm volatile("prefetch.global.L2 [%0];" :: "l"(at)); }
+
+// Bytes that are needed only `ONCE` are the first to leave the cache.
+template <bool ONCE> DEVICE void copy_bytes(u32 to, const void* from, u32 bytes, Gate gate) {
+  if constexpr (ONCE) {
+    asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
+                 " cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], policy; }"
+                 :: "r"(to), "l"(from), "r"(bytes), "r"(gate.address) : "memory");
+  } else {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                 :: "r"(to), "l"(from), "r"(bytes), "r"(gate.address) : "memory");
+  }
 }
 
 DEVICE void copy_rows(u32 to, const TensorMap& map, i32 column, i32 row, Gate gate) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
                :: "r"(to), "l"(&map), "r"(column), "r"(row), "r"(gate.address) : "memory");
+}
+
+DEVICE void copy_rows(u32 to, const TensorMap& map, i32 column, i32 row, i32 head, i32 image, Gate gate) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], [%6];"
+               :: "r"(to), "l"(&map), "r"(column), "r"(row), "r"(head), "r"(image), "r"(gate.address) : "memory");
 }
 
 // Copies the tap at (`dw`, `dh`) of successive windows, the first of which starts at (`w`, `h`).
@@ -83,10 +103,21 @@ DEVICE void copy_taps(u32 to, const TensorMap& map, i32 channel, i32 w, i32 h, i
                : "memory");
 }
 
-// Describes a factor whose rows take 128 bytes and are swizzled in groups of eight.
-DEVICE u64 swizzled_rows(u32 address) {
-  return (address & 0x3ffff) >> 4 | 1ull << 16 | (1024ull >> 4) << 32 | 1ull << 62;
-}
+// A factor in shared memory, as a warpgroup product takes it.
+struct Factor {
+  u32 low, high;
+
+  // Rows of 128 bytes, swizzled in groups of eight.
+  static DEVICE Factor swizzled(u32 address) { return {(address & 0x3ffff) >> 4 | 64 << 16, 64 | 1 << 30}; }
+  // Rows that are 16 bytes apart, with their second halves this many bytes after their first.
+  static DEVICE Factor overlapping(u32 address, u32 gap) { return {(address & 0x3ffff) >> 4 | gap >> 4 << 16, 8}; }
+
+  DEVICE Factor operator+(u32 bytes) const { return {low + bytes / 16, high}; }
+  DEVICE u64 descriptor() const { INSTRUCTION(u64, "=l", "mov.b64 %0, {%1, %2};", "r"(low), "r"(high)) }
+};
+
+// A swizzled row, and the part of it that one instruction multiplies.
+constexpr u32 ROW_BYTES = 128, STEP_BYTES = 32;
 
 DEVICE void start_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void group_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -98,33 +129,25 @@ template <int PENDING> DEVICE void await_products() {
 template <int N> DEVICE void pin(f32 (&sums)[N]) {
   UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+f"(sums[i]) :: "memory");
 }
+template <int N> DEVICE void pin(i32 (&sums)[N]) {
+  UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+r"(sums[i]) :: "memory");
+}
 
-#define NAMES_0 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
-#define NAMES_1 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define NAMES_2 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define NAMES_3 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define NAMES_4 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
-#define NAMES_5 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define NAMES_6 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
-#define NAMES_7 ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define SUMS_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
-#define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
-#define SUMS_32(i) SUMS_16(i), SUMS_16(i + 16)
-#define SUMS_64(i) SUMS_32(i), SUMS_32(i + 32)
+// Packed weights have the columns of each *band* reordered, so that a thread's sums are `U` adjacent
+// outputs: a *unit*. Four units make a band. A warp has 16 rows, and a thread one *line* of each eight.
+template <int U, class T, int N> DEVICE Pack<T, U> unit(const T (&sums)[N], u32 band, u32 line) {
+  Pack<T, U> values;
+  UNROLL for (int i = 0; i < U; i++) values.at[i] = sums[band * 2 * U + i / 2 * 4 + line * 2 + i % 2];
+  return values;
+}
 
-// Four warps start to add a [64, 16] by [columns, 16] transposed product to their sums.
-#define WARPGROUP_PRODUCT(columns, names, factors, ...)                            \
-  DEVICE void multiply(f32 (&d)[columns / 2], u64 a, u64 b) {                      \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32.f16.f16 {" names "}, " \
-                 factors ", 1, 1, 1, 0, 0;" : __VA_ARGS__ : "l"(a), "l"(b));       \
-  }
-WARPGROUP_PRODUCT(32, NAMES_0, "%16, %17", SUMS_16(0))
-WARPGROUP_PRODUCT(64, NAMES_0 NAMES_1, "%32, %33", SUMS_32(0))
-WARPGROUP_PRODUCT(96, NAMES_0 NAMES_1 NAMES_2, "%48, %49", SUMS_32(0), SUMS_16(32))
-WARPGROUP_PRODUCT(128, NAMES_0 NAMES_1 NAMES_2 NAMES_3, "%64, %65", SUMS_64(0))
-WARPGROUP_PRODUCT(160, NAMES_0 NAMES_1 NAMES_2 NAMES_3 NAMES_4, "%80, %81", SUMS_64(0), SUMS_16(64))
-WARPGROUP_PRODUCT(192, NAMES_0 NAMES_1 NAMES_2 NAMES_3 NAMES_4 NAMES_5, "%96, %97", SUMS_64(0), SUMS_32(64))
-WARPGROUP_PRODUCT(256, NAMES_0 NAMES_1 NAMES_2 NAMES_3 NAMES_4 NAMES_5 NAMES_6 NAMES_7, "%128, %129",
-                  SUMS_64(0), SUMS_64(64))
+// A thread's row among its warpgroup's 64, and its unit in a band.
+DEVICE u32 unit_row(u32 warp, u32 line) { return warp % 4 * 16 + line * 8 + lane_id() / 4; }
+DEVICE u32 unit_index() { return lane_id() % 4; }
+
+DEVICE f32 reciprocal_root(f32 x) { INSTRUCTION(f32, "=f", "rsqrt.approx.f32 %0, %1;", "f"(x)) }
+
+// The shuffle tells the compiler that this is the same in every lane.
+DEVICE u32 warp_id() { return read_lane(thread_id() / WAVE, 0); }
 
 }  // namespace hw

@@ -12,31 +12,38 @@ template <class T, int V> struct Pack {
   }
 };
 
-// `V` neighbours as memory holds them. Halves stay in pairs until they are used, to save registers.
+// `V` neighbours as memory holds them. Small ones stay packed until they are used, to save registers.
 template <class T, int V> struct Stored {
-  static constexpr bool PAIRED = is_half<T> && V > 1;
-  typedef Either<PAIRED, u32, T> Word;
-  Word word[PAIRED ? V / 2 : V];
+  static constexpr int PACKED = sizeof(T) < 4 && V * sizeof(T) >= 4 && (is_half<T> || is_code<T>) ? 4 / sizeof(T) : 1;
+  typedef Either<(PACKED > 1), u32, T> Word;
+  typedef Either<sizeof(T) == 1, u8, u16> Bits;
+  Word word[V / PACKED];
 
-  DEVICE Wide<T> operator[](int i) const {
-    if constexpr (PAIRED) return widen(T{u16(word[i / 2] >> 16 * (i % 2))});
-    else return widen(word[i]);
-  }
+  DEVICE Wide<T> operator[](int i) const { return widen(element(i)); }
   // Elements must be set in ascending order.
   DEVICE void set(int i, T x) {
-    if constexpr (PAIRED) word[i / 2] = i % 2 ? word[i / 2] | (u32)x.bits << 16 : x.bits;
+    if constexpr (PACKED > 1) word[i / PACKED] = (i % PACKED ? word[i / PACKED] : 0) | (u32)bit_cast<Bits>(x) << 32 / PACKED * (i % PACKED);
     else word[i] = x;
   }
   DEVICE T element(int i) const {
-    if constexpr (PAIRED) return T{u16(word[i / 2] >> 16 * (i % 2))};
+    if constexpr (PACKED > 1) return bit_cast<T>(Bits(word[i / PACKED] >> 32 / PACKED * (i % PACKED)));
     else return word[i];
+  }
+  // A code less its zero. As the last byte of 2^23, it needs no conversion, which is slow.
+  template <int ZERO> DEVICE f32 steps(int i) const {
+    if constexpr (PACKED == 4 && !is_narrow<T>) {
+      constexpr u32 FLIP = same<T, i8> ? 0x80 : 0;
+      return bit_cast<f32>(with_byte(0x4b000000, word[i / 4] ^ FLIP * 0x01010101, i % 4)) - f32(0x800000 + (int)FLIP + ZERO);
+    } else {
+      return f32((*this)[i] - ZERO);
+    }
   }
   template <class From> static DEVICE Stored of(const Pack<From, V>& values) {
     Stored stored;
-    if constexpr (PAIRED && same<T, f16>) {
-      UNROLL for (int i = 0; i < V; i += 2) stored.word[i / 2] = pair_to_f16(values.at[i], values.at[i + 1]);
+    if constexpr (PACKED > 1 && packs_at_once<T, From>) {
+      UNROLL for (int i = 0; i < V; i += PACKED) stored.word[i / PACKED] = packed(T{}, values.at + i);
     } else {
-      UNROLL for (int i = 0; i < V; i++) stored.set(i, cast<T>(values.at[i]));
+      UNROLL for (int i = 0; i < V; i++) stored.set(i, converted<T>(values.at[i]));
     }
     return stored;
   }
@@ -109,11 +116,15 @@ template <class T, i64 STEP, int ALIGN, i64... AXES> struct Matrix {
   }
 };
 
+// What normalises a row of an earlier layer, for a norm that has no kernel of its own.
+struct Moments { f32 factor, shift; };
+
 // Each layer has an `Output`, which the compiler writes from the layer's epilogue:
 //   constants<V>(column)       the operands that are the same for every row and every run
 //   operands<V>(row, column)   the others
 //   finish(constants, operands, row, column, values)
 // Kernels fetch the first two early where that hides their latency. This does all three at once.
+// `finish` is `store(row, column, results(constants, operands, values, moments))`.
 template <class Output, class T, int V>
 DEVICE void emit(const Output& output, Index row, Index column, const Pack<T, V>& values) {
   output.finish(output.template constants<V>(column), output.template operands<V>(row, column),

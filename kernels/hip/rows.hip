@@ -103,6 +103,9 @@ template <class L> DEVICE void norm(const L& layer, u64* stamp) {
   Value squares = share.template fold<Add>(x, [=](Value x) { return (x - mean) * (x - mean); });
   Value factor = reciprocal(sqrt(fma(squares, SHARE, (Value)L::EPSILON)));
   if (share.place >= L::ROWS) return;
+  if constexpr (L::MEASURED) {
+    if (thread_id() % L::LANES == 0) write<1, 2>(layer.moments + 2 * share.row, Stored<f32, 2>{{f32(factor), f32(-mean * factor)}});
+  }
   share.each([&](Count run, Index column) {
     auto values = x(run, column);
     auto scales = scale(run, column);

@@ -1,10 +1,11 @@
-// Pools and depthwise convolutions. A thread works on `VECTOR` channels.
+// Pools and depthwise convolutions. A thread works on `VECTOR` channels. If the input is
+// quantised, `ZERO` is its code for zero.
 
 namespace hw {
 
 template <class L, class Value, class Weights>
 DEVICE Value absorb(Value total, Value x, const Weights& weights, int channel) {
-  if constexpr (L::WEIGHTED) return fma(x, (Value)weights[channel], total);
+  if constexpr (L::WEIGHTED) return fma(L::ZERO ? Value(x - L::ZERO) : x, (Value)weights[channel], total);
   else return L::Op::merge(total, x);
 }
 
@@ -57,7 +58,7 @@ template <class L> DEVICE void small_window(const L& layer, u64* stamp) {
     Count start = (line / H::OUTPUTS * H::INPUTS + h) * W::INPUTS;
     UNROLL for (int x = 0; x < SPAN; x++) {
       Count w = W::source(first, 0) + x;
-      patch[y][x] = Run::of(nothing);
+      patch[y][x] = Run::of(L::ZERO ? Pack<Value, V>::of(L::ZERO) : nothing);
       if (h < H::INPUTS && w < W::INPUTS) patch[y][x] = layer.x.template load<V>(start + w, channel);
     }
   }

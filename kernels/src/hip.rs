@@ -13,6 +13,7 @@ pub const SOURCES: &[(&str, &str)] = sources![
     "narrow",
     "scalar",
     "math",
+    "codes",
     "matrix",
     "map",
     "window",
@@ -23,7 +24,11 @@ pub const SOURCES: &[(&str, &str)] = sources![
     "product",
     "attention",
     "hopper",
+    "hopper_ring",
+    "hopper_moments",
     "hopper_product",
+    "hopper_attention",
+    "hopper_stem",
     "custom"
 ];
 
@@ -78,12 +83,12 @@ pub enum Argument {
     Tiles(Tiles),
 }
 
-/// `f16` elements of the arena, which the copy engine fetches in rows of [`Tiles::DEPTH`].
+/// Pairs of bytes of the arena, which the copy engine fetches in rows of [`Tiles::DEPTH`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tiles {
     /// The byte offset of the first element.
     pub offset: usize,
-    /// Channels, width, height and images. A matrix has only columns and rows.
+    /// Channels, width, height and images; or columns, rows, and two that count matrices.
     pub sizes: [u64; 4],
     /// The bytes between neighbours along each dimension but the first.
     pub strides: [u64; 3],

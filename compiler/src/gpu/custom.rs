@@ -69,7 +69,7 @@ fn launch(code: &mut Code, call: &CustomCall, kernel: &CustomKernel, options: &O
             "typedef i64 Index;\nconstexpr bool FAST_MATH = {fast_math};\n\
              constexpr u32 CUSTOM_BLOCKS = {blocks}, CUSTOM_THREADS = {threads};\n"
         ),
-        files: vec!["platform", "scalar", "narrow", "math", "matrix", "custom"],
+        files: vec!["platform", "scalar", "narrow", "math", "codes", "matrix", "custom"],
         body: format!(
             "namespace hw {{\nDEVICE void call_custom({parameters}int);\n\
              KERNEL({threads}, 1) hardwire({parameters}u64* stamp) {{\n  \

@@ -1,32 +1,101 @@
-//! Reshapes a schedule so that the fast kernels can take its products.
+//! Reshapes a schedule so that the fast kernels can take its products, and have fewer steps.
 
-use std::collections::HashMap;
+mod edit;
+mod join;
+mod norms;
+mod quantised;
+mod unfold;
 
-use super::families::{Unfolding, attention, hopper, is_depthwise};
-use super::instance::{WIDEST, dividing};
+use std::collections::BTreeMap;
+
+pub(super) use norms::MOMENTS;
+
+use super::families::hopper::{self, Problem};
+use super::families::{Unfolding, attention, is_depthwise};
 use super::machine::Machine;
-use crate::Result;
-use crate::ir::{DType, Layout, Tensor, TensorType, WindowAxis};
-use crate::schedule::{BufferId, Kind, Operand, Rewriter, Schedule, Task};
+use crate::ir::{DType, TensorType};
+use crate::plan::Step;
+use crate::schedule::{Kind, Operand, Program, Rewriter, Schedule, Task, View};
+use crate::{Config, Options, Result};
 
-/// Returns the tasks that unfold an image, by position. They are maps with an input and no program.
-pub(super) fn fit(schedule: &mut Schedule, machine: &Machine) -> Result<HashMap<usize, Unfolding>> {
-    let mut unfoldings: HashMap<BufferId, Unfolding> = HashMap::new();
-    schedule.rewrite(|mut task, rewriter| {
-        if matches!(task.kind, Kind::Conv { groups, .. } if is_depthwise(&task, groups)) {
-            rewriter.widen_quantised(&mut task);
+/// The bytes at a multiple of which the copy engine and wide loads want each row to start.
+const ALIGN: usize = 16;
+
+/// What a task's kernel must know besides the task.
+#[derive(Clone, Default)]
+pub(super) struct Fitting {
+    /// Makes a map with an input and no program the unfolding of an image.
+    pub unfolding: Option<Unfolding>,
+    /// Whether it is a convolution for Hopper's stem kernel.
+    pub stem: bool,
+    /// The code of zero in a quantised input that is summed as floats.
+    pub zero: i32,
+    /// Another product, whose sums are added to its own. The task has that one's input too.
+    pub joined: Option<Task>,
+    /// The norm that its epilogue computes.
+    pub norm: Option<norms::FoldedNorm>,
+    /// Where it leaves the sums for a norm of its result.
+    pub measures: Option<View>,
+    /// Whether it should start with its last rows.
+    pub backwards: bool,
+}
+
+impl Fitting {
+    /// Whether only Hopper's product can run the task.
+    pub fn needs_hopper(&self) -> bool {
+        self.joined.is_some() || self.norm.is_some() || self.measures.is_some()
+    }
+
+    /// Adds what the task alone does not say about its step.
+    pub fn describe(&self, mut step: Step) -> Step {
+        if let Some(other) = &self.joined {
+            step.operation = format!("{other} plus {}", step.operation);
+            step.macs += other.macs();
+            step.bytes += (other.inputs[1].ty().elements() * other.dtype.size()) as u64;
         }
-        task.program = task.program.as_ref().map(|program| program.without_grids());
+        if self.norm.is_some() {
+            step.operation += ", with a folded norm";
+        }
+        step
+    }
+}
+
+type Fitted = (Task, Fitting);
+
+/// Returns the fitting of each of the new tasks.
+pub(super) fn fit(
+    schedule: &mut Schedule,
+    options: &Options,
+    machine: &Machine,
+) -> Result<Vec<Fitting>> {
+    let hopper = machine.hopper && allows_hopper(&options.config);
+    let mut fittings = BTreeMap::new();
+    schedule.rewrite(|mut task, rewriter| {
+        let mut fitting = Fitting::default();
         match task.kind {
             Kind::Custom { .. } => super::custom::clear_results(&task, rewriter),
-            Kind::Attention { .. } if attention::suits_matrix_cores(&task) => {
+            Kind::Attention { .. } if attention::suits_matrix_cores(&task, machine) => {
                 (0..3).for_each(|input| align_rows(&mut task, input, rewriter));
             }
-            Kind::MatMul | Kind::Conv { .. } if machine.hopper && hopper::could_take(&task) => {
-                if let Some(unfolding) = unfolding(&task) {
-                    unfoldings.insert(unfold(&mut task, unfolding, rewriter), unfolding);
-                } else if task.inputs[0].shape().last().is_some_and(|k| k % WIDEST == 0) {
-                    align_rows(&mut task, 0, rewriter);
+            Kind::Conv { groups, .. } if is_depthwise(&task, groups) => {
+                quantised::sum_as_floats(&mut task, &mut fitting, DType::F32);
+                rewriter.widen_quantised(&mut task);
+            }
+            _ if hopper && allows_hopper(&task.config) && hopper::could_take(&task) => {
+                if hopper::stem::suits(&task) {
+                    quantised::sum_as_floats(&mut task, &mut fitting, DType::F16);
+                    fitting.stem = task.zeros.is_none();
+                }
+                quantised::subtract_zero_later(&mut task);
+                match unfold::unfolding(&task) {
+                    _ if fitting.stem => {}
+                    None => align_rows(&mut task, 0, rewriter),
+                    Some(how) => {
+                        let first = unfold::unfold(&mut task, how, rewriter);
+                        let unfolds = Fitting { unfolding: Some(how), ..Fitting::default() };
+                        fittings.insert(rewriter.position(), unfolds);
+                        rewriter.push(first);
+                    }
                 }
             }
             _ => {}
@@ -37,77 +106,65 @@ pub(super) fn fit(schedule: &mut Schedule, machine: &Machine) -> Result<HashMap<
             let dtype = weight.dtype;
             rewriter.copy_input(&mut task, 1, dtype);
         }
+        fittings.insert(rewriter.position(), fitting);
         rewriter.push(task);
         Ok(())
     })?;
-    let found = |(at, task): (usize, &Task)| Some((at, *unfoldings.get(&task.output.buffer)?));
-    Ok(schedule.tasks.iter().enumerate().filter_map(found).collect())
+    let fitted = |(at, task)| (task, fittings.remove(&at).unwrap_or_default());
+    let mut tasks: Vec<Fitted> = schedule.tasks.drain(..).enumerate().map(fitted).collect();
+    if hopper && options.optimise {
+        join::join_products(&mut tasks, schedule.buffers.len());
+        norms::fold_norms(&mut tasks, schedule);
+        alternate(&mut tasks);
+    }
+    let fittings;
+    (schedule.tasks, fittings) = tasks.into_iter().unzip();
+    Ok(fittings)
 }
 
-/// Whether this is `f16` in a buffer, in rows that start at ascending multiples of 16 bytes.
-pub(super) fn has_aligned_rows(operand: &Operand) -> bool {
+fn allows_hopper(config: &Config) -> bool {
+    config.get("algorithm") != Some("portable")
+}
+
+/// Whether this is a product for Hopper's kernel, which can take on its neighbours' work.
+fn is_hopper((task, fitting): &Fitted) -> bool {
+    allows_hopper(&task.config) && Problem::of(task, fitting).is_some()
+}
+
+/// Has each product that outgrows the cache start where the step before it ended.
+fn alternate(tasks: &mut [Fitted]) {
+    const CACHED_BYTES: u64 = 24 << 20;
+    let mut backwards = false;
+    for (task, fitting) in tasks {
+        let large = task.bytes() > CACHED_BYTES && Problem::of(task, fitting).is_some();
+        backwards = large && !backwards;
+        fitting.backwards = backwards;
+    }
+}
+
+/// Whether this is `dtype` in a buffer, in rows that start at ascending multiples of 16 bytes.
+pub(super) fn has_aligned_rows(operand: &Operand, dtype: DType) -> bool {
+    let align = ALIGN / dtype.size();
     operand.as_view().is_some_and(|view| {
         let mut axes = view.layout.axes().rev();
-        let aligned = |(size, stride)| size == 1 || (stride > 0 && stride % WIDEST as isize == 0);
-        view.dtype == DType::F16
-            && view.layout.offset % WIDEST == 0
+        let aligned = |(size, stride)| size == 1 || (stride > 0 && stride % align as isize == 0);
+        view.dtype == dtype
+            && view.layout.offset % align == 0
             && axes.next().is_some_and(|(_, step)| step == 1)
             && axes.all(aligned)
     })
 }
 
+/// Copies an input to aligned rows of the task's type, unless it has them.
 fn align_rows(task: &mut Task, input: usize, rewriter: &mut Rewriter<'_>) {
-    if !has_aligned_rows(&task.inputs[input]) {
-        rewriter.copy_input(task, input, DType::F16);
+    let (source, dtype) = (task.inputs[input].clone(), task.dtype);
+    if has_aligned_rows(&source, dtype) {
+        return;
     }
-}
-
-/// How to unfold a convolution's input, if its pixels are too small to copy one tap at a time.
-fn unfolding(task: &Task) -> Option<Unfolding> {
-    /// What one thread can hold.
-    const LONGEST_RUN: usize = 128;
-    let (&Kind::Conv { window, .. }, &[.., channels]) = (&task.kind, task.inputs[0].shape()) else {
-        return None;
-    };
-    let [_, height, width] = window;
-    let small = channels % WIDEST != 0 || (channels == WIDEST && height.size * width.size > 1);
-    // Each window must start at a multiple of 16 bytes.
-    let depth = (height.size * channels).next_multiple_of(WIDEST / dividing(width.stride, WIDEST));
-    let pixels = WIDEST / dividing(depth, WIDEST);
-    (small && width.dilation == 1 && pixels * depth <= LONGEST_RUN).then_some(Unfolding {
-        window,
-        depth,
-        pixels,
-    })
-}
-
-/// Pushes the task that unfolds the input, and makes the convolution a pointwise one on its result.
-fn unfold(task: &mut Task, unfolding: Unfolding, rewriter: &mut Rewriter<'_>) -> BufferId {
-    let Unfolding { window: [_, _, width], depth, pixels } = unfolding;
-    let (&[images, _, lines, outputs, filters], Operand::Constant(weight)) =
-        (&task.output.layout.shape[..], &task.inputs[1])
-    else {
-        unreachable!("a convolution on Hopper has five dimensions and constant weights");
-    };
-    let line = ((outputs - 1) * width.stride + width.size).next_multiple_of(pixels) * depth;
-    let unfolded = rewriter.buffer(&TensorType::new(DType::F16, [images * lines, line]));
-    let source = vec![task.inputs[0].clone()];
-    rewriter.push(Task::new(task.name.clone(), Kind::Map, DType::F16, source, unfolded.clone()));
-
-    let layout = |shape: &[usize], strides: [usize; 5]| Layout {
-        shape: shape.to_vec(),
-        strides: strides.iter().map(|&stride| stride as isize).collect(),
-        offset: 0,
-    };
-    let run = width.size * depth;
-    let ty = TensorType::new(DType::F16, [filters, 1, 1, 1, run]);
-    let mut bytes = vec![0; ty.bytes()];
-    let places = layout(weight.shape(), [run, 0, weight.shape()[4], depth, 1]);
-    weight.copy_into(DType::F16, &mut bytes, &places);
-    let weight = Tensor::from_bytes(ty, bytes).expect("the bytes were made for this type");
-    let strides = [lines * line, 0, line, width.stride * depth, 1];
-    let windows = unfolded.with(layout(&[images, 1, lines, outputs, run], strides));
-    task.inputs = vec![windows.into(), Operand::Constant(weight)];
-    task.kind = Kind::Conv { window: [WindowAxis::new(1); 3], groups: 1 };
-    unfolded.buffer
+    let (&length, rows) = source.shape().split_last().expect("a factor has rows");
+    let padded = [rows, &[length.next_multiple_of(ALIGN / dtype.size())]].concat();
+    let buffer = rewriter.buffer(&TensorType::new(dtype, padded));
+    let copy = buffer.with(buffer.layout.narrowed(rows.len(), 0..length));
+    rewriter.push(Task::map(task.name.clone(), Program::copy(source, dtype), copy.clone()));
+    task.inputs[input] = copy.into();
 }

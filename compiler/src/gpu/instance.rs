@@ -1,17 +1,19 @@
 //! The text that instantiates a kernel for one layer: a struct `Layer`, and the entry point.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
 use hardwire_kernels::hip::{Argument, SOURCES, Tiles};
 
+use super::fit::Fitting;
 use super::flags;
 use super::machine::{Machine, Vendor};
 use crate::choose::choose;
 use crate::ir::{DType, Layout, WindowAxis};
 use crate::memory::Placement;
 use crate::plan::Choice;
-use crate::schedule::{Operand, Task};
+use crate::schedule::{BufferId, Operand, Task, View};
 use crate::weights::Weights;
 use crate::{Config, Error, Options, Result};
 
@@ -102,7 +104,7 @@ impl Placed {
         let starts = rows.strides.iter().fold(rows.offset, |bits, &s| bits | s.unsigned_abs());
         let step = if columns == 1 { 1 } else { step };
         let axes = rows.axes().rev().map(|(size, stride)| format!(", {size}, {stride}"));
-        let (align, axes) = (dividing(starts, WIDEST), axes.collect::<String>());
+        let (align, axes) = (dividing(starts, 2 * WIDEST), axes.collect::<String>());
         format!("Matrix<{}, {step}, {align}{axes}>", self.dtype)
     }
 }
@@ -115,30 +117,47 @@ pub(super) fn dividing(size: usize, limit: usize) -> usize {
 /// Collects the members of a layer's struct, and the arguments that fill them.
 pub(super) struct Instance<'a> {
     pub task: &'a Task,
+    pub fitting: &'a Fitting,
     pub machine: &'static Machine,
     pub weights: &'a mut Weights,
     pub options: &'a Options,
+    /// For each buffer of a folded norm's sums, the parts of a row that its writer leaves there.
+    pub parts: &'a mut BTreeMap<BufferId, usize>,
     placement: &'a Placement,
     /// The type of the offsets, which the choice of kernel may change to its other sign.
     index: Cell<&'static str>,
     members: String,
     /// The type of each pointer, in the order of the members that they initialise.
     pointers: Vec<(DType, Argument)>,
-    tiles: Option<Tiles>,
+    tiles: Vec<Tiles>,
 }
 
 impl<'a> Instance<'a> {
     pub fn new(
         task: &'a Task,
+        fitting: &'a Fitting,
         options: &'a Options,
         machine: &'static Machine,
         placement: &'a Placement,
         weights: &'a mut Weights,
+        parts: &'a mut BTreeMap<BufferId, usize>,
     ) -> Result<Self> {
         flags::check(&task.config, &options.config, machine).map_err(|e| e.at(&task.name))?;
         let index = index_type(task, options).map_err(|error| error.at(&task.name))?.into();
-        let (members, pointers, tiles) = (String::new(), Vec::new(), None);
-        Ok(Self { task, machine, weights, options, placement, index, members, pointers, tiles })
+        let (members, pointers, tiles) = (String::new(), Vec::new(), Vec::new());
+        Ok(Self {
+            task,
+            fitting,
+            machine,
+            weights,
+            options,
+            parts,
+            placement,
+            index,
+            members,
+            pointers,
+            tiles,
+        })
     }
 
     /// Picks one of `candidates`, each with its cost and its settings.
@@ -179,6 +198,11 @@ impl<'a> Instance<'a> {
         }
     }
 
+    /// The byte of the arena at which a view starts.
+    pub fn address(&self, view: &View) -> usize {
+        self.placement.address(view)
+    }
+
     /// Adds a line to the struct.
     pub fn member(&mut self, text: impl Display) {
         _ = writeln!(self.members, "  {text}");
@@ -191,7 +215,7 @@ impl<'a> Instance<'a> {
 
     /// Gives the kernel a descriptor for the copy engine.
     pub fn tiles(&mut self, tiles: Tiles) {
-        self.tiles = Some(tiles);
+        self.tiles.push(tiles);
     }
 
     /// Adds an operand as a `Matrix`.
@@ -248,27 +272,28 @@ impl<'a> Instance<'a> {
             _ = write!(parameters, "{dtype}* p{at}, ");
             values.push(format!("p{at}"));
         }
-        let (map_parameter, map) = match self.tiles {
-            Some(_) => ("const __grid_constant__ TensorMap map, ", "map, "),
-            None => ("", ""),
-        };
+        let mut maps = String::new();
+        for at in 0..self.tiles.len() {
+            _ = write!(parameters, "const __grid_constant__ TensorMap map{at}, ");
+            _ = write!(maps, "map{at}, ");
+        }
         let (members, values) = (self.members, values.join(", "));
         let body = format!(
             "namespace hw {{\nstruct Layer {{\n{members}}};\n\
-             KERNEL({threads}, {resident}) hardwire({parameters}{map_parameter}u64* stamp) {{\n  \
-             {function}(Layer{{{values}}}, {map}stamp);\n}}\n}}\n"
+             KERNEL({threads}, {resident}) hardwire({parameters}u64* stamp) {{\n  \
+             {function}(Layer{{{values}}}, {maps}stamp);\n}}\n}}\n"
         );
         let (index, fast_math) = (self.index.get(), self.options.fast_math);
         let prologue = format!("typedef {index} Index;\nconstexpr bool FAST_MATH = {fast_math};\n");
         let mut files =
-            [&["platform", "narrow", "scalar", "math", "matrix"], kernel.files].concat();
+            [&["platform", "narrow", "scalar", "math", "codes", "matrix"], kernel.files].concat();
         if self.machine.vendor == Vendor::Amd && files.contains(&"atom") {
             files.push("amd");
         }
         let pointers = self.pointers.into_iter().map(|(_, address)| address);
         (
             Source { prologue, files, body },
-            pointers.chain(self.tiles.map(Argument::Tiles)).collect(),
+            pointers.chain(self.tiles.into_iter().map(Argument::Tiles)).collect(),
         )
     }
 }

@@ -5,12 +5,14 @@ mod emit;
 #[cfg(feature = "run")]
 mod engine;
 mod families;
+mod finish;
 mod fit;
 mod flags;
 mod instance;
 mod machine;
 mod objects;
 mod output;
+mod previews;
 #[cfg(feature = "run")]
 pub(crate) mod saved;
 mod toolchain;
@@ -27,6 +29,7 @@ use hardwire_kernels::hip::{Argument, Launch, Step};
 use instance::{Instance, Source};
 use machine::Machine;
 pub use objects::{build_objects, find_toolchain, objects_name, support_objects};
+use previews::Previews;
 pub use toolchain::TOOLCHAIN_VARIABLES;
 
 use crate::cpu::CustomCall;
@@ -64,11 +67,12 @@ pub(crate) fn select(
 ) -> Result<Selection> {
     let machine = Machine::of(&options.target)?;
     flags::check(&options.config, &options.config, machine)?;
-    let unfoldings = fit::fit(&mut schedule, machine)?;
+    let fittings = fit::fit(&mut schedule, options, machine)?;
     let placement = memory::place(&schedule, Rules { align: 256, keep_inputs: true });
     let labels = labels(&schedule);
     let (mut code, mut steps) = (Code::default(), Vec::new());
-    for (at, task) in schedule.tasks.iter().enumerate() {
+    let (mut previews, mut parts) = (Previews::default(), BTreeMap::new());
+    for (task, fitting) in schedule.tasks.iter().zip(&fittings) {
         if let Kind::Control(control) = task.kind {
             code.steps.push(control_step(control, task, &labels, &placement));
             let candidates = vec![Config::default()];
@@ -80,9 +84,14 @@ pub(crate) fn select(
             steps.push(custom::add(&mut code, task, call, options)?);
             continue;
         }
-        let mut instance = Instance::new(task, options, machine, &placement, weights)?;
-        let kernel = families::instantiate(&mut instance, unfoldings.get(&at))?;
+        let first_weight = weights.len();
+        let mut instance =
+            Instance::new(task, fitting, options, machine, &placement, weights, &mut parts)?;
+        let kernel = families::instantiate(&mut instance)?;
         let (source, arguments) = instance.finish(&kernel);
+        if kernel.function == families::hopper::PRODUCT {
+            previews.add(code.arguments.len(), first_weight..weights.len());
+        }
         let launch = Launch {
             kernel: source.key(),
             blocks: u32::try_from(kernel.blocks).expect("tensors are too small to overflow a grid"),
@@ -95,8 +104,9 @@ pub(crate) fn select(
         code.kernels.insert(launch.kernel, source);
         code.arguments.extend(arguments);
         code.steps.push(Step::Launch(launch));
-        steps.push(task.step(kernel.function, kernel.choice));
+        steps.push(fitting.describe(task.step(kernel.function, kernel.choice)));
     }
+    previews.fill(&mut code.arguments);
     Ok(Selection { steps, placement, code: plan::Code::Gpu(code) })
 }
 

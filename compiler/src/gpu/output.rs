@@ -4,21 +4,26 @@ use std::fmt::Write;
 
 use hardwire_kernels::hip::Argument;
 
+use super::finish::Origin;
+use super::fit::MOMENTS;
 use super::instance::{Instance, Placed};
-use crate::ir::{BinaryOp, DType, Layout, Scalar, UnaryOp};
-use crate::schedule::{Expr, Instruction, Operand, Task};
+use crate::ir::{BinaryOp, DType, Grid, Layout, Scalar, UnaryOp};
+use crate::schedule::{Expr, Instruction, Kind, Operand};
 
 /// The operands of a task's program, and then its output.
 pub(super) struct Output {
     matrices: Vec<Placed>,
+    origins: Vec<Origin>,
 }
 
 impl Output {
     pub fn new(instance: &mut Instance<'_>) -> Self {
         let task = instance.task;
+        let operands = task.program.iter().flat_map(|program| &program.operands);
+        let origins = operands.clone().map(|operand| Origin::of(operand, task)).collect();
         let output = Operand::View(task.output.clone());
-        let operands = task.program.iter().flat_map(|program| &program.operands).chain([&output]);
-        Self { matrices: operands.map(|operand| instance.place(operand)).collect() }
+        let matrices = operands.chain([&output]).map(|operand| instance.place(operand)).collect();
+        Self { matrices, origins }
     }
 
     /// Joins dimensions wherever every operand allows, for rows that are as long as can be.
@@ -26,6 +31,12 @@ impl Output {
         let layouts: Vec<&Layout> = self.matrices.iter().map(|matrix| &matrix.layout).collect();
         let layouts = Layout::coalesce_all(&layouts);
         self.matrices.iter_mut().zip(layouts).for_each(|(matrix, layout)| matrix.layout = layout);
+        for (origin, matrix) in self.origins.iter_mut().zip(&self.matrices) {
+            let mut rows = matrix.layout.axes().rev().skip(1);
+            if !rows.all(|(size, stride)| size == 1 || stride == 0) {
+                *origin = Origin::Element;
+            }
+        }
         self
     }
 
@@ -36,75 +47,120 @@ impl Output {
         (layout.elements() / columns, columns)
     }
 
-    /// The bytes that one element takes in the constants, and in the other operands.
-    pub fn element_bytes(&self) -> [usize; 2] {
-        [true, false].map(|wanted| self.operands(wanted).map(|(_, x)| x.dtype.size()).sum())
-    }
-
-    /// The operands that are the same for every row and every run, or else the others.
-    fn operands(&self, constant: bool) -> impl Iterator<Item = (usize, &Placed)> {
-        let operands = self.matrices[..self.matrices.len() - 1].iter().enumerate();
-        operands.filter(move |(_, operand)| is_constant(operand) == constant)
-    }
-
     /// Adds the member `output`.
     pub fn add_to(&self, instance: &mut Instance<'_>) {
+        let task = instance.task;
+        let computed = [Instruction { expr: Expr::Computed, dtype: task.output.dtype }];
+        let program = task.program.as_ref().map_or(&computed[..], |p| &p.instructions);
         let mut text = String::from("struct Output {\n");
         for (at, matrix) in self.matrices.iter().enumerate() {
-            _ = writeln!(text, "    {} m{at};", matrix.matrix());
-            instance.pointer(matrix.dtype, matrix.address);
-        }
-        let groups = [
-            (true, "Constants", "constants(Index column)", "0"),
-            (false, "Operands", "operands(Index row, Index column)", "row"),
-        ];
-        for (constant, name, signature, row) in groups {
-            let (mut fields, mut loads) = (String::new(), String::new());
-            for (at, operand) in self.operands(constant) {
-                _ = write!(fields, " Stored<{}, V> m{at};", operand.dtype);
-                _ = write!(loads, "m{at}.load<V>({row}, column), ");
+            if self.origins.get(at) != Some(&Origin::Moment) {
+                _ = writeln!(text, "    {} m{at};", matrix.matrix());
+                instance.pointer(matrix.dtype, matrix.address);
             }
-            _ = writeln!(text, "    template <int V> struct {name} {{{fields} }};");
-            _ = writeln!(
-                text,
-                "    template <int V> DEVICE {name}<V> {signature} const {{ return {{{loads}}}; }}"
-            );
         }
-        let computed = [Instruction { expr: Expr::Computed, dtype: instance.task.output.dtype }];
-        let program = instance.task.program.as_ref().map_or(&computed[..], |p| &p.instructions);
+        for (at, instruction) in program.iter().enumerate() {
+            let step = match instruction.expr {
+                Expr::Quantise(grid, _) => grid.step.recip(),
+                Expr::Dequantise(grid, _) => grid.step,
+                _ => continue,
+            };
+            _ = writeln!(text, "    Step step{at};");
+            let offset = instance.weights.add_bytes(&step.to_le_bytes());
+            instance.pointer(DType::F32, Argument::Weights(offset));
+        }
+        text += &self.loader(Origin::Column, "Constants", "constants(Index column)", "0");
+        text +=
+            &self.loader(Origin::Element, "Operands", "operands(Index row, Index column)", "row");
+
+        // Next to factors of so few bits, nobody can tell whether a product was rounded.
+        let product = matches!(task.kind, Kind::MatMul | Kind::Conv { .. });
+        let fuses = instance.machine.hopper && product && task.dtype.size() <= 2;
+        let statements: String =
+            (0..program.len()).map(|at| self.statement(program, at, fuses)).collect();
         let (last, output) = (program.len() - 1, self.matrices.len() - 1);
-        let statements: String = program.iter().enumerate().map(|at| self.statement(at)).collect();
+        // The store rounds several numbers to their codes at once.
+        let (ty, result) = match program[last] {
+            Instruction { expr: Expr::Quantise(grid, x), dtype } if dtype == task.output.dtype => {
+                ("Units".to_owned(), units(grid, x, last))
+            }
+            Instruction { dtype, .. } => (format!("Wide<{dtype}>"), format!("v{last}")),
+        };
+        let parameters = "const Constants<V>& constants, const Operands<V>& operands";
         instance.member(format_args!(
-            "{text}    template <int V, class T> DEVICE void finish(const Constants<V>& constants, \
-             const Operands<V>& operands, Index row, Index column, const Pack<T, V>& computed) const {{\n      \
-             Pack<Wide<{}>, V> result;\n      UNROLL for (int i = 0; i < V; i++) {{\n{statements}        \
-             result.at[i] = v{last};\n      }}\n      m{output}.store(row, column, result);\n    }}\n  \
-             }} output;",
-            program[last].dtype
+            "{text}    template <int V, class T> DEVICE Pack<{ty}, V> results({parameters}, \
+             const Pack<T, V>& computed, Moments moments) const {{\n      \
+             Pack<{ty}, V> all;\n      UNROLL for (int i = 0; i < V; i++) {{\n{statements}        \
+             all.at[i] = {result};\n      }}\n      return all;\n    }}\n    \
+             template <int V> DEVICE void store(Index row, Index column, const Pack<{ty}, V>& all) \
+             const {{ m{output}.store(row, column, all); }}\n    \
+             template <int V, class T> DEVICE void finish({parameters}, Index row, Index column, \
+             const Pack<T, V>& computed) const {{\n      \
+             store(row, column, results(constants, operands, computed, {{}}));\n    }}\n  }} output;"
         ));
     }
 
-    fn statement(&self, (at, instruction): (usize, &Instruction)) -> String {
-        let dtype = instruction.dtype;
-        let value = match instruction.expr {
+    /// A struct of the operands of this origin, and the function that loads it.
+    fn loader(&self, origin: Origin, name: &str, signature: &str, row: &str) -> String {
+        let (mut fields, mut loads) = (String::new(), String::new());
+        for at in (0..self.origins.len()).filter(|&at| self.origins[at] == origin) {
+            _ = write!(fields, " Stored<{}, V> m{at};", self.matrices[at].dtype);
+            _ = write!(loads, "m{at}.load<V>({row}, column), ");
+        }
+        format!(
+            "    template <int V> struct {name} {{{fields} }};\n    \
+             template <int V> DEVICE {name}<V> {signature} const {{ return {{{loads}}}; }}\n"
+        )
+    }
+
+    fn statement(&self, program: &[Instruction], at: usize, fuses: bool) -> String {
+        let Instruction { expr, dtype } = program[at];
+        let value = match expr {
             Expr::Computed => "computed.at[i]".to_owned(),
-            Expr::Load(x) if is_constant(&self.matrices[x]) => format!("constants.m{x}[i]"),
-            Expr::Load(x) => format!("operands.m{x}[i]"),
+            Expr::Load(x) => match self.origins[x] {
+                Origin::Column => format!("constants.m{x}[i]"),
+                Origin::Moment => format!("moments.{}", MOMENTS[self.matrices[x].layout.offset]),
+                Origin::Element => format!("operands.m{x}[i]"),
+            },
             Expr::Literal(value) => literal(value, dtype),
             Expr::Unary(op, x) => format!("{}(v{x})", unary(op)),
+            Expr::Binary(BinaryOp::Add, a, b) if fuses && dtype == DType::F32 => {
+                let fused = |product, term| {
+                    Some(format!("fma({}, v{term})", self.factors(program, product)?))
+                };
+                fused(b, a).or_else(|| fused(a, b)).unwrap_or(format!("add(v{a}, v{b})"))
+            }
             Expr::Binary(op, a, b) => format!("{}(v{a}, v{b})", binary(op)),
             Expr::Select(condition, a, b) => format!("v{condition} ? v{a} : v{b}"),
             Expr::Cast(x) => format!("rounded<{dtype}>(v{x})"),
-            Expr::Quantise(..) | Expr::Dequantise(..) => unreachable!("grids were spelled out"),
+            Expr::Quantise(grid, x) => format!("widen(converted<{dtype}>({}))", units(grid, x, at)),
+            Expr::Dequantise(..) => {
+                format!("mul({})", self.factors(program, at).unwrap_or_default())
+            }
         };
         format!("        const Wide<{dtype}> v{at} = {value};\n")
     }
+
+    /// The two factors of an instruction that multiplies.
+    fn factors(&self, program: &[Instruction], at: usize) -> Option<String> {
+        let (zero, x) = match program[at].expr {
+            Expr::Binary(BinaryOp::Mul, a, b) => return Some(format!("v{a}, v{b}")),
+            Expr::Dequantise(grid, x) => (grid.zero, x),
+            _ => return None,
+        };
+        let steps = match program[x].expr {
+            Expr::Load(codes) if self.origins[codes] == Origin::Element => {
+                format!("operands.m{codes}.template steps<{zero}>(i)")
+            }
+            _ => format!("f32(v{x} - {zero})"),
+        };
+        Some(format!("{steps}, step{at}.size"))
+    }
 }
 
-fn is_constant(operand: &Placed) -> bool {
-    let mut rows = operand.layout.axes().rev().skip(1);
-    matches!(operand.address, Argument::Weights(_))
-        && rows.all(|(size, stride)| size == 1 || stride == 0)
+/// Where instruction `at` finds that `x` lies on a grid.
+fn units(grid: Grid, x: usize, at: usize) -> String {
+    format!("units<{}>(v{x} * step{at}.size)", grid.zero)
 }
 
 /// Floats go by their bits, so that infinities and NaN need no spelling.
@@ -128,43 +184,4 @@ fn binary(op: BinaryOp) -> String {
     let prefix =
         if matches!(op, BinaryOp::And | BinaryOp::Or | BinaryOp::Xor) { "bit_" } else { "" };
     format!("{prefix}{op:?}").to_lowercase()
-}
-
-/// What a task's program costs, for each element.
-pub(super) struct Finish {
-    /// Says all that the other fields depend on, as the end of a kernel's id.
-    pub id: String,
-    pub instructions: usize,
-    /// The bytes read from other layers' results.
-    pub read_bytes: usize,
-    pub written_bytes: usize,
-}
-
-impl Finish {
-    pub fn of(task: &Task) -> Self {
-        let (mut id, mut instructions, mut read_bytes) = (String::new(), 1, 0);
-        if let Some(program) = &task.program {
-            id = format!(" then {}", program.to_string().replace(", ", "+").replace(' ', "_"));
-            instructions += program.instructions.iter().map(|x| cost(x.expr)).sum::<usize>();
-            for view in program.operands.iter().filter_map(Operand::as_view) {
-                _ = write!(id, " with {}", view.dtype);
-                read_bytes += view.dtype.size();
-            }
-        }
-        _ = write!(id, " to {}", task.output.dtype);
-        Self { id, instructions, read_bytes, written_bytes: task.output.dtype.size() }
-    }
-}
-
-/// Roughly, the machine instructions of an operation.
-fn cost(expr: Expr) -> usize {
-    use UnaryOp::*;
-    match expr {
-        Expr::Computed | Expr::Load(_) | Expr::Literal(_) => 0,
-        Expr::Unary(Neg | Abs | Sign | Not | Floor | Ceil | Round, _) => 1,
-        Expr::Unary(Sqrt | Exp | Sigmoid | Gelu, _) | Expr::Binary(BinaryOp::Div, ..) => 10,
-        Expr::Unary(Tanh | Erf | GeluTanh, _) => 18,
-        Expr::Unary(..) | Expr::Binary(BinaryOp::Pow | BinaryOp::Rem, ..) => 100,
-        _ => 1,
-    }
 }

@@ -50,6 +50,12 @@ pub(crate) fn narrow_products(
                 let factors = task.inputs[..count].iter().filter_map(Operand::as_view);
                 factors.chain([&task.output]).for_each(|view| beside_product[view.buffer.0] = true);
             }
+            // What a quantised product writes as floats, if calibration found that it fits.
+            None if task.zeros.is_some() => {
+                let peak = options.ranges.as_ref().and_then(|ranges| ranges.peak(&task.name));
+                let fits = |peak: f32| Scalar::from(4.0 * peak).cast(half).to_f64().is_finite();
+                beside_product[task.output.buffer.0] |= peak.is_some_and(fits);
+            }
             None => {}
         }
     }

@@ -74,6 +74,11 @@ impl Ranges {
         self.tensors.get(tensor).copied()
     }
 
+    /// The greatest magnitude that a layer multiplied or stored.
+    pub(crate) fn peak(&self, layer: &str) -> Option<f32> {
+        self.peaks.get(layer).copied()
+    }
+
     /// Each tensor's name and range, sorted by name.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, [f32; 2])> {
         self.tensors.iter().map(|(name, &range)| (name.as_str(), range))

@@ -28,6 +28,11 @@ impl Rewriter<'_> {
         self.schedule.tasks.push(task);
     }
 
+    /// The index that the next task will have.
+    pub fn position(&self) -> usize {
+        self.schedule.tasks.len()
+    }
+
     /// A dense view of a new buffer.
     pub fn buffer(&mut self, ty: &TensorType) -> View {
         self.schedule.buffer(ty)

@@ -8,7 +8,7 @@ use crate::harness::Case;
 use crate::support::{Random, input};
 
 /// A graph of one input. The negation puts it in a buffer, as a layer in a network finds it.
-fn case(
+pub fn case(
     name: String,
     precision: Precision,
     shape: &[usize],
@@ -23,13 +23,13 @@ fn case(
 }
 
 /// Weights that keep a layer's outputs near 1.
-fn weight(graph: &mut Graph, shape: &[usize]) -> Value {
+pub fn weight(graph: &mut Graph, shape: &[usize]) -> Value {
     let depth: usize = shape[1..].iter().product();
     let seed = graph.values().len() as u64;
     graph.constant(Random(seed).tensor(shape, 2.0 / (depth as f64).sqrt()))
 }
 
-fn linear(graph: &mut Graph, x: Value, outputs: usize) -> Result<Value> {
+pub fn linear(graph: &mut Graph, x: Value, outputs: usize) -> Result<Value> {
     let depth = graph.shape(x)[graph.rank(x) - 1];
     let (weights, bias) = (weight(graph, &[outputs, depth]), weight(graph, &[outputs]));
     graph.linear(x, weights, Some(bias))
@@ -62,11 +62,17 @@ pub fn tall_matrix() -> Case {
     case("tall".into(), F16, &[70_001, 8], |graph, x| linear(graph, x, 16))
 }
 
-fn axis(size: usize, stride: usize, dilation: usize, before: usize, after: usize) -> WindowAxis {
+pub fn axis(
+    size: usize,
+    stride: usize,
+    dilation: usize,
+    before: usize,
+    after: usize,
+) -> WindowAxis {
     WindowAxis { size, stride, dilation, before, after }
 }
 
-fn conv(
+pub fn conv(
     precision: Precision,
     shape: &[usize],
     filters: usize,

@@ -61,7 +61,7 @@ fn check(cases: &[Case], on_lanes: usize) {
     }
 }
 
-fn integers() -> Vec<Case> {
+pub fn integers() -> Vec<Case> {
     use DType::{I8, U8};
     let op = |zeros| Op::QuantisedMatMul { zeros };
     vec![

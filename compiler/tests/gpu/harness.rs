@@ -55,7 +55,12 @@ impl Case {
 
     /// What is wrong with the results, if anything.
     pub fn fault(&self, compiled: &Compiled, expected: &[Tensor]) -> Option<String> {
-        let tolerance = if self.precision == Precision::F16 { 1e-2 } else { 5e-5 };
+        // A lone product in `bf16` is given factors that it holds exactly.
+        let tolerance = match self.precision {
+            Precision::F16 => 1e-2,
+            Precision::BF16 if self.graph.values().len() > 3 => 6e-2,
+            _ => 5e-5,
+        };
         let runs = Instance::new(compiled).and_then(|mut instance| {
             Ok([instance.run(&self.inputs)?, instance.run(&self.inputs)?])
         });

@@ -11,6 +11,7 @@ mod flags;
 #[path = "../graphs/generator.rs"]
 mod generator;
 mod harness;
+mod hopper;
 mod injected;
 mod machine_code;
 mod scalars;

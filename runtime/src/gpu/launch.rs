@@ -135,7 +135,7 @@ pub(super) fn tensor_map(
     const LARGE_TENSOR: u64 = 1 << 21;
     #[rustfmt::skip]
     type Matrix = unsafe extern "C" fn(
-        &mut Parameter, u32, u32, Address, &[u64; 4], &[u64; 3], &[u32; 2], &[u32; 2],
+        &mut Parameter, u32, u32, Address, &[u64; 4], &[u64; 3], &[u32; 4], &[u32; 4],
         u32, u32, u32, u32,
     ) -> i32;
     #[rustfmt::skip]
@@ -145,13 +145,14 @@ pub(super) fn tensor_map(
     ) -> i32;
     let Tiles { offset, sizes, strides, rows, window } = tiles;
     let (start, mut map) = (arena + *offset as Address, Parameter::from(0));
+    let rank = if sizes[2..] == [1, 1] { 2 } else { 4 };
     let name = if window.is_some() { "cuTensorMapEncodeIm2col" } else { "cuTensorMapEncodeTiled" };
     // SAFETY: the signatures are those in NVIDIA's header, and the calls only write `map`.
     #[rustfmt::skip]
     let code = unsafe {
         match window {
             None => driver.lookup::<Matrix>(name)?(
-                &mut map, F16, 2, start, sizes, strides, &[Tiles::DEPTH, *rows], &[1, 1],
+                &mut map, F16, rank, start, sizes, strides, &[Tiles::DEPTH, *rows, 1, 1], &[1; 4],
                 0, SWIZZLE_128, FETCH_128, 0,
             ),
             Some(sweep) => driver.lookup::<Image>(name)?(

@@ -1,6 +1,6 @@
 //! The kernels of `attention.hip`.
 
-use super::float;
+use super::{float, hopper};
 use crate::gpu::flags;
 use crate::gpu::instance::{Instance, Kernel, WIDEST, dividing};
 use crate::gpu::machine::Machine;
@@ -13,19 +13,28 @@ const FILES: &[&str] = &["atom", "attention"];
 /// The side of a matrix core's tile.
 const ATOM: usize = 16;
 
-/// Whether the flash kernel can run this, once its rows are aligned.
-pub(in crate::gpu) fn suits_matrix_cores(task: &Task) -> bool {
+/// Whether a kernel on matrix cores can run this, once its rows are aligned.
+pub(in crate::gpu) fn suits_matrix_cores(task: &Task, machine: &Machine) -> bool {
     const WIDEST_HEAD: usize = 128;
     let suits = |width: usize| width.is_multiple_of(WIDEST) && width <= WIDEST_HEAD;
-    task.dtype == DType::F16 && task.inputs[..3].iter().all(|x| suits(x.shape()[3]))
+    let typed = task.dtype == DType::F16 || (task.dtype == DType::BF16 && machine.hopper);
+    typed && task.inputs[..3].iter().all(|x| suits(x.shape()[3]))
 }
 
-struct Problem {
-    heads: usize,
-    queries: usize,
-    keys: usize,
-    depth: usize,
-    features: usize,
+pub(in crate::gpu) struct Problem {
+    /// Of all the images.
+    pub heads: usize,
+    pub queries: usize,
+    pub keys: usize,
+    pub depth: usize,
+    pub features: usize,
+    pub masked: bool,
+}
+
+enum Algorithm {
+    Scalar,
+    Flash(Flash),
+    Hopper(hopper::attention::Tiling),
 }
 
 /// A workgroup's queries, the keys that it takes at a time, and the waves that divide those.
@@ -45,31 +54,46 @@ pub(super) fn attention(instance: &mut Instance<'_>, scale: f32, zeroes: bool) -
     else {
         unreachable!("attention's operands have four dimensions");
     };
-    let problem = Problem { heads: images * heads, queries, keys, depth, features };
-    let mask = task.inputs.get(3);
-    let mut candidates = vec![(f64::MAX, Config::default().with("algorithm", "scalar"), None)];
-    if suits_matrix_cores(task) {
-        let candidate =
-            |flash: Flash| (flash.cycles(&problem, machine), flash.config(), Some(flash));
-        candidates.extend(Flash::all(&problem, machine).into_iter().map(candidate));
+    let (mask, cores) = (task.inputs.get(3), suits_matrix_cores(task, machine));
+    let masked = mask.is_some();
+    let problem = Problem { heads: images * heads, queries, keys, depth, features, masked };
+    let scalar = Config::default().with("algorithm", "scalar");
+    let mut candidates = vec![(f64::MAX, scalar, Algorithm::Scalar)];
+    if cores && task.dtype == DType::F16 {
+        for flash in Flash::all(&problem, machine) {
+            let cycles = flash.cycles(&problem, machine);
+            candidates.push((cycles, flash.config(), Algorithm::Flash(flash)));
+        }
     }
-    for (_, config, flash) in &mut candidates {
-        flags::note_cores(config, flash.is_some(), machine);
+    // Hopper's kernel finds the highest score before it scales them.
+    if cores && machine.hopper && scale > 0.0 {
+        for tiling in hopper::attention::Tiling::all(&problem, machine) {
+            let time = tiling.nanoseconds(&problem, machine);
+            candidates.push((time, tiling.config(), Algorithm::Hopper(tiling)));
+        }
     }
-    let (dtype, masked) = (task.dtype, if mask.is_some() { " masked" } else { "" });
-    let id = format!("attention {dtype} {images}x{heads} q{queries}x{depth} v{keys}x{features}");
-    let (choice, flash) = instance.choose(id + masked, candidates)?;
+    for (_, config, algorithm) in &mut candidates {
+        flags::note_cores(config, !matches!(algorithm, Algorithm::Scalar), machine);
+    }
+    let mut id = format!("attention {} {images}x{heads}", task.dtype);
+    id += &format!(" q{queries}x{depth} v{keys}x{features}");
+    id += if masked { " masked" } else { "" };
+    id += if scale > 0.0 { "" } else { " negated" };
+    let (choice, algorithm) = instance.choose(id, candidates)?;
 
     instance.sizes(&[("IMAGES", images), ("HEADS", heads), ("QUERIES", queries), ("KEYS", keys)]);
     instance.sizes(&[("DEPTH", depth), ("FEATURES", features)]);
     instance.constants("f32", &[("SCALE", float(scale))]);
     instance.flags(&[("MASKED", mask.is_some()), ("ZERO_MASKED_ROWS", zeroes)]);
+    mask.inspect(|mask| instance.matrix("mask", mask));
+    Output::new(instance).add_to(instance);
+    if let Algorithm::Hopper(tiling) = algorithm {
+        return Ok(tiling.instantiate(instance, choice, &problem));
+    }
     for (name, x) in ["q", "k", "v"].iter().zip(&task.inputs) {
         instance.matrix(name, &x.viewed(|layout| layout.transposed(&[0, 2, 1, 3])));
     }
-    mask.inspect(|mask| instance.matrix("mask", mask));
-    Output::new(instance).add_to(instance);
-    let Some(flash) = flash else {
+    let Algorithm::Flash(flash) = algorithm else {
         instance.value_type();
         instance.settings(&[("VECTOR", dividing(depth, 4))]);
         let items = problem.heads * queries * machine.wave;

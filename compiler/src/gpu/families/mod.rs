@@ -2,7 +2,6 @@
 
 pub(super) mod attention;
 pub(super) mod hopper;
-mod hopper_cost;
 mod moves;
 mod portable;
 mod product;
@@ -18,12 +17,9 @@ use crate::ir::WindowAxis;
 use crate::schedule::Kind;
 
 /// Chooses the kernel for a task, and gives `instance` the members that it reads.
-pub(super) fn instantiate(
-    instance: &mut Instance<'_>,
-    unfolding: Option<&Unfolding>,
-) -> Result<Kernel> {
-    let task = instance.task;
-    if let Some(unfolding) = unfolding {
+pub(super) fn instantiate(instance: &mut Instance<'_>) -> Result<Kernel> {
+    let (task, fitting) = (instance.task, instance.fitting);
+    if let Some(unfolding) = &fitting.unfolding {
         return window::unfold(instance, unfolding);
     }
     match &task.kind {
@@ -34,6 +30,7 @@ pub(super) fn instantiate(
         Kind::Conv { window, groups } if window::is_depthwise(task, *groups) => {
             window::slide(instance, window, None)
         }
+        Kind::Conv { .. } if fitting.stem => hopper::stem::instantiate(instance),
         Kind::Pool { kind, window } => window::slide(instance, window, Some(*kind)),
         Kind::MatMul | Kind::Conv { .. } => product::product(instance),
         Kind::Reduce(op) => rows::reduce(instance, *op),

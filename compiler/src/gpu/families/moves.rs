@@ -1,8 +1,9 @@
 //! Maps, gathers, scatters and sorts: the kernels of `map.hip`.
 
 use super::{crossed, powers_to};
+use crate::gpu::finish::Finish;
 use crate::gpu::instance::{Instance, Kernel, WIDEST, dividing};
-use crate::gpu::output::{Finish, Output};
+use crate::gpu::output::Output;
 use crate::ir::Combine;
 use crate::plan::Choice;
 use crate::{Config, Result};

@@ -1,12 +1,10 @@
 //! Matrix products and convolutions: the choice of kernel.
 
-use super::hopper::{self, Problem};
-use super::hopper_cost::Tiling;
+use super::hopper::{self, Problem, Tiling};
 use super::portable::{self, Portable};
 use super::{crossed, window_id};
+use crate::gpu::finish::Finish;
 use crate::gpu::instance::{Instance, Kernel};
-use crate::gpu::output::Finish;
-use crate::ir::DType;
 use crate::schedule::{Kind, Operand, Task};
 use crate::{Config, Result};
 
@@ -27,44 +25,46 @@ enum Algorithm {
 pub(super) fn product(instance: &mut Instance<'_>) -> Result<Kernel> {
     /// Puts every portable candidate after Hopper's own.
     const LAST_RESORT: f64 = 1e12;
-    let (task, machine) = (instance.task, instance.machine);
+    let (task, fitting, machine) = (instance.task, instance.fitting, instance.machine);
     let (sizes, finish) = (Sizes::of(task), Finish::of(task));
-    let problem = Problem::of(task).filter(|_| machine.hopper);
+    let problem = Problem::of(task, fitting).filter(|_| machine.hopper);
     let (portable, flags) = portable::candidates(instance, sizes);
     let late = |(cycles, config, tile)| (LAST_RESORT + cycles, config, Algorithm::Portable(tile));
     let mut candidates: Vec<(f64, Config, Algorithm)> = portable.into_iter().map(late).collect();
+    if fitting.needs_hopper() {
+        candidates.clear();
+    }
     if let Some(problem) = &problem {
-        for tiling in Tiling::all(problem, machine) {
-            let cycles = tiling.cycles(problem, &finish, machine);
-            candidates.push((cycles, tiling.config(), Algorithm::Hopper(tiling)));
+        for tiling in Tiling::all(problem, &finish, machine) {
+            let time = tiling.nanoseconds(problem, &finish, machine);
+            candidates.push((time, tiling.config(), Algorithm::Hopper(tiling)));
         }
     }
-    let (dtype, Sizes { batch, m, n, k }) = (task.dtype, sizes);
-    let id = match &task.kind {
-        Kind::Conv { window, .. } => {
-            let groups = if batch > 1 { format!(" g{batch}") } else { String::new() };
-            format!(
-                "conv {dtype} {} o{}{groups}",
-                window_id(task.inputs[0].shape(), window),
-                batch * n
-            )
-        }
-        _ => format!(
-            "matmul {dtype} {}",
-            crossed([batch, m, k, n].into_iter().skip((batch == 1).into()))
-        ),
-    };
-    let layout = match &problem {
-        None if machine.hopper && dtype == DType::F16 => " irregular",
-        _ => "",
-    };
-    match instance.choose(format!("{id}{layout}{}{flags}", finish.id), candidates)? {
+    let mut id = problem_id(task);
+    if let Some(other) = &fitting.joined {
+        id = format!("{id} plus {}", problem_id(other));
+    }
+    if problem.is_none() && machine.hopper && task.dtype.size() <= 2 {
+        id += " irregular";
+    }
+    let measured = if fitting.measures.is_some() { " measured" } else { "" };
+    match instance.choose(format!("{id}{}{measured}{flags}", finish.id), candidates)? {
         (choice, Algorithm::Portable(tile)) => Ok(tile.instantiate(instance, choice, sizes)),
         (choice, Algorithm::Hopper(tiling)) => {
             let problem = problem.expect("Hopper's candidates come from its problem");
             Ok(hopper::instantiate(instance, choice, &problem, tiling))
         }
     }
+}
+
+fn problem_id(task: &Task) -> String {
+    let (dtype, Sizes { batch, m, n, k }) = (task.dtype, Sizes::of(task));
+    let Kind::Conv { window, .. } = &task.kind else {
+        let sizes = [batch, m, k, n].into_iter().skip((batch == 1).into());
+        return format!("matmul {dtype} {}", crossed(sizes));
+    };
+    let groups = if batch > 1 { format!(" g{batch}") } else { String::new() };
+    format!("conv {dtype} {} o{}{groups}", window_id(task.inputs[0].shape(), window), batch * n)
 }
 
 impl Sizes {

@@ -1,8 +1,11 @@
 //! Softmax, norms, scans and reductions: the kernels of `rows.hip`.
 
+use hardwire_kernels::hip::Argument;
+
 use super::{crossed, float, moves, powers_to};
+use crate::gpu::finish::Finish;
 use crate::gpu::instance::{Instance, Kernel, WIDEST, dividing};
-use crate::gpu::output::{Finish, Output};
+use crate::gpu::output::Output;
 use crate::ir::{Combine, NormKind, ReduceOp};
 use crate::{Config, Result};
 
@@ -23,6 +26,11 @@ pub(super) fn norm(instance: &mut Instance<'_>, kind: NormKind, epsilon: f32) ->
     let constant = weights.iter().all(|operand| operand.as_constant().is_some());
     instance.flags(&[("CENTRED", kind == NormKind::Layer), ("CONSTANT_WEIGHTS", constant)]);
     instance.constants("f32", &[("EPSILON", float(epsilon))]);
+    instance.flags(&[("MEASURED", instance.fitting.measures.is_some())]);
+    if let Some(moments) = &instance.fitting.measures {
+        instance.member("f32* moments;");
+        instance.pointer(moments.dtype, Argument::Arena(instance.address(moments)));
+    }
     instance.matrix("scale", &weights[0]);
     instance.matrix("bias", &weights[1]);
     by_row(instance, "norm")
@@ -43,7 +51,7 @@ fn by_row(instance: &mut Instance<'_>, function: &'static str) -> Result<Kernel>
                 + 4 * lanes.ilog2() as usize
                 + elements * (7 + finish.instructions + 12 / vector);
             let reloads = if elements > HELD { 3 * elements.div_ceil(4 * vector) } else { 0 };
-            let waits = reloads * LOAD + if lanes > machine.wave { 4 * BARRIER } else { 0 };
+            let waits = reloads * LOAD + if lanes > machine.wave { 10 * BARRIER } else { 0 };
             let cycles = machine.issue_cycles(rows * lanes, instructions) + waits as f64;
             let config = Config::default().with("vector", vector).with("lanes", lanes);
             candidates.push((cycles, config, (vector, lanes)));

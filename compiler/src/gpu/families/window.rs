@@ -1,8 +1,9 @@
 //! Pools, depthwise convolutions and unfolding: the kernels of `window.hip`.
 
 use super::{moves, powers_to, window_id};
+use crate::gpu::finish::Finish;
 use crate::gpu::instance::{Instance, Kernel, WIDEST, dividing};
-use crate::gpu::output::{Finish, Output};
+use crate::gpu::output::Output;
 use crate::ir::{DType, PoolKind, WindowAxis};
 use crate::schedule::{Operand, Task};
 use crate::{Config, Result};
@@ -65,6 +66,7 @@ pub(super) fn slide(
     let (rows, columns) = output.shape();
     instance.sizes(&[("ROWS", rows), ("COLUMNS", columns)]);
     instance.settings(&[("VECTOR", share.vector), ("PIXELS", share.pixels.unwrap_or(1))]);
+    instance.constants("int", &[("ZERO", instance.fitting.zero)]);
     instance.flags(&[("WEIGHTED", weights.is_some())]);
     instance.alias("Op", if pool == Some(PoolKind::Max) { "Max" } else { "Add" });
     instance.value_type();
@@ -121,10 +123,12 @@ fn candidates(
             if holds && registers <= MOST_REGISTERS {
                 let fetching = loads * (6 + vector) + weighted * taps * (2 + vector / 2);
                 let computing = pixels * (10 + vector * (taps + finish.instructions));
-                add(Share { vector, pixels: Some(pixels) }, fetching + computing);
+                // The more registers a thread has, the fewer others hide its waits.
+                let crowded = (SETUP + fetching + computing) * (50 + registers) / 50;
+                add(Share { vector, pixels: Some(pixels) }, crowded - SETUP);
             }
         }
     }
-    add(Share { vector: widest, pixels: None }, taps * (100 + 2 * widest));
+    add(Share { vector: widest, pixels: None }, taps * (200 + 4 * widest));
     candidates
 }

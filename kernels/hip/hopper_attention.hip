@@ -1,0 +1,167 @@
+// Attention on Hopper's warpgroup products, with a running softmax. Each warpgroup has 64 queries
+// of one head, and the copy engine fetches the keys and values in tiles, with zeros past their ends.
+//
+// The rows of `mask` are (image, head, query); the output's are (image, query, head).
+
+namespace hw {
+
+template <class L> struct HopperAttention {
+  // A head lies in shared memory as blocks of 64 columns.
+  static constexpr u32 DEPTH_BLOCKS = divide_up(L::DEPTH, 64), FEATURE_BLOCKS = divide_up(L::FEATURES, 64);
+  static constexpr u32 QUERY_BLOCK = L::TILE_QUERIES * ROW_BYTES, KEY_BLOCK = L::TILE_KEYS * ROW_BYTES;
+  static constexpr u32 QUERY_BYTES = DEPTH_BLOCKS * QUERY_BLOCK, KEY_BYTES = DEPTH_BLOCKS * KEY_BLOCK;
+  static constexpr u32 STAGE_BYTES = KEY_BYTES + FEATURE_BLOCKS * KEY_BLOCK, GATES = QUERY_BYTES + L::STAGES * STAGE_BYTES;
+  static constexpr u32 PARTS = divide_up(L::QUERIES, L::TILE_QUERIES), TILES = divide_up(L::KEYS, L::TILE_KEYS), SCORES = L::TILE_KEYS / 2;
+  // A mask may hold the least finite number, so its scores must not be scaled up to base 2.
+  static constexpr f32 LOG2_E = 1.44269504f, UNIT = L::MASKED ? LOG2_E : L::SCALE * LOG2_E;
+
+  const L& layer;
+  const u32 base, warp = warp_id(), head = block_id() / PARTS, first_query = block_id() % PARTS * L::TILE_QUERIES;
+  f32 top[2] = {lowest<f32>(), lowest<f32>()}, total[2] = {}, mixed[FEATURE_BLOCKS][L::MIXED_COLUMNS / 2] = {};
+
+  DEVICE u32 keys(u32 tile) const { return base + QUERY_BYTES + tile % L::STAGES * STAGE_BYTES; }
+  DEVICE Gate keys_arrived(u32 tile) const { return {base + GATES + 16 * (tile % L::STAGES)}; }
+  DEVICE Gate values_arrived(u32 tile) const { return {keys_arrived(tile).address + 8}; }
+  DEVICE Count query(u32 line) const { return first_query + warp / 4 * 64 + unit_row(warp, line); }
+
+  template <u32 BLOCKS, u32 BYTES> DEVICE void fetch(u32 to, const TensorMap& map, u32 token, Gate gate) const {
+    UNROLL for (u32 block = 0; block < BLOCKS; block++) {
+      if constexpr (L::IMAGES * L::HEADS == 1) copy_rows(to + block * BYTES, map, block * 64, token, gate);
+      else copy_rows(to + block * BYTES, map, block * 64, token, head % L::HEADS, head / L::HEADS, gate);
+    }
+  }
+
+  // The queries come through the first keys' gate.
+  DEVICE void fetch_tile(const TensorMap& q, const TensorMap& k, const TensorMap& v, u32 tile) const {
+    keys_arrived(tile).expect(KEY_BYTES + (tile == 0 ? QUERY_BYTES : 0));
+    if (tile == 0) fetch<DEPTH_BLOCKS, QUERY_BLOCK>(base, q, first_query, keys_arrived(0));
+    fetch<DEPTH_BLOCKS, KEY_BLOCK>(keys(tile), k, tile * L::TILE_KEYS, keys_arrived(tile));
+    values_arrived(tile).expect(STAGE_BYTES - KEY_BYTES);
+    fetch<FEATURE_BLOCKS, KEY_BLOCK>(keys(tile) + KEY_BYTES, v, tile * L::TILE_KEYS, values_arrived(tile));
+  }
+
+  // Score `i` is of line `i / 2 % 2`, and of this key of the tile.
+  static DEVICE u32 key(u32 i) { return i / 4 * 8 + lane_id() % 4 * 2 + i % 2; }
+
+  DEVICE void score(f32 (&scores)[SCORES], u32 tile) const {
+    constexpr int V = dividing(L::KEYS, 2), LAST_KEYS = L::KEYS - (TILES - 1) * L::TILE_KEYS;
+    f32 bias[SCORES];
+    if constexpr (L::MASKED) {
+      UNROLL for (u32 i = 0; i < SCORES; i += V) {
+        Index row = Count(head) * L::QUERIES + lesser<Count>(query(i / 2 % 2), L::QUERIES - 1), column = tile * L::TILE_KEYS + key(i);
+        auto run = layer.mask.template load<V>(row, i / 4 * 8 + 8 > LAST_KEYS ? lesser<Count>(column, L::KEYS - V) : column);
+        UNROLL for (int j = 0; j < V; j++) bias[i + j] = run[j];
+      }
+    }
+    const Factor a = Factor::swizzled(base + warp / 4 * 64 * ROW_BYTES), b = Factor::swizzled(keys(tile));
+    keys_arrived(tile).await(tile / L::STAGES % 2);
+    pin(scores);
+    start_products();
+    UNROLL for (u32 step = 0; step < divide_up(L::DEPTH, 16); step++)
+      L::score(scores, a + (step / 4 * QUERY_BLOCK + step % 4 * STEP_BYTES), b + (step / 4 * KEY_BLOCK + step % 4 * STEP_BYTES));
+    group_products();
+    await_products<0>();
+    pin(scores);
+    UNROLL for (u32 i = 0; i < SCORES; i++) {
+      if constexpr (L::MASKED) scores[i] = fma(scores[i], L::SCALE, bias[i]);
+      if (i / 4 * 8 + 8 > LAST_KEYS && tile == TILES - 1 && key(i) >= LAST_KEYS) scores[i] = lowest<f32>();
+    }
+  }
+
+  // Turns scores into shares of the highest so far, and scales what came before to match.
+  DEVICE void weigh(f32 (&scores)[SCORES]) {
+    UNROLL for (u32 line = 0; line < 2; line++) {
+      // Four chains, since each operation waits for the last.
+      auto at = [=](u32 n) { return n / 2 * 4 + line * 2 + n % 2; };
+      f32 tops[4] = {top[line], top[line], top[line], top[line]}, sums[4] = {};
+      UNROLL for (u32 n = 0; n < SCORES / 2; n++) tops[n % 4] = max(tops[n % 4], scores[at(n)]);
+      f32 highest = across_lanes<Max, 1, 4>(max(max(tops[0], tops[1]), max(tops[2], tops[3])));
+      f32 level = highest == lowest<f32>() ? 0 : highest;
+      auto share = [=](f32 score) { return fast_exp2(L::MASKED ? (score - level) * UNIT : fma(score, UNIT, -level * UNIT)); };
+      UNROLL for (u32 n = 0; n < SCORES / 2; n++) sums[n % 4] += scores[at(n)] = share(scores[at(n)]);
+      if constexpr (TILES > 1) scale(line, share(top[line]));
+      total[line] += (sums[0] + sums[1]) + (sums[2] + sums[3]);
+      top[line] = highest;
+    }
+  }
+
+  DEVICE void scale(u32 line, f32 factor) {
+    total[line] *= factor;
+    UNROLL for (u32 block = 0; block < FEATURE_BLOCKS; block++) {
+      UNROLL for (u32 n = 0; n < L::MIXED_COLUMNS / 4; n++) mixed[block][n / 2 * 4 + line * 2 + n % 2] *= factor;
+    }
+  }
+
+  DEVICE void absorb(u32 tile) {
+    f32 scores[SCORES] = {};
+    score(scores, tile);
+    if (L::QUERIES % L::TILE_QUERIES == 0 || first_query + warp * 16 < L::QUERIES) weigh(scores);
+    i32 shares[SCORES / 2];
+    UNROLL for (u32 i = 0; i < SCORES / 2; i++) shares[i] = packed(typename L::Element{}, scores + 2 * i);
+    const Factor values = Factor::swizzled(keys(tile) + KEY_BYTES);
+    values_arrived(tile).await(tile / L::STAGES % 2);
+    pin(shares);
+    UNROLL for (u32 block = 0; block < FEATURE_BLOCKS; block++) pin(mixed[block]);
+    start_products();
+    UNROLL for (u32 step = 0; step < L::TILE_KEYS / 16; step++) {
+      UNROLL for (u32 block = 0; block < FEATURE_BLOCKS; block++)
+        L::mix(mixed[block], shares + 4 * step, values + (block * KEY_BLOCK + step * 16 * ROW_BYTES));
+    }
+    group_products();
+    await_products<0>();
+    UNROLL for (u32 block = 0; block < FEATURE_BLOCKS; block++) pin(mixed[block]);
+  }
+
+  // The four lanes of a line hold every fourth pair of a band. They trade, to hold eight neighbours.
+  static DEVICE Pack<f32, 8> gathered(Pack<f32, 8> values) {
+    UNROLL for (u32 bit = 1; bit < 4; bit *= 2) {
+      UNROLL for (u32 i = 0; i < 8; i++) {
+        if (i / 2 & bit) continue;
+        bool upper = lane_id() & bit;
+        f32 low = values.at[i], high = values.at[i + 2 * bit], other = read_lane(upper ? low : high, lane_id() ^ bit);
+        values.at[i] = upper ? other : low, values.at[i + 2 * bit] = upper ? high : other;
+      }
+    }
+    return values;
+  }
+
+  DEVICE void finish() {
+    UNROLL for (u32 line = 0; line < 2; line++) {
+      f32 sum = across_lanes<Add, 1, 4>(total[line]);
+      scale(line, L::ZERO_MASKED_ROWS && sum == 0 ? 0 : reciprocal(sum));
+      Index row = (Count(head / L::HEADS) * L::QUERIES + query(line)) * L::HEADS + head % L::HEADS;
+      UNROLL for (u32 band = 0; band < divide_up(L::FEATURES, 32); band++) {
+        auto values = gathered(unit<8>(mixed[band / 2], band % 2, line));
+        u32 column = band * 32 + unit_index() * 8;
+        if (query(line) < L::QUERIES && column < L::FEATURES) emit(layer.output, row, column, values);
+      }
+    }
+  }
+};
+
+template <class L>
+DEVICE void hopper_attention(const L& layer, const TensorMap& q, const TensorMap& k, const TensorMap& v, u64* stamp) {
+  extern SHARED __align__(1024) u8 tiles[];
+  HopperAttention<L> state{layer, shared_address(tiles)};
+  constexpr u32 TILES = state.TILES;
+  if (state.warp == 0 && elect()) {
+    prefetch(q), prefetch(k), prefetch(v);
+    UNROLL for (u32 stage = 0; stage < L::STAGES; stage++) state.keys_arrived(stage).create(1), state.values_arrived(stage).create(1);
+    publish_gates();
+  }
+  barrier();
+  begin(stamp);
+  if (state.warp == 0 && elect()) {
+    UNROLL for (u32 tile = 0; tile < L::STAGES; tile++) state.fetch_tile(q, k, v, tile);
+  }
+  ROLLED for (u32 tile = 0; tile < TILES; tile++) {
+    __syncwarp();
+    state.absorb(tile);
+    if (TILES <= L::STAGES || tile + L::STAGES >= TILES) continue;
+    barrier();
+    if (state.warp == 0 && elect()) state.fetch_tile(q, k, v, tile + L::STAGES);
+  }
+  state.finish();
+}
+
+}  // namespace hw
