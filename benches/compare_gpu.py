@@ -1,10 +1,11 @@
 """Time Hardwire beside PyTorch on an NVIDIA GPU, in f16, and print a table.
 
-    python3 benches/compare_gpu.py --hardwire target/release/hardwire --batch 1 32
+    python3 benches/compare_gpu.py --hardwire target/release/hardwire --batch 1 32 --int8
 
 The peers are eager PyTorch (cuDNN, cuBLAS and fused attention, with batch norms folded) and
 torch.compile with frozen weights. Every time is the median of single graph replays on resident
 inputs, by device events. Every error is the relative L2 distance from the same network in f32.
+Hardwire runs from a saved plan, as it would be deployed; int8 is calibrated on the one input.
 Weights are seeded, so nothing is downloaded. It needs torch, torchvision, timm, transformers, onnx
 and onnxscript.
 """
@@ -18,6 +19,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
@@ -108,85 +110,114 @@ def replay(run: Callable[[], Tensor], expected: np.ndarray) -> Result:
     return Result(statistics.median(times), times[REPLAYS * 99 // 100], error)
 
 
+@dataclass
+class Case:
+    """One model at one batch size, and the plans that Hardwire builds for it."""
+
+    name: str
+    batch: int
+    folder: Path
+    command: str
+    options: list[str]
+    int8: bool
+
+    def call(self, *words: str | Path) -> str:
+        line = [self.command, *map(str, words)]
+        return subprocess.run(line, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    def build(self, precision: str) -> None:
+        options = [*self.options, "--precision", precision]
+        if precision == "i8":
+            ranges = ["--ranges", str(self.folder / "ranges.toml")]
+            self.call("calibrate", self.folder, "--data", self.folder, "--method=min-max", *ranges)
+            options += ranges
+        self.call("build", self.folder, *options, "--out", self.folder / f"{precision}.plan")
+
+    def measure(self, precision: str) -> tuple[Result, float, float]:
+        """Also gives the wall time with copies, and the seconds from start to a first result."""
+        data = self.folder / "test_data_set_0"
+        plan = [self.folder / f"{precision}.plan", "--input", data / "input_0.pb"]
+        report = json.loads(self.call("bench", *plan, "--json", "--runs", str(REPLAYS)))
+        started = time.perf_counter()
+        self.call("run", *plan, "--output-dir", self.folder)
+        first_result = time.perf_counter() - started
+        expected = onnx.numpy_helper.to_array(onnx.load_tensor(data / "output_0.pb"))
+        error = distance(np.load(self.folder / "output_0.npy"), expected)
+        result = Result(1e3 * report["median_ms"], 1e3 * report["p99_ms"], error)
+        return result, 1e3 * report["wall_median_ms"], first_result
+
+
 @torch.no_grad()
-def peers(name: str, batch: int, folder: Path, parent: Connection) -> None:
-    """Exports a model and compiles its peers, then waits for its turn to time them."""
+def prepare(case: Case, parent: Connection) -> None:
+    """Exports a model and compiles it every way, then waits for its turn to time the peers."""
     torch.manual_seed(0)
+    torch.set_num_threads(2)
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-    model = MODELS[name]().eval()
-    x = torch.randn(batch, 3, 224, 224)
+    model = MODELS[case.name]().eval()
+    x = torch.randn(case.batch, 3, 224, 224)
     if isinstance(model, Encoder):
-        x = torch.randint(model.bert.config.vocab_size, (batch, TOKENS))
-    data = folder / "test_data_set_0"
+        x = torch.randint(model.bert.config.vocab_size, (case.batch, TOKENS))
+    data = case.folder / "test_data_set_0"
     data.mkdir(parents=True, exist_ok=True)
-    torch.onnx.export(model, (x,), folder / "model.onnx", external_data=False, verbose=False)
+    torch.onnx.export(model, (x,), case.folder / "model.onnx", external_data=False, verbose=False)
     expected = model.cuda()(x.cuda()).cpu().numpy()
     onnx.save_tensor(onnx.numpy_helper.from_array(x.numpy()), data / "input_0.pb")
     onnx.save_tensor(onnx.numpy_helper.from_array(expected), data / "output_0.pb")
 
-    model, x = model.half(), x.cuda()
-    if x.is_floating_point():
-        model = model.to(memory_format=torch.channels_last)
-        x = x.to(torch.half, memory_format=torch.channels_last)
-    compiled = torch.compile(model, dynamic=False, options={"freezing": True})
-    runs = [partial(model, x), partial(compiled, x)]
-    for run in runs:
-        run()
+    with ThreadPoolExecutor() as pool:
+        builds = pool.map(case.build, ["f16", "i8"] if case.int8 else ["f16"])
+        model, x = model.half(), x.cuda()
+        if x.is_floating_point():
+            model = model.to(memory_format=torch.channels_last)
+            x = x.to(torch.half, memory_format=torch.channels_last)
+        compiled = torch.compile(model, dynamic=False, options={"freezing": True})
+        runs = [partial(model, x), partial(compiled, x)]
+        for run in runs:
+            run()
+        list(builds)
     torch.cuda.synchronize()
     parent.send("ready")
     parent.recv()
     parent.send([replay(run, expected) for run in runs])
 
 
-def hardwire(command: list[str], folder: Path) -> tuple[Result, float, float]:
-    """Also gives the wall time with copies, and the seconds from start to a first result."""
-
-    def call(verb: str, *arguments: str) -> str:
-        words = [command[0], verb, str(folder), *command[1:], *arguments]
-        return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-    report = json.loads(call("bench", "--json", "--runs", str(REPLAYS)))
-    started = time.perf_counter()
-    call("run", "--output-dir", str(folder))
-    first_result = time.perf_counter() - started
-    expected = onnx.numpy_helper.to_array(onnx.load_tensor(folder / "test_data_set_0/output_0.pb"))
-    error = distance(np.load(folder / "output_0.npy"), expected)
-    result = Result(1e3 * report["median_ms"], 1e3 * report["p99_ms"], error)
-    return result, 1e3 * report["wall_median_ms"], first_result
+def row(case: Case, eager: Result, compiled: Result) -> float:
+    """Times Hardwire, prints a line of the table, and gives the speed-up."""
+    own, wall_us, first_result = case.measure("f16")
+    peer = min(eager, compiled, key=lambda result: result.median_us)
+    gain = peer.median_us / own.median_us
+    cells = [case.name, str(case.batch), f"{eager.median_us:.0f}", f"{compiled.median_us:.0f}"]
+    cells += [f"{own.median_us:.1f}", f"{gain:.2f}", f"{own.p99_us:.1f}", f"{wall_us:.0f}"]
+    cells += [f"{first_result:.1f}", f"{own.error:.1e}", f"{peer.error:.1e}"]
+    cells.append(f"{case.measure('i8')[0].median_us:.0f}" if case.int8 else "")
+    print("|", " | ".join(cells), "|", flush=True)
+    return gain
 
 
-def compare(command: list[str], cases: list[tuple[str, int]], root: Path, jobs: int) -> None:
+def compare(cases: list[Case], jobs: int) -> None:
     print(
-        "| model | batch | eager, µs | compiled, µs | Hardwire, µs | speed-up | p99, µs "
-        "| with copies, µs | first result, s | error | peer's error |\n" + "|---" * 11 + "|"
+        "| model | batch | eager | compiled | Hardwire | speed-up | p99 | with copies "
+        "| first result, s | error | peer's error | int8 |\n" + "|---" * 12 + "|"
     )
-    context = multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torchvision", "onnxscript", "timm", "transformers"])
     gains: dict[int, list[float]] = {}
     for first in range(0, len(cases), jobs):
         workers = []
-        for name, batch in cases[first : first + jobs]:
-            folder, (ours, theirs) = root / f"{name}-b{batch}", context.Pipe()
-            process = context.Process(target=peers, args=(name, batch, folder, theirs))
+        for case in cases[first : first + jobs]:
+            ours, theirs = context.Pipe()
+            process = context.Process(target=prepare, args=(case, theirs))
             process.start()
             theirs.close()
-            workers.append((name, batch, folder, process, ours))
+            workers.append((case, process, ours))
         # Nothing is timed until the GPU is quiet.
         for *_, pipe in workers:
             pipe.recv()
-        for name, batch, folder, process, pipe in workers:
+        for case, process, pipe in workers:
             pipe.send("go")
-            eager, compiled = pipe.recv()
+            peers = pipe.recv()
             process.join()
-            own, wall_us, first_result = hardwire(command, folder)
-            peer = min(eager, compiled, key=lambda result: result.median_us)
-            gain = peer.median_us / own.median_us
-            gains.setdefault(batch, []).append(gain)
-            print(
-                f"| {name} | {batch} | {eager.median_us:.0f} | {compiled.median_us:.0f} "
-                f"| {own.median_us:.0f} | {gain:.2f} | {own.p99_us:.0f} | {wall_us:.0f} "
-                f"| {first_result:.1f} | {own.error:.1e} | {peer.error:.1e} |",
-                flush=True,
-            )
+            gains.setdefault(case.batch, []).append(row(case, *peers))
     for batch, values in gains.items():
         print(f"\nBatch {batch}: {statistics.geometric_mean(values):.2f} times by geometric mean.")
 
@@ -197,18 +228,27 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--batch", type=int, nargs="+", default=[1])
     parser.add_argument("--tuning", help="a tuning table for Hardwire")
+    parser.add_argument("--int8", action="store_true", help="also time int8 above batch 1")
     parser.add_argument("--jobs", type=int, default=1, help="models to prepare at once")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the ONNX files here")
     args = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("PyTorch finds no GPU")
     major, minor = torch.cuda.get_device_capability()
-    command = [args.hardwire, "--target", f"sm_{major}{minor}", "--precision", "f16"]
-    command += ["--tuning", args.tuning] if args.tuning else []
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
-    cases = [(name, batch) for batch in args.batch for name in args.models]
+    options = [
+        "--target",
+        f"sm_{major}{minor}",
+        *(["--tuning", args.tuning] if args.tuning else []),
+    ]
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; times in µs\n")
     with tempfile.TemporaryDirectory() as scratch:
-        compare(command, cases, args.keep or Path(scratch), max(args.jobs, 1))
+
+        def case(name: str, batch: int) -> Case:
+            folder = (args.keep or Path(scratch)) / f"{name}-b{batch}"
+            return Case(name, batch, folder, args.hardwire, options, args.int8 and batch > 1)
+
+        cases = [case(name, batch) for batch in args.batch for name in args.models]
+        compare(cases, max(args.jobs, 1))
 
 
 if __name__ == "__main__":
