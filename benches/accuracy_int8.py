@@ -102,7 +102,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="resnet50, or minilm")
     parser.add_argument("files", nargs="+", type=Path, help="photographs, or texts; two or more")
     parser.add_argument("--samples", type=int, default=32, help="to calibrate on, and to judge on")
-    parser.add_argument("--methods", nargs="+", default=["least-error", "percentile", "min-max"])
+    parser.add_argument("--methods", nargs="+", default=["percentile", "least-error", "min-max"])
     parser.add_argument("--hardwire", type=Path, default=built, help="the built command")
     arguments = parser.parse_args()
     model, files = arguments.folder / "model.onnx", arguments.files

@@ -16,7 +16,7 @@ const VERSION: i64 = 1;
 const CALIBRATE: &str = "write the file with `hardwire calibrate`";
 
 /// How a range is taken from the values that a tensor had.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Method {
     /// From the least value to the greatest.
@@ -24,8 +24,14 @@ pub enum Method {
     /// Leaves out the rarest values at both ends, and covers this percentage of them.
     Percentile(f64),
     /// Whichever gives the least squared error, of rounding and of clipping together.
-    #[default]
     LeastError,
+}
+
+/// The percentile 99.999. A transformer's rare large values matter, and this seldom clips them.
+impl Default for Method {
+    fn default() -> Self {
+        Self::Percentile(99.999)
+    }
 }
 
 /// The least and the greatest value to provide for, in each tensor that 8-bit precisions quantise.
@@ -208,7 +214,7 @@ impl FromStr for Method {
         Ok(match (name, name.strip_prefix("percentile=")) {
             ("min-max", _) => Self::MinMax,
             ("least-error", _) => Self::LeastError,
-            ("percentile", _) => Self::Percentile(99.999),
+            ("percentile", _) => Self::default(),
             (_, Some(number)) => {
                 let percent = number.parse().unwrap_or(f64::NAN);
                 let valid = (50.0..=100.0).contains(&percent);

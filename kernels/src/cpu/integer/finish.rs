@@ -92,7 +92,7 @@ pub(super) unsafe fn floats(
         // SAFETY: the caller's promise.
         unsafe {
             for (index, stage) in stages.iter().enumerate() {
-                x = x * *context.floats(&stage.scale, [batch, column]);
+                x *= *context.floats(&stage.scale, [batch, column]);
                 x += *context.floats(&stage.bias, [batch, column]);
                 let residual = context.element(&stage.residual, [batch, row, column]);
                 match (residual.is_null(), stage.residual.dtype.get()) {

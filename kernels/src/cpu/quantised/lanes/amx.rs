@@ -168,7 +168,11 @@ pub mod amx_emulated {
     impl Tiles for Emulated {
         #[cfg_attr(not(unoptimised), inline(always))]
         unsafe fn new(shape: Shape) -> Self {
-            assert!((1..=16).contains(&shape.rows) && shape.depth <= 64 && shape.depth % 4 == 0);
+            assert!(
+                (1..=16).contains(&shape.rows)
+                    && shape.depth <= 64
+                    && shape.depth.is_multiple_of(4)
+            );
             Self { shape, sums: [[[Zmm::splat(0); 2]; 16]; 2] }
         }
 
