@@ -15,6 +15,7 @@
 
 #[doc(hidden)]
 pub mod c;
+mod coherence;
 #[expect(missing_docs, reason = "public only through `internal`")]
 mod container;
 mod data;

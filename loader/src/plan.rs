@@ -96,7 +96,7 @@ impl Plan {
         let compared = (manifest.self_test.as_ref())
             .map(|test| read_self_test(test, &manifest, &outputs, weights.len()));
         let compared = compared.transpose()?.unwrap_or_default();
-        let bounds = Bounds { manifest: &manifest, weight_bytes: weights.len(), objects: &objects };
+        let bounds = Bounds { manifest: &manifest, weights: &weights, objects: &objects };
         let (steps, weights) = (bounds.read_steps()?, keep(&weights)?);
         let (objects, support) = (objects.into_owned(), support.into_owned());
         let contents =

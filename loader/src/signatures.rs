@@ -2,6 +2,8 @@
 
 use hardwire_kernels::params::{self, Access, Footprint, Form, Parameters, Table};
 
+use crate::coherence::{Call, Coherent, Verdict};
+
 /// What the loader knows about a kernel's parameters.
 #[derive(Clone, Copy)]
 pub struct Signature {
@@ -11,13 +13,15 @@ pub struct Signature {
     pub form: Form,
     /// Reports the memory that a table of this form makes the kernel touch.
     pub touch: fn(Table<'_>, &mut dyn FnMut(Access)),
+    pub(crate) check: fn(&Call<'_>) -> Verdict,
 }
 
 impl Signature {
-    fn of<P: Parameters + 'static>() -> Self {
+    fn of<P: Parameters + Coherent + 'static>() -> Self {
         Self {
             name: std::any::type_name::<P>().rsplit("::").next().unwrap_or_default(),
             form: P::FORM,
+            check: |call| call.table.parameters::<P>().check(call),
             touch: |table, report| table.parameters::<P>().touch(&mut Footprint { table, report }),
         }
     }

@@ -4,6 +4,7 @@ use hardwire_kernels::hip::{self, Launch, Sweep, Tiles};
 use hardwire_kernels::params::{Access, Table};
 
 use crate::Error;
+use crate::coherence::Call;
 use crate::error::{Result, ensure, error};
 use crate::format::{Argument, Manifest, Step};
 use crate::parameters::{lay_out, name_fields};
@@ -68,7 +69,7 @@ pub fn save_gpu_step(step: &hip::Step, all: &[hip::Argument]) -> Result<Step> {
 /// What steps must stay within.
 pub(crate) struct Bounds<'a> {
     pub manifest: &'a Manifest,
-    pub weight_bytes: usize,
+    pub weights: &'a [u8],
     pub objects: &'a [u8],
 }
 
@@ -114,6 +115,10 @@ impl Bounds<'_> {
                     verdict = verdict.clone().and_then(|()| self.check_access(&access));
                 });
                 verdict?;
+                let (weights, held) = (self.weights, [false; 2]);
+                (signature.check)(&Call { table, module, kernel, parts, weights, held }).map_err(
+                    |rule| error!(Damaged, "the parameters of {kernel} break a rule: {rule}"),
+                )?;
                 Action::Call { module: module.clone(), kernel: kernel.clone(), parts, words }
             }
             Step::Launch { .. } => return Err(error!(Damaged, "a CPU cannot run a GPU kernel")),
@@ -128,7 +133,7 @@ impl Bounds<'_> {
         ensure!(*in_arena || !writes, Damaged, "it would write to the weights");
         let (place, size) = match in_arena {
             true => ("arena", self.manifest.arena_bytes),
-            false => ("weights", self.weight_bytes),
+            false => ("weights", self.weights.len()),
         };
         let inside = bytes.start >= 0 && bytes.end <= size as isize;
         ensure!(inside, Damaged, "it would touch bytes {bytes:?} of {size} in the {place}");
@@ -169,7 +174,7 @@ impl Bounds<'_> {
         let arena_bytes = self.manifest.arena_bytes;
         let (inside, argument) = match *argument {
             Argument::Arena(at) => (at <= arena_bytes, hip::Argument::Arena(at)),
-            Argument::Weights(at) => (at <= self.weight_bytes, hip::Argument::Weights(at)),
+            Argument::Weights(at) => (at <= self.weights.len(), hip::Argument::Weights(at)),
             Argument::Tiles { offset, sizes, strides, rows, window } => {
                 let last_row =
                     sizes[1..].iter().zip(strides).try_fold(offset as u64, |at, axis| {

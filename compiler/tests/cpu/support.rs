@@ -120,6 +120,9 @@ impl Case {
         if matches!(options.target, Target::Cpu(isa) if emulator::runs(isa)) {
             return emulator::run(&compiled, options, &self.inputs);
         }
+        // The loader's checks must pass whatever the compiler makes.
+        let saved = hardwire_compiler::saved::document(&compiled, options).unwrap().to_binary();
+        hardwire_loader::Plan::from_bytes(&saved).unwrap_or_else(|e| panic!("{e}\n{}", self.graph));
         let mut instance = Instance::new(&compiled).unwrap();
         let outputs = instance.run(&self.inputs).unwrap();
         // The second run finds the arena as the first left it.

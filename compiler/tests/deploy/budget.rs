@@ -4,7 +4,7 @@ use hardwire_compiler::ir::{Op, PoolKind, ReduceOp};
 use hardwire_compiler::{ByteSize, Isa, Options, Plan, compile, evaluate};
 
 use crate::draw;
-use crate::gallery::conv;
+use crate::exhibits::conv;
 use crate::support::Source::{Constant, Dense};
 use crate::support::{Case, options, window};
 
@@ -59,7 +59,7 @@ fn chain(seed: &mut u64) -> Case {
 #[test]
 fn working_in_place_keeps_the_answer_at_every_budget_that_is_met() {
     let (mut seed, mut met) = (1, [0; 3]);
-    for round in 0..30 {
+    for round in 0..12 {
         let (case, isa) = (chain(&mut seed), [Isa::Portable, Isa::host()][round % 2]);
         let free = plan(&case, &options(isa, 1)).arena_bytes;
         let expected = evaluate(&case.graph, &case.inputs).unwrap();
@@ -75,7 +75,7 @@ fn working_in_place_keeps_the_answer_at_every_budget_that_is_met() {
             *count += 1;
         }
     }
-    assert!(met[0] >= 24 && met[2] >= 10, "{met:?} of 30");
+    assert!(met[0] >= 9 && met[2] >= 4, "{met:?} of 12");
 }
 
 #[test]

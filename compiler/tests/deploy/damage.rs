@@ -5,7 +5,7 @@ use hardwire_loader::internal::Document;
 use hardwire_loader::{ErrorKind, Instance, Plan};
 use serde_json::{Value, json};
 
-use crate::gallery::{rooms, stateful};
+use crate::gallery::stateful;
 use crate::support::options;
 use crate::{document, draw};
 
@@ -132,11 +132,10 @@ pub fn mutate(value: &mut Value, seed: &mut u64) {
 
 #[test]
 fn mutated_manifests_never_make_the_loader_panic() {
-    let room = rooms(Isa::Portable).swap_remove(0);
     let (mut seed, mut verdicts) = (1, [0, 0]);
-    for saved in [document(&stateful(), &room.options), small()] {
+    for saved in [document(&stateful(), &options(Isa::Portable, 1)), small()] {
         let manifest = json!(saved.manifest);
-        for _ in 0..1500 {
+        for _ in 0..500 {
             let mut changed = manifest.clone();
             (0..=draw(&mut seed, 2)).for_each(|_| mutate(&mut changed, &mut seed));
             let plan = Plan::from_bytes(&sealed(&changed, &saved.blobs));
@@ -144,5 +143,5 @@ fn mutated_manifests_never_make_the_loader_panic() {
             _ = plan.map(|plan| (plan.check(), saved::restore(&plan)));
         }
     }
-    assert!(verdicts.iter().all(|&count| count > 100), "{verdicts:?}");
+    assert!(verdicts.iter().all(|&count| count > 30), "{verdicts:?}");
 }

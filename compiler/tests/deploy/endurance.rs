@@ -3,13 +3,13 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use hardwire_compiler::{Isa, Tensor};
+use hardwire_compiler::Isa;
 use hardwire_loader::Instance;
 
-use crate::gallery::rooms;
+use crate::exhibits::layers;
 use crate::support::Source::{Constant, Dense};
 use crate::support::{Case, options};
-use crate::{document, instance, run};
+use crate::{document, instance, run, run_unsaved};
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
@@ -56,16 +56,18 @@ fn a_million_runs_allocate_nothing_and_give_one_answer() {
 
 #[test]
 fn eight_instances_on_eight_threads_agree() {
-    let mut room = rooms(Isa::host()).swap_remove(0);
-    room.options.threads = 2;
-    let expected: Vec<_> = room.case.run(&room.options).iter().map(Tensor::to_bytes).collect();
-    let first = instance(&document(&room.case.graph, &room.options).to_binary());
+    let mut case = Case::default();
+    layers()[0](&mut case);
+    let mut options = options(Isa::host(), 2);
+    options.config = options.config.with("split", 2);
+    let expected = run_unsaved(&case.graph, &options, &case.inputs);
+    let first = instance(&document(&case.graph, &options).to_binary());
     let start = std::sync::Barrier::new(8);
     std::thread::scope(|scope| {
         for _ in 0..8 {
             // SAFETY: the compiler wrote it.
             let mut model = unsafe { Instance::new(first.plan()) }.unwrap();
-            let (start, inputs, expected) = (&start, &room.case.inputs, &expected);
+            let (start, inputs, expected) = (&start, &case.inputs, &expected);
             scope.spawn(move || {
                 start.wait();
                 (0..50).for_each(|_| assert!(run(&mut model, inputs) == *expected));

@@ -1,143 +1,101 @@
 //! Small models that between them call every CPU kernel.
 
 use std::collections::BTreeSet;
+use std::sync::OnceLock;
 
-use hardwire_compiler::ir::{BinaryOp, Combine, Loop, NormKind, Op, PoolKind, ReduceOp};
+use hardwire_compiler::ir::{BinaryOp, Loop};
+use hardwire_compiler::quantise::{Method, calibrate};
 use hardwire_compiler::{
-    Config, DType, Graph, Isa, Options, Precision, Tensor, TensorType, Value, compile,
+    Config, DType, Graph, Isa, Options, Precision, Target, Tensor, TensorType, compile,
 };
 
-use crate::support::Source::{Constant, Dense, Transposed};
-use crate::support::{Case, options, window};
-
-/// Adds an operation, with inputs and outputs of its own.
-type Exhibit = Box<dyn Fn(&mut Case)>;
+use crate::exhibits::{self, Exhibit};
+use crate::support::{Case, options};
 
 /// One model of the gallery.
 pub struct Room {
-    pub name: String,
-    pub case: Case,
+    pub graph: Graph,
+    pub inputs: Vec<Tensor>,
     pub options: Options,
+    /// Its kernels.
+    pub name: String,
 }
 
-pub fn conv(case: &mut Case, x: Value, axis: [usize; 5], outputs: usize, groups: usize) -> Value {
-    let (dtype, channels) = (case.graph.dtype(x), case.graph.shape(x)[3]);
-    let weights = case.operand(dtype, &[outputs, axis[0], axis[0], channels / groups], Constant);
-    case.graph.push(Op::Conv { window: vec![window(axis); 2], groups }, &[x, weights]).unwrap()
-}
-
-fn products(dtype: DType) -> Vec<Exhibit> {
-    let finish = move |case: &mut Case, y, epilogue| match dtype {
-        DType::F32 => case.finish(y, epilogue),
-        _ => case.output(y),
-    };
-    let mut all: Vec<Exhibit> = Vec::new();
-    for (epilogue, [m, k, n]) in [[9, 5, 19], [1, 3, 131], [7, 4, 67]].into_iter().enumerate() {
-        all.push(Box::new(move |case| {
-            let (a, b) =
-                (case.operand(dtype, &[m, k], Dense), case.operand(dtype, &[k, n], Constant));
-            let y = case.graph.matmul(a, b).unwrap();
-            finish(case, y, 3 - epilogue);
-        }));
+impl Room {
+    /// Its options for several threads, with each step divided between them where it can be.
+    pub fn divided(&self, threads: usize) -> Options {
+        let mut options = self.options.clone();
+        options.threads = threads;
+        let mut forced = options.clone();
+        forced.config = forced.config.with("split", threads);
+        if compile(&self.graph, &forced).is_ok() { forced } else { options }
     }
-    let depthwise =
-        [[2, 1], [3, 1], [3, 2], [5, 1], [5, 2], [7, 1]].map(|[size, stride]| (size, stride, 3));
-    for (size, stride, groups) in [(3, 2, 1), (3, 1, 1)].into_iter().chain(depthwise) {
-        all.push(Box::new(move |case| {
-            let channels = if groups == 1 && stride == 1 { 8 } else { 3 };
-            let x = case.operand(dtype, &[1, 4, 9, channels], Dense);
-            let y = conv(case, x, [size, stride, 1, size / 2, size / 2], channels, groups);
-            finish(case, y, 3);
-        }));
-    }
-    all.push(Box::new(move |case| {
-        let operands = [[1, 3, 2, 5], [1, 7, 2, 5], [1, 7, 2, 3], [1, 2, 3, 7]];
-        let operands = operands.map(|shape| case.operand(dtype, &shape, Dense));
-        case.apply(Op::Attention { scale: 0.5, zero_masked_rows: true }, &operands);
-    }));
-    all
 }
 
-fn others(dtype: DType) -> Vec<Exhibit> {
-    let rows = move |case: &mut Case| case.operand(dtype, &[3, 19], Dense);
-    let along_rows = [
-        Op::Softmax { log: false },
-        Op::Reduce { op: ReduceOp::Mean, axes: vec![1] },
-        Op::Scan(Combine::Add),
-        Op::Sort { descending: true, keep: 4 },
-    ];
-    let mut all: Vec<Exhibit> = Vec::new();
-    for op in along_rows {
-        all.push(Box::new(move |case| {
-            let x = rows(case);
-            case.apply(op.clone(), &[x]);
-        }));
-    }
-    all.push(Box::new(move |case| {
-        let (x, [scale, bias]) =
-            (rows(case), [(); 2].map(|()| case.operand(dtype, &[19], Constant)));
-        case.apply(Op::Norm { kind: NormKind::Layer, epsilon: 1e-5 }, &[x, scale, bias]);
-    }));
-    all.push(Box::new(move |case| {
-        let x = case.operand(dtype, &[1, 4, 5, 3], Dense);
-        let window = vec![window([3, 2, 1, 1, 1]); 2];
-        case.apply(Op::Pool { kind: PoolKind::Max, window }, &[x]);
-    }));
-    all.push(Box::new(move |case| {
-        let (x, y) = (rows(case), case.operand(dtype, &[3, 19], Transposed));
-        let sum = case.graph.add(x, y).unwrap();
-        let result = case.graph.silu(sum).unwrap();
-        case.output(result);
-    }));
-    all.push(Box::new(move |case| {
-        let (data, indices) = (rows(case), case.input(Tensor::new(&[2], &[2i64, 0])));
-        let updates = case.operand(dtype, &[2, 19], Dense);
-        case.apply(Op::Gather { axis: 0 }, &[data, indices]);
-        case.apply(Op::Scatter(Some(Combine::Add)), &[data, indices, updates]);
-    }));
-    all
-}
-
-/// The models for an instruction set. An exhibit is shown once for each kernel that is new in it.
-pub fn rooms(isa: Isa) -> Vec<Room> {
-    let floats = [DType::F32, DType::F64].into_iter().flat_map(|it| [products(it), others(it)]);
-    let lowered = [Precision::F16, Precision::BF16].map(|it| (it.name(), it, products(DType::F32)));
-    let plain = [("f32", Precision::F32, floats.flatten().collect())];
-    let (mut rooms, mut shown) = (Vec::new(), BTreeSet::new());
-    for (name, precision, exhibits) in plain.into_iter().chain(lowered) {
-        let (mut case, mut options) = (Case::default(), options(isa, 1));
-        options.precision = precision;
-        for exhibit in &exhibits {
-            let mut configs = vec![Config::default()];
-            let mut tried = BTreeSet::new();
-            while let Some(config) = configs.pop() {
-                let mut alone = Case::default();
-                alone.graph.set_config(config.clone());
-                exhibit(&mut alone);
-                let Ok(compiled) = compile(&alone.graph, &options) else { continue };
-                let (steps, before) = (&compiled.plans[0].steps, shown.len());
-                shown.extend(steps.iter().map(|step| step.kernel.clone()));
-                if shown.len() > before || config.is_empty() && name == "f32" {
-                    case.graph.set_config(config);
-                    exhibit(&mut case);
+/// The models for an instruction set. An exhibit is shown again for each kernel or algorithm that
+/// other settings bring out of it.
+pub fn rooms(isa: Isa) -> &'static [Room] {
+    static ROOMS: [OnceLock<Vec<Room>>; 16] = [const { OnceLock::new() }; _];
+    ROOMS[isa as usize].get_or_init(|| {
+        use Precision::*;
+        let (mut rooms, mut shown) = (Vec::new(), BTreeSet::new());
+        let mut show = |precision, exhibits: Vec<Exhibit>, always| {
+            let mut options = options(isa, 1);
+            options.precision = precision;
+            for exhibit in exhibits {
+                let mut case = Case::default();
+                exhibit(&mut case);
+                let variants = variants(case, options.clone());
+                for (index, (room, signs)) in variants.into_iter().enumerate() {
+                    let known = shown.len();
+                    shown.extend(signs);
+                    let is_wanted = shown.len() > known || always && index == 0;
+                    rooms.extend(is_wanted.then_some(room));
                 }
-                let candidates = steps.iter().flat_map(|step| &step.choice.candidates);
-                configs
-                    .extend(candidates.map(kernel_settings).filter(|it| tried.insert(it.clone())));
-                configs.retain(|config| !config.is_empty());
             }
+        };
+        // The general kernels are the same for every instruction set.
+        for dtype in [DType::F32].into_iter().chain((isa == Isa::Portable).then_some(DType::F64)) {
+            show(F32, exhibits::products(dtype), dtype == DType::F32);
+            show(F32, exhibits::others(dtype), true);
         }
-        if !case.graph.outputs().is_empty() {
-            rooms.push(Room { name: format!("{}-{name}", isa.name()), case, options });
+        show(F32, exhibits::codes(), true);
+        show(F32, exhibits::layers(), true);
+        show(I8, exhibits::layers(), true);
+        show(BF16, exhibits::layers(), false);
+        for precision in [I8, I8Weights, I4Weights, F16, BF16] {
+            show(precision, exhibits::products(DType::F32), false);
         }
-    }
-    rooms
+        rooms
+    })
 }
 
-/// Without the settings that only divide the work.
-fn kernel_settings(config: &Config) -> Config {
-    let chosen = config.iter().filter(|(key, _)| !["rows", "depth", "split"].contains(key));
-    chosen.fold(Config::default(), |config, (key, value)| config.with(key, value))
+/// A case as it compiles by default and with each choice of kernel, and what tells each apart.
+fn variants(case: Case, mut options: Options) -> Vec<(Room, Vec<String>)> {
+    let Case { graph, inputs, .. } = case;
+    if options.precision == Precision::I8 {
+        let samples = std::slice::from_ref(&inputs);
+        options.ranges = Some(calibrate(&graph, samples, Method::MinMax).unwrap());
+    }
+    let steps = compile(&graph, &options).unwrap().plans.swap_remove(0).steps;
+    let candidates = steps.iter().flat_map(|step| &step.choice.candidates).map(|candidate| {
+        let chosen = candidate.iter().filter(|(key, _)| ["algorithm", "tile"].contains(key));
+        chosen.fold(Config::default(), |config, (key, value)| config.with(key, value))
+    });
+    let strips = (steps.len() > 1).then(|| Config::default().with("strip", 2));
+    let configs = BTreeSet::from_iter(candidates.chain(strips).chain([Config::default()]));
+    let variant = |config| {
+        options.config = config;
+        let steps = compile(&graph, &options).ok()?.plans.swap_remove(0).steps;
+        let signs = steps.iter().map(|step| {
+            let algorithm = step.choice.config().get("algorithm").unwrap_or_default();
+            let halves = ["bf16", "f16"].into_iter().find(|name| step.choice.id.contains(name));
+            format!("{} {algorithm} {}", step.kernel, halves.unwrap_or_default())
+        });
+        let (signs, graph, inputs) = (Vec::from_iter(signs), graph.clone(), inputs.clone());
+        Some((Room { graph, inputs, options: options.clone(), name: signs.join(", ") }, signs))
+    };
+    configs.into_iter().filter_map(variant).collect()
 }
 
 /// A state that starts at 10 and sums its input, and a loop that stacks `count` doublings of it.
@@ -164,4 +122,16 @@ pub fn stateful() -> Graph {
     graph.output("sum", sum);
     graph.stacked_output("rows", results[1], results[2]);
     graph
+}
+
+/// Two convolutions in `f16`, wide enough for a GPU's matrix cores and its copy engine.
+pub fn for_gpus(target: Target) -> Room {
+    let (mut case, mut options) = (Case::default(), Options::default());
+    let x = case.floats(&[1, 6, 6, 2], crate::support::Source::Dense);
+    let x = exhibits::conv(&mut case, x, [1, 1, 1, 0, 0], 64, 1);
+    let x = case.graph.relu(x).unwrap();
+    let y = exhibits::conv(&mut case, x, [2, 2, 1, 0, 0], 16, 1);
+    case.finish(y, 3);
+    (options.target, options.precision) = (target, Precision::F16);
+    Room { name: options.target.to_string(), graph: case.graph, inputs: case.inputs, options }
 }

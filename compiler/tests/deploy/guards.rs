@@ -15,7 +15,6 @@ use hardwire_loader::internal::{Action, Signature, Steps, kernels};
 use memmap2::MmapMut;
 
 use crate::gallery::rooms;
-use crate::support::isas;
 use crate::{document, instance, run};
 
 /// What catches a stray access.
@@ -139,18 +138,15 @@ fn check(file: &[u8], inputs: &[Tensor], guard: Guard) {
     }
 }
 
+fn isas() -> impl Iterator<Item = Isa> {
+    Isa::ALL.iter().copied().chain([Isa::Portable16]).filter(|isa| isa.is_present())
+}
+
 /// Each model's file and inputs: on one thread, and with every step divided between three.
 fn models(isas: impl Iterator<Item = Isa>) -> impl Iterator<Item = (Vec<u8>, Vec<Tensor>)> {
-    isas.flat_map(rooms).flat_map(|mut room| {
-        [1, 3].map(|threads| {
-            room.options.threads = threads;
-            room.options.config = hardwire_compiler::Config::default().with("split", threads);
-            let fits = hardwire_compiler::compile(&room.case.graph, &room.options).is_ok();
-            if !fits {
-                room.options.config = Default::default();
-            }
-            (document(&room.case.graph, &room.options).to_binary(), room.case.inputs.clone())
-        })
+    isas.flat_map(rooms).flat_map(|room| {
+        let model = |options| (document(&room.graph, &options).to_binary(), room.inputs.clone());
+        [room.options.clone(), room.divided(3)].map(model)
     })
 }
 

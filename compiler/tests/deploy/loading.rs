@@ -1,13 +1,13 @@
 //! Saving a plan and running it on the loader.
 
-use hardwire_compiler::{DType, Isa, Tensor, evaluate};
-use hardwire_loader::ErrorKind;
+use hardwire_compiler::{DType, Isa, evaluate};
 use hardwire_loader::internal::Signature;
 use hardwire_loader::internal::kernels::kernel_names;
+use hardwire_loader::{ErrorKind, Plan};
 
-use crate::gallery::{rooms, stateful};
-use crate::support::{Case, Source, isas, options};
-use crate::{document, instance, run};
+use crate::gallery::{Room, rooms, stateful};
+use crate::support::{Case, Source, options};
+use crate::{document, instance, run, run_unsaved};
 
 #[test]
 fn the_loader_knows_the_parameters_of_every_kernel() {
@@ -16,15 +16,26 @@ fn the_loader_knows_the_parameters_of_every_kernel() {
 }
 
 #[test]
+fn the_loader_accepts_what_the_compiler_makes_for_any_processor() {
+    let refusal = |room: &Room| {
+        let plan = Plan::from_bytes(&document(&room.graph, &room.divided(3)).to_binary());
+        plan.err().map(|error| format!("{}: {error}", room.name))
+    };
+    let refusals: Vec<String> =
+        Isa::ALL.iter().copied().flat_map(rooms).filter_map(refusal).collect();
+    assert!(refusals.is_empty(), "{refusals:#?}");
+}
+
+#[test]
 fn both_forms_give_the_bits_of_the_plan_in_memory() {
-    for mut room in isas().flat_map(rooms) {
-        (room.options.threads, room.options.self_test) = (2, true);
-        let saved = document(&room.case.graph, &room.options);
-        let expected = room.case.run(&room.options);
-        let expected: Vec<_> = expected.iter().map(Tensor::to_bytes).collect();
+    for room in [Isa::Portable, Isa::host()].into_iter().flat_map(rooms) {
+        let mut options = room.divided(2);
+        options.self_test = true;
+        let saved = document(&room.graph, &options);
+        let expected = run_unsaved(&room.graph, &options, &room.inputs);
         for file in [saved.to_binary(), saved.to_json().into()] {
             let mut instance = instance(&file);
-            assert!(run(&mut instance, &room.case.inputs) == expected, "{}", room.name);
+            assert!(run(&mut instance, &room.inputs) == expected, "{}", room.name);
             assert_eq!(instance.self_test(), Ok(()), "{}", room.name);
         }
     }

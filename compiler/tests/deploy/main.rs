@@ -2,10 +2,15 @@
 
 mod budget;
 mod damage;
+#[path = "../cpu/emulator.rs"]
+mod emulator;
 mod endurance;
+mod exhibits;
+mod fuzz;
 mod gallery;
 mod guards;
 mod loading;
+mod stored;
 #[expect(dead_code, reason = "the kernel tests use the rest")]
 #[path = "../cpu/support.rs"]
 mod support;
@@ -33,6 +38,13 @@ fn run(instance: &mut Instance, inputs: &[Tensor]) -> Vec<Vec<u8>> {
     let inputs: Vec<_> = inputs.iter().map(|bytes| Input::from_bytes(bytes)).collect();
     let outputs = instance.run(&inputs).unwrap();
     (0..count).map(|index| outputs.bytes(index).unwrap().to_vec()).collect()
+}
+
+/// The same from the compiler's own instance.
+fn run_unsaved(graph: &Graph, options: &Options, inputs: &[Tensor]) -> Vec<Vec<u8>> {
+    let compiled = compile(graph, options).unwrap();
+    let outputs = hardwire_compiler::Instance::new(&compiled).unwrap().run(inputs).unwrap();
+    outputs.iter().map(|output| output.to_bytes().to_vec()).collect()
 }
 
 /// A seeded number below `end`.

@@ -79,6 +79,9 @@ impl Case {
             let outputs = emulator::run(&compiled, options, &self.inputs);
             return (compiled, outputs);
         }
+        // The loader's checks must pass whatever the compiler makes.
+        let saved = hardwire_compiler::saved::document(&compiled, options).unwrap().to_binary();
+        hardwire_loader::Plan::from_bytes(&saved).unwrap_or_else(|e| panic!("{e}\n{}", self.graph));
         let mut instance = Instance::new(&compiled).unwrap();
         let outputs = instance.run(&self.inputs).unwrap();
         // The second run finds the arena as the first left it.

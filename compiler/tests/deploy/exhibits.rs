@@ -1,0 +1,163 @@
+//! Small graphs, each of which calls one family of kernels in one way.
+
+use hardwire_compiler::ir::{Combine, Grid, NormKind, Op, PoolKind, ReduceOp, UnaryOp};
+use hardwire_compiler::{DType, Tensor, Value};
+
+use crate::support::Source::{Constant, Dense, Transposed};
+use crate::support::{Case, window};
+
+/// Adds operations, with their inputs and outputs.
+pub type Exhibit = Box<dyn Fn(&mut Case)>;
+
+pub fn conv(case: &mut Case, x: Value, axis: [usize; 5], outputs: usize, groups: usize) -> Value {
+    let (dtype, channels) = (case.graph.dtype(x), case.graph.shape(x)[3]);
+    let weights = case.operand(dtype, &[outputs, axis[0], axis[0], channels / groups], Constant);
+    case.graph.push(Op::Conv { window: vec![window(axis); 2], groups }, &[x, weights]).unwrap()
+}
+
+fn same(size: usize, stride: usize) -> [usize; 5] {
+    [size, stride, 1, size / 2, size / 2]
+}
+
+pub fn products(dtype: DType) -> Vec<Exhibit> {
+    let finish = move |case: &mut Case, y, epilogue| match dtype {
+        DType::F32 => case.finish(y, epilogue),
+        _ => case.output(y),
+    };
+    let mut all: Vec<Exhibit> = Vec::new();
+    for ([m, k, n], right, epilogue) in [
+        ([9, 34, 19], Constant, 1),
+        ([1, 6, 67], Constant, 3),
+        ([9, 4, 67], Constant, 0),
+        ([3, 5, 7], Dense, 4),
+    ] {
+        all.push(Box::new(move |case| {
+            let (a, b) = (case.operand(dtype, &[m, k], Dense), case.operand(dtype, &[k, n], right));
+            let y = case.graph.matmul(a, b).unwrap();
+            finish(case, y, epilogue);
+        }));
+    }
+    let depthwise = [(2, 1), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1)];
+    let depthwise = depthwise.map(|(size, stride)| ([2, 5, 17], same(size, stride), 17));
+    let others = [
+        ([4, 5, 4], same(3, 2), 2),
+        ([3, 5, 9], same(3, 1), 1),
+        ([4, 5, 3], [2, 1, 2, 0, 0], 1),
+        ([1, 7, 32], same(3, 1), 32),
+        ([1, 7, 48], same(3, 1), 48),
+        ([1, 4, 64], same(3, 1), 64),
+    ];
+    for ([height, width, channels], axis, groups) in others.into_iter().chain(depthwise) {
+        all.push(Box::new(move |case| {
+            let x = case.operand(dtype, &[1, height, width, channels], Dense);
+            let y = conv(case, x, axis, channels, groups);
+            finish(case, y, 3);
+        }));
+    }
+    all.push(Box::new(move |case| {
+        let operands = [[1, 3, 2, 5], [1, 7, 2, 5], [1, 7, 2, 3], [1, 2, 3, 7]];
+        let operands = operands.map(|shape| case.operand(dtype, &shape, Dense));
+        case.apply(Op::Attention { scale: 0.5, zero_masked_rows: true }, &operands);
+    }));
+    all
+}
+
+/// A picture in planes, through layers that can take turns on strips of it.
+pub fn layers() -> Vec<Exhibit> {
+    vec![Box::new(|case| {
+        let planes = case.floats(&[1, 3, 6, 5], Dense);
+        let mut x = case.graph.transpose(planes, &[0, 2, 3, 1]).unwrap();
+        for (axis, outputs, groups) in
+            [(same(3, 1), 4, 1), (same(1, 1), 64, 1), (same(3, 1), 64, 64)]
+        {
+            x = conv(case, x, axis, outputs, groups);
+            x = case.graph.relu(x).unwrap();
+        }
+        let window = vec![window(same(3, 2)); 2];
+        x = case.graph.push(Op::Pool { kind: PoolKind::Max, window }, &[x]).unwrap();
+        let y = conv(case, x, same(1, 1), 2, 1);
+        case.output(y);
+    })]
+}
+
+pub fn others(dtype: DType) -> Vec<Exhibit> {
+    let rows = move |case: &mut Case| case.operand(dtype, &[3, 19], Dense);
+    let mut all: Vec<Exhibit> = Vec::new();
+    for op in [
+        Op::Softmax { log: false },
+        Op::Reduce { op: ReduceOp::Mean, axes: vec![1] },
+        Op::Reduce { op: ReduceOp::Max, axes: vec![0] },
+        Op::Scan(Combine::Add),
+        Op::Sort { descending: true, keep: 4 },
+        Op::Unary(UnaryOp::Gelu),
+        Op::Reshape(vec![57]),
+    ] {
+        all.push(Box::new(move |case| {
+            let x = rows(case);
+            case.apply(op.clone(), &[x]);
+        }));
+    }
+    all.push(Box::new(move |case| {
+        let (x, [scale, bias]) =
+            (rows(case), [(); 2].map(|()| case.operand(dtype, &[19], Constant)));
+        case.apply(Op::Norm { kind: NormKind::Layer, epsilon: 1e-5 }, &[x, scale, bias]);
+    }));
+    all.push(Box::new(move |case| {
+        let x = case.operand(dtype, &[1, 4, 5, 3], Dense);
+        case.apply(Op::Pool { kind: PoolKind::Max, window: vec![window(same(3, 2)); 2] }, &[x]);
+    }));
+    all.push(Box::new(move |case| {
+        let (x, y) = (rows(case), case.operand(dtype, &[3, 19], Transposed));
+        let result = case.graph.add(x, y).and_then(|sum| case.graph.mish(sum)).unwrap();
+        case.output(result);
+    }));
+    all.push(Box::new(move |case| {
+        let (x, factors) = (rows(case), case.operand(dtype, &[19], Constant));
+        let result = case.graph.mul(x, factors).and_then(|x| case.graph.relu(x)).unwrap();
+        case.output(result);
+    }));
+    all.push(Box::new(move |case| {
+        let x = case.operand(dtype, &[17, 18], Transposed);
+        case.output(x);
+    }));
+    all.push(Box::new(move |case| {
+        let (data, indices) = (rows(case), case.input(Tensor::new(&[2], &[2i64, 0])));
+        let updates = case.operand(dtype, &[2, 19], Dense);
+        case.apply(Op::Gather { axis: 0 }, &[data, indices]);
+        case.apply(Op::Scatter(Some(Combine::Add)), &[data, indices, updates]);
+    }));
+    all
+}
+
+/// What calibration alone does not lead to: a sum of codes, a table, small weights, and two
+/// sides that vary.
+pub fn codes() -> Vec<Exhibit> {
+    let grid = |step, zero| Grid { dtype: DType::I8, step, zero };
+    let decoded = move |case: &mut Case, step| {
+        let x = case.operand(DType::I8, &[3, 19], Dense);
+        case.graph.push(Op::Dequantise(grid(step, 3)), &[x]).unwrap()
+    };
+    vec![
+        Box::new(move |case| {
+            let (a, b) = (decoded(case, 0.5), decoded(case, 0.25));
+            let sum = case.graph.add(a, b).unwrap();
+            case.apply(Op::Quantise(grid(1.0, -2)), &[sum]);
+        }),
+        Box::new(move |case| {
+            let x = decoded(case, 0.03125);
+            let y = case.graph.silu(x).unwrap();
+            case.apply(Op::Quantise(grid(0.03125, 0)), &[y]);
+        }),
+        Box::new(|case| {
+            // Weights this small can be added in pairs without saturating.
+            let weights =
+                Tensor::from_scalars(DType::I8, &[64, 19], (0..64 * 19).map(|at| at % 23 - 11));
+            let sides = [case.operand(DType::I8, &[5, 64], Dense), case.graph.constant(weights)];
+            case.apply(Op::QuantisedMatMul { zeros: [3, 0] }, &sides);
+        }),
+        Box::new(|case| {
+            let sides = [[5, 7], [7, 19]].map(|shape| case.operand(DType::I8, &shape, Dense));
+            case.apply(Op::QuantisedMatMul { zeros: [3, -2] }, &sides);
+        }),
+    ]
+}

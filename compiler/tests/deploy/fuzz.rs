@@ -1,0 +1,95 @@
+//! Changes a kernel's parameters behind the checksum, and runs whatever the loader still accepts.
+//!
+//! `HARDWIRE_FUZZ_ROUNDS` sets how many changes each step gets.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use hardwire_compiler::Isa;
+use hardwire_loader::Plan;
+use hardwire_loader::internal::Steps;
+use serde_json::{Value, json};
+
+use crate::damage::{mutate, sealed};
+use crate::gallery::rooms;
+use crate::guards::{Guard, run_guarded};
+use crate::{document, draw};
+
+/// Whether `work` neither faults nor panics, in a process of its own. It may run out of time.
+fn survives(work: impl FnOnce()) -> bool {
+    const SIGALRM: i32 = 14;
+    unsafe extern "C" {
+        fn fork() -> i32;
+        fn alarm(seconds: u32) -> u32;
+        fn waitpid(child: i32, status: *mut i32, options: i32) -> i32;
+        fn _exit(status: i32) -> !;
+    }
+    let mut status = 0;
+    // SAFETY: the child takes no lock but the allocator's, which `fork` leaves free.
+    unsafe {
+        let child = fork();
+        if child == 0 {
+            alarm(1);
+            _exit(catch_unwind(AssertUnwindSafe(work)).is_err().into());
+        }
+        assert!(child > 0 && waitpid(child, &mut status, 0) == child);
+    }
+    status == 0 || status == SIGALRM
+}
+
+/// The JSON pointer of each number, word and list.
+fn places(value: &Value, path: String, all: &mut Vec<String>) {
+    match value {
+        Value::Object(fields) => {
+            return fields
+                .iter()
+                .for_each(|(key, field)| places(field, format!("{path}/{key}"), all));
+        }
+        Value::Array(items) => {
+            items.iter().zip(0..).for_each(|(item, at)| places(item, format!("{path}/{at}"), all));
+        }
+        _ => {}
+    }
+    all.push(path);
+}
+
+#[test]
+fn no_changed_step_that_is_accepted_strays_or_panics() {
+    let rounds = std::env::var("HARDWIRE_FUZZ_ROUNDS").map_or(20, |text| text.parse().unwrap());
+    let (mut seed, mut accepted, mut faults) = (1, 0, Vec::new());
+    let isas = [Isa::Portable, Isa::Avx2, Isa::host()].into_iter().filter(|isa| isa.is_present());
+    for room in isas.flat_map(rooms) {
+        let mut saved = document(&room.graph, &room.divided(1 + draw(&mut seed, 2)));
+        (saved.manifest.notes, saved.manifest.self_test) = (Value::Null, None);
+        (saved.manifest.inputs.ports, saved.manifest.outputs.ports) = Default::default();
+        let steps = std::mem::take(&mut saved.manifest.steps);
+        let mut manifest = json!(saved.manifest);
+        for step in steps.iter().map(|step| json!(step)) {
+            let mut all = Vec::new();
+            places(&step, String::new(), &mut all);
+            for _ in 0..rounds {
+                let (mut changed, place) = (step.clone(), &all[draw(&mut seed, all.len())]);
+                mutate(changed.pointer_mut(place).unwrap(), &mut seed);
+                let [old, new] =
+                    [&step, &changed].map(|step| step.pointer(place).unwrap().to_string());
+                manifest["steps"] = json!([changed]);
+                let plan = Plan::from_bytes(&sealed(&manifest, &saved.blobs));
+                let Some(plan) = plan.ok().filter(|plan| plan.check().is_ok()) else { continue };
+                let (_, Steps::Cpu(actions), [weights, ..]) = plan.parts() else { unreachable!() };
+                let run = |guard| {
+                    run_guarded(&actions[0], &mut vec![1; plan.arena_bytes()], weights, guard)
+                };
+                if !survives(|| _ = [Guard::PageBefore, Guard::PageAfter].map(run)) {
+                    let call = &step["call"];
+                    faults.push(format!(
+                        "{} {} {place}: {old} to {new}",
+                        call["module"], call["kernel"]
+                    ));
+                }
+                accepted += 1;
+            }
+        }
+    }
+    assert!(faults.is_empty(), "of {accepted} accepted:\n{}", faults.join("\n"));
+    assert!(accepted > 10 * rounds, "{accepted}");
+    println!("{accepted} changed steps were accepted and ran");
+}
