@@ -45,6 +45,9 @@ struct Request {
     live: Range<usize>,
 }
 
+/// The key that sorts requests for one attempt.
+type Order = fn(&Request) -> (usize, usize);
+
 /// Gives buffers that are live at the same task separate bytes.
 ///
 /// This is a packing problem, so a few greedy orders are tried, until one reaches the lower bound.
@@ -52,7 +55,7 @@ pub(crate) fn place(schedule: &Schedule, rules: Rules) -> Placement {
     let mut requests = requests(schedule, rules);
     let live_bytes = live_bytes(&requests, schedule.tasks.len());
     let peak = live_bytes.iter().copied().max().unwrap_or(0);
-    let orders: [fn(&Request) -> (usize, usize); 4] = [
+    let orders: [Order; 4] = [
         |request| (usize::MAX - request.bytes, request.live.start),
         |request| (usize::MAX - request.bytes.saturating_mul(request.live.len()), 0),
         |request| (request.live.start, usize::MAX - request.bytes),

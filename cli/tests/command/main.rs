@@ -92,7 +92,7 @@ fn has_program(name: &str) -> bool {
     let is_there = Command::new(name).arg("--version").output().is_ok();
     if !is_there {
         assert!(std::env::var_os("CI").is_none(), "{name} is not installed");
-        writeln!(std::io::stderr(), "skipped: {name} is not installed").unwrap();
+        _ = writeln!(std::io::stderr(), "skipped: {name} is not installed");
     }
     is_there
 }
