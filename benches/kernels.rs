@@ -1,7 +1,6 @@
 //! One benchmark for each family of CPU kernels, on each instruction set that this processor has.
 //!
 //! `cargo bench --bench kernels -- winograd/avx2` runs some of them.
-#![expect(missing_docs, reason = "criterion's macros make undocumented functions")]
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use hardwire_compiler::ir::{Combine, NormKind, Op, PoolKind, ReduceOp, UnaryOp, WindowAxis};

@@ -103,6 +103,10 @@ pub mod __private {
 struct Deploying;
 
 #[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/declaring.md")]
 struct Declaring;
 

@@ -12,7 +12,8 @@ fn one_binary_runs_on_either_vendors_gpu_or_on_the_processor() {
     for target in ["sm_90", "gfx942"] {
         if let Err(error) = find_toolchain(&target.parse().unwrap()) {
             assert!(std::env::var_os("CI").is_none(), "{error}");
-            return writeln!(std::io::stderr(), "skipped: {}", error.message()).unwrap();
+            _ = writeln!(std::io::stderr(), "skipped: {}", error.message());
+            return;
         }
     }
     let user = UserCrate::new("on-gpu");
@@ -24,7 +25,7 @@ fn one_binary_runs_on_either_vendors_gpu_or_on_the_processor() {
     user.write("src/bin/manual.rs", manual.split("```").next().unwrap());
     succeed(&mut user.cargo("build"));
     if succeed(&mut Command::new(format!("{TARGET}/debug/on-gpu"))).stdout == b"there is no GPU\n" {
-        writeln!(std::io::stderr(), "skipped: the run on a real GPU, since there is none").unwrap();
+        _ = writeln!(std::io::stderr(), "skipped: the run on a real GPU, since there is none");
     }
     for (program, expected) in [("on-gpu", "passed on gfx942\n"), ("manual", "")] {
         let mut simulated = Command::new(format!("{CHECKOUT}/tools/amd-sim/run"));

@@ -37,7 +37,8 @@ fn int8_loses_at_most_half_a_point() {
     let Some((pictures, labels)) = files else {
         let why = "dataset-fashion-mnist is not installed";
         assert!(std::env::var_os("CI").is_none(), "{why}");
-        return writeln!(std::io::stderr(), "skipped: {why}").unwrap();
+        _ = writeln!(std::io::stderr(), "skipped: {why}");
+        return;
     };
     let mut net = fashion::Model::boxed();
     let is_right = |&(pixels, &label): &(&[u8], &u8)| {

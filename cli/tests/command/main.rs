@@ -37,7 +37,7 @@ impl Scene {
         let Some(python) = std::env::var_os("HARDWIRE_PYTHON") else {
             let why = "HARDWIRE_PYTHON is not set; ./test sets it";
             assert!(std::env::var_os("CI").is_none(), "{why}");
-            writeln!(std::io::stderr(), "skipped: {why}").unwrap();
+            _ = writeln!(std::io::stderr(), "skipped: {why}");
             return None;
         };
         let scene = Self { folder: tempfile::tempdir().unwrap(), python: python.into() };

@@ -119,6 +119,7 @@ impl Engine for CpuEngine<'_> {
 
     fn profile(&mut self, runs: usize) -> Result<Vec<Duration>> {
         let mut samples = vec![vec![Duration::ZERO; runs.max(1)]; self.steps.len()];
+        #[expect(clippy::needless_range_loop, reason = "it indexes each step's samples")]
         for run in 0..runs {
             self.load_inputs();
             let mut last = Instant::now();

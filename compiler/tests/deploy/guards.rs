@@ -173,7 +173,8 @@ fn the_kernels_and_the_executor_pass_valgrind() {
     }
     if Command::new("valgrind").arg("--version").output().is_err() {
         assert!(std::env::var_os("CI").is_none(), "valgrind is not installed");
-        return writeln!(std::io::stderr(), "skipped: valgrind is not installed").unwrap();
+        _ = writeln!(std::io::stderr(), "skipped: valgrind is not installed");
+        return;
     }
     // Valgrind has no AVX-512, but the same kernels run on sixteen lanes of plain Rust.
     let emulated =

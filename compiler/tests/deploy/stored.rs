@@ -181,7 +181,8 @@ fn the_stored_gpu_plan_gives_its_answer_in_the_simulator() {
     if std::env::var_os("HARDWIRE_CLANG").is_none() {
         let why = "HARDWIRE_CLANG is not set; ./test sets it";
         assert!(std::env::var_os("CI").is_none(), "{why}");
-        return writeln!(std::io::stderr(), "skipped: {why}").unwrap();
+        _ = writeln!(std::io::stderr(), "skipped: {why}");
+        return;
     }
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tools/amd-sim/run"));
     command.arg("gfx942").arg(std::env::current_exe().unwrap()).arg("that_suits_this_machine");

@@ -11,7 +11,7 @@ use crate::support::Random;
 
 pub fn skip(why: impl std::fmt::Display) {
     // The macros' output is captured, and a skip must be seen.
-    writeln!(std::io::stderr(), "skipped: {why}").unwrap();
+    _ = writeln!(std::io::stderr(), "skipped: {why}");
 }
 
 /// The first GPU's architecture, if there are kernels for it.

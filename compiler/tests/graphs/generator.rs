@@ -107,7 +107,8 @@ impl Generator {
     fn residual(&mut self, x: Value) -> Result<Value> {
         let other = self.random.pick(&self.values);
         let other = if self.random.chance(2) {
-            self.graph.reshape(other, &self.graph.shape(x).to_vec())?
+            let shape = self.graph.shape(x).to_vec();
+            self.graph.reshape(other, &shape)?
         } else {
             other
         };

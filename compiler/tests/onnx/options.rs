@@ -42,7 +42,8 @@ fn open_dimensions_are_pinned_by_shape_by_name_by_sample_or_by_default() {
 
 #[test]
 fn options_that_do_not_fit_the_file_are_errors() {
-    let cases: [(fn(&mut ImportOptions), &str); 6] = [
+    type Change = fn(&mut ImportOptions);
+    let cases: [(Change, &str); 6] = [
         (
             |options| options.default_dim = None,
             "input `a` has the open shape [N, 3]; input `b` has",

@@ -1,10 +1,9 @@
 """Check Hardwire against ONNX Runtime on models that other people published.
 
-    python published.py --hardwire target/release/hardwire --folder DIR [--recording SPEECH.wav] [MODEL...]
+    python published.py --hardwire BINARY --folder DIR [--recording SPEECH.wav] [MODEL...]
 
-It needs the network, and besides onnx and onnxruntime: huggingface_hub, torch, transformers and timm.
-Each model is written once to DIR in the ONNX test-data layout, with ONNX Runtime's outputs, and then
-given to `hardwire verify`.
+It needs the network, and the packages of benches/requirements.txt. Each model is written once to
+DIR in the ONNX test-data layout, with ONNX Runtime's outputs, and then given to `hardwire verify`.
 """
 
 import argparse
@@ -201,7 +200,7 @@ def silero_frames(recording: Path, path: Path) -> Iterator[Inputs]:
 
 
 def silero(recording: Path, path: Path) -> Inputs:
-    """The model as the body of a `Scan`, so that Hardwire carries its own state through the recording."""
+    """The model as the body of a `Scan`, so that Hardwire carries its own state throughout."""
     frames = list(silero_frames(recording, path))
     model = onnx.load(path)
     body = model.graph

@@ -9,7 +9,7 @@ pub fn run(script: &str, arguments: &[&str]) -> Option<String> {
     let Some(python) = std::env::var_os("HARDWIRE_PYTHON") else {
         let why = "HARDWIRE_PYTHON is not set; `./test` sets it up";
         assert!(std::env::var_os("CI").is_none(), "{why}");
-        writeln!(std::io::stderr(), "skipped: {why}").unwrap();
+        _ = writeln!(std::io::stderr(), "skipped: {why}");
         return None;
     };
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/onnx").join(script);

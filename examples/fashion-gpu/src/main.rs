@@ -34,7 +34,10 @@ fn scores_match_pytorch() {
     use std::io::Write;
     let gpu = match Gpu::open(0, Wait::Spin) {
         Ok(gpu) => gpu,
-        Err(error) => return writeln!(std::io::stderr(), "skipped: {error}").unwrap(),
+        Err(error) => {
+            _ = writeln!(std::io::stderr(), "skipped: {error}");
+            return;
+        }
     };
     let mut net = fashion::Model::load(&gpu).unwrap();
     pictures::assert_matches_pytorch(|image| net.run(image).unwrap().clone());

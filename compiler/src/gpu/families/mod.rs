@@ -51,9 +51,10 @@ fn crossed(sizes: impl IntoIterator<Item = usize>) -> String {
 
 /// An input `[n, d, h, w, c]` and its window as they stand in an id: `1x56x56x64 k3x3 s1x1 p2x2`.
 fn window_id(input: &[usize], window: &[WindowAxis; 3]) -> String {
+    type Part = fn(&WindowAxis) -> usize;
     let flat = usize::from(input[1] == 1 && window[0] == WindowAxis::new(1));
     let mut id = crossed([&input[..1], &input[1 + flat..]].concat());
-    let parts: [(char, usize, fn(&WindowAxis) -> usize); 4] = [
+    let parts: [(char, usize, Part); 4] = [
         ('k', 0, |axis| axis.size),
         ('s', 1, |axis| axis.stride),
         ('d', 1, |axis| axis.dilation),

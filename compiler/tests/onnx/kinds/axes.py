@@ -76,7 +76,8 @@ def products() -> Iterator[Case]:
         yield node("Gemm", *operands, transA=flip_a, transB=flip_b, alpha=0.5, beta=2.0)
     sizes = dict(zip("abcdeA", (2, 3, 4, 5, 1, 6), strict=True))
     equations = (
-        "ab,bc abc,acd->abd abcd,abAd->abcA ab,c->cab aab->ba aba,bc->c abc-> ab,bc,cd->da ae,be->ab "
+        "ab,bc abc,acd->abd abcd,abAd->abcA ab,c->cab aab->ba aba,bc->c abc-> "
+        "ab,bc,cd->da ae,be->ab "
         "ab,ab->ab cbA ...ab,...bc->...ac a...,b...->ba... ab,cd->"
     )
     for equation in equations.split():

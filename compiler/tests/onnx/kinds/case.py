@@ -100,7 +100,7 @@ def node(
     outputs: str = "y",
     **attributes: Any,
 ) -> Case:
-    """One node. `outputs` are separated by commas, and an empty one is omitted, as is an operand of `None`."""
+    """One node. Commas separate `outputs`. An empty one is omitted, as is an operand of `None`."""
     domain, _, name = operator.rpartition("::")
     names = ["" if operand is None else f"x{index}" for index, operand in enumerate(operands)]
     proto = helper.make_node(name, names, outputs.split(","), domain=domain, **attributes)

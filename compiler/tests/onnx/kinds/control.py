@@ -28,7 +28,8 @@ def branches() -> Iterator[Case]:
 
 def loops() -> Iterator[Case]:
     doubling = """
-        y, rows = Loop(n, c, x) <body = b (int64 i, bool go, float[2] v) => (bool more, float[] next, float[] row) {
+        y, rows = Loop(n, c, x) <body = b (int64 i, bool go, float[2] v)
+            => (bool more, float[] next, float[] row) {
             next = Add(v, v) top = ReduceMax<keepdims = 0>(next) more = Less(top, limit)
             k = Cast<to = 1>(i) row = Mul(v, k) }>
         scaled = Mul(rows, limit) size = Shape(rows)
@@ -40,7 +41,8 @@ def loops() -> Iterator[Case]:
             )
     yield graph(doubling, n=i64(5), c=np.array(False), x=floats(2), limit=f32(9))
     counted = """
-        last, rows = Loop(n, c, x) <body = b (int64 i, bool go, float[3] v) => (bool more, float[] next, float[] row) {
+        last, rows = Loop(n, c, x) <body = b (int64 i, bool go, float[3] v)
+            => (bool more, float[] next, float[] row) {
             more = Identity(go) p = MatMul(v, w) next = Tanh(p) row = Identity(next) }>
         y = ReduceMean(rows)
     """
@@ -63,26 +65,31 @@ def loops() -> Iterator[Case]:
         )
     growing = """
         y = Loop(n, c, x) <body = b (int64 i, bool go, float[] v) => (bool more, float[] next) {
-            more = Identity(go) e = Unsqueeze(i, zero) head = Slice(x, zero, e) next = Concat<axis = 0>(v, head) }>
+            more = Identity(go) e = Unsqueeze(i, zero) head = Slice(x, zero, e)
+                next = Concat<axis = 0>(v, head) }>
     """
     yield graph(growing, n=i64(3), c=TRUE, x=floats(4), zero=Stored(i64([0])))
     nested = """
         y = Loop(n, c, x) <body = b (int64 i, bool go, float[2] v) => (bool more, float[] next) {
             more = Identity(go)
-            next = Loop(i, c, v) <body = d (int64 j, bool on, float[2] u) => (bool still, float[] sum) {
+            next = Loop(i, c, v) <body = d (int64 j, bool on, float[2] u)
+                => (bool still, float[] sum) {
                 still = Identity(on) sum = Add(u, x) }> }>
     """
     yield graph(nested, n=i64(4), c=TRUE, x=floats(2))
     swapping = """
-        a, b = Loop(n, c, x, z) <body = g (int64 i, bool go, float[2] u, float[2] v) => (bool m, float[] p, float[] q) {
+        a, b = Loop(n, c, x, z) <body = g (int64 i, bool go, float[2] u, float[2] v)
+            => (bool m, float[] p, float[] q) {
             m = Identity(go) p = Identity(v) q = Identity(u) }>
     """
     yield graph(swapping, "a,b", n=i64(3), c=TRUE, x=floats(2), z=floats(2))
     for axis, backwards, steps in product((0, 1), (0, 1), (3, 20)):
         scan = f"""
-            y, rows = Scan(s, x) <num_scan_inputs = 1, scan_input_axes = [{axis}], scan_output_axes = [{1 - axis}],
+            y, rows = Scan(s, x) <num_scan_inputs = 1, scan_input_axes = [{axis}],
+                scan_output_axes = [{1 - axis}],
                 scan_input_directions = [{backwards}], scan_output_directions = [{1 - backwards}],
-                body = b (float[] v, float[] e) => (float[] next, float[] row) {{ next = Add(v, e) row = Mul(next, k) }}>
+                body = b (float[] v, float[] e) => (float[] next, float[] row) {{ next = Add(v, e)
+                    row = Mul(next, k) }}>
         """
         x = floats(steps, 2)
         yield graph(scan, "y,rows", s=floats(2), x=x.T.copy() if axis else x, k=f32(3))
@@ -90,15 +97,19 @@ def loops() -> Iterator[Case]:
 
 def sequences() -> Iterator[Case]:
     collecting = """
-        none = SequenceEmpty() parts = SplitToSequence<axis = 1, keepdims = 0>(x) n = SequenceLength(parts)
-        all = Loop(n, c, none) <body = b (int64 i, bool go, seq(float) s) => (bool more, seq(float) next) {
+        none = SequenceEmpty() parts = SplitToSequence<axis = 1, keepdims = 0>(x)
+            n = SequenceLength(parts)
+        all = Loop(n, c, none) <body = b (int64 i, bool go, seq(float) s)
+            => (bool more, seq(float) next) {
             more = Identity(go) e = SequenceAt(parts, i) r = Relu(e) next = SequenceInsert(s, r) }>
-        fewer = SequenceErase(all) y = ConcatFromSequence<axis = -1, new_axis = 1>(fewer) one = SequenceAt(all, at)
+        fewer = SequenceErase(all) y = ConcatFromSequence<axis = -1, new_axis = 1>(fewer)
+            one = SequenceAt(all, at)
     """
     yield graph(collecting, "y,one", x=floats(2, 4), c=TRUE, at=i64(-2))
     mapping = """
         parts = SplitToSequence(x, two)
-        all = SequenceMap(parts, k) <body = b (float[] e, float[] f) => (float[] p) { p = Mul(e, f) }>
+        all = SequenceMap(parts, k) <body = b (float[] e, float[] f) => (float[] p)
+            { p = Mul(e, f) }>
         y = ConcatFromSequence<axis = 0>(all)
     """
     yield graph(mapping, x=floats(5, 2), two=Stored(i64(2)), k=floats(2))

@@ -11,7 +11,8 @@ from onnx import helper, numpy_helper
 
 def scalars_and_gaps() -> Iterator[Case]:
     for dtype in (np.int8, np.uint8, np.int16, np.uint16):
-        text = "q = QuantizeLinear(x, s, z) t = DequantizeLinear(q, s, z) y = ReduceSum<keepdims = 0>(t)"
+        text = """q = QuantizeLinear(x, s, z) t = DequantizeLinear(q, s, z)
+                  y = ReduceSum<keepdims = 0>(t)"""
         for x in (f32([0.25, 0.75, -100, 1e6]), f32(1.25)):
             yield graph(text, x=x, s=Stored(f32(0.5)), z=Stored(np.array(3, dtype)))
     for operator in ("Add", "Max", "Pow", "Less"):
@@ -96,7 +97,8 @@ def functions() -> Iterator[Case]:
     header = '<domain: "local", opset_import: ["": 21, "local": 1]>'
     definitions = (
         "Leak <slope: float = 0.5> (a) => (b) { b = LeakyRelu<alpha: float = @slope>(a) }",
-        "Twice <rate> (a, top) => (b, c) { t = local.Leak<slope: float = @rate>(a) b = Clip(t, , top) c = Neg(a) }",
+        "Twice <rate> (a, top) => (b, c) "
+        "{ t = local.Leak<slope: float = @rate>(a) b = Clip(t, , top) c = Neg(a) }",
     )
     x = f32([-2, 1, 3])
     for text, y in (

@@ -193,7 +193,8 @@ impl Stretch {
     }
 
     fn nearest(&self, g: &mut Graph, node: &Node, x: Value) -> Result<Value> {
-        let roundings: [(_, fn(f64) -> f64); 4] = [
+        type Rounding = fn(f64) -> f64;
+        let roundings: [(_, Rounding); 4] = [
             ("round_prefer_floor", |at| (at - 0.5).ceil()),
             ("round_prefer_ceil", |at| (at + 0.5).floor()),
             ("floor", f64::floor),
