@@ -63,7 +63,7 @@ impl Paired {
         let groups = paired.pairings.len() * depth.div_ceil(4);
         let stored = paired.bytes.len() / GROUP_BYTES - paired.pairings.len();
         // Split groups take room, which pays only as far as many rows use them.
-        let is_compact = stored as f64 / groups as f64 <= 1.06 + rows as f64 / 1500.0;
+        let is_compact = stored as f64 / groups as f64 <= 1.14 + rows as f64 / 1000.0;
         (is_compact && paired.instructions() < 9 * groups).then_some(paired)
     }
 
