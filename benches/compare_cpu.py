@@ -115,7 +115,7 @@ def hardwire(command: Sequence[str], job: Job, runs: int, plan: Path) -> Round:
     call("build", job.folder, "--out", plan, f"--threads={job.threads}", *command[1:])
     call("verify", job.folder, "--model", plan, f"--tolerance={TOLERANCES[job.precision]}")
     inputs = [f"--input={file}" for file in job.files("input")]
-    bench = ("bench", plan, "--json", f"--runs={runs}", *inputs)
+    bench = ("bench", str(plan), "--json", f"--runs={runs}", *inputs)
     return lambda: float(json.loads(call(*bench))["median_ms"])
 
 

@@ -136,7 +136,7 @@ class Case:
     def measure(self, precision: str) -> tuple[Result, float, float]:
         """Also gives the wall time with copies, and the seconds from start to a first result."""
         data = self.folder / "test_data_set_0"
-        plan = [self.folder / f"{precision}.plan", "--input", data / "input_0.pb"]
+        plan: list[str | Path] = [self.folder / f"{precision}.plan", "--input", data / "input_0.pb"]
         report = json.loads(self.call("bench", *plan, "--json", "--runs", str(REPLAYS)))
         started = time.perf_counter()
         self.call("run", *plan, "--output-dir", self.folder)
