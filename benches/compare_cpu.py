@@ -135,7 +135,7 @@ def main() -> None:
     built = Path(__file__).parent.parent / "target/release/hardwire"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path, help="as export_zoo.py writes them")
-    parser.add_argument("--threads", type=int, nargs="+", default=[1], help="a table for each")
+    parser.add_argument("--threads", type=int, nargs="+", default=[1], help="each count in turn")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.5, help="of each engine in a round")
     parser.add_argument("--target", help="Hardwire's; avx2 also holds OpenVINO to AVX2")
@@ -155,9 +155,10 @@ def main() -> None:
     command = [str(arguments.hardwire), *(f"--{k}={v}" for k, v in given.items() if v)]
 
     peers = f"ONNX Runtime {version('onnxruntime')} | OpenVINO {version('openvino')}"
+    print(f"| setting | model | Hardwire, ms | {peers} | faster peer / Hardwire |")
+    print("|---|---|--:|--:|--:|--:|")
     for threads in arguments.threads:
-        print(f"Milliseconds in {arguments.precision}, threads: {threads}\n")
-        print(f"| model | Hardwire | {peers} | faster peer / Hardwire |\n|---|--:|--:|--:|--:|")
+        setting = f"{arguments.target or 'native'}, {arguments.precision}, {threads}"
         ratios = []
         for folder in arguments.folders:
             job = Job(folder, threads, arguments.seconds, arguments.precision)
@@ -165,8 +166,8 @@ def main() -> None:
                 times = compare(command, job, arguments.rounds, Path(scratch))
             ratios.append(min(times[1:]) / times[0])
             cells = " | ".join(f"{ms:.4g}" for ms in times)
-            print(f"| {folder.name} | {cells} | {ratios[-1]:.2f} |", flush=True)
-        print(f"| geometric mean | | | | {statistics.geometric_mean(ratios):.2f} |\n")
+            print(f"| {setting} | {folder.name} | {cells} | {ratios[-1]:.2f} |", flush=True)
+        print(f"| {setting} | geometric mean | | | | {statistics.geometric_mean(ratios):.2f} |")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 The time is from the start of the process to its first result, with the file in the page cache.
 Beside it stand one later inference, and the time that the quicker of ONNX Runtime and OpenVINO
 takes to load the model and run it once. Memory and size are given beyond the packed weights and,
-for memory, the arena. Linux only. The model must have one input, and fixed shapes.
+for memory, the arena. Linux only. The model must have fixed shapes.
 """
 
 import argparse

@@ -99,7 +99,7 @@ impl Problem {
         };
         let tile = |vectors: f64| {
             // Two multiply-adds and two loads start in each cycle, and a multiply-add takes four.
-            let loads = (height + vectors) / 2.0 * 1.15;
+            let loads = (height + vectors) / 2.0 * 1.3;
             let mut step = (height * vectors / 2.0).max(loads).max(4.0) + 0.06 * (height + vectors);
             let row_bytes = 4.0 * vectors * lanes;
             if block_depth * row_bytes > 0.8 * l1 {
@@ -138,7 +138,9 @@ impl Problem {
         let block_rows = blocking.rows as f64;
         match (blocking.method, &self.windows) {
             (Method::Winograd(_), _) => {
-                let vectors = (share.depth / lanes).ceil() + share.vectors;
+                // Other cores wrote the inputs, and every part across transforms them again.
+                let far = if blocking.parts() > 1 { 1.4 } else { 1.0 };
+                let vectors = far * (share.depth / lanes).ceil() + share.vectors;
                 let scratch =
                     4.0 * share.points * block_rows * share.depth.max(share.vectors * lanes);
                 let spills = 4.0 * lanes / SHARED * ramp(scratch, 0.45 * l2, 1.5 * l2);

@@ -25,6 +25,7 @@ mod product;
 mod rows;
 mod sliding;
 mod tile;
+mod transforms;
 mod transpose;
 mod winograd;
 

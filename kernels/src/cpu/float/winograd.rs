@@ -8,7 +8,8 @@ use core::ops::Range;
 
 use super::finish::Writer;
 use super::tile::{self, Left, Panel};
-use super::{Context, FlushDenormals, Held, Vector, each_vector, load_up_to, math};
+use super::transforms::{all_finite, sums, transform_inputs};
+use super::{Context, FlushDenormals, Held, Vector, each_vector, load_up_to};
 use crate::cpu::context::{blocks, unravel};
 use crate::params::Winograd;
 
@@ -35,15 +36,17 @@ pub unsafe fn winograd<V: Vector>(context: &Context<'_>) {
         });
         // SAFETY: the block fits the scratch space, and is this part's share.
         unsafe {
-            let mut following = tiles.clone().skip(1);
             for tile in tiles.clone() {
-                following.next().inspect(|next| next.fetch_inputs::<V>());
                 if side == 2 { tile.spread::<V, 4>() } else { tile.spread::<V, 6>() }
             }
             multiply::<V>(context, conv, block.len(), panels.clone());
             let mut following = tiles.clone().skip(1);
             for tile in tiles {
-                following.next().inspect(|next| next.fetch_outputs::<V>(&columns));
+                if context.parts > 1
+                    && let Some(next) = following.next()
+                {
+                    next.claim_outputs::<V>(&columns);
+                }
                 if side == 2 {
                     tile.collect::<V, 4>(&columns)
                 } else {
@@ -113,35 +116,15 @@ impl Tile<'_> {
         }
     }
 
-    /// Asks for the inputs that the tile on its left does not share. Its many short rows would
-    /// each wait for the shared cache.
+    /// Asks other cores to give up their copies of the lines that these outputs will go to.
     #[inline(always)]
-    fn fetch_inputs<V: Vector>(&self) {
-        let (side, channels) = (self.conv.side, self.conv.x.shape[3].min(FETCHED));
-        for [down, across] in
-            (0..side + 2).flat_map(|down| (2..side + 2).map(move |across| [down, across]))
-        {
-            let pixel = self.pixel(down, across);
-            if !pixel.is_null() {
-                (0..channels)
-                    .step_by(LINE)
-                    .for_each(|channel| V::prefetch(pixel.wrapping_add(channel)));
-            }
-        }
-    }
-
-    /// The same for some channels of the outputs and of their residual.
-    #[inline(always)]
-    fn fetch_outputs<V: Vector>(&self, columns: &Range<usize>) {
+    fn claim_outputs<V: Vector>(&self, columns: &Range<usize>) {
         let Winograd { outputs: [height, width], side, finish, .. } = self.conv;
         for down in self.top..*height.min(&(self.top + side)) {
             let start = (self.image * height + down) * width;
             for pixel in start + self.left..start + width.min(&(self.left + side)) {
                 for channel in columns.clone().take(FETCHED).step_by(LINE) {
                     V::prefetch_to_write(self.context.floats(&finish.output, [pixel, channel]));
-                    if !finish.residual.is_none() {
-                        V::prefetch(self.context.floats(&finish.residual, [pixel, channel]));
-                    }
                 }
             }
         }
@@ -277,74 +260,4 @@ impl Tile<'_> {
             },
         )
     }
-}
-
-/// # Safety
-/// A vector can be read in each of `N * N` planes from `first`.
-#[inline(always)]
-unsafe fn sums<V: Vector, const N: usize>(mut first: *const f32, plane: usize) -> [[V; 4]; 4] {
-    let mut half = [[V::splat(0.0); N]; 4];
-    for down in 0..N {
-        let mut row = [V::splat(0.0); N];
-        for point in &mut row {
-            // SAFETY: the caller's promise.
-            *point = unsafe { V::load(first) };
-            first = first.wrapping_add(plane);
-        }
-        for (column, value) in half.iter_mut().zip(transform_outputs(row)) {
-            column[down] = value;
-        }
-    }
-    let mut sums = [[V::splat(0.0); 4]; 4];
-    for (across, column) in half.into_iter().enumerate().take(N - 2) {
-        for (row, sum) in sums.iter_mut().zip(transform_outputs(column)) {
-            row[across] = sum;
-        }
-    }
-    sums
-}
-
-/// Every point reaches one of the four corners.
-#[inline(always)]
-fn all_finite<V: Vector, const N: usize>(sums: &[[V; 4]; 4]) -> bool {
-    let (top, bottom) = (&sums[0], &sums[N - 3]);
-    math::sum(top[0].add(top[N - 3]).add(bottom[0].add(bottom[N - 3]))).is_finite()
-}
-
-#[inline(always)]
-fn transform_inputs<V: Vector, const N: usize>(d: [V; N]) -> [V; N] {
-    let mut points = d;
-    if N == 4 {
-        points.copy_from_slice(&[d[0].sub(d[2]), d[1].add(d[2]), d[2].sub(d[1]), d[1].sub(d[3])]);
-        return points;
-    }
-    let [two, minus_two, four, minus_four] =
-        [V::splat(2.0), V::splat(-2.0), V::splat(4.0), V::splat(-4.0)];
-    let (even, odd) = (d[2].mul_add(minus_four, d[4]), d[1].mul_add(minus_four, d[3]));
-    let (even_step, odd_step) = (d[4].sub(d[2]), d[3].sub(d[1]));
-    points.copy_from_slice(&[
-        d[0].sub(d[2]).mul_add(four, even_step),
-        even.add(odd),
-        even.sub(odd),
-        odd_step.mul_add(two, even_step),
-        odd_step.mul_add(minus_two, even_step),
-        odd_step.mul_add(minus_four, d[5].sub(d[3])),
-    ]);
-    points
-}
-
-/// Only the first `N - 2` results mean anything.
-#[inline(always)]
-fn transform_outputs<V: Vector, const N: usize>(m: [V; N]) -> [V; 4] {
-    let (sum, difference) = (m[1].add(m[2]), m[1].sub(m[2]));
-    if N == 4 {
-        return [m[0].add(sum), difference.sub(m[3]), sum, sum];
-    }
-    let (far_sum, far_difference) = (m[3].add(m[4]), m[3].sub(m[4]));
-    [
-        m[0].add(sum).add(far_sum),
-        far_difference.mul_add(V::splat(2.0), difference),
-        far_sum.mul_add(V::splat(4.0), sum),
-        far_difference.mul_add(V::splat(8.0), difference).add(m[5]),
-    ]
 }

@@ -1,0 +1,76 @@
+//! Winograd's transforms of a tile with `N` by `N` points.
+
+use super::{Vector, math};
+
+/// # Safety
+/// A vector can be read in each of `N * N` planes from `first`.
+#[inline(always)]
+pub(super) unsafe fn sums<V: Vector, const N: usize>(
+    mut first: *const f32,
+    plane: usize,
+) -> [[V; 4]; 4] {
+    let mut half = [[V::splat(0.0); N]; 4];
+    for down in 0..N {
+        let mut row = [V::splat(0.0); N];
+        for point in &mut row {
+            // SAFETY: the caller's promise.
+            *point = unsafe { V::load(first) };
+            first = first.wrapping_add(plane);
+        }
+        for (column, value) in half.iter_mut().zip(transform_outputs(row)) {
+            column[down] = value;
+        }
+    }
+    let mut sums = [[V::splat(0.0); 4]; 4];
+    for (across, column) in half.into_iter().enumerate().take(N - 2) {
+        for (row, sum) in sums.iter_mut().zip(transform_outputs(column)) {
+            row[across] = sum;
+        }
+    }
+    sums
+}
+
+/// Every point reaches one of the four corners.
+#[inline(always)]
+pub(super) fn all_finite<V: Vector, const N: usize>(sums: &[[V; 4]; 4]) -> bool {
+    let (top, bottom) = (&sums[0], &sums[N - 3]);
+    math::sum(top[0].add(top[N - 3]).add(bottom[0].add(bottom[N - 3]))).is_finite()
+}
+
+#[inline(always)]
+pub(super) fn transform_inputs<V: Vector, const N: usize>(d: [V; N]) -> [V; N] {
+    let mut points = d;
+    if N == 4 {
+        points.copy_from_slice(&[d[0].sub(d[2]), d[1].add(d[2]), d[2].sub(d[1]), d[1].sub(d[3])]);
+        return points;
+    }
+    let [two, minus_two, four, minus_four] =
+        [V::splat(2.0), V::splat(-2.0), V::splat(4.0), V::splat(-4.0)];
+    let (even, odd) = (d[2].mul_add(minus_four, d[4]), d[1].mul_add(minus_four, d[3]));
+    let (even_step, odd_step) = (d[4].sub(d[2]), d[3].sub(d[1]));
+    points.copy_from_slice(&[
+        d[0].sub(d[2]).mul_add(four, even_step),
+        even.add(odd),
+        even.sub(odd),
+        odd_step.mul_add(two, even_step),
+        odd_step.mul_add(minus_two, even_step),
+        odd_step.mul_add(minus_four, d[5].sub(d[3])),
+    ]);
+    points
+}
+
+/// Only the first `N - 2` results mean anything.
+#[inline(always)]
+fn transform_outputs<V: Vector, const N: usize>(m: [V; N]) -> [V; 4] {
+    let (sum, difference) = (m[1].add(m[2]), m[1].sub(m[2]));
+    if N == 4 {
+        return [m[0].add(sum), difference.sub(m[3]), sum, sum];
+    }
+    let (far_sum, far_difference) = (m[3].add(m[4]), m[3].sub(m[4]));
+    [
+        m[0].add(sum).add(far_sum),
+        far_difference.mul_add(V::splat(2.0), difference),
+        far_sum.mul_add(V::splat(4.0), sum),
+        far_difference.mul_add(V::splat(8.0), difference).add(m[5]),
+    ]
+}
