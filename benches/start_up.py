@@ -41,7 +41,7 @@ fn main() {
     println!("{} {}", net::WEIGHT_BYTES, net::ARENA_BYTES);
     let started = std::time::Instant::now();
     std::hint::black_box(model.run(&input));
-    println!("{}", started.elapsed().as_nanos());
+    println!("{}", started.elapsed().as_nanos() as usize);
     print!("{}", std::fs::read_to_string("/proc/self/status").unwrap_or_default());
 }
 """

@@ -27,6 +27,10 @@ pub fn map(path: &Path) -> Result<Bytes> {
 /// Replaces a file in one step: a reader sees the old contents or the new, never a part.
 pub fn write_atomically(path: &Path, contents: &[u8]) -> Result<()> {
     let write = || {
+        // Renaming onto a device or a pipe would remove it.
+        if std::fs::metadata(path).is_ok_and(|old| !old.is_file() && !old.is_dir()) {
+            return Err(std::io::Error::other("it is not a regular file"));
+        }
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
         let mut builder = tempfile::Builder::new();
         #[cfg(unix)]
@@ -60,4 +64,17 @@ pub fn cache_folder() -> Option<PathBuf> {
         || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
     let folder = variable("HARDWIRE_CACHE").or_else(|| Some(caches()?.join("hardwire")));
     folder.filter(|folder| std::fs::create_dir_all(folder).is_ok())
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    #[test]
+    fn what_is_not_a_regular_file_is_never_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("pipe");
+        assert!(std::process::Command::new("mkfifo").arg(&path).status().unwrap().success());
+        let error = super::write_atomically(&path, b"plan").unwrap_err();
+        assert!(error.to_string().contains("not a regular file"));
+        assert!(!path.metadata().unwrap().is_file());
+    }
 }

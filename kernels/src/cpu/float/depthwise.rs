@@ -37,7 +37,8 @@ struct Column<'a> {
 
 /// # Safety
 /// See [`Context`]. The window is `TAPS` adjacent pixels wide and moves by `STRIDE`, nothing lies
-/// along the depth, a small window is no higher than it is wide, and each part has at least a vector of channels.
+/// along the depth, a small window is no higher than it is wide, and each part has at least a
+/// vector of channels.
 #[inline(always)]
 pub unsafe fn depthwise_rows<V: Vector, const TAPS: usize, const STRIDE: usize>(
     context: &Context<'_>,
@@ -50,12 +51,37 @@ pub unsafe fn depthwise_rows<V: Vector, const TAPS: usize, const STRIDE: usize>(
 
 /// # Safety
 /// As for [`depthwise_rows`], and this part writes that block.
-#[inline(never)]
 pub(super) unsafe fn compute<V: Vector, const TAPS: usize, const STRIDE: usize>(
     context: &Context<'_>,
     layer: &Sliding,
     held: Held,
+    block: Block,
+) {
+    let each = |column: &Column<'_>, first: usize| {
+        V::outline(
+            #[inline(always)]
+            || {
+                let writer = Writer::<V>::new(context, &layer.finish, held).below(first);
+                // SAFETY: only inputs inside the image are read, and the pixels are this part's.
+                unsafe { column.compute::<V, TAPS, STRIDE>(writer) }
+            },
+        );
+    };
+    // SAFETY: the caller's promise.
+    unsafe { columns::<V>(context, layer, held, block, &each) }
+}
+
+/// Gives `each` the columns of a block, with their first pixels. All the shapes share this code.
+///
+/// # Safety
+/// This part writes that block, and `each` computes a column.
+#[inline(never)]
+unsafe fn columns<V: Vector>(
+    context: &Context<'_>,
+    layer: &Sliding,
+    held: Held,
     [pixels, channels]: Block,
+    each: &dyn Fn(&Column<'_>, usize),
 ) {
     let Sliding { x, window: [_, down, across], weights, output, .. } = layer;
     let [images, _, height, width, _] = output.shape;
@@ -89,16 +115,7 @@ pub(super) unsafe fn compute<V: Vector, const TAPS: usize, const STRIDE: usize>(
                 pixels: [pixels.len(), width],
                 channels: [channels.start, channels.end],
             };
-            V::outline(
-                #[inline(always)]
-                || {
-                    let writer = Writer::<V>::new(context, &layer.finish, held);
-                    // SAFETY: only inputs inside the image are read, and the pixels are this part's.
-                    unsafe {
-                        column.compute::<V, TAPS, STRIDE>(writer.below(line * width + pixels.start))
-                    }
-                },
-            );
+            each(&column, line * width + pixels.start);
         }
         let written = first..(line + lines - 1) * width + end;
         first = written.end;

@@ -6,7 +6,7 @@ use super::finish::{self, Writer};
 use super::{Context, FlushDenormals, Held, Vector, load_up_to, math};
 use crate::Combine;
 use crate::cpu::context::{segments, unravel};
-use crate::params::Sliding;
+use crate::params::{Finish, Sliding};
 
 const WEIGHTED: u8 = 0;
 const SUM: u8 = 1;
@@ -56,11 +56,8 @@ pub(super) unsafe fn compute_depthwise<V: Vector>(
     held: Held,
     block: Block,
 ) {
-    V::outline(
-        #[inline(always)]
-        // SAFETY: the caller's promise.
-        move || unsafe { slide::<V, WEIGHTED>(context, layer, held, block) },
-    );
+    // SAFETY: the caller's promise.
+    unsafe { slide::<V>(context, layer, held, block, merging::<V, WEIGHTED>()) }
 }
 
 /// # Safety
@@ -72,16 +69,17 @@ pub(super) unsafe fn compute_pool<V: Vector>(
     held: Held,
     block: Block,
 ) {
-    V::outline(
-        #[inline(always)]
-        // SAFETY: the caller's promise.
-        move || unsafe {
-            match layer.op.get() {
-                Combine::Max => slide::<V, MAX>(context, layer, held, block),
-                _ => slide::<V, SUM>(context, layer, held, block),
-            }
-        },
-    );
+    let kernels =
+        if layer.op.get() == Combine::Max { merging::<V, MAX>() } else { merging::<V, SUM>() };
+    // SAFETY: the caller's promise.
+    unsafe { slide::<V>(context, layer, held, block, kernels) }
+}
+
+/// The kernels for one pixel, and for a group of them.
+type Kernels = [unsafe fn(&Taps, &Context<'_>, &Finish, Held); 2];
+
+fn merging<V: Vector, const MERGE: u8>() -> Kernels {
+    [all_channels::<V, MERGE, 1, 4>, all_channels::<V, MERGE, PIXELS, 2>]
 }
 
 /// The taps of some adjacent outputs that fall inside the input. Steps count elements.
@@ -111,16 +109,17 @@ impl Taps {
 
 /// # Safety
 /// The layer is one of this step's, and this part writes that block.
-#[inline(always)]
-unsafe fn slide<V: Vector, const MERGE: u8>(
+#[inline(never)]
+unsafe fn slide<V: Vector>(
     context: &Context<'_>,
     layer: &Sliding,
     held: Held,
     block: Block,
+    kernels: Kernels,
 ) {
     let Sliding { x, window, weights, output, finish, .. } = layer;
     let ([images, depth, height, width, _], [pixels, channels]) = (output.shape, block);
-    let writer = Writer::<V>::new(context, finish, held);
+    let output = held.output(context, finish.output.address);
     let interior = window[2].interior(x.shape[3]);
     for (line, pixels) in segments(pixels, width) {
         let [image, d, h] = unravel(line, [images, depth, height]);
@@ -150,30 +149,27 @@ unsafe fn slide<V: Vector, const MERGE: u8>(
             taps.x = taps.x.wrapping_offset(window[2].corner(pixel) * x.strides[3]);
             taps.narrow(2, window[2].taps(pixel, x.shape[3]));
             // SAFETY: the taps are inside the input, and the pixels in this part's share.
-            unsafe {
-                match grouped {
-                    true => all_channels::<V, MERGE, PIXELS, 2>(&taps, &writer),
-                    false => all_channels::<V, MERGE, 1, 4>(&taps, &writer),
-                }
-            }
+            unsafe { kernels[usize::from(grouped)](&taps, context, finish, held) }
             pixel += if grouped { PIXELS } else { 1 };
         }
         let pixels = line * width + pixels.start..line * width + pixels.end;
         // SAFETY: those pixels have just been written.
-        unsafe { writer.complete(pixels, channels.clone()) }
+        unsafe { finish::complete::<V>(context, finish, output, pixels, channels.clone()) }
     }
 }
 
 /// # Safety
 /// The taps of `COUNT` pixels lie in the input, and this part writes those pixels.
-#[inline(always)]
 unsafe fn all_channels<V: Vector, const MERGE: u8, const COUNT: usize, const VECTORS: usize>(
     taps: &Taps,
-    writer: &Writer<'_, V>,
+    context: &Context<'_>,
+    finish: &Finish,
+    held: Held,
 ) {
     V::outline(
         #[inline(always)]
         move || {
+            let writer = &Writer::<V>::new(context, finish, held);
             let [mut channel, end] = taps.channels;
             // SAFETY: the caller's promise, for channels that exist.
             unsafe {
@@ -216,7 +212,10 @@ unsafe fn tile<V: Vector, const MERGE: u8, const COUNT: usize, const VECTORS: us
                     .wrapping_add(channel);
                 let mut weights = (taps.weights.wrapping_add(channel))
                     .wrapping_offset(d * taps.weight_steps[0] + h * taps.weight_steps[1]);
-                for _ in 0..taps.counts[2] {
+                let mut left = taps.counts[2] as isize;
+                while left > 0 {
+                    // Unrolling this would only take room.
+                    left = V::opaque(left - 1);
                     for vector in 0..VECTORS {
                         let at = vector * V::LANES;
                         let weight =

@@ -192,8 +192,8 @@ impl Tile<'_> {
                 let (first, plane) = (self.in_plane(0), scratch.strides[1] as usize);
                 // SAFETY: the caller's promise.
                 unsafe {
-                    each_vector!(columns.len(), |at, lanes| {
-                        let channel = columns.start + at;
+                    for at in (0..columns.len()).step_by(V::LANES) {
+                        let (channel, lanes) = (columns.start + at, columns.len() - at);
                         let (mut sums, bias) =
                             (sums::<V, N>(first.add(at), plane), writer.bias(channel));
                         if !all_finite::<V, N>(&sums) {
@@ -207,7 +207,7 @@ impl Tile<'_> {
                                 }
                             }
                         }
-                    });
+                    }
                     for start in (0..size[0]).map(|down| corner + down * width) {
                         writer.complete(start..start + size[1], columns.clone());
                     }
