@@ -38,7 +38,7 @@ pub(super) unsafe fn activate<V: Vector>(
                                 let $x: V = load_up_to(row.add(at), length - at);
                                 store_up_to($value.mul_add(scale, shift), row.add(at), length - at);
                             }
-                            at += V::LANES;
+                            at = V::opaque((at + V::LANES) as isize) as usize;
                         }
                     }
                 };

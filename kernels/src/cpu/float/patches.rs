@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::{Context, Held, Vector, each_vector, load_up_to};
+use super::{Context, Held, Vector, load_up_to};
 use crate::cpu::context::{segments, unravel};
 use crate::params::{Patches, Run, Window};
 
@@ -70,9 +70,11 @@ pub(super) unsafe fn gather<V: Vector>(
 /// `from` has `count` elements, and `to` has room for them in whole vectors.
 #[inline(always)]
 pub(super) unsafe fn copy<V: Vector>(from: *const f32, to: *mut f32, count: usize) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        each_vector!(count, |at, lanes| { load_up_to::<V>(from.add(at), lanes).store(to.add(at)) })
+    let mut at = 0;
+    while at < count {
+        // SAFETY: the caller's promise.
+        unsafe { load_up_to::<V>(from.add(at), count - at).store(to.add(at)) };
+        at = V::opaque((at + V::LANES) as isize) as usize;
     }
 }
 
@@ -141,8 +143,10 @@ unsafe fn copy_clipped<V: Vector>(
 /// `to` has room for `count` elements in whole vectors.
 #[inline(always)]
 pub(super) unsafe fn clear<V: Vector>(to: *mut f32, count: usize) {
-    for at in (0..count).step_by(V::LANES) {
+    let mut at = 0;
+    while at < count {
         // SAFETY: the caller's promise.
-        unsafe { V::splat(0.0).store(to.add(at)) }
+        unsafe { V::splat(0.0).store(to.add(at)) };
+        at = V::opaque((at + V::LANES) as isize) as usize;
     }
 }

@@ -95,7 +95,7 @@ pub(super) unsafe fn multiply<V: Vector>(panel: &mut Panel<'_>) {
                 #[expect(clippy::collapsible_match, reason = "a constant `if` instantiates nothing")]
                 match (vectors, height) {
                     _ if count == 0 => {}
-                    $($(($vectors, $rows) => if const { exists::<V>($rows, $vectors) } {
+                    $($(($vectors, $rows) if const { exists::<V>($rows, $vectors) } => {
                         // SAFETY: the caller's promise.
                         unsafe { tiles::<V, $rows, $vectors>(panel, count, fetch) }
                     })*)*

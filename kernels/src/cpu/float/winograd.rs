@@ -9,7 +9,7 @@ use core::ops::Range;
 use super::finish::Writer;
 use super::tile::{self, Left, Panel};
 use super::transforms::{all_finite, sums, transform_inputs};
-use super::{Context, FlushDenormals, Held, Vector, each_vector, load_up_to};
+use super::{Context, FlushDenormals, Held, Vector, load_up_to};
 use crate::cpu::context::{blocks, unravel};
 use crate::params::Winograd;
 
@@ -149,7 +149,8 @@ impl Tile<'_> {
                 let mut half = [[V::splat(0.0); N]; N];
                 // SAFETY: the pixels are inside the input; the rest is the caller's promise.
                 unsafe {
-                    each_vector!(self.conv.x.shape[3], |at, lanes| {
+                    for at in (0..self.conv.x.shape[3]).step_by(V::LANES) {
+                        let lanes = self.conv.x.shape[3] - at;
                         for (across, pixels) in pixels.iter().enumerate() {
                             let mut column = [V::splat(0.0); N];
                             for (value, pixel) in column.iter_mut().zip(pixels) {
@@ -168,7 +169,7 @@ impl Tile<'_> {
                                 to = to.wrapping_add(plane);
                             }
                         }
-                    });
+                    }
                 }
             },
         );

@@ -183,8 +183,8 @@ pub(super) trait Vector: Copy {
     /// Merges the lanes pairwise.
     fn fold(self, merge: impl Fn(Self, Self) -> Self) -> f32;
 
-    /// The same number, which the optimiser then knows nothing about. Left to itself, it keeps a
-    /// pointer for each row of a tile, and works them all out again for each run.
+    /// The same number, which the optimiser then knows nothing about. Left to itself, it unrolls
+    /// loops that gain nothing, and keeps a pointer for each row of a tile.
     #[inline(always)]
     fn opaque(number: isize) -> isize {
         number
