@@ -92,7 +92,6 @@ pub(super) unsafe fn multiply<V: Vector>(panel: &mut Panel<'_>) {
     for (height, count) in [(height + 1, tall), (height, count - tall)] {
         macro_rules! shapes {
             ($($vectors:literal: $($rows:literal)*;)*) => {
-                #[expect(clippy::collapsible_match, reason = "a constant `if` instantiates nothing")]
                 match (vectors, height) {
                     _ if count == 0 => {}
                     $($(($vectors, $rows) if const { exists::<V>($rows, $vectors) } => {
