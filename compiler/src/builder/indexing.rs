@@ -7,6 +7,7 @@ use crate::limits::MAX_FOLDED_BYTES;
 
 /// Where [`Graph::pad`] takes the new elements from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum PadMode {
     /// The nearest element.
     Edge,

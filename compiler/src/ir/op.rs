@@ -9,6 +9,7 @@ use super::{BinaryOp, Combine, DType, Graph, Grid, ReduceOp, Tensor, TensorType,
 /// Operands of an elementwise operation have one rank, and each size is the result's or 1.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(missing_docs, reason = "each variant describes its own fields")]
+#[non_exhaustive]
 pub enum Op {
     /// A graph input or a state.
     Parameter,
@@ -90,6 +91,7 @@ pub enum Op {
 
 /// What a pool makes of the taps that fall inside its input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum PoolKind {
     /// The greatest.
     Max,
@@ -99,6 +101,7 @@ pub enum PoolKind {
 
 /// Which statistics a norm removes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum NormKind {
     /// `(x - mean) / sqrt(variance + epsilon)`.
     Layer,
