@@ -70,9 +70,11 @@ def main() -> None:
     for folder in arguments.folders:
         data, target = folder / "test_data_set_0", arguments.out / folder.name
         shutil.copytree(data, target / data.name, dirs_exist_ok=True)
-        tensors = [onnx.load_tensor(file) for file in data.glob("input_*.pb")]
-        feed = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
         files = folder / "model.onnx", target / "model.onnx"
+        feed = {
+            port.name: onnx.numpy_helper.to_array(onnx.load_tensor(data / f"input_{index}.pb"))
+            for index, port in enumerate(onnx.load(files[0]).graph.input)
+        }
         quantise(*files, [feed], arguments.operators, arguments.unsigned)
         print(target, flush=True)
 
