@@ -52,7 +52,6 @@ type Order = fn(&Request) -> (usize, usize);
 ///
 /// This is a packing problem, so a few greedy orders are tried, until one reaches the lower bound.
 pub(crate) fn place(schedule: &Schedule, rules: Rules) -> Placement {
-    type Order = fn(&Request) -> (usize, usize);
     let mut requests = requests(schedule, rules);
     let live_bytes = live_bytes(&requests, schedule.tasks.len());
     let peak = live_bytes.iter().copied().max().unwrap_or(0);

@@ -23,6 +23,7 @@ pub(super) trait Method<V: Lanes> {
 }
 
 /// Some rows and one panel.
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only AMX reads every field"))]
 pub(super) struct Block<'a, V> {
     pub rows: *const u8,
     /// Bytes from one row to the next.

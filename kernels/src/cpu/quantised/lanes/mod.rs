@@ -37,6 +37,7 @@ macro_rules! intrinsics {
 }
 
 /// Implements [`Lanes::outline`] with these target features.
+#[cfg(target_arch = "x86_64")]
 macro_rules! outline {
     ($features:literal) => {
         #[inline(always)]
