@@ -71,8 +71,6 @@ DEVICE void prefetch(const void* from, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(from), "r"(bytes) : "memory");
 }
 
-DEVICE void prefetch_line(const void* at) { asm volatile("prefetch.global.L2 [%0];" :: "l"(at)); }
-
 // Bytes that are needed only `ONCE` are the first to leave the cache.
 template <bool ONCE> DEVICE void copy_bytes(u32 to, const void* from, u32 bytes, Gate gate) {
   if constexpr (ONCE) {

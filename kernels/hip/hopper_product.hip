@@ -181,7 +181,6 @@ template <class L> DEVICE void hopper_product(const L& layer, const TensorMap& f
     product.fetch_first_weights();
     product.warm_cache();
   }
-  if (product.warp < product.WARPS) product.preview();
   barrier();
   if constexpr (L::SPLIT > 1) cluster_barrier();
   if (product.warp < product.WARPS) {

@@ -98,13 +98,6 @@ template <class L> struct HopperRing {
     }
   }
 
-  // The same for the next product's weights. The copy engine would make this one's rows wait.
-  DEVICE void preview() const {
-    const u32 bytes = layer.later_end - layer.later;
-    ROLLED for (u32 at = (block_id() * WARPS * WAVE + thread_id()) * ROW_BYTES; at < bytes; at += L::BLOCKS * WARPS * WAVE * ROW_BYTES)
-      prefetch_line(layer.later + at);
-  }
-
   DEVICE void feed(const TensorMap& first, const TensorMap& second) const {
     Cursor at;
     UNROLL for (u32 stage = 0; stage < L::STAGES; stage++) {

@@ -168,4 +168,10 @@ DEVICE void begin(u64* stamp) {
   if (stamp && block_id() == 0 && thread_id() == 0) *stamp = nanoseconds();
 }
 
+// The same for a kernel so short that the next must start before it does, to be ready in time.
+DEVICE void begin_briefly(u64* stamp) {
+  admit_next_kernel();
+  begin(stamp);
+}
+
 }  // namespace hw

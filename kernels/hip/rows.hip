@@ -169,7 +169,7 @@ template <class L> DEVICE void reduce(const L& layer, u64* stamp) {
   Count item = Count(block_id()) * OUTPUTS + (L::ALONG ? thread_id() / L::LANES : thread_id() % OUTPUTS);
   Count row = item / RUNS, column = item % RUNS * V;
   auto own = Pack<Partial<L>, V>::of({L::Op::template identity<Value>(), ~Count(0)});
-  begin(stamp);
+  begin_briefly(stamp);
   _Pragma("unroll 8") for (Count turn = 0; turn < divide_up(L::LENGTH, L::LANES); turn++) {
     Count at = turn * L::LANES + lane;
     auto x = layer.x.template load<V>(lesser<Count>(row, L::ROWS - 1) * L::LENGTH + lesser<Count>(at, L::LENGTH - 1), column);

@@ -47,7 +47,7 @@ template <class L> DEVICE void small_window(const L& layer, u64* stamp) {
   decltype(tap_weights(layer, 0, 0)) weights[H::TAPS * W::TAPS];
   UNROLL for (int tap = 0; tap < H::TAPS * W::TAPS; tap++) weights[tap] = tap_weights(layer, tap, channel);
   auto constants = layer.output.template constants<V>(channel);
-  begin(stamp);
+  begin_briefly(stamp);
   if (line >= LINES) return;
 
   typedef Stored<typename decltype(layer.x)::Element, V> Run;

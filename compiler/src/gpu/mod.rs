@@ -12,7 +12,6 @@ mod instance;
 mod machine;
 mod objects;
 mod output;
-mod previews;
 #[cfg(feature = "run")]
 pub(crate) mod saved;
 mod toolchain;
@@ -29,7 +28,6 @@ use hardwire_kernels::hip::{Argument, Launch, Step};
 use instance::{Instance, Source};
 use machine::Machine;
 pub use objects::{build_objects, find_toolchain, objects_name, support_objects};
-use previews::Previews;
 pub use toolchain::TOOLCHAIN_VARIABLES;
 
 use crate::cpu::CustomCall;
@@ -71,7 +69,7 @@ pub(crate) fn select(
     let placement = memory::place(&schedule, Rules { align: 256, keep_inputs: true });
     let labels = labels(&schedule);
     let (mut code, mut steps) = (Code::default(), Vec::new());
-    let (mut previews, mut parts) = (Previews::default(), BTreeMap::new());
+    let mut parts = BTreeMap::new();
     for (task, fitting) in schedule.tasks.iter().zip(&fittings) {
         if let Kind::Control(control) = task.kind {
             code.steps.push(control_step(control, task, &labels, &placement));
@@ -84,14 +82,10 @@ pub(crate) fn select(
             steps.push(custom::add(&mut code, task, call, options)?);
             continue;
         }
-        let first_weight = weights.len();
         let mut instance =
             Instance::new(task, fitting, options, machine, &placement, weights, &mut parts)?;
         let kernel = families::instantiate(&mut instance)?;
         let (source, arguments) = instance.finish(&kernel);
-        if kernel.function == families::hopper::PRODUCT {
-            previews.add(code.arguments.len(), first_weight..weights.len());
-        }
         let launch = Launch {
             kernel: source.key(),
             blocks: u32::try_from(kernel.blocks).expect("tensors are too small to overflow a grid"),
@@ -106,7 +100,6 @@ pub(crate) fn select(
         code.steps.push(Step::Launch(launch));
         steps.push(fitting.describe(task.step(kernel.function, kernel.choice)));
     }
-    previews.fill(&mut code.arguments);
     Ok(Selection { steps, placement, code: plan::Code::Gpu(code) })
 }
 

@@ -37,6 +37,7 @@ fn sample() -> Vec<Case> {
         .chain(some(cases::windows(F16), 2).chain(some(cases::attentions(F16), 3)))
         .chain(cases::rows().into_iter().take(if all { usize::MAX } else { 9 }))
         .chain(some(cases::moves(), 2).chain(some(cases::typed_products(), 3)))
+        .chain([cases::convolutions(F16).swap_remove(4)])
         .chain(types.iter().map(typed))
         .chain([Case {
             name: "loop".into(),
@@ -49,7 +50,7 @@ fn sample() -> Vec<Case> {
 
 fn every_family_compiles(name: &str) {
     const FAMILIES: &str = "map gather scatter sort window small_window softmax norm scan reduce \
-                            product attention flash_attention host";
+                            product attention host";
     let target = target(name);
     if !has_compiler(&target) {
         return;
@@ -63,7 +64,8 @@ fn every_family_compiles(name: &str) {
         assert!(objects(&bundle).all(|(_, code)| code.starts_with(b"\x7fELF")));
         seen.extend(compiled.plans[0].steps.iter().map(|step| step.kernel.clone()));
     }
-    let own = if name == "sm_90" { &["hopper_product", "unfold"][..] } else { &[] };
+    let hopper = ["hopper_product", "hopper_stem", "hopper_attention", "unfold"];
+    let own = if name == "sm_90" { &hopper[..] } else { &["flash_attention"] };
     for family in FAMILIES.split(' ').chain(own.iter().copied()) {
         assert!(seen.iter().any(|kernel| kernel == family), "no case reaches `{family}`");
     }

@@ -12,7 +12,7 @@ use crate::machine_code::assert_right;
 #[test]
 fn every_family_agrees_with_the_evaluator() {
     const FAMILIES: &str = "map gather scatter sort window small_window softmax norm scan reduce \
-                            product attention flash_attention";
+                            product attention";
     let Some(target) = device() else { return };
     let groups = [
         cases::attentions(F16),
@@ -34,7 +34,9 @@ fn every_family_agrees_with_the_evaluator() {
             assert_right(case, &compiled);
         }
     }
-    for family in FAMILIES.split(' ') {
+    // Hopper prefers its own kernel, and `device::attentions_f16` reaches the other there.
+    let flash = if target.to_string() == "sm_90" { "hopper_attention" } else { "flash_attention" };
+    for family in FAMILIES.split(' ').chain([flash]) {
         assert!(reached.iter().any(|(kernel, _)| kernel == family), "no case reaches `{family}`");
     }
 }

@@ -26,9 +26,6 @@ const STEP_BYTES: usize = 32;
 /// The columns within which the weights are reordered, for units of eight.
 pub(in crate::gpu) const BAND: usize = 32;
 
-/// The function of `hopper_product.hip`. Its first two arguments bound the weights of a later step.
-pub(in crate::gpu) const PRODUCT: &str = "hopper_product";
-
 pub(super) fn instantiate(
     instance: &mut Instance<'_>,
     choice: Choice,
@@ -36,13 +33,11 @@ pub(super) fn instantiate(
     tiling: Tiling,
 ) -> Kernel {
     let (task, finish) = (instance.task, Finish::of(instance.task));
-    instance.member("const u8 *later, *later_end, *weights;");
+    instance.member("const u8* weights;");
     let unit = tiling.unit(problem, &finish);
     let packed = problem.sources.iter().map(|x| pack::pack(&x.weights, x.dtypes[1], unit));
     let weights = instance.weights.add_bytes(&packed.collect::<Vec<_>>().concat());
-    for offset in [0, 0, weights] {
-        instance.pointer(DType::U8, Argument::Weights(offset));
-    }
+    instance.pointer(DType::U8, Argument::Weights(weights));
     add_sources(instance, problem, tiling);
     add_norms(instance, problem, tiling);
     Output::new(instance).add_to(instance);
@@ -71,7 +66,7 @@ pub(super) fn instantiate(
         ("BACKWARDS", instance.fitting.backwards && tiling.tiles(problem) > blocks),
     ]);
     Kernel {
-        function: PRODUCT,
+        function: "hopper_product",
         files: &["hopper", "hopper_ring", "hopper_moments", "hopper_product"],
         choice,
         blocks,

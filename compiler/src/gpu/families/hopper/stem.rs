@@ -15,6 +15,9 @@ use crate::{Config, Result};
 const CHUNK: usize = 8;
 /// The outputs of a line that one workgroup has.
 const STRIP: usize = 64;
+/// Holds the gate. compute-sanitizer also takes the last windows to be this much longer, as they
+/// would be if they did not overlap.
+const SLACK_BYTES: usize = 16 * STRIP;
 const THREADS: usize = 128;
 /// What one thread can hold while its loads are in flight.
 const MOST_CHUNKS: usize = 12;
@@ -88,7 +91,7 @@ pub(in crate::gpu) fn instantiate(instance: &mut Instance<'_>) -> Result<Kernel>
     instance.member(instruction::from_shared("multiply", [task.dtype; 2], columns));
     let files = &["hopper", "hopper_stem"];
     Ok(Kernel {
-        shared_bytes: packed.len() + 16 * patch(window, lines) + 8,
+        shared_bytes: packed.len() + 16 * patch(window, lines) + SLACK_BYTES,
         resident: if columns <= 64 { 3 } else { 2 },
         ..Kernel::new("hopper_stem", files, choice, blocks(lines) * THREADS, THREADS)
     })
