@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use hardwire_kernels::hip::{Argument, Launch, Step};
 
-use super::instance::Source;
+use super::source::Source;
 use super::{Code, code_of};
 use crate::cpu::CustomCall;
 use crate::ir::{CustomKernel, Tensor};

@@ -14,6 +14,7 @@ mod objects;
 mod output;
 #[cfg(feature = "run")]
 pub(crate) mod saved;
+mod source;
 mod toolchain;
 
 use std::collections::{BTreeMap, HashMap};
@@ -25,9 +26,10 @@ pub(crate) use engine::engine;
 #[cfg(feature = "run")]
 pub use engine::with_description;
 use hardwire_kernels::hip::{Argument, Launch, Step};
-use instance::{Instance, Source};
+use instance::Instance;
 use machine::Machine;
 pub use objects::{build_objects, find_toolchain, objects_name, support_objects};
+use source::Source;
 pub use toolchain::TOOLCHAIN_VARIABLES;
 
 use crate::cpu::CustomCall;

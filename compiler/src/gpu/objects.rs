@@ -7,8 +7,8 @@ use std::thread;
 
 use hardwire_kernels::hip::support_key;
 
-use super::instance::{Source, stable_hash};
 use super::machine::{MACHINES, Machine};
+use super::source::{Source, stable_hash};
 use super::toolchain::Toolchain;
 use super::{Code, code_of};
 use crate::files::write_atomically;
