@@ -58,7 +58,7 @@ fn libraries_work_from_c_and_from_python() {
     let symbols = |library| succeed(&mut tool(&scene, &format!("nm --demangle lib/{library}")));
     let (own, all) = (symbols("libodd.so"), symbols("libhardwire.so"));
     assert_mentions(&own, &["::softmax", "odd_run"]);
-    for unused in ["::winograd", "::attention", "general::rows::sort", "hardwire_open"] {
+    for unused in ["float::winograd", "float::attention", "general::rows::sort", "hardwire_open"] {
         assert!(all.contains(unused) && !own.contains(unused), "{unused}");
     }
 }
