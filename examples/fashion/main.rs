@@ -1,8 +1,8 @@
-//! Classifies 300 pictures from Fashion-MNIST: `cargo run --release --example fashion`.
+//! Classifies 300 pictures from Fashion-MNIST: `cargo run --release -p fashion`.
 
 mod pictures;
 
-#[hardwire::model(weights = "examples/fashion/weights.safetensors")]
+#[hardwire::model(weights = "weights.safetensors")]
 mod fashion {
     fn forward(w: Weights, image: Tensor<f32, 1, 1, 28, 28>) -> Tensor<f32, 1, 10> {
         let x = image.conv(w.conv1, 16, kernel = 3, pad = 1).batch_norm(w.bn1).relu().max_pool(2);

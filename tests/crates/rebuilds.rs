@@ -100,7 +100,7 @@ fn the_first_example_runs_in_a_crate_of_its_own() {
     for file in ["main.rs", "pictures.rs", "pictures.bin"] {
         user.copy(&format!("examples/fashion/{file}"), &format!("src/{file}"));
     }
-    user.copy("examples/fashion/weights.safetensors", "examples/fashion/weights.safetensors");
+    user.copy("examples/fashion/weights.safetensors", "weights.safetensors");
     let report = user.run();
     let right = report.split("accuracy: ").nth(1).and_then(|rest| rest.split(' ').next());
     assert!(right.unwrap().parse::<usize>().unwrap() >= 260, "{report}");
