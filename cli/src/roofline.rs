@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use hardwire_compiler::ir::UnaryOp;
 use hardwire_compiler::plan::Step;
-use hardwire_compiler::{DType, Graph, Instance, Options, Result, Target, TensorType, compile};
+use hardwire_compiler::quantise::{Method, calibrate};
+use hardwire_compiler::{
+    DType, Graph, Instance, Options, Precision, Result, Target, TensorType, compile,
+};
 
 use crate::inputs::synthetic;
 
@@ -21,30 +24,28 @@ impl Roofline {
         /// With its result, well past the last cache of a processor or a GPU.
         const COPIED_ELEMENTS: usize = 1 << 25;
         let mut options = Options::default();
-        (options.target, options.threads, options.precision) =
-            (like.target.clone(), like.threads, like.precision);
+        (options.target, options.threads) = (like.target.clone(), like.threads);
         let (rows, width) = match options.target {
             Target::Cpu(_) => (384 * options.threads, 768),
             _ => (8192, 2048),
         };
 
-        // The second of three products has neither a port nor a conversion to wait for.
-        let mut product = Graph::new();
-        let mut x = product.input("x", TensorType::new(DType::F32, [rows, width]))?;
-        let weight = product.constant(synthetic(&TensorType::new(DType::F32, [width, width])));
-        let weight = product.affine(weight, 1.0 / width as f64, 0.0)?;
-        for _ in 0..3 {
-            x = product.matmul(x, weight)?;
+        let copy_options = options.clone();
+        options.precision = like.precision;
+        if matches!(like.precision, Precision::I8 | Precision::Fp8) {
+            // Ranges serve every batch size.
+            let sample = synthetic(&TensorType::new(DType::F32, [1, width]));
+            options.ranges =
+                Some(calibrate(&products(1, width)?, &[vec![sample]], Method::MinMax)?);
         }
-        product.output("y", x);
 
         let mut copy = Graph::new();
         let x = copy.input("x", TensorType::new(DType::F32, [COPIED_ELEMENTS]))?;
         let y = copy.unary(UnaryOp::Neg, x)?;
         copy.output("y", y);
         Ok(Self {
-            macs_per_second: best_rate(&product, &options, |step| step.macs)?,
-            bytes_per_second: best_rate(&copy, &options, |step| step.bytes)?,
+            macs_per_second: best_rate(&products(rows, width)?, &options, |step| step.macs)?,
+            bytes_per_second: best_rate(&copy, &copy_options, |step| step.bytes)?,
         })
     }
 
@@ -55,6 +56,20 @@ impl Roofline {
             .max(step.bytes as f64 / self.bytes_per_second);
         if time.is_zero() { 0.0 } else { floor / time.as_secs_f64() }
     }
+}
+
+/// Three products in a row. The second has neither a port nor a conversion to wait for.
+fn products(rows: usize, width: usize) -> Result<Graph> {
+    let mut graph = Graph::new();
+    let mut x = graph.input("x", TensorType::new(DType::F32, [rows, width]))?;
+    let weight = graph.constant(synthetic(&TensorType::new(DType::F32, [width, width])));
+    let weight = graph.affine(weight, 1.0 / width as f64, 0.0)?;
+    for name in ["first", "second", "third"] {
+        graph.set_name(name);
+        x = graph.matmul(x, weight)?;
+    }
+    graph.output("y", x);
+    Ok(graph)
 }
 
 /// The most `work` in a second among the steps of a graph with one input.

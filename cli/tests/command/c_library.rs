@@ -58,9 +58,14 @@ fn libraries_work_from_c_and_from_python() {
     let symbols = |library| succeed(&mut tool(&scene, &format!("nm --demangle lib/{library}")));
     let (own, all) = (symbols("libodd.so"), symbols("libhardwire.so"));
     assert_mentions(&own, &["::softmax", "odd_run"]);
-    for unused in ["float::winograd", "float::attention", "general::rows::sort", "hardwire_open"] {
-        assert!(all.contains(unused) && !own.contains(unused), "{unused}");
+    // Every library has the loader's checks, which are named after the kernels too.
+    let has_kernel = |symbols: &str, name| {
+        symbols.lines().any(|line| line.contains("hardwire_kernels::cpu::") && line.contains(name))
+    };
+    for unused in ["::winograd", "::attention", "general::rows::sort"] {
+        assert!(has_kernel(&all, unused) && !has_kernel(&own, unused), "{unused}");
     }
+    assert!(all.contains("hardwire_open") && !own.contains("hardwire_open"));
 }
 
 #[test]

@@ -15,6 +15,7 @@ fn ranges_from_any_layout_of_samples_give_a_close_model() {
     scene.python("check_ranges");
     scene.expect(0, "verify net --precision i8 --ranges exact.ranges --tolerance 0.02");
     scene.expect(1, "verify net --precision i8 --ranges exact.ranges --tolerance 0.0001");
+    scene.expect(0, "bench net --precision i8 --ranges exact.ranges --profile --runs 1");
 
     let accuracy = "accuracy net --data files --precision i8 --ranges files.ranges";
     let report = scene.expect(0, &format!("{accuracy} --bound 0.00001")).stdout;
