@@ -30,17 +30,7 @@ impl Vector for Ymm {
     const TILES: &[usize] = crate::params::TILES_IN_16_REGISTERS;
     const UNROLL: usize = 4;
 
-    #[inline(always)]
-    fn outline<R>(body: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma,f16c")]
-        fn enabled<R>(body: impl FnOnce() -> R) -> R {
-            body()
-        }
-        // Optimisers ignore `inline(never)` beside `target_feature`, but cannot see through this.
-        let enabled: unsafe fn(_) -> R = core::hint::black_box(enabled);
-        // SAFETY: the instructions are present wherever this type is used.
-        unsafe { enabled(body) }
-    }
+    outline!("avx2,fma,f16c");
 
     #[inline(always)]
     fn splat(value: f32) -> Self {

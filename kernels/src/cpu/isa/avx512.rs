@@ -24,17 +24,7 @@ impl Vector for Zmm {
     const LANES: usize = 16;
     const TILES: &[usize] = crate::params::TILES_IN_32_REGISTERS;
 
-    #[inline(always)]
-    fn outline<R>(body: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx512f")]
-        fn enabled<R>(body: impl FnOnce() -> R) -> R {
-            body()
-        }
-        // Optimisers ignore `inline(never)` beside `target_feature`, but cannot see through this.
-        let enabled: unsafe fn(_) -> R = core::hint::black_box(enabled);
-        // SAFETY: the instructions are present wherever this type is used.
-        unsafe { enabled(body) }
-    }
+    outline!("avx512f");
 
     #[inline(always)]
     fn splat(value: f32) -> Self {

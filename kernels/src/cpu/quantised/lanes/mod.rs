@@ -36,24 +36,6 @@ macro_rules! intrinsics {
     )*};
 }
 
-/// Implements [`Lanes::outline`] with these target features.
-#[cfg(target_arch = "x86_64")]
-macro_rules! outline {
-    ($features:literal) => {
-        #[inline(always)]
-        fn outline<R>(body: impl FnOnce() -> R) -> R {
-            #[target_feature(enable = $features)]
-            fn enabled<R>(body: impl FnOnce() -> R) -> R {
-                body()
-            }
-            // Optimisers ignore `inline(never)` beside `target_feature`, but cannot see through this.
-            let enabled: unsafe fn(_) -> R = core::hint::black_box(enabled);
-            // SAFETY: the instructions are present wherever this type is used.
-            unsafe { enabled(body) }
-        }
-    };
-}
-
 #[cfg(target_arch = "x86_64")]
 mod amx;
 #[cfg(target_arch = "x86_64")]
