@@ -66,6 +66,8 @@ def summary(output: Floats, feed: Feed) -> Floats:
 def on_peer(model: Path, feeds: list[Feed]) -> Floats:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    # Without it, 8-bit products saturate on a processor that lacks VNNI.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(model, options)
     return np.stack([summary(session.run(None, feed)[0], feed) for feed in feeds])
 

@@ -222,7 +222,10 @@ def silero(recording: Path, path: Path) -> Inputs:
 
 
 def write_data(path: Path, runs: list[Inputs]) -> None:
-    session = onnxruntime.InferenceSession(path)
+    options = onnxruntime.SessionOptions()
+    # Without it, 8-bit products saturate on a processor that lacks VNNI.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    session = onnxruntime.InferenceSession(path, options)
     for index, inputs in enumerate(runs):
         data = path.parent / f"test_data_set_{index}"
         data.mkdir()

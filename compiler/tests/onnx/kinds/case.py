@@ -12,6 +12,9 @@ from onnx import helper, numpy_helper
 
 Array = NDArray[Any]
 
+INTEGER_PRODUCTS = {"QLinearConv", "QLinearMatMul", "MatMulInteger", "QGemm", "QAttention"}
+INTEGER_PRODUCTS |= {"MatMulIntegerToFloat", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
+
 generator = np.random.default_rng(0)
 
 
@@ -57,6 +60,12 @@ class Case:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
+        if any(node.op_type in INTEGER_PRODUCTS for node in self.model.graph.node):
+            # These saturate on a processor that lacks VNNI, unless an optimiser pass recodes them.
+            options.graph_optimization_level = (
+                onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+            )
+            options.add_session_config_entry("session.x64quantprecision", "1")
         session = onnxruntime.InferenceSession(self.model.SerializeToString(), options)
         return list(session.run(None, self.inputs))
 

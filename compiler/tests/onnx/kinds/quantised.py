@@ -77,7 +77,8 @@ def operators() -> Iterator[Case]:
             for pads in ([0] * 4, [2, 1, 0, 1]):
                 yield node("ConvInteger", image, w["w"], codes(np.uint8), w["wz"], pads=pads)
     for w in weights((18, 5), 1):
-        yield node("QLinearMatMul", codes(np.uint8, 2, 3, 18), *x, *w.values(), *y)
+        # ONNX Runtime's pass against saturation does not know the operator's later version.
+        yield node("QLinearMatMul", codes(np.uint8, 2, 3, 18), *x, *w.values(), *y, opset=20)
         yield node("MatMulInteger", codes(np.uint8, 3, 18), w["w"], codes(np.uint8), w["wz"])
         text = "q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, z, wz) "
         text += "f = Cast<to = 1>(p) both = Mul(s, ws) y = Mul(f, both)"
