@@ -3,7 +3,9 @@
 //! `cargo bench --bench kernels -- winograd/avx2` runs some of them.
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
-use hardwire_compiler::ir::{Combine, NormKind, Op, PoolKind, ReduceOp, UnaryOp, WindowAxis};
+use hardwire_compiler::ir::{
+    Combine, NormKind, Op, PoolKind, ReduceOp, Scoring, UnaryOp, WindowAxis,
+};
 use hardwire_compiler::{
     Config, DType, Graph, Instance, Isa, Options, Target, Tensor, Value, compile,
 };
@@ -109,7 +111,7 @@ const CASES: &[Case] = &[
     }),
     ("attention", "12 heads of 128x64", |l| {
         let operands = [(); 3].map(|()| l.input(&[1, 128, 12, 64]));
-        l.apply(Op::Attention { scale: 0.125, zero_masked_rows: false }, &operands)
+        l.apply(Op::Attention(Scoring::new(0.125)), &operands)
     }),
     ("softmax", "128x512", |l| l.on(Op::Softmax { log: false }, &[128, 512])),
     ("norm", "128x768", |l| {

@@ -32,7 +32,7 @@ impl Kernels {
 
     fn compile(compiled: &Compiled) -> Result<Self> {
         let plan = &compiled.plans[0];
-        let Code::Gpu(_) = plan.code else { return Ok(Self::default()) };
+        let Code::Gpu(_) = plan.code() else { return Ok(Self::default()) };
         with_description(compiled, plan, |model| {
             let objects: HashMap<u64, &[u8]> = objects(model.objects).collect();
             let kernel = |step: &Step| {

@@ -37,6 +37,11 @@ impl<'a> Instance<'a> {
     pub fn of_plan(compiled: &'a Compiled, index: usize) -> Result<Self> {
         let missing = || Error::new(format!("the model has no plan {index}"));
         let plan = compiled.plans.get(index).ok_or_else(missing)?;
+        if compiled.seals()[index] != plan.seal {
+            let error =
+                Error::new("the model's weights or plan were changed after it was compiled");
+            return Err(error.with_help("compile it again"));
+        }
         let engine = match &plan.code {
             crate::plan::Code::Cpu(code) => crate::cpu::engine(compiled, plan, code)?,
             crate::plan::Code::Gpu(code) => crate::gpu::engine(compiled, plan, code)?,

@@ -16,5 +16,7 @@ pub const MAX_THREADS: usize = 256;
 pub const MAX_UNROLLED: usize = 20_000;
 /// Schedules of one model, for all combinations of its dimensions' sizes.
 pub const MAX_SCHEDULES: usize = 64;
+/// Nodes in all the graphs, one for each size, that prove a dimension to be a batch.
+pub const MAX_PROOF_NODES: usize = 1_000_000;
 /// The multiply-adds of a model with a self-test, whose answer the evaluator works out.
 pub const MAX_SELF_TEST_MACS: u64 = 5_000_000_000;

@@ -42,7 +42,7 @@ pub fn compile_all(graphs: &[Graph], options: &Options) -> Result<Compiled> {
     let prepare = || crate::self_test::prepare(&graphs[0], &plans[0], options, &mut weights);
     let self_test = options.self_test.then(prepare).transpose()?;
     let (target, weights) = (options.target.clone(), weights.into_bytes());
-    let compiled = Compiled { target, weights, plans, warnings, self_test };
+    let compiled = Compiled { target, weights, plans, warnings, self_test }.sealed();
     budget::check(&compiled, options).map(|()| compiled)
 }
 
@@ -75,6 +75,7 @@ fn plan(
         buffers: placement.buffers,
         edges: placement.edges,
         code,
+        seal: 0,
     })
 }
 

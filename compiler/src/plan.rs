@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::files::fingerprint;
 use crate::ir::TensorType;
 use crate::{Config, Target, cpu, gpu};
 
@@ -25,6 +26,35 @@ pub struct Compiled {
 impl Compiled {
     /// The alignment of the weights and of the arena on a CPU.
     pub const ALIGN: usize = 64;
+
+    /// Notes what each plan's kernels rely on, since the fields can be changed afterwards.
+    pub(crate) fn sealed(mut self) -> Self {
+        if cfg!(feature = "run") {
+            let seals = self.seals();
+            self.plans.iter_mut().zip(seals).for_each(|(plan, seal)| plan.seal = seal);
+        }
+        self
+    }
+
+    /// A hash, for each plan, of the weights and of where everything lies.
+    pub(crate) fn seals(&self) -> Vec<u64> {
+        let weights = fingerprint(&self.weights);
+        let seal = |plan: &Plan| {
+            let Plan { inputs, outputs, states, initial_state, arena_bytes, failures, .. } = plan;
+            let facts = (
+                &self.target,
+                weights,
+                inputs,
+                outputs,
+                states,
+                initial_state,
+                arena_bytes,
+                failures,
+            );
+            fingerprint(format!("{facts:?}").as_bytes())
+        };
+        self.plans.iter().map(seal).collect()
+    }
 
     /// The size of an arena that serves every plan.
     pub fn arena_bytes(&self) -> usize {
@@ -56,11 +86,21 @@ pub struct Plan {
     pub buffers: Vec<Buffer>,
     /// Each pair of a step and a later one that reads its result.
     pub edges: Vec<(usize, usize)>,
-    #[doc(hidden)]
-    pub code: Code,
+    pub(crate) code: Code,
+    /// What [`Compiled::seals`] gave when the plan was made.
+    #[cfg_attr(
+        not(feature = "run"),
+        expect(dead_code, reason = "only a run relies on the fields")
+    )]
+    pub(crate) seal: u64,
 }
 
 impl Plan {
+    #[doc(hidden)]
+    pub fn code(&self) -> &Code {
+        &self.code
+    }
+
     /// The multiply-adds of one run, with a loop's body counted once.
     pub fn macs(&self) -> u64 {
         self.steps.iter().map(|step| step.macs).sum()

@@ -97,8 +97,9 @@ pub(crate) fn kept(config: Config) -> Config {
     config.with(KEY, Precision::F32)
 }
 
-/// The same settings without the mark, which no kernel knows.
-pub(crate) fn unmarked(config: Config) -> Config {
+/// The same settings without the marks, which no kernel knows.
+pub(crate) fn unmarked(mut config: Config) -> Config {
+    config.transposes = None;
     if is_kept(&config) { config.without(KEY) } else { config }
 }
 

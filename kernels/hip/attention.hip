@@ -8,12 +8,7 @@ template <class L> DEVICE Index output_row(Count head, Count query) {
   return (head / L::HEADS * L::QUERIES + query) * L::HEADS + head % L::HEADS;
 }
 
-// What to subtract from scores, so that a row that is all minus infinity so far stays zero.
-template <class T> DEVICE T finite(T top) { return top == lowest<T>() ? T(0) : top; }
-
-template <class L, class T> DEVICE T normaliser(T total) {
-  return L::ZERO_MASKED_ROWS && total == 0 ? T(0) : 1 / total;
-}
+template <class L, class T> DEVICE T normaliser(T total) { return gives_zeros<L>(total) ? T(0) : 1 / total; }
 
 // Any type and any layout. A wave takes a query: its lanes score keys, and then mix features.
 template <class L> DEVICE void attention(const L& layer, u64* stamp) {
@@ -31,10 +26,11 @@ template <class L> DEVICE void attention(const L& layer, u64* stamp) {
       auto k = layer.k.template load<V>(head * L::KEYS + key, at);
       UNROLL for (int i = 0; i < V; i++) score = fma((Value)q[i], (Value)k[i], score);
     }
-    score *= L::SCALE;
-    if constexpr (L::MASKED) score += layer.mask(row, key);
+    if constexpr (L::MASKED) score = masked_score<L, Value>(score, L::SCALE, layer.mask(row, key));
+    else score *= L::SCALE;
     if (first + lane_id() >= L::KEYS) score = lowest<Value>();
     Value new_top = max(top, across_lanes<Max, 1, WAVE>(score));
+    if (is_undefined<L>(new_top)) total = new_top - new_top, new_top = top, score = lowest<Value>();
     Value decay = exp(top - finite(new_top)), share = exp(score - finite(new_top));
     top = new_top;
     total = fma(total, decay, across_lanes<Add, 1, WAVE>(share));
@@ -81,6 +77,8 @@ template <class L> struct Flash {
   typedef Tokens<L::TILE_KEYS, L::FEATURES> Values;
   // A mask may hold the least finite number, so its scores must not be scaled up to base 2.
   static constexpr f32 LOG2_E = 1.44269504f, UNIT = L::MASKED ? LOG2_E : 1, SCALE = L::SCALE * (LOG2_E / UNIT);
+  // Shares are this many powers of 2 too large, as is their total: gfx90a takes a subnormal `f16` as zero.
+  static constexpr f32 HEADROOM = 15;
   struct Mix {
     f32 top[LANE_ROWS], total[LANE_ROWS];
     Sums<f32> mixed[Values::BLOCKS];
@@ -104,13 +102,18 @@ template <class L> struct Flash {
     UNROLL for (int h = 0; h < LANE_ROWS; h++) top[h] = mix.top[h];
     each<BLOCKS>([&](int j, int h, int i) {
       f32& score = scores[j].at[h][i];
-      score = fma(score, SCALE, bias[j].at[h][i]);
+      score = masked_score<L>(score, SCALE, bias[j].at[h][i]);
       if (RAGGED && first + 16 * j + sum_column(i) >= L::KEYS) score = lowest<f32>();
       top[h] = max(top[h], score);
     });
-    UNROLL for (int h = 0; h < LANE_ROWS; h++) raise(h, across_sum_row<Max>(top[h]));
+    bool dropped[LANE_ROWS];
+    UNROLL for (int h = 0; h < LANE_ROWS; h++) {
+      top[h] = across_sum_row<Max>(top[h]);
+      if ((dropped[h] = is_undefined<L>(top[h]))) mix.total[h] = top[h] - top[h], top[h] = mix.top[h];
+      raise(h, top[h]);
+    }
     each<BLOCKS>([&](int j, int h, int i) {
-      scores[j].at[h][i] = weight(scores[j].at[h][i], h);
+      scores[j].at[h][i] = dropped[h] ? 0 : weight(scores[j].at[h][i], h, HEADROOM);
       mix.total[h] += scores[j].at[h][i];
     });
     UNROLL for (int j = 0; j < BLOCKS; j++) {
@@ -132,7 +135,7 @@ template <class L> struct Flash {
     }
   }
 
-  DEVICE f32 weight(f32 score, int h) const { return fast_exp2((score - finite(mix.top[h])) * UNIT); }
+  DEVICE f32 weight(f32 score, int h, f32 power = 0) const { return fast_exp2(fma(score - finite(mix.top[h]), UNIT, power)); }
 
   DEVICE void raise(int h, f32 top) {
     f32 old = mix.top[h];

@@ -63,7 +63,7 @@ template <class L> struct HopperAttention {
     await_products<0>();
     pin(scores);
     UNROLL for (u32 i = 0; i < SCORES; i++) {
-      if constexpr (L::MASKED) scores[i] = fma(scores[i], L::SCALE, bias[i]);
+      if constexpr (L::MASKED) scores[i] = masked_score<L>(scores[i], L::SCALE, bias[i]);
       if (i / 4 * 8 + 8 > LAST_KEYS && tile == TILES - 1 && key(i) >= LAST_KEYS) scores[i] = lowest<f32>();
     }
   }
@@ -76,7 +76,11 @@ template <class L> struct HopperAttention {
       f32 tops[4] = {top[line], top[line], top[line], top[line]}, sums[4] = {};
       UNROLL for (u32 n = 0; n < SCORES / 2; n++) tops[n % 4] = max(tops[n % 4], scores[at(n)]);
       f32 highest = across_lanes<Max, 1, 4>(max(max(tops[0], tops[1]), max(tops[2], tops[3])));
-      f32 level = highest == lowest<f32>() ? 0 : highest;
+      if (__builtin_expect(is_undefined<L>(highest), false)) {
+        UNROLL for (u32 n = 0; n < SCORES / 2; n++) scores[at(n)] = lowest<f32>();
+        total[line] = highest - highest, highest = top[line];
+      }
+      f32 level = finite(highest);
       auto share = [=](f32 score) { return fast_exp2(L::MASKED ? (score - level) * UNIT : fma(score, UNIT, -level * UNIT)); };
       UNROLL for (u32 n = 0; n < SCORES / 2; n++) sums[n % 4] += scores[at(n)] = share(scores[at(n)]);
       if constexpr (TILES > 1) scale(line, share(top[line]));
@@ -128,7 +132,7 @@ template <class L> struct HopperAttention {
   DEVICE void finish() {
     UNROLL for (u32 line = 0; line < 2; line++) {
       f32 sum = across_lanes<Add, 1, 4>(total[line]);
-      scale(line, L::ZERO_MASKED_ROWS && sum == 0 ? 0 : reciprocal(sum));
+      scale(line, gives_zeros<L>(sum) ? 0 : reciprocal(sum));
       Index row = (Count(head / L::HEADS) * L::QUERIES + query(line)) * L::HEADS + head % L::HEADS;
       UNROLL for (u32 band = 0; band < divide_up(L::FEATURES, 32); band++) {
         auto values = gathered(unit<8>(mixed[band / 2], band % 2, line));

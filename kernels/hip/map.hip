@@ -1,6 +1,9 @@
-// Kernels in which each thread moves a few elements: maps, gathers, scatters and sorts.
+// Kernels in which each thread moves a few elements: maps, checks, gathers, scatters and sorts.
 
 namespace hw {
+
+// The first word of a report, as the runtime reads it.
+constexpr i64 INDEX_FAILED = 1, REQUIREMENT_FAILED = 2;
 
 template <class L> DEVICE void map(const L& layer, u64* stamp) {
   constexpr Count RUNS = L::COLUMNS / L::VECTOR;
@@ -10,7 +13,28 @@ template <class L> DEVICE void map(const L& layer, u64* stamp) {
   begin(stamp);
   if (item >= L::ROWS * RUNS) return;
   auto operands = layer.output.template operands<L::VECTOR>(row, column);
+  if constexpr (L::GUARDED) {
+    if (*layer.alarm) return;
+  }
   layer.output.finish(constants, operands, row, column, Pack<bool, L::VECTOR>{});
+}
+
+// Tells the host of the first index out of range. Each offender looks back only as far as the one
+// before it, so together they read each index once.
+template <class L> DEVICE void inspect(const L& layer, Count at) {
+  auto fails = [&](Count at) { return (i64)layer.indices(0, at) < L::LEAST || (i64)layer.indices(0, at) > L::MOST; };
+  if (!fails(at)) return;
+  ROLLED for (Count earlier = at; earlier > 0; earlier--) {
+    if (fails(earlier - 1)) return;
+  }
+  *layer.alarm = 1;
+  layer.report[0] = same<decltype(layer.indices(0, at)), bool> ? REQUIREMENT_FAILED : INDEX_FAILED;
+  layer.report[1] = layer.indices(0, at);
+}
+
+template <class L> DEVICE void check(const L& layer, u64* stamp) {
+  begin_briefly(stamp);
+  if (item_id<L>() < L::COUNT) inspect(layer, item_id<L>());
 }
 
 // A negative index counts from the end.
@@ -30,6 +54,9 @@ template <class L> DEVICE void gather(const L& layer, u64* stamp) {
   Pack<decltype(run[0]), L::VECTOR> values;
   UNROLL for (int i = 0; i < L::VECTOR; i++) values.at[i] = run[i];
   emit(layer.output, row, column, values);
+  if constexpr (L::CHECKED) {
+    if (row < L::COUNT && column == 0) inspect(layer, row);
+  }
 }
 
 struct Replace {

@@ -40,14 +40,19 @@ struct alignas(16) Bytes16 { u32 word[4]; };
 
 #ifdef __AMDGCN__
 
-// CDNA is `__GFX9__`, and RDNA is `__GFX11__` or `__GFX12__`. Both clocks tick at 100 MHz.
+// CDNA is `__GFX9__`, and RDNA is `__GFX11__` or `__GFX12__`. The clock ticks at 100 MHz, or at 25 on gfx90a.
+#ifdef __gfx90a__
+constexpr u64 TICK = 40;
+#else
+constexpr u64 TICK = 10;
+#endif
 #ifdef __GFX9__
 constexpr int WAVE = 64;
-DEVICE u64 nanoseconds() { return __builtin_amdgcn_s_memrealtime() * 10; }
+DEVICE u64 nanoseconds() { return __builtin_amdgcn_s_memrealtime() * TICK; }
 #else
 constexpr int WAVE = 32;
 constexpr u32 GET_REAL_TIME = 0x83;
-DEVICE u64 nanoseconds() { return __builtin_amdgcn_s_sendmsg_rtnl(GET_REAL_TIME) * 10; }
+DEVICE u64 nanoseconds() { return __builtin_amdgcn_s_sendmsg_rtnl(GET_REAL_TIME) * TICK; }
 #endif
 
 DEVICE u32 thread_id() { return __builtin_amdgcn_workitem_id_x(); }

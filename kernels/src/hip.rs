@@ -22,6 +22,7 @@ pub const SOURCES: &[(&str, &str)] = sources![
     "amd",
     "factor",
     "product",
+    "scoring",
     "attention",
     "hopper",
     "hopper_ring",
@@ -79,6 +80,11 @@ pub enum Argument {
     Arena(usize),
     /// The address of this byte of the weights.
     Weights(usize),
+    /// The address of a `u32` on the device, which a failed check sets for the rest of the run.
+    Alarm,
+    /// The address of two `i64`s on the host, in which a check reports this failure of the plan's:
+    /// 1 and the integer that failed, or 2 for a `bool`.
+    Report(usize),
     /// A descriptor for the copy engine of an NVIDIA GPU.
     Tiles(Tiles),
 }

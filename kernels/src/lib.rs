@@ -3,6 +3,7 @@
 //! This crate is an internal part of `hardwire`, with no stable interface of its own.
 #![no_std]
 
+mod check;
 #[cfg(feature = "cpu")]
 pub mod cpu;
 mod dtype;
@@ -12,5 +13,6 @@ mod ops;
 pub mod params;
 pub mod self_test;
 
+pub use check::Check;
 pub use dtype::DType;
 pub use ops::{BinaryOp, Combine, ReduceOp, UnaryOp};

@@ -41,6 +41,7 @@ impl Catalogue {
                     let unknown = || Error::unknown(format_args!("the kernel {module}::{kernel}"));
                     Step::Kernel((self.kernel)(module, kernel).ok_or_else(unknown)?, words, parts)
                 }
+                Action::Check(ref check) => Step::Check(check),
                 Action::Label => Step::Label,
                 Action::Jump { to } => Step::Jump { to },
                 Action::JumpUnless { flag, to } => Step::JumpUnless { flag, to },
@@ -132,7 +133,9 @@ impl Engine {
         // SAFETY: the processor was checked, and the steps were verified against this memory.
         match unsafe { pool.run(&schedule, arena.as_mut_ptr(), weights, Hooks::default()) } {
             Ok(()) => Ok(&arena[manifest.outputs.range()]),
-            Err(Stop::Failure(index)) => Err(error!(Failed, "{}", manifest.failures[index])),
+            Err(Stop::Failure(at, cause)) => {
+                Err(error!(Failed, "{}{cause}", manifest.failures[at]))
+            }
             Err(Stop::Custom(_)) => unreachable!("a plan has no custom steps"),
         }
     }

@@ -29,7 +29,7 @@ pub enum ErrorKind {
     Resources,
     /// The call does not fit the plan: a wrong count, type or size.
     Argument,
-    /// The model itself ended the run, as when a loop passes its capacity.
+    /// The model itself ended the run, as when an index is out of range.
     Failed,
     /// The self-test failed.
     SelfTest,
@@ -61,8 +61,8 @@ impl From<gpu::Error> for Error {
     fn from(error: gpu::Error) -> Self {
         use gpu::ErrorKind::*;
         let kind = match error.kind() {
-            NoDriver | NoDevice | WrongArchitecture => ErrorKind::WrongTarget,
-            Failed(_) => ErrorKind::Failed,
+            NoDriver | BrokenDriver | NoDevice | WrongArchitecture => ErrorKind::WrongTarget,
+            Failed(_) | Index | Assertion => ErrorKind::Failed,
             _ => ErrorKind::Resources,
         };
         Self::new(kind, error)

@@ -83,6 +83,15 @@ pub enum Step {
         flag: usize,
         failure: usize,
     },
+    /// See [`hardwire_kernels::Check`].
+    Check {
+        start: usize,
+        #[serde(rename = "type")]
+        dtype: String,
+        count: usize,
+        range: [i64; 2],
+        failure: usize,
+    },
 }
 
 /// See [`hardwire_kernels::hip::Argument`].
@@ -91,6 +100,8 @@ pub enum Step {
 pub enum Argument {
     Arena(usize),
     Weights(usize),
+    Alarm,
+    Report(usize),
     Tiles {
         offset: usize,
         sizes: [u64; 4],

@@ -2,6 +2,7 @@
 
 use hardwire_kernels::hip::{self, Launch, Sweep, Tiles};
 use hardwire_kernels::params::{Access, Table};
+use hardwire_kernels::{Check, DType};
 
 use crate::Error;
 use crate::coherence::Call;
@@ -28,6 +29,7 @@ pub enum Action {
     Jump { to: usize },
     JumpUnless { flag: usize, to: usize },
     FailIf { flag: usize, failure: usize },
+    Check(Check),
 }
 
 /// Saves the call of a CPU kernel.
@@ -44,6 +46,8 @@ pub fn save_gpu_step(step: &hip::Step, all: &[hip::Argument]) -> Result<Step> {
     let save = |argument: &hip::Argument| match *argument {
         hip::Argument::Arena(offset) => Argument::Arena(offset),
         hip::Argument::Weights(offset) => Argument::Weights(offset),
+        hip::Argument::Alarm => Argument::Alarm,
+        hip::Argument::Report(failure) => Argument::Report(failure),
         hip::Argument::Tiles(Tiles { offset, sizes, strides, rows, window }) => {
             let window = window.map(|Sweep { start, end, stride }| (start, end, stride));
             Argument::Tiles { offset, sizes, strides, rows, window }
@@ -95,7 +99,7 @@ impl Bounds<'_> {
         if let Step::JumpUnless { flag, .. } | Step::FailIf { flag, .. } = *step {
             ensure!(flag < *arena_bytes, Damaged, "its flag lies outside the arena");
         }
-        if let Step::FailIf { failure, .. } = *step {
+        if let Step::FailIf { failure, .. } | Step::Check { failure, .. } = *step {
             ensure!(failure < failures.len(), Damaged, "there is no failure {failure}");
         }
         Ok(())
@@ -120,6 +124,17 @@ impl Bounds<'_> {
                     |rule| error!(Damaged, "the parameters of {kernel} break a rule: {rule}"),
                 )?;
                 Action::Call { module: module.clone(), kernel: kernel.clone(), parts, words }
+            }
+            Step::Check { start, ref dtype, count, range, failure } => {
+                let known = [DType::Bool, DType::I32, DType::I64];
+                let unknown = || Error::unknown(format_args!("a check of {dtype:?}"));
+                let dtype = known.into_iter().find(|it| it.name() == dtype).ok_or_else(unknown)?;
+                let end =
+                    count.checked_mul(dtype.size()).and_then(|bytes| bytes.checked_add(start));
+                let inside = end.is_some_and(|end| end <= self.manifest.arena_bytes);
+                let aligned = start.is_multiple_of(dtype.size());
+                ensure!(inside && aligned, Damaged, "what it checks does not lie in the arena");
+                Action::Check(Check { start, dtype, count, range, failure })
             }
             Step::Launch { .. } => return Err(error!(Damaged, "a CPU cannot run a GPU kernel")),
             Step::Label => Action::Label,
@@ -162,7 +177,9 @@ impl Bounds<'_> {
                     arguments: arguments.len(),
                 })
             }
-            Step::Call { .. } => return Err(error!(Damaged, "a GPU cannot run a CPU kernel")),
+            Step::Call { .. } | Step::Check { .. } => {
+                return Err(error!(Damaged, "a GPU cannot run a CPU kernel"));
+            }
             Step::Label => hip::Step::Label,
             Step::Jump { to } => hip::Step::Jump { to },
             Step::JumpUnless { flag, to } => hip::Step::JumpUnless { flag, to },
@@ -175,6 +192,8 @@ impl Bounds<'_> {
         let (inside, argument) = match *argument {
             Argument::Arena(at) => (at <= arena_bytes, hip::Argument::Arena(at)),
             Argument::Weights(at) => (at <= self.weights.len(), hip::Argument::Weights(at)),
+            Argument::Alarm => (true, hip::Argument::Alarm),
+            Argument::Report(at) => (at < self.manifest.failures.len(), hip::Argument::Report(at)),
             Argument::Tiles { offset, sizes, strides, rows, window } => {
                 let last_row =
                     sizes[1..].iter().zip(strides).try_fold(offset as u64, |at, axis| {

@@ -8,7 +8,8 @@ use quote::quote;
 pub fn model(arguments: TokenStream, module: TokenStream) -> TokenStream {
     let [arguments, module] = [arguments, module].map(proc_macro2::TokenStream::from);
     // A macro cannot see the target. The facade can, and adds its facts on the way to `compile`.
-    quote!(::hardwire::__with_platform! { (#arguments) #module }).into()
+    let facade = hardwire_compiler::emit::facade();
+    quote!(#facade::__with_platform! { (#arguments) #module }).into()
 }
 
 #[doc(hidden)]

@@ -6,13 +6,52 @@ use core::fmt::{self, Write};
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error {
     kind: ErrorKind,
-    text: &'static str,
+    pub(crate) text: &'static str,
     /// What is known only at run time, which follows the text.
-    detail: heapless::String<DETAIL_BYTES, u8>,
+    pub(crate) detail: Detail,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum Detail {
+    Text(ShortText),
+    /// Kept as it is, so that firmware which never prints an error links no formatting.
+    Cause(Cause),
 }
 
 /// Small enough for a `Result` to stay cheap to return.
-const DETAIL_BYTES: usize = 100;
+pub(crate) type ShortText = heapless::String<92, u8>;
+
+/// A text that is too long is cut, and ends in an ellipsis.
+pub(crate) fn shortened(text: &dyn fmt::Display) -> ShortText {
+    struct Cutting(ShortText);
+    impl Write for Cutting {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            text.chars().try_for_each(|letter| self.0.push(letter).map_err(|_| fmt::Error))
+        }
+    }
+    let mut short = Cutting(ShortText::new());
+    if write!(short, "{text}").is_err() {
+        while short.0.push('…').is_err() {
+            short.0.pop();
+        }
+    }
+    short.0
+}
+
+/// What made a model end its own run. It prints as the end of that failure's message.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Loop,
+    Index(i64),
+    Requirement,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Self::Index(index) = self { write!(f, " {index}") } else { Ok(()) }
+    }
+}
 
 /// The kinds of [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +65,10 @@ pub enum ErrorKind {
     Size,
     /// A loop would have outrun its capacity.
     LoopCapacity,
+    /// An index, an offset or a length in the data is out of range.
+    Index,
+    /// The data fails one of the model's own assertions.
+    Assertion,
     /// A custom operator returned an error.
     Custom,
     /// The operating system gives no huge pages.
@@ -34,23 +77,20 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) const fn new(kind: ErrorKind, text: &'static str) -> Self {
-        Self { kind, text, detail: heapless::String::new() }
+        Self { kind, text, detail: Detail::Text(ShortText::new()) }
     }
 
-    /// A detail that is too long is cut, and ends in an ellipsis.
-    pub(crate) fn with(mut self, detail: &dyn fmt::Display) -> Self {
-        struct Cutting<'a>(&'a mut heapless::String<DETAIL_BYTES, u8>);
-        impl Write for Cutting<'_> {
-            fn write_str(&mut self, text: &str) -> fmt::Result {
-                text.chars().try_for_each(|letter| self.0.push(letter).map_err(|_| fmt::Error))
-            }
-        }
-        if write!(Cutting(&mut self.detail), "{detail}").is_err() {
-            while self.detail.push('…').is_err() {
-                self.detail.pop();
-            }
-        }
-        self
+    pub(crate) fn with(self, detail: &dyn fmt::Display) -> Self {
+        Self { detail: Detail::Text(shortened(detail)), ..self }
+    }
+
+    pub(crate) fn failure(text: &'static str, cause: Cause) -> Self {
+        let kind = match cause {
+            Cause::Loop => ErrorKind::LoopCapacity,
+            Cause::Index(_) => ErrorKind::Index,
+            Cause::Requirement => ErrorKind::Assertion,
+        };
+        Self { kind, text, detail: Detail::Cause(cause) }
     }
 
     /// The failure of a custom operator. `text` names it.
@@ -68,7 +108,10 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.text)?;
-        f.write_str(&self.detail)
+        match &self.detail {
+            Detail::Text(text) => f.write_str(text),
+            Detail::Cause(cause) => cause.fmt(f),
+        }
     }
 }
 
@@ -79,3 +122,14 @@ impl fmt::Debug for Error {
 }
 
 impl core::error::Error for Error {}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_long_text_is_cut_between_letters_and_says_so() {
+        let short = super::shortened(&format_args!("{:é<100}", ""));
+        assert!(
+            short.chars().eq(core::iter::repeat_n('é', (short.capacity() - 3) / 2).chain(['…']))
+        );
+    }
+}

@@ -15,7 +15,7 @@ mod storage;
 mod tensor;
 
 pub use element::Element;
-pub use error::{Error, ErrorKind};
+pub use error::{Cause, Error, ErrorKind};
 #[cfg(feature = "std")]
 pub use storage::zeroed_box;
 pub use storage::{Static, Zeroed};

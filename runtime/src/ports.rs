@@ -41,11 +41,23 @@ pub struct Port {
     pub name: &'static str,
     /// The bytes of the element that pads it.
     pub fill: &'static [u8],
-    /// The size of each axis in the schedule, and the dimension that it stands for.
+    /// Whether its first axis is padded with copies of the first row instead.
+    pub repeats: bool,
+    /// The size of each axis in the schedule, and how it follows a dimension.
     pub axes: &'static [Axis],
 }
 
-type Axis = (usize, Option<usize>);
+type Axis = (usize, Option<Staircase>);
+
+/// An axis that is `rise` shorter for each whole `run` by which a dimension is below `top`.
+#[derive(Clone, Copy, Debug)]
+#[expect(missing_docs, reason = "the type describes its fields")]
+pub struct Staircase {
+    pub dimension: usize,
+    pub top: usize,
+    pub run: usize,
+    pub rise: usize,
+}
 
 impl Interface {
     /// The smallest schedule that can run these sizes.
@@ -125,6 +137,11 @@ impl Layout {
             unsafe {
                 block.add(gap).write_bytes(0, next - gap);
                 port.spread(port.axes, sizes, block.add(from), block.add(to));
+                let Rows { given: (rows, _), padded: (all_rows, stride) } =
+                    port.rows(port.axes, sizes);
+                for row in (rows..all_rows).filter(|_| port.repeats) {
+                    block.add(to + row * stride).copy_from_nonoverlapping(block.add(to), stride);
+                }
             }
             next = to;
         }
@@ -206,8 +223,9 @@ impl Port {
 
 /// The elements along some axes. Without `sizes`, they are the schedule's.
 fn count(axes: &[Axis], sizes: &[usize]) -> usize {
-    let size = |&(padded, dimension): &Axis| {
-        dimension.and_then(|at| sizes.get(at)).map_or(padded, |&size| size)
+    let size = |&(padded, stairs): &Axis| {
+        let lost = |it: Staircase| Some((it.top - sizes.get(it.dimension)?) / it.run * it.rise);
+        padded.saturating_sub(stairs.and_then(lost).unwrap_or(0))
     };
     axes.iter().map(size).product()
 }

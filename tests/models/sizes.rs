@@ -102,3 +102,89 @@ fn a_dimension_whose_rows_mix_is_never_padded_unasked() {
     let error = counted::Model::boxed().run_slices([3], &[0.0; 3]).unwrap_err();
     assert_eq!(error.to_string(), refusal);
 }
+
+#[hardwire::model(N = [4, 8])]
+mod ramp {
+    fn forward(x: Tensor<f32, N>) -> Tensor<f32, N> {
+        x * (arange(N) as f32 / N as f32)
+    }
+}
+
+#[hardwire::model(N = [4, 8])]
+mod tail {
+    fn forward(x: Tensor<f32, N>) -> Tensor<f32, N> {
+        x + (arange(100) as f32)[100 - N..]
+    }
+}
+
+#[hardwire::model(N = [4, 8])]
+mod odd_one_out {
+    fn forward(x: Tensor<f32, N>) -> Tensor<f32, N> {
+        if N == 5 { x + 1.0 } else { x + 2.0 }
+    }
+}
+
+#[hardwire::model(N = [4, 8])]
+mod head {
+    fn forward(x: Tensor<f32, N>) -> Tensor<f32, N> {
+        x + (arange(100) as f32)[..N]
+    }
+}
+
+#[test]
+fn a_table_that_follows_the_size_is_padded_only_if_its_first_rows_stay() {
+    let refusals = [
+        ramp::Model::boxed().run_slices([5], &[1.0; 5]).unwrap_err(),
+        tail::Model::boxed().run_slices([5], &[1.0; 5]).unwrap_err(),
+        odd_one_out::Model::boxed().run_slices([5], &[1.0; 5]).unwrap_err(),
+    ];
+    assert!(refusals.iter().all(|error| error.to_string() == "`N` can be 4 or 8, but was given 5"));
+    assert_eq!(head::Model::boxed().run_slices([5], &[1.0; 5]).unwrap(), [1.0, 2.0, 3.0, 4.0, 5.0]);
+    assert_eq!(head::Model::boxed().run_slices([1], &[7.0]).unwrap(), [7.0]);
+}
+
+#[hardwire::model(N = 1..=4)]
+mod numbered_from_one {
+    fn forward(table: Tensor<f32, 3>, ids: Tensor<i64, N>) -> Tensor<f32, N> {
+        table[ids * 2 - 4]
+    }
+}
+
+#[test]
+fn the_padding_of_a_batch_fails_no_check() {
+    let (mut net, table) = (numbered_from_one::Model::boxed(), [5.0, 6.0, 7.0]);
+    assert_eq!(net.run_slices([2], &table, &[3, 2]).unwrap(), [7.0, 5.0]);
+    let error = net.run_slices([2], &table, &[3, 4]).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Index);
+    assert!(error.to_string().ends_with("an index must be from -3 to 2, but is 4"), "{error}");
+}
+
+#[hardwire::model(T = [16, 400], pad = [T])]
+mod strided {
+    #[outputs(halved, pooled, even)]
+    fn forward(x: Tensor<f32, 1, 2, T>) -> (Tensor, Tensor, Tensor) {
+        (x[(.., .., (..).step_by(2))], x.max_pool(5, stride = 3), x[(.., .., ..T / 2 * 2)])
+    }
+}
+
+#[test]
+fn an_axis_that_is_derived_from_a_padded_one_has_its_true_size() {
+    let mut net = strided::Model::boxed();
+    for length in (5..=40).chain(390..=400) {
+        let x: Vec<f32> = (0..2 * length).map(|at| at as f32).collect();
+        let rows = || x.chunks(length);
+        let (halved, pooled, even) = net.run_slices([length], &x).unwrap();
+        assert!(halved.iter().eq(rows().flat_map(|row| row.iter().step_by(2))));
+        assert!(pooled.iter().eq(rows().flat_map(|row| row[4..].iter().step_by(3))));
+        assert!(even.iter().eq(rows().flat_map(|row| &row[..length / 2 * 2])));
+    }
+    let output: &strided::Output<4, 1, 6> = net.run(&strided::Input::<7>::from_fn(|at| at as f32));
+    assert_eq!(output.pooled.as_slice(), [4.0, 11.0]);
+}
+
+#[test]
+fn run_with_starts_from_zeros() {
+    let mut net = mixing::Model::boxed();
+    net.run(&Tensor::<f32, 4>::splat(7.0));
+    net.run_with(|x: &mut Tensor<f32, 4>| assert_eq!(*x, Tensor::zeros()));
+}

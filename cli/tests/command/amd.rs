@@ -125,7 +125,7 @@ fn a_library_that_is_not_hip_is_no_driver() {
     compiler.args(["-shared", "other.c", "-o", "libamdhip64.so.7"]).current_dir(&scene.folder);
     assert!(compiler.status().unwrap().success());
     let mut command = scene.command("verify wide --target gfx942");
-    let outcome = outcome(command.env("LD_LIBRARY_PATH", ".").env("CUDA_VISIBLE_DEVICES", ""));
+    let outcome = outcome(command.env("LD_LIBRARY_PATH", ".").env("HARDWIRE_GPU", "amd"));
     assert_eq!(outcome.status, Some(2));
     assert_mentions(&outcome.stderr, &["the GPU driver has no hipInit: update it"]);
 }

@@ -40,24 +40,33 @@ impl Graph {
         Ok(self.constant(Tensor::from_scalars(ty.dtype, shape, (0..ty.elements()).map(entry))))
     }
 
-    /// Replaces an axis of `data` by the shape of `indices`. A negative index counts from the end,
-    /// and one that is out of range is clamped.
+    /// Replaces an axis of `data` by the shape of `indices`. A negative index counts from the end.
+    /// Here and in every other method, one that is out of range [fails the run](Self::within).
     pub fn gather(&mut self, data: Value, indices: Value, axis: isize) -> Result<Value> {
         let axis = self.axis(data, axis)?;
+        let indices = self.checked_indices(indices, self.shape(data)[axis])?;
         self.push(Op::Gather { axis }, &[data, indices])
     }
 
-    /// The rows of `table` at `indices`, each clamped into range.
+    /// The rows of `table` at `indices`, none of which may be negative.
     pub fn embedding(&mut self, table: Value, indices: Value) -> Result<Value> {
-        let indices = if self.dtype(indices).is_signed() { self.relu(indices)? } else { indices };
-        self.gather(table, indices, 0)
+        let rows = self.shape(table)[self.axis(table, 0)?] as i64;
+        let indices = self.widened_within(indices, 0..=rows - 1, "an index")?;
+        self.push(Op::Gather { axis: 0 }, &[table, indices])
+    }
+
+    fn checked_indices(&mut self, indices: Value, size: usize) -> Result<Value> {
+        let (size, ty) = (size as i64, self.ty(indices));
+        ensure!(ty.dtype.is_integer(), "indices must be integers, not {ty}");
+        let least = if ty.dtype.is_signed() { -size } else { 0 };
+        self.widened_within(indices, least..=size - 1, "an index")
     }
 
     /// For each position of `indices`, the element of `data` there, but at that index along `axis`.
     pub fn gather_elements(&mut self, data: Value, indices: Value, axis: isize) -> Result<Value> {
         let positions = self.element_positions(data, indices, axis)?;
         let flat = self.reshape(data, &[self.ty(data).elements()])?;
-        self.gather(flat, positions, 0)
+        self.push(Op::Gather { axis: 0 }, &[flat, positions])
     }
 
     /// `data`, with `updates` merged into or replacing what [`Self::gather_elements`] would read.
@@ -82,7 +91,7 @@ impl Graph {
         let (outer, inner) = self.shape(data).split_at(depth);
         let shape = [&[outer.iter().product()], inner].concat();
         let slices = self.reshape(data, &shape)?;
-        self.gather(slices, rows, 0)
+        self.push(Op::Gather { axis: 0 }, &[slices, rows])
     }
 
     /// `data`, with `updates` merged into or replacing what [`Self::gather_nd`] would read.
@@ -161,18 +170,13 @@ impl Graph {
         Ok((self.broadcast(positions, &shape[..shape.len() - 1])?, depth))
     }
 
-    /// `i64` indices in `0..size`: negative ones count from the end, and the rest are clamped.
+    /// The indices as `i64`s in `0..size`, with the negative ones counted from the end.
     fn in_range(&mut self, indices: Value, size: usize) -> Result<Value> {
-        ensure!(
-            self.dtype(indices).is_integer(),
-            "indices must be integers, not {}",
-            self.ty(indices)
-        );
+        let indices = self.checked_indices(indices, size)?;
         let indices = self.cast(indices, DType::I64)?;
         let negative = self.binary_scalar(BinaryOp::Lt, indices, 0)?;
         let from_end = self.binary_scalar(BinaryOp::Add, indices, size)?;
-        let indices = self.select(negative, from_end, indices)?;
-        self.clamp(indices, 0, size.saturating_sub(1))
+        self.select(negative, from_end, indices)
     }
 
     /// Extends an axis at both ends with the one element of `value`.

@@ -1,6 +1,7 @@
 //! The methods that front ends build graphs with. They follow NumPy and PyTorch: operands
 //! broadcast, a negative axis counts from the end, and images are `[batch, channels, spatial..]`.
 
+mod checks;
 mod control;
 mod elementwise;
 mod indexing;

@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::error::{bail, ensure};
-use crate::ir::{DType, Graph, Op, Value};
+use crate::ir::{DType, Graph, Op, Scoring, Value, ZeroRows};
 
 /// What [`Graph::attention`] does besides its products.
 #[derive(Clone, Copy, Debug, Default)]
@@ -90,7 +90,8 @@ impl Graph {
         }
         operands.extend(mask.map(|mask| self.with_rank(mask, 4)).transpose()?);
         let scale = options.scale.unwrap_or(1.0 / (width as f32).sqrt());
-        self.push(Op::Attention { scale, zero_masked_rows: options.zero_masked_rows }, &operands)
+        let zero_rows = if options.zero_masked_rows { ZeroRows::Masked } else { ZeroRows::None };
+        self.push(Op::Attention(Scoring { zero_rows, ..Scoring::new(scale) }), &operands)
     }
 
     fn additive_mask(&mut self, mask: Value, dtype: DType) -> Result<Value> {

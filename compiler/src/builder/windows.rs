@@ -84,7 +84,13 @@ impl Graph {
             kept.push(axis.before..end);
         }
         let x = self.move_axis(x, 1, -1)?;
-        let y = self.push(Op::Conv { window: phased, groups }, &[x, weight])?;
+        let has_gaps = |axis: &WindowAxis| axis.reach().next_multiple_of(axis.stride) != axis.size;
+        let (config, mut marked) = (self.config().clone(), self.config().clone());
+        marked.transposes = window.iter().any(has_gaps).then(|| window.into());
+        self.set_config(marked);
+        let y = self.push(Op::Conv { window: phased, groups }, &[x, weight]);
+        self.set_config(config);
+        let y = y?;
         let mut y = self.interleave_phases(y, window, groups, outputs)?;
         for (axis, range) in kept.into_iter().enumerate() {
             y = self.narrow(y, axis as isize + 1, range)?;

@@ -5,7 +5,7 @@ use hardwire_kernels::params::{Attention, Real};
 use super::fit::{Fitted, Selector, id, make_adjacent};
 use super::machine::{Machine, general};
 use crate::choose::choose;
-use crate::ir::DType;
+use crate::ir::{DType, Scoring, ZeroRows};
 use crate::plan::Choice;
 use crate::schedule::{Kind, Rewriter, Task};
 use crate::{Config, Result};
@@ -16,7 +16,7 @@ pub(super) fn fit(
     vectorised: bool,
     rewriter: &mut Rewriter<'_>,
 ) -> Result<Fitted> {
-    let Kind::Attention { scale, zero_masked_rows } = task.kind else {
+    let Kind::Attention(Scoring { scale, mask_fills, zero_rows }) = task.kind else {
         unreachable!("it is attention")
     };
     let ([_, keys, _, features], output) = (shape(task, 1), &task.output.layout.shape);
@@ -49,7 +49,9 @@ pub(super) fn fit(
             mask,
             output: encoder.output(task),
             scale: Real::new(scale),
-            zero_masked_rows: zero_masked_rows.into(),
+            mask_fills: mask_fills.into(),
+            zero_masked_rows: (zero_rows != ZeroRows::None).into(),
+            zero_undefined_rows: (zero_rows == ZeroRows::Undefined).into(),
             fast_math: encoder.fast_math.into(),
             query_block,
             width,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use hardwire_kernels::Check;
 use proc_macro2::{Literal, TokenStream};
 use quote::{format_ident, quote};
 
@@ -63,6 +64,7 @@ pub(super) enum Action {
     Jump { to: usize },
     JumpUnless { flag: usize, to: usize },
     FailIf { flag: usize, failure: usize },
+    Check(Check),
     Custom { call: usize },
 }
 
@@ -100,6 +102,16 @@ impl Code {
             Action::JumpUnless { flag, to } => quote!(Step::JumpUnless { flag: #flag, to: #to }),
             Action::FailIf { flag, failure } => {
                 quote!(Step::FailIf { flag: #flag, failure: #failure })
+            }
+            Action::Check(Check { start, dtype, count, range: [least, most], failure }) => {
+                let dtype = format_ident!("{}", format!("{dtype:?}"));
+                quote!(Step::Check(&#root::kernels::Check {
+                    start: #start,
+                    dtype: #root::kernels::DType::#dtype,
+                    count: #count,
+                    range: [#least, #most],
+                    failure: #failure,
+                }))
             }
             Action::Custom { call } => quote!(Step::Custom { call: #call }),
         });

@@ -20,7 +20,7 @@ pub(crate) fn engine<'a>(
         return Err(call.needs_its_program());
     }
     let name = code.isa.name();
-    let absent = InstructionSet { name, is_present: || false };
+    let absent = InstructionSet::new(name, || false);
     let isa = kernels::instruction_set(name).unwrap_or(absent);
     Schedule { isa, steps: &[] }.check().map_err(|error| Error::new(error.to_string()))?;
     let steps: Vec<Step<'a>> = code.actions.iter().map(step).collect();
@@ -45,6 +45,7 @@ fn step(action: &Action) -> Step<'_> {
         Action::Jump { to } => Step::Jump { to },
         Action::JumpUnless { flag, to } => Step::JumpUnless { flag, to },
         Action::FailIf { flag, failure } => Step::FailIf { flag, failure },
+        Action::Check(ref check) => Step::Check(check),
         Action::Custom { call } => Step::Custom { call },
     }
 }
@@ -91,7 +92,9 @@ impl CpuEngine<'_> {
         // SAFETY: the processor was checked, and the arena and weights are the plan's.
         match unsafe { self.pool.run(&schedule, arena, weights, hooks) } {
             Ok(()) => Ok(()),
-            Err(Stop::Failure(index)) => Err(Error::new(&self.plan.failures[index])),
+            Err(Stop::Failure(index, cause)) => {
+                Err(Error::new(format!("{}{cause}", self.plan.failures[index])))
+            }
             Err(Stop::Custom(_)) => unreachable!("custom operators were refused"),
         }
     }

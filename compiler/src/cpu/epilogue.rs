@@ -56,7 +56,8 @@ impl Stages {
         let (bound, unclamped) = (bound.filter(|x| !x.is_nan()), self.low.or(self.high).is_none());
         let takes_bias = self.bias.is_none()
             && !matches!(task.kind, Kind::Pool { .. })
-            && operand.distinct_shape().iter().rev().skip(1).all(|&size| size == 1);
+            && self.residual.as_ref().is_none_or(|earlier| earlier.as_view().is_some())
+            && operand.is_bias();
         let takes_residual = self.residual.is_none()
             && operand.dtype() == DType::F32
             && as_rows(&stored(&operand)).is_some();

@@ -64,7 +64,10 @@ impl<'a> Selector<'a> {
             return Ok(Some(fitted));
         }
         rewriter.widen_quantised(&mut task);
-        if matches!(task.kind, Kind::Map | Kind::Control(_) | Kind::Custom { .. }) {
+        if matches!(
+            task.kind,
+            Kind::Map | Kind::Check { .. } | Kind::Control(_) | Kind::Custom { .. }
+        ) {
             for index in 0..task.inputs.len() {
                 if !task.inputs[index].as_view().is_some_and(|view| view.layout.is_dense()) {
                     let dtype = task.inputs[index].dtype();

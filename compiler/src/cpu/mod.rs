@@ -36,6 +36,7 @@ pub use code::{Code, CustomCall};
 #[cfg(feature = "run")]
 pub(crate) use engine::engine;
 pub(crate) use frugal::Estimator;
+use hardwire_kernels::Check;
 
 use self::code::Action;
 use self::encode::Encoder;
@@ -64,7 +65,7 @@ pub(crate) fn select(
     let labels = labels(&schedule);
     for task in &schedule.tasks {
         let Fitted { kernel, parts, step, encode } = match &task.kind {
-            Kind::Control(_) | Kind::Custom { .. } => {
+            Kind::Check { .. } | Kind::Control(_) | Kind::Custom { .. } => {
                 steps.push(without_kernel(task, &labels, &placement, &mut code));
                 continue;
             }
@@ -139,13 +140,22 @@ fn without_kernel(
             Action::JumpUnless { flag: inputs[0].0, to: labels[&label] }
         }
         Kind::Control(Control::FailIf(failure)) => Action::FailIf { flag: inputs[0].0, failure },
+        Kind::Check { ref range, failure } => {
+            let (start, ty) = &inputs[0];
+            let (dtype, count, range) = (ty.dtype, ty.elements(), [*range.start(), *range.end()]);
+            Action::Check(Check { start: *start, dtype, count, range, failure })
+        }
         Kind::Custom { ref op, ref results } => {
             code.custom_calls.push(CustomCall::new(task, op, results, placement));
             Action::Custom { call: code.custom_calls.len() - 1 }
         }
         _ => Action::Label,
     };
-    let name = if matches!(action, Action::Custom { .. }) { "custom" } else { "control" };
+    let name = match action {
+        Action::Check(_) => "check",
+        Action::Custom { .. } => "custom",
+        _ => "control",
+    };
     code.actions.push(action);
     task.step(name, Choice { id: name.to_owned(), candidates: vec![Config::default()], chosen: 0 })
 }

@@ -1,5 +1,6 @@
 //! CPU steps in a saved plan.
 
+use hardwire_kernels::Check;
 use hardwire_loader::format::Step;
 use hardwire_loader::internal::{self as loader, kernels, save_kernel_step};
 
@@ -17,6 +18,9 @@ pub(crate) fn save(code: &Code) -> Result<Vec<Step>> {
             Action::Jump { to } => Step::Jump { to },
             Action::JumpUnless { flag, to } => Step::JumpUnless { flag, to },
             Action::FailIf { flag, failure } => Step::FailIf { flag, failure },
+            Action::Check(Check { start, dtype, count, range, failure }) => {
+                Step::Check { start, dtype: dtype.name().into(), count, range, failure }
+            }
             Action::Custom { call } => {
                 let name = &code.custom_calls[call].op.name;
                 let error = Error::new(format!("the custom operator `{name}` cannot be saved"));
@@ -36,6 +40,7 @@ pub(crate) fn restore(isa: Isa, actions: &[loader::Action]) -> Code {
             let kernel = KernelName { module, name: kernel.clone() };
             Action::Kernel { kernel, words: words.clone(), parts }
         }
+        loader::Action::Check(check) => Action::Check(check),
         loader::Action::Label => Action::Label,
         loader::Action::Jump { to } => Action::Jump { to },
         loader::Action::JumpUnless { flag, to } => Action::JumpUnless { flag, to },

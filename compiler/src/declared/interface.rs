@@ -1,10 +1,12 @@
 //! How the shapes of a model's ports follow from its open dimensions.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
-use super::interpreter::{Interpreter, Sources};
+use super::interpreter::Sources;
+use super::padding::{Probe, needs_consent};
 use super::problems::{refusal, spanned};
-use super::{Declaration, batch};
+use super::{Declaration, Staircase};
 use crate::Error;
 use crate::ir::{Graph, Tensor, Value};
 
@@ -16,6 +18,8 @@ pub(crate) struct Interface {
     pub inputs: Vec<Vec<Extent>>,
     /// The axes of each output.
     pub outputs: Vec<Vec<Extent>>,
+    /// For each plan, output and axis that is derived from a padded dimension, how it follows that.
+    pub staircases: Vec<Vec<Vec<Option<Staircase>>>>,
     /// What pads each input that is not padded with zeros.
     pub fills: BTreeMap<String, Tensor>,
 }
@@ -25,7 +29,13 @@ impl Interface {
         let fixed = |value: Value| vec![Extent::Fixed; graph.rank(value)];
         let inputs = graph.inputs().iter().map(|input| fixed(input.value)).collect();
         let outputs = graph.outputs().iter().map(|output| fixed(output.value)).collect();
-        Self { dimensions: Vec::new(), inputs, outputs, fills: BTreeMap::new() }
+        Self {
+            dimensions: Vec::new(),
+            inputs,
+            outputs,
+            staircases: Vec::new(),
+            fills: BTreeMap::new(),
+        }
     }
 }
 
@@ -37,6 +47,16 @@ pub(crate) struct Dimension {
     pub sizes: Vec<usize>,
     /// The least size that is padded to the next one up, if any is.
     pub padded_from: Option<usize>,
+    /// Whether it is padded on the compiler's proof, and not on the user's word.
+    pub is_batch: bool,
+}
+
+impl Dimension {
+    /// The sizes that run on one plan, if all from `least` up are padded.
+    pub(super) fn padded_to(&self, plan: usize, least: usize) -> RangeInclusive<usize> {
+        let smaller = self.sizes.iter().filter(|&&size| size < self.sizes[plan]).max();
+        smaller.map_or(least, |size| size + 1)..=self.sizes[plan]
+    }
 }
 
 /// The size of one axis of a port.
@@ -59,17 +79,38 @@ impl Declaration {
         graphs: &[Graph],
         fills: BTreeMap<String, Tensor>,
     ) -> syn::Result<Interface> {
-        let (declared, combinations) = (&self.settings.dimensions, self.settings.combinations());
-        let open: Vec<usize> = (0..declared.len()).filter(|&at| !declared[at].is_fixed()).collect();
-        let open_sizes = |all: &[(String, usize)]| open.iter().map(|&at| all[at].1).collect();
-        // One size cannot show which axes follow a dimension, so such a range gets a second look.
-        let probes = open.iter().filter(|&&at| declared[at].sizes.len() == 1);
-        let probes = probes.map(|&at| self.probe(sources, at, &combinations[0]));
-        let probes = probes.collect::<syn::Result<Vec<_>>>()?;
-        let probes = probes.iter().map(|(sizes, graph)| (sizes, graph));
-        let samples: Vec<Sample> = (combinations.iter().zip(graphs).chain(probes))
-            .map(|(sizes, graph)| (open_sizes(sizes), graph))
-            .collect();
+        let open: Vec<_> = self.settings.dimensions.iter().filter(|it| !it.is_fixed()).collect();
+        let open_sizes = |all: Vec<(String, usize)>| -> Vec<usize> {
+            let is_open = |name: &String| open.iter().any(|declared| declared.name == name);
+            all.into_iter().filter(|(name, _)| is_open(name)).map(|(_, size)| size).collect()
+        };
+        let scheduled: Vec<_> = self.settings.combinations().into_iter().map(open_sizes).collect();
+        let least = |index: usize| if open[index].is_range { open[index].least } else { 1 };
+        let consents = |index: usize| self.settings.pad.contains(&open[index].name);
+
+        // One size cannot show which axes follow a dimension, nor even sizes which are rounded.
+        let (mut probe, mut probes) = (Probe { declaration: self, sources }, Vec::new());
+        for index in (0..open.len()).filter(|&at| open[at].sizes.len() == 1 || consents(at)) {
+            let mut sizes = scheduled[scheduled.len() - 1].clone();
+            let (most, mut refusal) = (sizes[index], None);
+            let before = probes.len();
+            for size in [most / 2, most - 1, most.saturating_sub(2), least(index)] {
+                sizes[index] = size.max(least(index));
+                match probe.graph(&sizes) {
+                    Ok(graph) => probes.push((sizes.clone(), graph)),
+                    Err(error) => refusal = Some(error),
+                }
+            }
+            refusal
+                .filter(|_| probes.len() == before && open[index].sizes.len() == 1)
+                .map_or(Ok(()), Err)?;
+        }
+        let probes = probes.iter().map(|(sizes, graph)| (sizes.clone(), graph));
+        // A model may drop an axis of size 1, and a size that runs padded never shows that.
+        let ranks =
+            |graph: &Graph| Vec::from_iter(graph.outputs().iter().map(|x| graph.rank(x.value)));
+        let probes = probes.filter(|(_, graph)| ranks(graph) == ranks(&graphs[0]));
+        let samples: Vec<Sample> = scheduled.iter().cloned().zip(graphs).chain(probes).collect();
         let unlike = || {
             let message = "the ports must have the same types and ranks at every size";
             spanned(&self.module.name, &Error::new(message))
@@ -78,56 +119,36 @@ impl Declaration {
         let outputs = extents(&samples, |graph| graph.outputs().iter().map(|x| x.value).collect());
         let (inputs, outputs) = inputs.zip(outputs).ok_or_else(unlike)?;
 
-        let mut dimensions = Vec::new();
-        for (index, declared) in open.iter().map(|&at| &declared[at]).enumerate() {
-            let name = declared.name.to_string();
+        let dimension = |index: usize| Dimension {
+            name: open[index].name.to_string(),
+            sizes: scheduled.iter().map(|sizes| sizes[index]).collect(),
+            padded_from: consents(index).then(|| least(index)),
+            is_batch: false,
+        };
+        let mut dimensions: Vec<Dimension> = (0..open.len()).map(dimension).collect();
+        for (index, declared) in open.iter().enumerate() {
+            let (name, located) = (&declared.name, |error| spanned(&declared.name, &error));
             if !inputs.iter().flatten().any(|extent| *extent == Extent::Dimension(index)) {
                 let message = format!("no input has a dimension of exactly `{name}`");
                 let help =
                     "a dimension with several sizes must appear by itself in an input's type";
-                return Err(spanned(&declared.name, &refusal(message, help)));
+                return Err(located(refusal(message, help)));
             }
-            let sizes: Vec<usize> = samples[..graphs.len()].iter().map(|s| s.0[index]).collect();
-            let is_batch =
-                |(graph, &size)| size == 1 || batch::is_batch(graph, &inputs, index, size);
-            let is_smaller = |a: &Sample, b: &Sample| {
-                (0..a.0.len())
-                    .all(|at| if at == index { a.0[at] < b.0[at] } else { a.0[at] == b.0[at] })
-            };
-            let agrees = |b: &Sample| {
-                samples.iter().filter(|a| is_smaller(a, b)).all(|a| batch::has_numbers_of(a.1, b.1))
-            };
-            let padded = self.settings.pad.contains(&declared.name)
-                || graphs.iter().zip(&sizes).all(is_batch)
-                    && samples.iter().all(agrees)
-                    && !inputs.iter().chain(&outputs).flatten().any(|x| *x == Extent::Derived);
-            if declared.is_range && !padded {
-                return Err(spanned(&declared.name, &batch::needs_consent(&name)));
+            if consents(index) {
+                continue;
             }
-            dimensions.push(Dimension {
-                name,
-                sizes,
-                padded_from: padded.then_some(if declared.is_range { declared.least } else { 1 }),
-            });
+            if probe.is_batch(index, least(index), &dimensions, graphs).map_err(located)? {
+                (dimensions[index].is_batch, dimensions[index].padded_from) =
+                    (true, Some(least(index)));
+            } else if declared.is_range {
+                return Err(located(needs_consent(&name.to_string())));
+            }
         }
-        Ok(Interface { dimensions, inputs, outputs, fills })
-    }
-
-    /// The model with one dimension made smaller.
-    fn probe(
-        &self,
-        sources: &mut Sources,
-        dimension: usize,
-        sizes: &[(String, usize)],
-    ) -> syn::Result<(Vec<(String, usize)>, Graph)> {
-        let (least, greatest) = (self.settings.dimensions[dimension].least, sizes[dimension].1);
-        let mut run = |size: usize| {
-            let mut sizes = sizes.to_vec();
-            sizes[dimension].1 = size.max(least);
-            let run = Interpreter::new(self, sources, sizes.clone()).forward()?;
-            Ok((sizes, run.graph))
-        };
-        run(greatest / 2).or_else(|_: syn::Error| run(greatest - 1)).or_else(|_| run(least))
+        let staircases =
+            graphs.iter().enumerate().map(|plan| probe.staircases(plan, &dimensions, &outputs));
+        let staircases = staircases.collect::<crate::Result<_>>();
+        let staircases = staircases.map_err(|error| spanned(&self.module.name, &error))?;
+        Ok(Interface { dimensions, inputs, outputs, staircases, fills })
     }
 }
 

@@ -4,12 +4,14 @@
 
 mod batch;
 mod custom;
+mod derived;
 mod forward;
 mod imported;
 mod interface;
 mod interpreter;
 mod model_file;
 mod module;
+mod padding;
 mod problems;
 mod settings;
 mod signature;
@@ -25,6 +27,7 @@ use std::path::{Path, PathBuf};
 
 use proc_macro2::{Span, TokenStream};
 
+pub(crate) use self::derived::Staircase;
 pub(crate) use self::interface::{Dimension, Extent, Interface};
 use self::interpreter::{Interpreter, Sources};
 pub(crate) use self::module::Module;

@@ -5,7 +5,7 @@ use quote::{format_ident, quote};
 
 use super::names::{documented, identifier};
 use super::optional;
-use crate::declared::{Dimension, Extent, Interface, refusal};
+use crate::declared::{Dimension, Extent, Interface, Staircase, refusal};
 use crate::ir::{DType, TensorType};
 use crate::{Result, Tensor, plan};
 
@@ -18,6 +18,8 @@ pub(super) struct Block<'a> {
     /// Its place in each plan.
     pub places: Vec<&'a plan::Ports>,
     pub fields: Vec<Field>,
+    /// See [`Interface::staircases`]. Inputs have none.
+    staircases: &'a [Vec<Vec<Option<Staircase>>>],
     /// Each const parameter: its name, and the first port and axis that it sizes.
     parameters: Vec<(Ident, usize, usize)>,
 }
@@ -35,6 +37,7 @@ impl<'a> Block<'a> {
         name: &str,
         places: Vec<&'a plan::Ports>,
         extents: &[Vec<Extent>],
+        staircases: &'a [Vec<Vec<Option<Staircase>>>],
         dimensions: &[Dimension],
     ) -> Result<Self> {
         let (mut fields, mut taken) = (Vec::new(), Vec::new());
@@ -68,16 +71,28 @@ impl<'a> Block<'a> {
         }
         parameters.sort_by_key(|&(order, _)| order);
         let parameters = parameters.into_iter().map(|(_, parameter)| parameter).collect();
-        Ok(Self { name: format_ident!("{name}"), places, fields, parameters })
+        Ok(Self { name: format_ident!("{name}"), places, fields, staircases, parameters })
+    }
+
+    /// How an axis follows a dimension, if it does.
+    fn staircase(&self, plan: usize, port: usize, axis: usize) -> Option<Staircase> {
+        match self.fields[port].extents[axis] {
+            Extent::Fixed => None,
+            Extent::Dimension(index) => {
+                Some(Staircase::exact(index, self.places[plan].ports[port].ty.shape[axis]))
+            }
+            Extent::Derived => self.staircases.get(plan)?[port][axis],
+        }
     }
 
     /// The type that a plan takes or gives at these sizes.
     pub fn at(&self, plan: usize, sizes: &[usize]) -> TokenStream {
         let arguments = self.parameters.iter().map(|&(_, port, axis)| {
-            Literal::usize_unsuffixed(match self.fields[port].extents[axis] {
-                Extent::Dimension(index) => sizes[index],
-                _ => self.places[plan].ports[port].ty.shape[axis],
-            })
+            let padded = self.places[plan].ports[port].ty.shape[axis];
+            let stairs = self.staircase(plan, port, axis);
+            Literal::usize_unsuffixed(
+                stairs.map_or(padded, |it| it.size(padded, sizes[it.dimension])),
+            )
         });
         let name = &self.name;
         quote!(#name<#(#arguments),*>)
@@ -141,18 +156,24 @@ impl<'a> Block<'a> {
         quote!(hw::const_assert_eq!(::core::mem::size_of::<#ty>(), #bytes); #(#offsets)*)
     }
 
-    pub fn table(&self, plan: usize, interface: &Interface) -> TokenStream {
-        let ports = self.fields.iter().zip(&self.places[plan].ports).map(|(field, port)| {
+    /// With `can_fail`, a batch is padded with its first row, since zeros might fail a check.
+    pub fn table(&self, plan: usize, interface: &Interface, can_fail: bool) -> TokenStream {
+        let ports = self.fields.iter().zip(&self.places[plan].ports).enumerate();
+        let ports = ports.map(|(at, (field, port))| {
             let zero = || vec![0; field.dtype.size()];
             let fill = interface.fills.get(&port.name).filter(|_| self.name == "Input");
             let fill = fill.map_or_else(zero, |fill: &Tensor| fill.to_bytes().to_vec());
-            let axes = port.ty.shape.iter().zip(&field.extents).map(|(size, extent)| {
-                let dimension =
-                    optional(if let Extent::Dimension(at) = extent { Some(at) } else { None });
-                quote!((#size, #dimension))
+            let axes = (0..field.extents.len()).map(|axis| {
+                let stairs = self.staircase(plan, at, axis).map(|Staircase { dimension, top, run, rise }| {
+                    quote!(hw::ports::Staircase { dimension: #dimension, top: #top, run: #run, rise: #rise })
+                });
+                let (padded, stairs) = (port.ty.shape[axis], optional(stairs));
+                quote!((#padded, #stairs))
             });
+            let repeats = matches!(field.extents.first(), Some(&Extent::Dimension(index))
+                if can_fail && interface.dimensions[index].is_batch);
             let name = field.name.to_string();
-            quote!(hw::ports::Port { name: #name, fill: &[#(#fill),*], axes: &[#(#axes),*] })
+            quote!(hw::ports::Port { name: #name, fill: &[#(#fill),*], repeats: #repeats, axes: &[#(#axes),*] })
         });
         quote!(&[#(#ports),*])
     }

@@ -24,6 +24,7 @@ pub use self::build_script::build_script;
 pub use self::generate::generate;
 pub(crate) use self::names::identifier;
 use self::platform::Platform;
+pub use self::platform::facade;
 use self::ports::Ports;
 use crate::declared::{Declaration, Declared, spanned};
 use crate::{Compiled, Error, Target, compile_all};

@@ -2,12 +2,24 @@
 
 use std::path::PathBuf;
 
+use proc_macro_crate::{FoundCrate, crate_name};
 use proc_macro2::{Group, TokenStream};
 use syn::LitStr;
 use syn::parse::{ParseStream, Parser};
 
 use crate::declared::{Declaration, refusal, spanned};
 use crate::{Error, Isa, Target};
+
+/// The path of the `hardwire` crate, under the name that the user's Cargo.toml gives it.
+pub fn facade() -> TokenStream {
+    let name = match crate_name("hardwire") {
+        Ok(FoundCrate::Name(name)) => name,
+        // Its own tests know it by that name, as does a crate that Cargo does not build.
+        Ok(FoundCrate::Itself) | Err(_) => "hardwire".to_owned(),
+    };
+    let name = quote::format_ident!("{name}");
+    quote::quote!(::#name)
+}
 
 /// What the user's crate is being built for.
 pub(super) struct Platform {
@@ -50,7 +62,7 @@ impl Platform {
             }
         }
         let (scratch, crate_root) = (folder("OUT_DIR")?, folder("CARGO_MANIFEST_DIR")?);
-        Ok(Self { root: quote::quote!(::hardwire), facts, scratch, crate_root })
+        Ok(Self { root: facade(), facts, scratch, crate_root })
     }
 
     /// Whether a `cfg` of the target, or a feature of the `hardwire` crate, has this value.

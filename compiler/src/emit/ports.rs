@@ -22,11 +22,13 @@ pub(super) struct Ports<'a> {
 impl<'a> Ports<'a> {
     pub fn new(model: &'a Model) -> Result<Self> {
         let (plans, interface) = (&model.first().plans, &model.declared.interface);
-        let block = |name, place: fn(&Plan) -> &plan::Ports, extents| {
-            Block::new(name, plans.iter().map(place).collect(), extents, &interface.dimensions)
+        let block = |name, place: fn(&Plan) -> &plan::Ports, extents, staircases| {
+            let places = plans.iter().map(place).collect();
+            Block::new(name, places, extents, staircases, &interface.dimensions)
         };
-        let inputs = block("Input", |plan| &plan.inputs, &interface.inputs)?;
-        let outputs = block("Output", |plan| &plan.outputs, &interface.outputs)?;
+        let inputs = block("Input", |plan| &plan.inputs, &interface.inputs, &[][..])?;
+        let outputs =
+            block("Output", |plan| &plan.outputs, &interface.outputs, &interface.staircases)?;
         Ok(Self { model, inputs, outputs })
     }
 
@@ -114,7 +116,9 @@ impl<'a> Ports<'a> {
         let interface = &self.model.declared.interface;
         let layouts = (0..self.inputs.places.len()).map(|plan| {
             let sizes = self.sizes_of(plan);
-            let [inputs, outputs] = [&self.inputs, &self.outputs].map(|x| x.table(plan, interface));
+            let can_fail = !self.model.first().plans[plan].failures.is_empty();
+            let [inputs, outputs] =
+                [&self.inputs, &self.outputs].map(|x| x.table(plan, interface, can_fail));
             quote!(hw::ports::Layout { sizes: &[#(#sizes),*], inputs: #inputs, outputs: #outputs })
         });
         quote! {

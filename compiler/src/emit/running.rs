@@ -8,7 +8,6 @@ use quote::{format_ident, quote};
 
 use super::block::element;
 use super::ports::Ports;
-use crate::DType;
 
 /// How a method names the `Input` that it is called with.
 pub(super) struct Typed {
@@ -72,9 +71,6 @@ impl Running<'_> {
         let (result, load) = (self.result(&typed), typed.load(self.ports));
         let (spread, finish) = (typed.spread(self.ports), self.finish(&typed, quote!(None)));
         let observed = self.finish(&typed, quote!(Some(&mut report)));
-        // Other steps reuse the block, and not every byte is a `bool`.
-        let has_bool = self.ports.inputs.fields.iter().any(|field| field.dtype == DType::Bool);
-        let clear = has_bool.then(|| quote!(unsafe { block.cast::<#input>().write_bytes(0, 1) };));
         let slices = (!self.ports.dimensions().is_empty()).then(|| self.run_slices());
         quote! {
             /// Runs the model once. It allocates nothing, and the answer lasts until the next run.
@@ -85,10 +81,10 @@ impl Running<'_> {
 
             /// Runs the model on what `fill` writes, which saves a buffer and a copy.
             ///
-            /// `fill` must write every element: they start with unspecified values.
+            /// Each element starts as zero.
             pub fn run_with #generics(&mut self, fill: impl FnOnce(&mut #input)) -> #result {
                 let block = self.__inputs(#plan);
-                #clear
+                unsafe { block.cast::<#input>().write_bytes(0, 1) };
                 fill(unsafe { &mut *block.cast() });
                 #spread
                 #finish

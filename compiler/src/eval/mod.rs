@@ -10,10 +10,14 @@ use crate::Result;
 pub(crate) use scalar::{binary, identity, unary};
 
 use crate::error::{bail, ensure};
-use crate::ir::{BinaryOp, DType, Graph, Loop, Op, Scalar, Tensor, TensorType};
+use crate::ir::{BinaryOp, Check, DType, Graph, Loop, Op, Scalar, Tensor, TensorType};
 
 /// Runs a graph once from its initial state, slowly and exactly. Stacked outputs are trimmed.
 pub fn evaluate(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    run(crate::passes::skip_absent_taps(graph)?.as_ref().unwrap_or(graph), inputs)
+}
+
+fn run(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let (needed, given) = (graph.inputs().len(), inputs.len());
     ensure!(needed == given, "the model takes {needed} inputs, but was given {given}");
     let mut uses = graph.use_counts();
@@ -35,12 +39,14 @@ pub fn evaluate(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let operands: Vec<Tensor> =
             node.inputs.iter().flat_map(|x| results[x.index()].clone()).collect();
         results[value.index()] = match &node.op {
-            Op::If(branches) => {
-                evaluate(&branches[usize::from(!holds(&operands[0]))], &operands[1..])?
-            }
+            Op::If(branches) => run(&branches[usize::from(!holds(&operands[0]))], &operands[1..])?,
             Op::Loop(repeat) => run_loop(repeat, operands).map_err(|error| error.at(&node.name))?,
             Op::Custom(custom) => {
                 bail!("the evaluator cannot call the custom operator `{}`", custom.name)
+            }
+            Op::Check(rule) => {
+                check(rule, &operands[0]).map_err(|error| error.at(&node.name))?;
+                operands
             }
             Op::Result(index) => vec![operands[*index].clone()],
             op => vec![primitives::apply(op, &operands.iter().collect::<Vec<_>>(), &node.ty)],
@@ -62,6 +68,15 @@ pub fn evaluate(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     Ok(outputs.collect())
 }
 
+/// Refuses the first element that does not pass.
+pub(crate) fn check(Check { range, message }: &Check, x: &Tensor) -> Result<()> {
+    match x.unbroadcast().scalars().map(Scalar::to_i64).find(|value| !range.contains(value)) {
+        None => Ok(()),
+        Some(_) if x.dtype() == DType::Bool => bail!("{message}"),
+        Some(value) => bail!("{message} {value}"),
+    }
+}
+
 fn holds(flag: &Tensor) -> bool {
     flag.as_splat() == Some(Scalar::Int(1))
 }
@@ -75,7 +90,7 @@ fn run_loop(repeat: &Loop, mut operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
     while (iteration as i64) < trips && holds(&operands[1]) {
         ensure!(iteration < *capacity, "the loop ran past its capacity of {capacity} iterations");
         operands[0] = Tensor::splat(DType::I64, &[], iteration);
-        let outputs = evaluate(body, &operands)?;
+        let outputs = run(body, &operands)?;
         operands[1..2 + carried].clone_from_slice(&outputs[..1 + carried]);
         for (stack, row) in stacks.iter_mut().zip(&outputs[1 + carried..]) {
             stack.extend_from_slice(&row.to_bytes());
@@ -121,7 +136,9 @@ pub(crate) fn fold(
         made.shape = (0..ty.rank()).filter_map(widest).collect();
     }
     let work = match op {
-        Op::If(_) | Op::Loop(_) | Op::Custom(_) | Op::Attention { .. } => return None,
+        Op::If(_) | Op::Loop(_) | Op::Custom(_) | Op::Check(_) | Op::Attention { .. } => {
+            return None;
+        }
         Op::Reshape(_) | Op::Concat(_) | Op::Cast(_) | Op::Bitcast(_) => 0,
         Op::MatMul | Op::QuantisedMatMul { .. } => {
             made.elements().saturating_mul(operands[0].shape()[ty.rank() - 1])

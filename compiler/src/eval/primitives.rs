@@ -69,9 +69,7 @@ pub(super) fn apply(op: &Op, operands: &[&Tensor], ty: &TensorType) -> Tensor {
             products::conv(window, *groups, &x, &weight, ty)
         }
         (Op::Pool { kind, window }, [x]) => products::pool(*kind, window, x, ty),
-        (Op::Attention { scale, zero_masked_rows }, _) => {
-            products::attention(*scale, *zero_masked_rows, operands)
-        }
+        (Op::Attention(scoring), _) => products::attention(*scoring, operands),
         _ => unreachable!("`{}` was checked when it was pushed", op.name()),
     };
     Tensor::from_scalars(ty.dtype, &ty.shape, values)

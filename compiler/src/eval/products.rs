@@ -1,7 +1,9 @@
 //! Matrix products, windows and attention.
 
 use super::{primitives, scalar};
-use crate::ir::{Combine, Layout, PoolKind, Scalar, Tensor, TensorType, Window};
+use crate::ir::{
+    Combine, DType, Layout, PoolKind, Scalar, Scoring, Tensor, TensorType, Window, ZeroRows,
+};
 
 /// A tensor's elements, in a form that multiplies and adds quickly.
 enum Factors {
@@ -13,9 +15,9 @@ impl Factors {
     fn of(tensor: &Tensor) -> Self {
         match tensor.dtype().is_float() {
             true => Self::Floats(tensor.to_f64s()),
-            false => Self::Integers(
-                tensor.scalars().map(|x| x.to_bits(crate::DType::I64) as i64).collect(),
-            ),
+            false => {
+                Self::Integers(tensor.scalars().map(|x| x.to_bits(DType::I64) as i64).collect())
+            }
         }
     }
 
@@ -100,7 +102,10 @@ pub(super) fn pool(kind: PoolKind, window: &Window, x: &Tensor, ty: &TensorType)
     (0..ty.elements()).map(element).collect()
 }
 
-pub(super) fn attention(scale: f32, zero_masked_rows: bool, operands: &[&Tensor]) -> Vec<Scalar> {
+pub(super) fn attention(scoring: Scoring, operands: &[&Tensor]) -> Vec<Scalar> {
+    let Scoring { scale, mask_fills, zero_rows } = scoring;
+    // A huge mask absorbs the score, as it does in every kernel.
+    let sum_type = if operands[0].dtype() == DType::F64 { DType::F64 } else { DType::F32 };
     let (&[b, s, h, d], &[_, t, _, e]) = (operands[0].shape(), operands[2].shape()) else {
         unreachable!("attention's operands have four dimensions");
     };
@@ -116,11 +121,22 @@ pub(super) fn attention(scale: f32, zero_masked_rows: bool, operands: &[&Tensor]
             let bias = mask
                 .as_ref()
                 .map_or(0.0, |(mask, at)| mask[at.position(&[image, head, query, key])]);
-            q.dot(&k, &[(row * d, key_row(key) * d)], d).to_f64() * f64::from(scale) + bias
+            if mask_fills && bias > Scoring::FILLING.into() {
+                return -bias;
+            }
+            let product = q.dot(&k, &[(row * d, key_row(key) * d)], d).to_f64();
+            Scalar::Float(product * f64::from(scale) + bias).cast(sum_type).to_f64()
         };
         let scores: Vec<f64> = (0..t).map(score).collect();
-        let masked = zero_masked_rows && scores.iter().all(|&score| score == f64::NEG_INFINITY);
-        let shares = if masked { vec![0.0; t] } else { primitives::softmax(&scores, false) };
+        let mut shares = primitives::softmax(&scores, false);
+        let is_zero = match zero_rows {
+            ZeroRows::None => false,
+            ZeroRows::Masked => scores.iter().all(|&score| score == f64::NEG_INFINITY),
+            ZeroRows::Undefined => shares[0].is_nan(),
+        };
+        if is_zero {
+            shares.fill(0.0);
+        }
         let mix = |feature| (0..t).map(|key| shares[key] * v[key_row(key) * e + feature]).sum();
         result.extend((0..e).map(mix).map(Scalar::Float));
     }

@@ -107,6 +107,8 @@ fn argument(argument: &Argument) -> TokenStream {
     match argument {
         Argument::Arena(offset) => quote!(gpu::Argument::Arena(#offset)),
         Argument::Weights(offset) => quote!(gpu::Argument::Weights(#offset)),
+        Argument::Alarm => quote!(gpu::Argument::Alarm),
+        Argument::Report(failure) => quote!(gpu::Argument::Report(#failure)),
         Argument::Tiles(Tiles { offset, sizes, strides, rows, window }) => {
             let window = optional(window.map(|Sweep { start, end, stride }| {
                 let (start, end, stride) = (array(&start), array(&end), array(&stride));

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use hardwire_runtime::gpu::{self, Description, ErrorKind, Gpu, Network, Wait};
+use hardwire_runtime::gpu::{self, Description, Gpu, Network, Wait};
 
 use super::machine::Machine;
 use super::toolchain::Toolchain;
@@ -15,7 +15,6 @@ use crate::{Compiled, Error, Plan, Result};
 struct Loaded<'a> {
     network: Network,
     plan: gpu::Plan<'a>,
-    failures: &'a [String],
     /// Whether the device has the inputs that were last set.
     uploaded: bool,
 }
@@ -37,8 +36,7 @@ pub(crate) fn engine<'a>(
     // SAFETY: this compiler made all of it.
     let network = with_description(compiled, plan, |model| unsafe { Network::load(gpu, model) })?;
     let network = network.map_err(|error| plain(&error))?;
-    let (plan, failures) = (steps(plan, code), &plan.failures);
-    Ok(Box::new(Loaded { network, plan, failures, uploaded: false }))
+    Ok(Box::new(Loaded { network, plan: steps(plan, code), uploaded: false }))
 }
 
 /// Compiles a plan's kernels, and lends it as the runtime takes it.
@@ -99,11 +97,9 @@ impl Engine for Loaded<'_> {
     }
 
     fn run(&mut self) -> Result<&[u8]> {
-        self.uploaded = true;
-        self.network.run(0).map_err(|error| match error.kind() {
-            ErrorKind::Failed(failure) => Error::new(&self.failures[failure]),
-            _ => plain(&error),
-        })
+        let outputs = self.network.run(0).map_err(|error| plain(&error));
+        self.uploaded = outputs.is_ok();
+        outputs
     }
 
     fn time(&mut self, runs: usize) -> Result<Vec<Duration>> {

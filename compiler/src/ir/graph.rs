@@ -76,6 +76,8 @@ pub struct Graph {
     inputs: Vec<Input>,
     outputs: Vec<Output>,
     states: Vec<State>,
+    /// What runs even if nothing reads it: each requirement, and each branch or loop with one.
+    requirements: Vec<Value>,
     name: Arc<str>,
     config: Config,
     folded_bytes: usize,
@@ -95,6 +97,16 @@ impl Graph {
     /// Sets the kernel choices of the nodes that are added from now on.
     pub fn set_config(&mut self, config: Config) {
         self.config = config;
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Whether any node passes a test, those of sub-graphs included.
+    pub(crate) fn has_node(&self, test: &dyn Fn(&Node) -> bool) -> bool {
+        let within = |node: &Node| node.op.bodies().iter().any(|body| body.has_node(test));
+        self.nodes.iter().any(|node| test(node) || within(node))
     }
 
     /// Visits the name and the settings of every node, those of sub-graphs included.
@@ -164,6 +176,14 @@ impl Graph {
             return Ok(self.constant(Tensor::splat(ty.dtype, &ty.shape, 0)));
         }
         let known: Option<Vec<&Tensor>> = inputs.iter().map(|&x| self.constant_of(x)).collect();
+        if let (Op::Check(check), Some([x])) = (&op, known.as_deref()) {
+            match eval::check(check, x) {
+                Ok(()) => return Ok(inputs[0]),
+                // A branch that is never taken may require the impossible.
+                Err(_) if ty.dtype == DType::Bool => {}
+                Err(error) => return Err(error),
+            }
+        }
         let budget = MAX_FOLDED_BYTES - self.folded_bytes;
         if let Some((tensor, bytes)) = known.and_then(|known| eval::fold(&op, &known, &ty, budget))
         {
@@ -187,8 +207,13 @@ impl Graph {
 
     fn append(&mut self, op: Op, inputs: Vec<Value>, ty: TensorType) -> Value {
         let (name, config) = (self.name.clone(), self.config.clone());
+        let value = Value(self.nodes.len() as u32);
+        let is_requirement = matches!(op, Op::Check(_)) && ty.dtype == DType::Bool;
+        if is_requirement || op.bodies().iter().any(|body| !body.requirements.is_empty()) {
+            self.requirements.push(value);
+        }
         self.nodes.push(Node { op, inputs, ty, name, config });
-        Value(self.nodes.len() as u32 - 1)
+        value
     }
 
     /// Every value, each after those that it is computed from.
@@ -244,10 +269,11 @@ impl Graph {
         &self.states
     }
 
-    /// The values that must exist at the end of a run.
+    /// The values that a run must compute: its outputs, its next states and its requirements.
     pub fn roots(&self) -> impl Iterator<Item = Value> {
         let outputs = self.outputs.iter().flat_map(|output| [Some(output.value), output.length]);
-        outputs.flatten().chain(self.states.iter().map(|state| state.next))
+        let states = self.states.iter().map(|state| state.next);
+        outputs.flatten().chain(states).chain(self.requirements.iter().copied())
     }
 
     /// How often each value is read by the roots and by the nodes that they depend on.

@@ -34,6 +34,11 @@ pub(super) fn result_type(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Te
             ensure!(grid.is_valid() && x.dtype == grid.dtype, "cannot dequantise {x} from {grid}");
             TensorType::new(DType::F32, &x.shape[..])
         }
+        (Op::Check(_), [x]) => {
+            let fits = matches!(x.dtype, DType::Bool | DType::I32 | DType::I64);
+            ensure!(fits, "a check takes bool, i32 or i64, not {x}; cast it first");
+            (*x).clone()
+        }
         (Op::Bitcast(dtype), [x]) => {
             let fits = dtype.bits() == x.dtype.bits() && *dtype != DType::Bool;
             ensure!(fits, "cannot read the bits of {} as {dtype}", x.dtype);

@@ -9,6 +9,7 @@ mod op;
 mod print;
 mod scalar;
 mod tensor;
+pub(crate) mod terms;
 mod types;
 mod window;
 
@@ -16,7 +17,7 @@ pub use graph::{Graph, Input, Node, Output, State, Value};
 pub use grid::Grid;
 pub use hardwire_kernels::{BinaryOp, Combine, DType, ReduceOp, UnaryOp};
 pub use layout::Layout;
-pub use op::{Custom, CustomKernel, Loop, NormKind, Op, PoolKind};
+pub use op::{Check, Custom, CustomKernel, Loop, NormKind, Op, PoolKind, Scoring, ZeroRows};
 pub use scalar::Scalar;
 pub use tensor::{Element, Tensor};
 pub use types::TensorType;

@@ -1,8 +1,10 @@
 //! The closed set of primitive operations. Everything else is a builder method.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::{BinaryOp, Combine, DType, Graph, Grid, ReduceOp, Tensor, TensorType, UnaryOp, Window};
+use crate::Result;
 
 /// What a node computes from its inputs.
 ///
@@ -29,6 +31,8 @@ pub enum Op {
     Quantise(Grid),
     /// Elementwise: the `f32` that `[code]` stands for.
     Dequantise(Grid),
+    /// The integers or `bool`s of `[x]` as they are, once each has passed. See [`Check`].
+    Check(Arc<Check>),
 
     /// The bits of `[x]` as another type of the same size.
     Bitcast(DType),
@@ -51,10 +55,12 @@ pub enum Op {
     /// Equal elements stay in order, and NaN is the greatest value.
     Sort { descending: bool, keep: usize },
     /// Replaces `axis` of `[data, indices]` by the shape of `indices`. A negative index counts
-    /// from the end, and then each is clamped into range.
+    /// from the end. [`Graph::gather`] checks the indices first; the primitive only clamps them,
+    /// to stay inside its memory.
     Gather { axis: usize },
     /// `[data: [n, w], indices: [m], updates: [m, w]]`: merges each update in turn into its row, or
-    /// replaces the row. A negative index counts from the end; one out of range is skipped.
+    /// replaces the row. A negative index counts from the end. The builder checks the indices first;
+    /// the primitive only skips one that is out of range.
     Scatter(Option<Combine>),
 
     /// `[a: [.., m, k], b: [.., k, n]]`, of one rank, with batch sizes of 1 broadcast.
@@ -74,9 +80,8 @@ pub enum Op {
     Norm { kind: NormKind, epsilon: f32 },
     /// `softmax(scale * q k^T + mask) v` for each head, giving `[b, s, h, e]`, from
     /// `[q: [b, s, h, d], k: [b, t, h, d], v: [b, t, h, e]]` and an optional float mask that
-    /// broadcasts to `[b, h, s, t]`. A row whose scores are all minus infinity gives zeros if
-    /// `zero_masked_rows`, and NaN otherwise.
-    Attention { scale: f32, zero_masked_rows: bool },
+    /// broadcasts to `[b, h, s, t]`.
+    Attention(Scoring),
 
     /// `[condition, captures..]`: the outputs of the first graph or else the second, each of which
     /// takes the captures as its inputs.
@@ -87,6 +92,51 @@ pub enum Op {
     Custom(Arc<Custom>),
     /// One of the results of `[tuple]`, which is an `If`, a `Loop` or a `Custom`.
     Result(usize),
+}
+
+/// What must hold of every element of a tensor, or else the run fails.
+///
+/// A check of integers runs if its result is used, unless the compiler can bound them. A check of
+/// `bool`s is a requirement, and always runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Check {
+    /// The values that pass.
+    pub range: RangeInclusive<i64>,
+    /// The error's text. The first integer that fails follows it.
+    pub message: String,
+}
+
+/// How attention turns its products into shares.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Scoring {
+    /// The factor of each product.
+    pub scale: f32,
+    /// Whether an element of the mask above [`Self::FILLING`] is not added, but stands negated in
+    /// place of the score, even one that is NaN.
+    pub mask_fills: bool,
+    /// The rows whose shares are zeros, where a softmax gives NaN.
+    pub zero_rows: ZeroRows,
+}
+
+impl Scoring {
+    /// See [`Self::mask_fills`].
+    pub const FILLING: f32 = hardwire_kernels::params::Attention::FILLING;
+
+    /// A mask that is only added, and a plain softmax.
+    pub fn new(scale: f32) -> Self {
+        Self { scale, mask_fills: false, zero_rows: ZeroRows::None }
+    }
+}
+
+/// See [`Scoring::zero_rows`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ZeroRows {
+    /// None of them.
+    None,
+    /// Those whose scores are all minus infinity.
+    Masked,
+    /// Those too that have a score of NaN or infinity.
+    Undefined,
 }
 
 /// What a pool makes of the taps that fall inside its input.
@@ -194,13 +244,36 @@ impl Op {
     /// Whether it needs more of its operands than to move or cast them.
     pub(crate) fn is_arithmetic(&self) -> bool {
         use Op::*;
-        let moves = matches!(self, Cast(_) | Bitcast(_) | Concat(_) | Gather { .. });
+        let moves = matches!(self, Cast(_) | Bitcast(_) | Check(_) | Concat(_) | Gather { .. });
         let takes_codes =
             matches!(self, Dequantise(_) | QuantisedMatMul { .. } | QuantisedConv { .. });
         !(moves
             || takes_codes
             || self.is_view()
             || matches!(self, If(_) | Loop(_) | Custom(_) | Result(_)))
+    }
+
+    /// The graphs that it runs.
+    pub(crate) fn bodies(&self) -> &[Graph] {
+        match self {
+            Self::If(branches) => &branches[..],
+            Self::Loop(repeat) => std::slice::from_ref(&repeat.body),
+            _ => &[],
+        }
+    }
+
+    /// The same operation with each of its graphs changed, if it has any.
+    pub(crate) fn with_bodies(
+        &self,
+        change: impl Fn(&Graph) -> Result<Graph>,
+    ) -> Result<Option<Self>> {
+        Ok(Some(match self {
+            Self::If(pair) => Self::If(Arc::new([change(&pair[0])?, change(&pair[1])?])),
+            Self::Loop(repeat) => {
+                Self::Loop(Arc::new(Loop { body: change(&repeat.body)?, ..**repeat }))
+            }
+            _ => return Ok(None),
+        }))
     }
 
     /// The types of the results, if this gives a tuple that [`Op::Result`] takes apart.

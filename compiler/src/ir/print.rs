@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use super::{Graph, Op, Value, Window};
+use super::{Graph, Op, Scoring, Value, Window, ZeroRows};
 
 impl Op {
     /// The operation's name, without its attributes.
@@ -24,6 +24,7 @@ impl Op {
             Self::Dequantise(_) => "dequantise",
             Self::QuantisedMatMul { .. } => "quantised_matmul",
             Self::QuantisedConv { .. } => "quantised_conv",
+            Self::Check(_) => "check",
             Self::Bitcast(_) => "bitcast",
             Self::Reshape(_) => "reshape",
             Self::Transpose(_) => "transpose",
@@ -52,6 +53,7 @@ impl Op {
             Self::Transpose(order) => format!(" {order:?}"),
             Self::Slice { starts, steps, .. } => format!(" from {starts:?} by {steps:?}"),
             Self::Concat(axis) | Self::Gather { axis } => format!(" axis {axis}"),
+            Self::Check(check) => format!(" {:?}", check.range),
             Self::Reduce { axes, .. } => format!(" axes {axes:?}"),
             Self::Sort { descending: true, .. } => " descending".to_owned(),
             Self::Conv { window, groups: 1 } | Self::Pool { window, .. } => describe(window),
@@ -62,8 +64,13 @@ impl Op {
                 format!("{} groups {groups} zeros {zeros:?}", describe(window))
             }
             Self::Norm { epsilon, .. } => format!(" epsilon {epsilon:?}"),
-            Self::Attention { scale, zero_masked_rows } => {
-                format!(" scale {scale:?}{}", if *zero_masked_rows { " safe" } else { "" })
+            Self::Attention(Scoring { scale, mask_fills, zero_rows }) => {
+                let rows = match zero_rows {
+                    ZeroRows::None => "",
+                    ZeroRows::Masked => " safe",
+                    ZeroRows::Undefined => " never NaN",
+                };
+                format!(" scale {scale:?}{}{rows}", if *mask_fills { " filling" } else { "" })
             }
             Self::Loop(repeat) => format!(" capacity {}", repeat.capacity),
             Self::Custom(custom) => format!(" {:?}", custom.name),
@@ -115,12 +122,9 @@ impl fmt::Display for Graph {
         }
         for value in self.values().filter(shown) {
             let node = self.node(value);
-            let bodies = match &node.op {
-                Op::Parameter => continue,
-                Op::If(branches) => &branches[..],
-                Op::Loop(repeat) => std::slice::from_ref(&repeat.body),
-                _ => &[],
-            };
+            if node.op == Op::Parameter {
+                continue;
+            }
             let mut line = operand(value);
             if node.op.results().is_none() {
                 write!(line, ": {}", node.ty)?;
@@ -133,7 +137,7 @@ impl fmt::Display for Graph {
                 inputs.join(", "),
                 node.op.attributes()
             )?;
-            for body in bodies {
+            for body in node.op.bodies() {
                 body.to_string().lines().try_for_each(|line| writeln!(f, "  {line}"))?;
             }
         }

@@ -262,9 +262,19 @@ impl Tensor {
 /// Tensors are equal when their types are, and their elements bit for bit.
 impl PartialEq for Tensor {
     fn eq(&self, other: &Self) -> bool {
+        // Two views of one weight need no copy to be compared.
+        let is_same_view = |a: &Strided, b: &Strided| {
+            a.layout == b.layout && (std::ptr::eq(&*a.bytes, &*b.bytes) || a.bytes == b.bytes)
+        };
+        let same_recipe = self.stored == other.stored
+            && is_same_view(&self.data, &other.data)
+            && match (&self.scale, &other.scale) {
+                (Some(a), Some(b)) => is_same_view(a, b),
+                (a, b) => a.is_none() && b.is_none(),
+            };
         self.dtype == other.dtype
             && self.shape() == other.shape()
-            && self.to_bytes() == other.to_bytes()
+            && (same_recipe || self.to_bytes() == other.to_bytes())
     }
 }
 

@@ -7,7 +7,7 @@ use crate::error::ensure;
 ///
 /// Tap `t` of output `o` reads input `o * stride + t * dilation - before`. A tap outside the input
 /// contributes nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WindowAxis {
     /// The number of taps.
     pub size: usize,

@@ -1,10 +1,10 @@
-//! Branches and loops, as ordinary tasks between jumps.
+//! Branches and loops, as ordinary tasks between jumps, and the tasks that are no kernels.
 
 use std::sync::Arc;
 
 use super::{Lowering, splat};
 use crate::Result;
-use crate::ir::{BinaryOp, Custom, DType, Graph, Loop, TensorType};
+use crate::ir::{BinaryOp, Check, Custom, DType, Graph, Layout, Loop, TensorType};
 use crate::schedule::{Control, Expr, Kind, Operand, Task, View};
 
 impl Lowering {
@@ -74,6 +74,15 @@ impl Lowering {
 
         let results = variables[2..].iter().chain(&stacks).cloned().map(Operand::from);
         Ok(results.chain([iteration]).collect())
+    }
+
+    pub(super) fn check(&mut self, Check { range, message }: &Check, x: &Operand) {
+        let distinct = x.viewed(Layout::unbroadcast);
+        let row = self.reshape(distinct.clone(), &[distinct.ty().elements()]);
+        let place = if self.name.is_empty() { String::new() } else { format!("{}: ", self.name) };
+        let kind = Kind::Check { range: range.clone(), failure: self.schedule.failures.len() };
+        self.schedule.failures.push(place + message);
+        self.push(Task::without_output(self.name.clone(), kind, vec![row]));
     }
 
     pub(super) fn custom(&mut self, op: &Arc<Custom>, operands: Vec<Operand>) -> Vec<Operand> {

@@ -8,12 +8,23 @@ use std::collections::BTreeSet;
 use crate::ir::Layout;
 use crate::schedule::{BufferId, Expr, Instruction, Kind, Operand, Program, Schedule, Task, View};
 
-pub(super) fn fuse(schedule: &mut Schedule) {
-    fuse_into(schedule, |_, _| false);
+/// With `maps_write_states`, no other kind of task comes to write a state.
+pub(super) fn fuse(schedule: &mut Schedule, maps_write_states: bool) {
+    fuse_with(schedule, &|_, output| {
+        output.layout.is_dense() && !(maps_write_states && output.buffer == BufferId::STATES)
+    });
 }
 
 /// The same, for a back end that says which tasks can write which outputs that are not dense.
 pub(crate) fn fuse_into(schedule: &mut Schedule, can_write: fn(&Task, &View) -> bool) {
+    fuse_with(schedule, &|producer, output| {
+        output.layout.is_dense() || can_write(producer, output)
+    });
+}
+
+type CanWrite<'a> = &'a dyn Fn(&Task, &View) -> bool;
+
+fn fuse_with(schedule: &mut Schedule, can_write: CanWrite<'_>) {
     let mut readers = vec![BTreeSet::new(); schedule.buffers.len()];
     let mut writers = vec![BTreeSet::new(); schedule.buffers.len()];
     let mut jumps = BTreeSet::new();
@@ -62,7 +73,7 @@ fn reads(task: &Task) -> impl Iterator<Item = BufferId> {
 }
 
 /// One task that does the work of both, if there is one.
-fn absorb(producer: &Task, map: &Task, can_write: fn(&Task, &View) -> bool) -> Option<Task> {
+fn absorb(producer: &Task, map: &Task, can_write: CanWrite<'_>) -> Option<Task> {
     let (Kind::Map, Some(program)) = (&map.kind, &map.program) else { return None };
     let is_produced = |view: &&View| view.buffer == producer.output.buffer;
     let mut uses = program
@@ -99,8 +110,8 @@ fn absorb(producer: &Task, map: &Task, can_write: fn(&Task, &View) -> bool) -> O
             }
         },
         (kind, None) => {
-            let (program, output) = in_producers_shape()
-                .filter(|(_, output)| output.layout.is_dense() || can_write(producer, output))?;
+            let (program, output) =
+                in_producers_shape().filter(|(_, output)| can_write(producer, output))?;
             let computed = Instruction { expr: Expr::Computed, dtype: read.dtype };
             let computed = Program { operands: Vec::new(), instructions: vec![computed] };
             let epilogue =

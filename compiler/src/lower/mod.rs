@@ -44,7 +44,9 @@ pub(crate) fn lower(graph: &Graph, options: &Options) -> Result<(Schedule, Block
 
     let mut schedule = lowering.schedule;
     if options.optimise {
-        fuse::fuse(&mut schedule);
+        // A GPU runs on after a failed check, and only its maps can then leave the states alone.
+        let guarded = matches!(options.target, Target::Gpu(_)) && schedule.has_checks();
+        fuse::fuse(&mut schedule, guarded);
     }
     schedule.warnings = match options.precision {
         Precision::F16 => precision::narrow_products(&mut schedule, DType::F16, options),
@@ -92,6 +94,10 @@ impl Lowering {
                 Op::If(branches) => self.branch(branches, operands)?,
                 Op::Loop(repeat) => self.repeat(repeat, operands)?,
                 Op::Custom(custom) => self.custom(custom, operands),
+                Op::Check(check) => {
+                    self.check(check, &operands[0]);
+                    operands
+                }
                 op => vec![self.operation(op, operands, &node.ty)],
             };
         }

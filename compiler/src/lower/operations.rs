@@ -67,11 +67,11 @@ impl Lowering {
             (Op::Pool { kind, window }, _) => {
                 self.windowed(Kind::Pool { kind: *kind, window: in_three(window) }, operands, ty)
             }
-            (&Op::Attention { scale, zero_masked_rows }, [q, k, v, mask @ ..]) => {
+            (&Op::Attention(scoring), [q, k, v, mask @ ..]) => {
                 let scores = [q.shape()[0], q.shape()[2], q.shape()[1], k.shape()[1]];
                 let mut inputs = vec![q.clone(), k.clone(), v.clone()];
                 inputs.extend(mask.iter().map(|mask| mask.broadcast(&scores)));
-                self.task(Kind::Attention { scale, zero_masked_rows }, inputs, &ty.shape, ty)
+                self.task(Kind::Attention(scoring), inputs, &ty.shape, ty)
             }
             _ => unreachable!("`{}` was checked when it was pushed", op.name()),
         }

@@ -18,8 +18,18 @@ pub(crate) fn narrow_products(
     let mut fixed = vec![false; schedule.buffers.len()];
     // For each buffer, a constant that may have taken it out of range.
     let mut too_large = vec![None; schedule.buffers.len()];
+    // Shares of a softmax are often subnormal in `f16`, and gfx90a multiplies those as zeros.
+    let flushes = half == DType::F16 && options.target.to_string() == "gfx90a";
+    let mut holds_shares = vec![false; schedule.buffers.len()];
     for task in &mut schedule.tasks {
-        let layer = layer(task).filter(|&(kind, _)| options.lowers(kind, &task.config));
+        let is_shares = |x: &Operand| x.as_view().is_some_and(|view| holds_shares[view.buffer.0]);
+        let would_flush = flushes && task.inputs.iter().any(is_shares);
+        holds_shares[task.output.buffer.0] |= match task.kind {
+            Kind::Map => task.operands().any(is_shares),
+            _ => task.kind == Kind::Softmax { log: false },
+        };
+        let layer =
+            layer(task).filter(|&(kind, _)| options.lowers(kind, &task.config) && !would_flush);
         let factors = &task.inputs[..layer.map_or(0, |(_, count)| count)];
         let inherited = task.operands().find_map(|x| too_large[x.as_view()?.buffer.0]);
         let result = overflow(task.program.iter().flat_map(Program::enlarging_constants), half)

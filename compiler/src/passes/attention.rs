@@ -2,10 +2,7 @@
 
 use super::Rebuild;
 use crate::Result;
-use crate::ir::{BinaryOp, Graph, Op, Value};
-
-/// A fill value this low absorbs any score, so that adding it is the same as selecting it.
-const ABSORBING: f64 = -1e30;
+use crate::ir::{BinaryOp, Graph, Op, Scoring, UnaryOp, Value, ZeroRows};
 
 /// What lies between the first product and the softmax.
 #[derive(Clone)]
@@ -27,7 +24,7 @@ enum Mask {
 pub(super) fn recognise(pass: &mut Rebuild<'_>, value: Value) -> Result<Option<Value>> {
     let node = pass.old.node(value);
     let (Op::MatMul, &[shares, v]) = (&node.op, &node.inputs[..]) else { return Ok(None) };
-    let Some((scores, zero_masked_rows)) = softmax_of_scores(pass, shares) else { return Ok(None) };
+    let Some((scores, zero_rows)) = softmax_of_scores(pass, shares) else { return Ok(None) };
     let old = pass.old;
     let rank = node.ty.rank();
     let &[q, k] = &old.node(scores.product).inputs[..] else { return Ok(None) };
@@ -69,28 +66,38 @@ pub(super) fn recognise(pass: &mut Rebuild<'_>, value: Value) -> Result<Option<V
         };
         operands.push(mask);
     }
-    let y = pass.new.push(Op::Attention { scale, zero_masked_rows }, &operands)?;
+    let mask_fills = matches!(scores.masks.last(), Some(Mask::Filled { .. }));
+    let y = pass.new.push(Op::Attention(Scoring { scale, mask_fills, zero_rows }), &operands)?;
     let y = pass.new.transpose(y, &[0, 2, 1, 3])?;
     pass.new.reshape(y, &node.ty.shape).map(Some)
 }
 
+/// One mask for all of these, of which only the last may be a fill.
 fn total_mask(pass: &mut Rebuild<'_>, masks: &[Mask], like: Value) -> Result<Option<Value>> {
-    let dtype = pass.old.dtype(like);
-    let mut total = None;
+    let (dtype, mut total) = (pass.old.dtype(like), None);
     for &mask in masks {
-        let term = match mask {
+        total = Some(match mask {
             Mask::Added { term, scale } => {
                 let term = pass.get(term);
-                pass.new.binary_scalar(BinaryOp::Mul, term, scale)?
+                let term = pass.new.binary_scalar(BinaryOp::Mul, term, scale)?;
+                total.map_or(Ok(term), |total| pass.new.add(total, term))?
             }
             Mask::Filled { condition, fill, keeps_where_true } => {
-                let (zero, fill) = (pass.new.scalar(dtype, 0), pass.new.scalar(dtype, fill));
-                let (a, b) = if keeps_where_true { (zero, fill) } else { (fill, zero) };
-                let condition = pass.get(condition);
-                pass.new.select(condition, a, b)?
+                let (condition, graph) = (pass.get(condition), &mut pass.new);
+                let added = total.unwrap_or_else(|| graph.scalar(dtype, 0));
+                let filled = graph.binary_scalar(BinaryOp::Add, added, fill)?;
+                let filled = graph.unary(UnaryOp::Neg, filled)?;
+                // Infinity would pass for a fill, and NaN has the same effect on its row.
+                let is_infinite = graph.binary_scalar(BinaryOp::Eq, added, f64::INFINITY)?;
+                let (nan, capped) = (
+                    graph.scalar(dtype, f64::NAN),
+                    graph.binary_scalar(BinaryOp::Min, added, Scoring::FILLING)?,
+                );
+                let kept = graph.select(is_infinite, nan, capped)?;
+                let (a, b) = if keeps_where_true { (kept, filled) } else { (filled, kept) };
+                graph.select(condition, a, b)?
             }
-        };
-        total = Some(total.map_or(Ok(term), |total| pass.new.add(total, term))?);
+        });
     }
     Ok(total)
 }
@@ -102,8 +109,8 @@ fn regrouped(graph: &Graph, value: Value) -> Option<Value> {
     (graph.shape(x).last_chunk::<2>()? == node.ty.shape.last_chunk()?).then_some(x)
 }
 
-/// The scores under `shares`, and whether rows of NaN are replaced by zeros.
-fn softmax_of_scores(pass: &Rebuild<'_>, mut shares: Value) -> Option<(Scores, bool)> {
+/// The scores under `shares`, and which of its rows are replaced by zeros.
+fn softmax_of_scores(pass: &Rebuild<'_>, mut shares: Value) -> Option<(Scores, ZeroRows)> {
     let graph = pass.old;
     let mut expected_uses = 1;
     while pass.uses(shares) == expected_uses {
@@ -116,7 +123,9 @@ fn softmax_of_scores(pass: &Rebuild<'_>, mut shares: Value) -> Option<(Scores, b
                     masks: Vec::new(),
                     shape: node.ty.shape.clone(),
                 };
-                return Some((find_product(pass, start, 8)?, expected_uses > 1));
+                let zero_rows =
+                    if expected_uses > 1 { ZeroRows::Undefined } else { ZeroRows::None };
+                return Some((find_product(pass, start, 8)?, zero_rows));
             }
             // `where(p == p, p, 0)` reads `p` three times.
             (Op::Select, &[is_number, x, zero])
@@ -162,7 +171,7 @@ fn find_product(pass: &Rebuild<'_>, mut scores: Scores, depth: usize) -> Option<
                 let fill = graph
                     .as_number(fill)
                     .map(|fill| fill * scores.scale)
-                    .filter(|&fill| fill <= ABSORBING)?;
+                    .filter(|&fill| fill < -2.0 * f64::from(Scoring::FILLING))?;
                 masked(x, Mask::Filled { condition, fill, keeps_where_true })
             };
             filled(a, b, true).or_else(|| filled(b, a, false))

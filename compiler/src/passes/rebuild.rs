@@ -81,6 +81,16 @@ impl Rebuild<'_> {
         self.old.node(old).inputs.iter().map(|&input| self.get(input)).collect()
     }
 
+    /// A copy of an old branch or loop with each of its graphs changed, or `None` for another node.
+    pub fn with_bodies(
+        &mut self,
+        old: Value,
+        change: impl Fn(&Graph) -> Result<Graph>,
+    ) -> Result<Option<Value>> {
+        let (op, inputs) = (self.old.node(old).op.with_bodies(change)?, self.inputs(old));
+        op.map(|op| self.new.push(op, &inputs)).transpose()
+    }
+
     /// How often the old graph reads a value.
     pub fn uses(&self, old: Value) -> usize {
         self.uses[old.index()]

@@ -4,14 +4,34 @@
 
 use super::{Rebuild, rebuild};
 use crate::Result;
-use crate::ir::{BinaryOp, DType, Graph, Op, Value, WindowAxis};
+use crate::ir::terms::{can_merge, is_modest, largest};
+use crate::ir::{BinaryOp, DType, Graph, Op, UnaryOp, Value, WindowAxis};
 
 pub(super) fn absorb_constants(graph: &Graph) -> Result<Graph> {
+    let is_counted = feeds_a_step(graph);
     rebuild(graph, |pass, value| match &pass.old.node(value).op {
-        Op::Binary(op) => absorb(pass, *op, value),
+        Op::Binary(op) if !is_counted[value.index()] => absorb(pass, *op, value),
         Op::Conv { window, groups } => absorb_padding(pass, window, *groups, value),
         _ => Ok(None),
     })
+}
+
+/// Whether each value is rounded to a whole number, or tested for equality, soon after. A sum of
+/// whole numbers is exact until a factor moves into it, and then `floor` can be off by one.
+fn feeds_a_step(graph: &Graph) -> Vec<bool> {
+    use UnaryOp::{Ceil, Floor, Round};
+    let mut feeds = vec![false; graph.values().len()];
+    for value in graph.values().rev() {
+        let node = graph.node(value);
+        let passes_on = match node.op {
+            Op::Unary(Floor | Ceil | Round) | Op::Binary(BinaryOp::Rem) => true,
+            Op::Binary(BinaryOp::Eq) => node.inputs[0] != node.inputs[1],
+            Op::Cast(dtype) if !dtype.is_float() => true,
+            ref op => feeds[value.index()] && (op.is_elementwise() || op.is_view()),
+        };
+        node.inputs.iter().for_each(|x| feeds[x.index()] |= passes_on);
+    }
+    feeds
 }
 
 /// `x op constant`, where the constant has one value for each last-axis column.
@@ -33,9 +53,8 @@ fn absorb(pass: &mut Rebuild<'_>, op: BinaryOp, value: Value) -> Result<Option<V
         BinaryOp::Mul | BinaryOp::Div if can_scale(graph, x) => {
             let one = graph.scalar_like(x, 1);
             let factor = graph.binary(op, one, inputs[1])?;
-            let usable = graph
-                .constant_of(factor)
-                .is_some_and(|factor| factor.scalars().all(|x| x.to_f64().is_finite()));
+            // Greater weights could overflow where the products did not.
+            let usable = magnitude(graph, factor) <= f64::from(u32::MAX);
             if usable { scale(graph, x, factor).map(Some) } else { Ok(None) }
         }
         _ => Ok(None),
@@ -63,7 +82,25 @@ fn biased(graph: &Graph, x: Value) -> Option<(Value, Value)> {
 }
 
 fn can_scale(graph: &Graph, x: Value) -> bool {
-    has_weights(graph, x) || biased(graph, x).is_some()
+    let bias = match (&graph.node(x).op, biased(graph, x)) {
+        (_, Some((_, bias))) => bias,
+        (Op::Norm { .. }, _) if has_weights(graph, x) => graph.node(x).inputs[2],
+        _ => return has_weights(graph, x),
+    };
+    is_modest(magnitude(graph, bias))
+}
+
+/// The greatest magnitude in a constant, or infinity if it is not known or holds a NaN.
+fn magnitude(graph: &Graph, x: Value) -> f64 {
+    graph.constant_of(x).map_or(f64::INFINITY, |x| largest(&x.unbroadcast().to_f64s()))
+}
+
+/// `bias + amount`, if adding that at once is as good as adding each in turn.
+fn merged(graph: &mut Graph, bias: Value, amount: Value) -> Result<Option<Value>> {
+    let sum = graph.add(bias, amount)?;
+    let [first, second, both] = [bias, amount, sum].map(|x| magnitude(graph, x));
+    let is_exact = first == 0.0 || second == 0.0;
+    Ok((is_exact || is_modest(first.max(second)) && can_merge(first, second, both)).then_some(sum))
 }
 
 /// The node that computes `layer`, under its own name, with other weights.
@@ -93,16 +130,14 @@ fn scale(graph: &mut Graph, x: Value, factor: Value) -> Result<Value> {
 
 fn shift(graph: &mut Graph, x: Value, amount: Value) -> Result<Option<Value>> {
     if let Some((layer, bias)) = biased(graph, x) {
-        let bias = graph.add(bias, amount)?;
-        return graph.add(layer, bias).map(Some);
+        return merged(graph, bias, amount)?.map(|bias| graph.add(layer, bias)).transpose();
     }
     let (Op::Norm { .. }, &[_, scale, bias]) = (&graph.node(x).op, &graph.node(x).inputs[..])
     else {
         return Ok(None);
     };
     let amount = graph.flatten(amount, 0)?;
-    let bias = graph.add(bias, amount)?;
-    with_weights(graph, x, &[scale, bias]).map(Some)
+    merged(graph, bias, amount)?.map(|bias| with_weights(graph, x, &[scale, bias])).transpose()
 }
 
 /// A convolution of zeros joined around its input pads by that much more.

@@ -4,10 +4,9 @@
 //! reader of a dequantised tensor gets a dequantisation of its own, which then fuses into it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use super::{activation_type, products};
-use crate::ir::{DType, Graph, Grid, Loop, Op, PoolKind, Value};
+use crate::ir::{DType, Graph, Grid, Op, PoolKind, Value};
 use crate::passes::{Rebuild, rebuild};
 use crate::{Result, Target};
 
@@ -59,9 +58,7 @@ impl Rules<'_> {
                 let (codes, grid) = pass.new.before_recoding(inputs[0], *grid);
                 return pass.new.push(Op::Dequantise(grid), &[codes]);
             }
-            Op::If(pair) => Op::If(Arc::new([inner(&pair[0])?, inner(&pair[1])?])),
-            Op::Loop(repeat) => Op::Loop(Arc::new(Loop { body: inner(&repeat.body)?, ..**repeat })),
-            op => op.clone(),
+            op => op.with_bodies(inner)?.unwrap_or_else(|| op.clone()),
         };
         let graph = &mut pass.new;
         if let Some(result) = moved_as_codes(graph, &op, &inputs)? {

@@ -35,9 +35,14 @@ pub(crate) fn prepare(
     // Ranges belong to the tensors of the optimised graph.
     let calibrated = matches!(options.precision, Precision::I8 | Precision::Fp8);
     let optimise = options.optimise || calibrated;
-    let graph = if optimise { passes::optimise(source)? } else { source.clone() };
+    let graph = match optimise {
+        true => passes::optimise(source)?,
+        // Whether `run` can fail is part of a model's type, so no option changes it.
+        false => passes::drop_needless_checks(source)?.into_owned(),
+    };
     let graph = insert::lower_precision(source, graph, options, warnings)?;
-    if optimise { codes::use_codes(graph, &options.target) } else { Ok(graph) }
+    let graph = if optimise { codes::use_codes(graph, &options.target)? } else { graph };
+    Ok(passes::skip_absent_taps(&graph)?.unwrap_or(graph))
 }
 
 /// The type in which a target's kernels take 8-bit integer activations.

@@ -1,7 +1,10 @@
 //! Recognises the products, sums and tables that can work on codes.
 
 use super::weights::Codes;
-use crate::ir::{BinaryOp, DType, Graph, Grid, Op, PoolKind, ReduceOp, Tensor, Value, WindowAxis};
+use crate::ir::terms::largest;
+use crate::ir::{
+    BinaryOp, DType, Graph, Grid, Op, PoolKind, ReduceOp, Scalar, Tensor, Value, WindowAxis,
+};
 use crate::{Result, Target};
 
 /// A longer sum of products of codes could overflow `i32`.
@@ -158,7 +161,8 @@ fn product_of_ones(graph: &mut Graph, op: &Op, a: Value, b: Value) -> Result<Val
     graph.push(Op::Conv { window: window.clone(), groups: 1 }, &[ones, taps])
 }
 
-/// Sums and their integer corrections, each cast to `f32` first, so that an epilogue can take them.
+/// Sums and their integer corrections, each cast to `f32` first, so that an epilogue can take them,
+/// if that rounds no more than casting the result would.
 fn corrected_in_floats(graph: &mut Graph, x: Value) -> Result<Option<Value>> {
     /// A bias, and a correction for each factor's zero.
     const MOST_TERMS: usize = 3;
@@ -170,6 +174,10 @@ fn corrected_in_floats(graph: &mut Graph, x: Value) -> Result<Option<Value>> {
         sums = graph.node(sums).inputs[0];
     }
     if !matches!(graph.node(sums).op, Op::QuantisedMatMul { .. } | Op::QuantisedConv { .. }) {
+        return Ok(None);
+    }
+    // Under this bound the terms are exact, and too small to cancel a sum that is not.
+    if terms.iter().map(|&(_, term)| reach(graph, term, 6)).sum::<f64>() > f64::from(1 << 23) {
         return Ok(None);
     }
     let mut y = graph.cast(sums, DType::F32)?;
@@ -184,6 +192,30 @@ fn corrected_in_floats(graph: &mut Graph, x: Value) -> Result<Option<Value>> {
         y = graph.binary(op, y, term)?;
     }
     Ok(Some(y))
+}
+
+/// A bound on the magnitude of an integer correction, from this many operations before it.
+fn reach(graph: &Graph, x: Value, depth: usize) -> f64 {
+    let (node, dtype) = (graph.node(x), graph.dtype(x));
+    let operand = |at: usize| reach(graph, node.inputs[at], depth - 1);
+    let any = largest(&[Scalar::lowest(dtype), Scalar::highest(dtype)].map(Scalar::to_f64));
+    any.min(match &node.op {
+        Op::Constant(tensor) => largest(&tensor.unbroadcast().to_f64s()),
+        _ if depth == 0 => any,
+        Op::Binary(BinaryOp::Mul) => operand(0) * operand(1),
+        Op::Binary(BinaryOp::Add | BinaryOp::Sub) => operand(0) + operand(1),
+        Op::Reduce { op: ReduceOp::Sum, axes } => axes
+            .iter()
+            .fold(operand(0), |sum, &axis| sum * graph.shape(node.inputs[0])[axis] as f64),
+        Op::QuantisedMatMul { zeros } | Op::QuantisedConv { zeros, .. } => {
+            let product =
+                if matches!(node.op, Op::QuantisedConv { .. }) { &node.op } else { &Op::MatMul };
+            let terms = columns_and_depth(product, graph.shape(node.inputs[1])).1;
+            terms as f64 * 255.0 * (operand(1) + f64::from(zeros[1].abs()))
+        }
+        op if op.is_view() || matches!(op, Op::Cast(_)) => operand(0),
+        _ => any,
+    })
 }
 
 /// A pool's sums, as a depthwise convolution with weights of 1.

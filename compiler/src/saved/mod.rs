@@ -66,6 +66,7 @@ pub fn restore(saved: &hardwire_loader::Plan) -> Result<Compiled> {
         buffers: notes::buffers(manifest),
         edges: notes::edges(manifest),
         code,
+        seal: 0,
     };
     let self_test = saved.self_test().map(|test| crate::self_test::SelfTest {
         checksum: test.checksum,
@@ -74,7 +75,7 @@ pub fn restore(saved: &hardwire_loader::Plan) -> Result<Compiled> {
         outputs: test.outputs.to_vec(),
     });
     let (weights, plans) = (weights.to_vec(), vec![plan]);
-    Ok(Compiled { target, weights, plans, warnings: Vec::new(), self_test })
+    Ok(Compiled { target, weights, plans, warnings: Vec::new(), self_test }.sealed())
 }
 
 /// The target, the threads and the precision that a plan was compiled with.

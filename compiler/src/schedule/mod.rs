@@ -24,13 +24,18 @@ pub(crate) struct Schedule {
     /// The size of each buffer in bytes. The first three are the blocks of ports.
     pub buffers: Vec<usize>,
     pub tasks: Vec<Task>,
-    /// The messages of [`Control::FailIf`].
+    /// The messages of [`Control::FailIf`] and [`Kind::Check`].
     pub failures: Vec<String>,
     /// What the user should know about how it was lowered.
     pub warnings: Vec<String>,
 }
 
 impl Schedule {
+    /// Whether any task is a [`Kind::Check`].
+    pub fn has_checks(&self) -> bool {
+        self.tasks.iter().any(|task| matches!(task.kind, Kind::Check { .. }))
+    }
+
     /// A dense view of a new buffer.
     pub fn buffer(&mut self, ty: &TensorType) -> View {
         self.buffers.push(ty.bytes());

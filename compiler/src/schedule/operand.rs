@@ -1,6 +1,6 @@
 //! What tasks read and write.
 
-use crate::ir::{DType, Layout, Tensor, TensorType};
+use crate::ir::{DType, Layout, Tensor, TensorType, terms};
 
 /// A stretch of the arena that is placed as a whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -100,6 +100,13 @@ impl Operand {
             Self::View(view) => view.layout.unbroadcast().shape,
             Self::Constant(tensor) => tensor.unbroadcast().shape().to_vec(),
         }
+    }
+
+    /// Whether it is a constant, the same in every row, that may be added ahead of its turn.
+    pub fn is_bias(&self) -> bool {
+        let Some(distinct) = self.as_constant().map(Tensor::unbroadcast) else { return false };
+        distinct.shape().iter().rev().skip(1).all(|&size| size == 1)
+            && terms::is_modest(terms::largest(&distinct.to_f64s()))
     }
 
     /// Applies a change of view, such as [`Layout::transposed`].

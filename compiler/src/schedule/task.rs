@@ -1,11 +1,14 @@
 //! One unit of work.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::{BufferId, Operand, Program, View};
 use crate::Config;
-use crate::ir::{Combine, Custom, DType, Layout, NormKind, PoolKind, ReduceOp, WindowAxis};
+use crate::ir::{
+    Combine, Custom, DType, Layout, NormKind, PoolKind, ReduceOp, Scoring, WindowAxis,
+};
 use crate::plan::{Choice, Step};
 
 /// A computation, and the elementwise program that finishes its result.
@@ -64,10 +67,7 @@ pub(crate) enum Kind {
         epsilon: f32,
     },
     /// `[q: [b, s, h, d], k: [b, t, h, d], v: [b, t, h, e], mask?: [b, h, s, t]]` to `[b, s, h, e]`.
-    Attention {
-        scale: f32,
-        zero_masked_rows: bool,
-    },
+    Attention(Scoring),
     /// `[data: [outer, length, inner], indices: [count]]` to `[outer, count, inner]`.
     Gather,
     /// `[indices: [m], updates: [m, w]]` into `[n, w]`, which already holds the data.
@@ -77,6 +77,12 @@ pub(crate) enum Kind {
     /// `[x: [rows, length]]` to `[rows, keep]` indices.
     Sort {
         descending: bool,
+    },
+    /// Ends the run with this entry of [`super::Schedule::failures`] if an element of
+    /// `[x: [count]]` is outside the range. It writes nothing.
+    Check {
+        range: RangeInclusive<i64>,
+        failure: usize,
     },
     /// Dense inputs to these dense results. The task's own output is empty.
     Custom {
@@ -137,7 +143,7 @@ impl Task {
     pub fn writes(&self) -> &[View] {
         match &self.kind {
             Kind::Custom { results, .. } => results,
-            Kind::Control(_) => &[],
+            Kind::Check { .. } | Kind::Control(_) => &[],
             _ => std::slice::from_ref(&self.output),
         }
     }
@@ -145,7 +151,9 @@ impl Task {
     /// Every buffer that must be live while it runs.
     pub fn buffers(&self) -> impl Iterator<Item = BufferId> {
         let views = self.operands().filter_map(Operand::as_view).chain(self.writes());
-        views.map(|view| view.buffer).chain(self.scratch.iter().copied())
+        // A failed run leaves the states as they were, so no write to them may pass a check.
+        let guarded = matches!(self.kind, Kind::Check { .. }).then_some(BufferId::STATES);
+        views.map(|view| view.buffer).chain(self.scratch.iter().copied()).chain(guarded)
     }
 
     /// Multiply-adds.
@@ -219,6 +227,7 @@ impl fmt::Display for Task {
             Kind::Scatter(_) => Some("scatter".to_owned()),
             Kind::Scan(op) => Some(format!("scan {op:?}")),
             Kind::Sort { .. } => Some("sort".to_owned()),
+            Kind::Check { range, .. } => Some(format!("check {range:?}")),
             Kind::Custom { op, .. } => return write!(f, "custom {}", op.name),
             Kind::Control(Control::Label(label)) => Some(format!("label {label}")),
             Kind::Control(Control::Jump(label)) => Some(format!("jump to {label}")),

@@ -1,6 +1,6 @@
 //! Matrix products and attention.
 
-use hardwire_compiler::ir::Op;
+use hardwire_compiler::ir::{Op, Scoring, ZeroRows};
 use hardwire_compiler::{DType, compile, evaluate};
 
 use crate::support::Source::{Constant, Dense, Sliced, Transposed};
@@ -113,7 +113,7 @@ fn attention_of_odd_sizes_with_and_without_a_mask() {
             let mut operands = shapes.map(|shape| case.operand(dtype, &shape, source)).to_vec();
             let mask = [None, Some([b, 1, 1, t]), Some([1, h, s, t]), Some([1, 1, s, 1])][index];
             operands.extend(mask.map(|shape| case.operand(dtype, &shape, SOURCES[index % 3])));
-            case.apply(Op::Attention { scale: 0.7, zero_masked_rows: false }, &operands);
+            case.apply(Op::Attention(Scoring::new(0.7)), &operands);
             case.check();
         }
     }
@@ -121,13 +121,16 @@ fn attention_of_odd_sizes_with_and_without_a_mask() {
 
 #[test]
 fn a_query_that_sees_no_key_gives_zeros_or_nan() {
-    for (dtype, zero_masked_rows) in [(DType::F32, false), (DType::F32, true), (DType::F64, true)] {
+    let masked = ZeroRows::Masked;
+    for (dtype, zero_rows) in
+        [(DType::F32, ZeroRows::None), (DType::F32, masked), (DType::F64, masked)]
+    {
         let mut case = Case::default();
         let mut operands = [(); 3].map(|()| case.operand(dtype, &[1, 3, 1, 4], Dense)).to_vec();
         let hidden = [0, 3, 4, 5].map(|at| (at, f64::NEG_INFINITY));
         let mask = with_elements(&case.random(dtype, &[1, 1, 3, 3]), &hidden);
         operands.push(case.input(mask));
-        case.apply(Op::Attention { scale: 1.0, zero_masked_rows }, &operands);
+        case.apply(Op::Attention(Scoring { zero_rows, ..Scoring::new(1.0) }), &operands);
         case.check();
     }
 }

@@ -87,7 +87,7 @@ fn scans_and_sorts() {
 }
 
 #[test]
-fn an_index_out_of_range_is_clamped_by_gather_and_skipped_by_scatter() {
+fn the_primitives_stay_in_their_memory_whatever_the_indices() {
     for (index, dtype) in TYPES.into_iter().enumerate() {
         let mut case = Case::default();
         let indices = case.input(Tensor::new(&[8], &[2, -1, 0, 5, -6, i64::MAX, i64::MIN, 2]));

@@ -1,6 +1,8 @@
 //! Small graphs, each of which calls one family of kernels in one way.
 
-use hardwire_compiler::ir::{Combine, Grid, NormKind, Op, PoolKind, ReduceOp, UnaryOp};
+use hardwire_compiler::ir::{
+    Combine, Grid, NormKind, Op, PoolKind, ReduceOp, Scoring, UnaryOp, ZeroRows,
+};
 use hardwire_compiler::{DType, Tensor, Value};
 
 use crate::support::Source::{Constant, Dense, Transposed};
@@ -57,7 +59,10 @@ pub fn products(dtype: DType) -> Vec<Exhibit> {
     all.push(Box::new(move |case| {
         let operands = [[1, 3, 2, 5], [1, 7, 2, 5], [1, 7, 2, 3], [1, 2, 3, 7]];
         let operands = operands.map(|shape| case.operand(dtype, &shape, Dense));
-        case.apply(Op::Attention { scale: 0.5, zero_masked_rows: true }, &operands);
+        case.apply(
+            Op::Attention(Scoring { zero_rows: ZeroRows::Masked, ..Scoring::new(0.5) }),
+            &operands,
+        );
     }));
     all
 }

@@ -5,12 +5,11 @@ use hardwire_runtime::gpu::{
     Settings, Step, Vendor, Wait,
 };
 
-use crate::harness::device;
 use crate::ways::{Totals, on_device, run};
 
 #[test]
+#[ignore = "needs a GPU"]
 fn attributes_agree_with_each_other_and_with_the_architecture() {
-    let Some(_) = device() else { return };
     let count = Gpu::count().unwrap();
     for index in 0..count {
         let gpu = Gpu::open(index, Wait::Auto).unwrap();
@@ -39,6 +38,7 @@ fn attributes_agree_with_each_other_and_with_the_architecture() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_model_runs_under_every_setting() {
     use CachePreference::{Equal, L1, Shared};
     on_device(|_, model| {
@@ -57,9 +57,12 @@ fn a_model_runs_under_every_setting() {
                 cache: Some(cache),
                 bank_size: Some(bank_size),
                 heap_bytes: Some(heap_bytes),
+                graphs: Some(turn < 2),
             };
             let gpu = Gpu::open(0, settings)?;
-            assert_eq!(gpu.heap_bytes()?, heap_bytes);
+            // ROCm 6.2 answers with the whole memory.
+            assert!([heap_bytes, gpu.attributes()?.memory_bytes].contains(&gpu.heap_bytes()?));
+            assert_eq!(gpu.uses_graphs(), turn < 2);
             // SAFETY: the compiler made the model.
             let mut network = unsafe { Network::load(&gpu, model) }?;
             assert_eq!(run(&mut network, 1.0)?, Totals::default().after(1.0));
@@ -69,6 +72,7 @@ fn a_model_runs_under_every_setting() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn loading_refuses_a_schedule_that_the_gpu_cannot_run() {
     on_device(|gpu, model| {
         let refusal = |model: &Description<'_>| {

@@ -10,7 +10,7 @@ use hardwire_compiler::{
 use hardwire_kernels::hip::{objects, support_key};
 use hardwire_runtime::gpu::{ErrorKind, Gpu, Wait};
 
-use crate::harness::{Case, has_compiler, options, skip};
+use crate::harness::{Case, has_compiler, options};
 use crate::{cases, control, scalars};
 
 fn target(name: &str) -> Target {
@@ -18,7 +18,7 @@ fn target(name: &str) -> Target {
 }
 
 fn sources(compiled: &Compiled) -> Vec<String> {
-    let Code::Gpu(code) = &compiled.plans[0].code else { panic!("the plan is for a CPU") };
+    let Code::Gpu(code) = compiled.plans[0].code() else { panic!("the plan is for a CPU") };
     code.sources().collect()
 }
 
@@ -162,10 +162,7 @@ fn a_gpu_that_is_missing_or_wrong_is_an_error_value() {
     let (name, expected) = match Gpu::open(0, Wait::Auto) {
         Ok(gpu) if gpu.architecture() == "gfx942" => ("sm_90", "built for sm_90".to_owned()),
         Ok(_) => ("gfx942", "built for gfx942".to_owned()),
-        Err(error) => {
-            skip("there is no GPU to be the wrong one");
-            ("sm_90", error.to_string())
-        }
+        Err(error) => ("sm_90", error.to_string()),
     };
     let compiled = cases::moves()[0].compile(&target(name), Config::default());
     let error = Instance::new(&compiled).err().unwrap();

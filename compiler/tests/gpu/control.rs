@@ -24,8 +24,9 @@ pub fn doubling() -> Result<Graph> {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_loop_runs_as_often_as_asked_and_fails_past_its_capacity() -> Result<()> {
-    let Some(target) = device() else { return Ok(()) };
+    let target = device();
     let compiled = compile(&doubling()?, &options(&target, Precision::F32))?;
     let mut instance = Instance::new(&compiled)?;
     let mut run =
@@ -37,8 +38,9 @@ fn a_loop_runs_as_often_as_asked_and_fails_past_its_capacity() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_state_lasts_until_it_is_reset_and_each_step_is_timed() -> Result<()> {
-    let Some(target) = device() else { return Ok(()) };
+    let target = device();
     for first in [0.0, 10.0] {
         let mut graph = Graph::new();
         let (x, total) =

@@ -46,7 +46,7 @@ fn padded(dtypes: [DType; 2], channels: usize, zeros: [i32; 2]) -> Case {
 
 /// The lanes can do any of them too.
 fn check(cases: &[Case], on_lanes: usize) {
-    let Some(target) = device() else { return };
+    let target = device();
     let portable = Config::default().with("algorithm", "portable");
     let amd = target.to_string().starts_with("gfx");
     for case in cases {
@@ -82,11 +82,13 @@ fn floats() -> Vec<Case> {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn run_integers_exactly_with_any_signs_and_zeros() {
     check(&integers(), 0);
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn run_floats_of_16_and_8_bits() {
     check(&floats(), 1);
 }

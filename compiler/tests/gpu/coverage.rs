@@ -10,10 +10,11 @@ use crate::harness::device;
 use crate::machine_code::assert_right;
 
 #[test]
+#[ignore = "needs a GPU"]
 fn every_family_agrees_with_the_evaluator() {
     const FAMILIES: &str = "map gather scatter sort window small_window softmax norm scan reduce \
                             product attention";
-    let Some(target) = device() else { return };
+    let target = device();
     let groups = [
         cases::attentions(F16),
         cases::matrices(F32),

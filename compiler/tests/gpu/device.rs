@@ -10,6 +10,7 @@ use crate::harness::{Case, check_on_device};
 macro_rules! tests {
     ($($name:ident: $cases:expr, $others:literal;)*) => {$(
         #[test]
+        #[ignore = "needs a GPU"]
         fn $name() {
             check_on_device($cases, $others);
         }

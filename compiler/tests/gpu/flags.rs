@@ -49,8 +49,9 @@ const ON_AMD: &[&str] =
     &["addressing=pointer", "addressing=buffer_asm", "cores=asm", "cores=off", "fma=asm"];
 
 #[test]
+#[ignore = "needs a GPU"]
 fn each_changes_the_machine_code_and_not_the_results() {
-    let Some(target) = device() else { return };
+    let target = device();
     let (case, amd) = (products(), target.to_string().starts_with("gfx"));
     let mut seen = HashMap::new();
     for settings in ON_ANY_GPU.iter().chain(if amd { ON_AMD } else { &[] }) {

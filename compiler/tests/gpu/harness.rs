@@ -9,16 +9,15 @@ use hardwire_runtime::gpu::{Gpu, Wait};
 
 use crate::support::Random;
 
-pub fn skip(why: impl std::fmt::Display) {
+fn skip(why: impl std::fmt::Display) {
     // The macros' output is captured, and a skip must be seen.
     _ = writeln!(std::io::stderr(), "skipped: {why}");
 }
 
-/// The first GPU's architecture, if there are kernels for it.
-pub fn device() -> Option<Target> {
-    let target = Gpu::open(0, Wait::Auto).map_err(|error| error.to_string());
-    let target = target.and_then(|gpu| gpu.architecture().parse().map_err(|e| format!("{e}")));
-    target.inspect_err(|why| skip(why)).ok()
+/// The first GPU's architecture. A test that calls this is ignored unless it is asked for.
+pub fn device() -> Target {
+    let gpu = Gpu::open(0, Wait::Auto).unwrap_or_else(|error| panic!("{error}"));
+    gpu.architecture().parse().unwrap()
 }
 
 pub fn has_compiler(target: &Target) -> bool {
@@ -93,7 +92,7 @@ fn mismatch(found: &Tensor, expected: &Tensor, tolerance: f64) -> Option<String>
 
 /// Runs each case as the cost model would, and with up to `others` of each step's other candidates.
 pub fn check_on_device(cases: impl IntoIterator<Item = Case>, others: usize) {
-    let Some(target) = device() else { return };
+    let target = device();
     let mut faults = Vec::new();
     for (seed, case) in (0..).zip(cases) {
         let expected = evaluate(&case.graph, &case.inputs).unwrap();

@@ -233,6 +233,7 @@ macro_rules! on_device {
     ($($name:ident: $others:literal),*) => {
         mod run {$(
             #[test]
+            #[ignore = "needs a GPU"]
             fn $name() {
                 super::check_on_device(super::$name(), $others);
             }

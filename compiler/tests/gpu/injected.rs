@@ -82,7 +82,7 @@ fn each_call_that_fails_is_an_error_with_its_code_and_leaks_nothing() {
                 _ => ": unknown error (999)",
             };
             assert!(message.contains("hip") && message.ends_with(words), "{message}");
-            assert!([ErrorKind::Driver(code), ErrorKind::NoDevice].contains(&error.kind()));
+            assert!([ErrorKind::Driver(code), ErrorKind::BrokenDriver].contains(&error.kind()));
         }
     });
 }
@@ -102,7 +102,8 @@ fn a_model_runs_again_after_a_launch_was_refused() {
 #[ignore = "`simulator::a_driver_that_fails` runs it"]
 fn another_instance_allocates_only_its_arena() {
     with_model(|model, controls| {
-        let (first, arena) = (load(0, model).unwrap(), model.arena_bytes.next_multiple_of(256));
+        let (first, arena) =
+            (load(0, model).unwrap(), model.arena_bytes.next_multiple_of(256) + 256);
         assert_eq!(controls.count("amd_sim_allocated"), model.weights.len() + arena);
         // SAFETY: the first is of this model.
         let _second = unsafe { first.another(model) }.unwrap();

@@ -1,12 +1,16 @@
-//! The GPU back end. Every machine compiles the kernels for both vendors; one with a GPU runs them.
+//! The GPU back end. Every machine compiles the kernels for both vendors, and runs AMD's in the
+//! simulator. On one with a GPU, `-- --ignored --skip injected::` runs the rest.
 
 mod api;
 mod build;
 mod cases;
+#[path = "../graphs/checks.rs"]
+mod checks;
 mod control;
 mod cores;
 mod coverage;
 mod device;
+mod extremes;
 mod flags;
 #[path = "../graphs/generator.rs"]
 mod generator;
@@ -16,6 +20,8 @@ mod injected;
 mod machine_code;
 mod scalars;
 mod simulator;
+#[path = "../graphs/specials.rs"]
+mod specials;
 #[expect(dead_code, reason = "its checks on the CPU are for the tests of graphs")]
 #[path = "../graphs/support.rs"]
 mod support;

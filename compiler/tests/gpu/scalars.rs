@@ -78,8 +78,9 @@ fn faults(target: &Target, dtype: DType) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn every_operation_on_every_type_agrees_with_the_evaluator() {
-    let Some(target) = device() else { return };
+    let target = device();
     let faults: Vec<String> = DType::ALL.iter().flat_map(|&dtype| faults(&target, dtype)).collect();
     assert!(faults.is_empty(), "{faults:#?}");
 }

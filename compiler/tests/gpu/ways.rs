@@ -47,7 +47,7 @@ impl Totals {
 }
 
 pub fn on_device(test: impl FnOnce(&Gpu, &Description<'_>) -> Result<(), Error>) {
-    let Some(target) = device() else { return };
+    let target = device();
     let (gpu, compiled) = (Gpu::open(0, Wait::Auto).unwrap(), totals(&target));
     let outcome = gpu::with_description(&compiled, &compiled.plans[0], |model| test(&gpu, model));
     outcome.unwrap().unwrap();
@@ -74,6 +74,7 @@ pub fn contents(buffer: &DeviceBuffer<Row>) -> Result<Row, Error> {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn from_the_host_blocking_and_submitted() {
     on_network(|_, mut network| {
         let mut totals = Totals::default();
@@ -90,6 +91,7 @@ fn from_the_host_blocking_and_submitted() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn on_device_buffers_that_are_owned_or_borrowed() {
     on_network(|gpu, mut network| {
         let mut totals = Totals::default();
@@ -112,6 +114,7 @@ fn on_device_buffers_that_are_owned_or_borrowed() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn on_a_stream_that_is_owned_borrowed_or_the_default() {
     on_network(|gpu, mut network| {
         let (own, mut totals) = (Stream::new(gpu)?, Totals::default());
@@ -132,6 +135,7 @@ fn on_a_stream_that_is_owned_borrowed_or_the_default() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_forgotten_run_keeps_its_buffers_and_its_inputs() {
     on_network(|gpu, mut network| {
         let mut totals = Totals::default();
@@ -149,6 +153,7 @@ fn a_forgotten_run_keeps_its_buffers_and_its_inputs() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn instances_share_weights_but_not_states_on_any_thread() {
     on_device(|gpu, model| {
         // SAFETY: the compiler made the model, and all three instances are of it.

@@ -1,9 +1,12 @@
 //! The builder, the optimiser and lowering, on graphs made in code.
 
 mod builder;
+mod checks;
 mod control;
+mod extremes;
 mod generator;
 mod passes;
 mod precision;
 mod random;
+mod specials;
 mod support;

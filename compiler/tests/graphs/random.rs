@@ -3,6 +3,7 @@
 use hardwire_compiler::{Options, compile, evaluate};
 
 use crate::generator::Generator;
+use crate::specials::spoilt;
 use crate::support::{Random, assert_gives};
 
 /// `HARDWIRE_SEEDS=100000` searches further.
@@ -22,6 +23,16 @@ fn random_graphs_agree_with_the_evaluator_with_the_optimiser_on_and_off() {
             &evaluate(&graph, &inputs).unwrap(),
             1 + usize::from(seed % 8 == 0),
         );
+    }
+}
+
+#[test]
+fn no_rewrite_moves_a_nan_or_an_infinity() {
+    for seed in seeds() {
+        println!("seed {seed}");
+        let (graph, mut random) = (Generator::graph(seed), Random(seed));
+        let inputs = spoilt(&random.inputs(&graph), &mut random);
+        assert_gives(&graph, &inputs, &evaluate(&graph, &inputs).unwrap(), 1);
     }
 }
 

@@ -52,16 +52,18 @@ pub fn floats(shape: &[usize], values: &[f32]) -> Tensor {
 }
 
 /// Whether each output is within `tolerance` of its largest magnitude, or of 1 if that is larger.
+/// NaN and infinity must be in the same places.
 pub fn agree(found: &[Tensor], expected: &[Tensor], tolerance: f64) -> bool {
     let close = |(found, expected): (&Tensor, &Tensor)| {
         let wanted = expected.to_f64s();
-        let largest = wanted.iter().fold(1.0, |largest: f64, x| largest.max(x.abs()));
+        let largest = wanted
+            .iter()
+            .filter(|x| x.is_finite())
+            .fold(1.0, |largest: f64, x| largest.max(x.abs()));
         found.ty() == expected.ty()
-            && found
-                .to_f64s()
-                .iter()
-                .zip(&wanted)
-                .all(|(a, b)| (a - b).abs() <= tolerance * largest)
+            && found.to_f64s().iter().zip(&wanted).all(|(a, b)| {
+                a == b || a.is_nan() && b.is_nan() || (a - b).abs() <= tolerance * largest
+            })
     };
     found.len() == expected.len() && found.iter().zip(expected).all(close)
 }

@@ -30,15 +30,9 @@ fn main() -> ExitCode {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn scores_match_pytorch() {
-    use std::io::Write;
-    let gpu = match Gpu::open(0, Wait::Spin) {
-        Ok(gpu) => gpu,
-        Err(error) => {
-            _ = writeln!(std::io::stderr(), "skipped: {error}");
-            return;
-        }
-    };
+    let gpu = Gpu::open(0, Wait::Spin).unwrap();
     let mut net = fashion::Model::load(&gpu).unwrap();
     pictures::assert_matches_pytorch(|image| net.run(image).unwrap().clone());
 }

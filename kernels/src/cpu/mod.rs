@@ -55,7 +55,22 @@ pub struct InstructionSet {
     pub name: &'static str,
     /// Whether this processor has them.
     pub is_present: fn() -> bool,
+    /// Exchanges the thread's configuration of its tile registers with a stored one, if the kernels
+    /// change it. Other libraries set theirs once and then rely on it, so a run must put it back.
+    pub exchange_tiles: Option<unsafe fn(&mut TileConfiguration)>,
 }
+
+impl InstructionSet {
+    /// One whose kernels leave nothing of theirs on a thread.
+    pub const fn new(name: &'static str, is_present: fn() -> bool) -> Self {
+        Self { name, is_present, exchange_tiles: None }
+    }
+}
+
+/// The shapes of AMX's tile registers. All zeros means that they are not in use.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[repr(C, align(64))]
+pub struct TileConfiguration(pub [u64; 8]);
 
 /// The instruction set of this name, if this architecture has it.
 pub fn instruction_set(name: &str) -> Option<InstructionSet> {

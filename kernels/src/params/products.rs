@@ -157,7 +157,12 @@ words! {
         mask: View<4>,
         output: View<4>,
         scale: Real,
+        /// Whether an element of the mask above [`Self::FILLING`] replaces the score, negated.
+        mask_fills: Tag<bool>,
+        /// Whether a row of minus infinity has shares of zero.
         zero_masked_rows: Tag<bool>,
+        /// Whether any other row has whose shares would be NaN.
+        zero_undefined_rows: Tag<bool>,
         fast_math: Tag<bool>,
         query_block: usize,
         /// The columns of a panel.
@@ -213,6 +218,9 @@ impl Window {
 }
 
 impl Attention {
+    /// Far above any number that a mask would add.
+    pub const FILLING: f32 = 1e29;
+
     /// The scratch elements for the keys, the values and the scores, and the stride of the scores,
     /// with panels of this width. One factor for each query follows them.
     #[inline]

@@ -203,7 +203,7 @@ impl<const BYTES: usize, T: Threads> Machine<BYTES, T> {
         // SAFETY: `start` checked the processor, and the arena and the weights are the plan's.
         match unsafe { self.threads.run(&plan.schedule, arena, build.weights.as_ptr(), hooks) } {
             Ok(()) => Ok(arena.wrapping_add(plan.outputs)),
-            Err(Stop::Failure(at)) => Err(Error::new(ErrorKind::LoopCapacity, plan.failures[at])),
+            Err(Stop::Failure(at, cause)) => Err(Error::failure(plan.failures[at], cause)),
             Err(Stop::Custom(_)) => {
                 Err(failure.take().unwrap_or(Error::new(ErrorKind::Custom, "")))
             }

@@ -8,13 +8,18 @@ pub mod pages;
 mod pinning;
 #[cfg(feature = "std")]
 mod pool;
+mod tiles;
 
 use core::fmt;
 
 use hardwire_kernels::cpu::{Context, InstructionSet, Kernel};
 use hardwire_kernels::params::Table;
+use hardwire_kernels::{Check, DType};
 #[cfg(feature = "std")]
 pub use pool::{Idle, Pool, PoolOptions};
+
+use self::tiles::BorrowedTiles;
+use crate::Cause;
 
 /// One entry of a schedule. Flags are byte offsets in the arena, and jumps go to a step's index.
 #[doc(hidden)]
@@ -34,6 +39,7 @@ pub enum Step<'a> {
         flag: usize,
         failure: usize,
     },
+    Check(&'a Check),
     /// A call of the user's own code.
     Custom {
         call: usize,
@@ -62,7 +68,7 @@ pub struct Hooks<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
     /// The plan's failure with this index.
-    Failure(usize),
+    Failure(usize, Cause),
     /// The custom call with this index failed.
     Custom(usize),
 }
@@ -128,6 +134,8 @@ impl Schedule<'_> {
     ) -> Result<(), Stop> {
         // SAFETY: the compiler verified that each flag lies in the arena.
         let holds = |flag: usize| unsafe { *arena.add(flag) != 0 };
+        // SAFETY: the processor has the instructions.
+        let mut tiles = unsafe { BorrowedTiles::new(&self.isa) };
         let mut index = 0;
         while index < self.steps.len() {
             let mut next = index + 1;
@@ -140,16 +148,29 @@ impl Schedule<'_> {
                 Step::Jump { to } => next = to,
                 Step::JumpUnless { flag, to } if !holds(flag) => next = to,
                 Step::FailIf { flag, failure } if holds(flag) => {
-                    return Err(Stop::Failure(failure));
+                    return Err(Stop::Failure(failure, Cause::Loop));
+                }
+                Step::Check(check) => {
+                    // SAFETY: the compiler verified that the elements lie in the arena.
+                    match unsafe { check.offender(arena) } {
+                        None => {}
+                        Some(_) if check.dtype == DType::Bool => {
+                            return Err(Stop::Failure(check.failure, Cause::Requirement));
+                        }
+                        Some(index) => {
+                            return Err(Stop::Failure(check.failure, Cause::Index(index)));
+                        }
+                    }
                 }
                 Step::Custom { call } => {
-                    let succeeded = hooks.custom.as_mut().is_some_and(|custom| custom(call));
+                    let succeeded =
+                        hooks.custom.as_mut().is_some_and(|custom| tiles.lend(|| custom(call)));
                     succeeded.then_some(()).ok_or(Stop::Custom(call))?;
                 }
                 Step::Label | Step::JumpUnless { .. } | Step::FailIf { .. } => {}
             }
             if let Some(observer) = &mut hooks.observer {
-                observer(index);
+                tiles.lend(|| observer(index));
             }
             index = next;
         }

@@ -137,22 +137,6 @@ impl Gpu {
         })
     }
 
-    /// The first GPU that one of a model's builds is for, if the machine has any.
-    #[doc(hidden)]
-    pub fn first_for(builds: &[Description<'_>], wait: super::Wait) -> Result<Option<Self>, Error> {
-        for index in 0.. {
-            match Self::open(index, wait) {
-                Ok(gpu) if gpu.choose(builds).is_ok() => return Ok(Some(gpu)),
-                Ok(_) => {}
-                Err(error) if matches!(error.kind(), ErrorKind::NoDriver | ErrorKind::NoDevice) => {
-                    break;
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(None)
-    }
-
     /// Checks a model's architecture and each of its launches against this GPU.
     pub(super) fn admit(&self, model: &Description<'_>) -> Result<(), Error> {
         self.choose(core::slice::from_ref(model))?;

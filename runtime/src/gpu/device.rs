@@ -6,7 +6,9 @@ use std::string::String;
 use std::sync::Arc;
 
 use super::driver::{Driver, Handle, Vendor};
-use super::{Error, ErrorKind, Settings, settings};
+use super::{Description, Error, ErrorKind, Settings, Wait, settings};
+
+const VENDORS: [Vendor; 2] = [Vendor::Nvidia, Vendor::Amd];
 
 /// A GPU that models can be loaded on. Clones are handles to the same one.
 #[derive(Clone)]
@@ -19,6 +21,7 @@ struct Device {
     context: Handle,
     name: String,
     architecture: String,
+    uses_graphs: bool,
 }
 
 // SAFETY: both drivers are thread-safe, and a context may be current on many threads.
@@ -29,20 +32,42 @@ unsafe impl Sync for Device {}
 impl Gpu {
     /// The number of GPUs. Having none is an error, which says why.
     pub fn count() -> Result<usize, Error> {
-        first_driver().map(|(_, count)| count as usize)
+        first_driver(&VENDORS).map(|(_, count)| count as usize)
     }
 
-    /// Opens the GPU of this number. `settings` are [`Settings`], or only a [`Wait`](super::Wait).
+    /// Opens the GPU of this number. `settings` are [`Settings`], or only a [`Wait`].
     ///
-    /// The GPUs are NVIDIA's if there are any, and otherwise AMD's.
+    /// The GPUs are NVIDIA's if there are any, and otherwise AMD's. The variable `HARDWIRE_GPU`,
+    /// set to `nvidia`, `amd` or `none`, leaves only that choice.
     pub fn open(index: usize, settings: impl Into<Settings>) -> Result<Self, Error> {
-        let settings = settings.into();
-        let gpu = Self::open_with(index, &settings)?;
-        settings.apply(gpu.enter()?).map(|()| gpu)
+        Self::open_among(&VENDORS, index, &settings.into())
     }
 
-    fn open_with(index: usize, settings: &Settings) -> Result<Self, Error> {
-        let (driver, count) = first_driver()?;
+    /// The first GPU that one of a model's builds is for, if the machine has any. A driver that the
+    /// model could use, and that is installed but broken, is an error.
+    #[doc(hidden)]
+    pub fn first_for(builds: &[Description<'_>], wait: Wait) -> Result<Option<Self>, Error> {
+        let mut broken = Ok(None);
+        let is_wanted =
+            |&vendor: &Vendor| builds.iter().any(|it| Vendor::of(it.architecture) == vendor);
+        for vendor in VENDORS.into_iter().filter(is_wanted) {
+            for index in 0.. {
+                match Self::open_among(&[vendor], index, &wait.into()) {
+                    Ok(gpu) if gpu.choose(builds).is_ok() => return Ok(Some(gpu)),
+                    Ok(_) => continue,
+                    Err(error)
+                        if matches!(error.kind(), ErrorKind::NoDriver | ErrorKind::NoDevice) => {}
+                    Err(error) => broken = broken.and(Err(error)),
+                }
+                break;
+            }
+        }
+        broken
+    }
+
+    fn open_among(vendors: &[Vendor], index: usize, settings: &Settings) -> Result<Self, Error> {
+        let (driver, count) = first_driver(vendors)?;
+        let uses_graphs = settings.uses_graphs(&driver)?;
         let Some(index) = i32::try_from(index).ok().filter(|&index| index < count) else {
             let text = format_args!("there is no GPU {index}: the driver has {count}, from 0");
             return Err(Error::new(ErrorKind::NoDevice, text));
@@ -61,7 +86,9 @@ impl Gpu {
             }
         }
         let name = name.iter().take_while(|&&byte| byte != 0).map(|&byte| byte as char).collect();
-        Ok(Self(Arc::new(Device { driver, index, context, name, architecture })))
+        let gpu =
+            Self(Arc::new(Device { driver, index, context, name, architecture, uses_graphs }));
+        settings.apply(gpu.enter()?).map(|()| gpu)
     }
 
     /// The product's name, such as `NVIDIA H100 80GB HBM3`.
@@ -84,9 +111,14 @@ impl Gpu {
         self.0.index as usize
     }
 
-    /// The size of the heap for `malloc` inside kernels.
+    /// The size of the heap for `malloc` inside kernels. ROCm 6.2 gives that of the whole memory.
     pub fn heap_bytes(&self) -> Result<usize, Error> {
         settings::heap_bytes(self.enter()?)
+    }
+
+    /// Whether models on it replay graphs, and do not launch each kernel. See [`Settings::graphs`].
+    pub fn uses_graphs(&self) -> bool {
+        self.0.uses_graphs
     }
 
     pub(super) fn ordinal(&self) -> i32 {
@@ -107,26 +139,46 @@ impl Gpu {
     }
 }
 
-/// The first driver that has a GPU, and how many it has.
-fn first_driver() -> Result<(Driver, i32), Error> {
-    let with_count = |driver: Driver| {
-        let mut count = 0;
-        // SAFETY: the pointer is to a local.
-        match unsafe { driver.init(0).and_then(|()| driver.device_count(&mut count)) } {
-            Err(error) => Err(error.into_no_device()),
-            Ok(()) if count > 0 => Ok((driver, count)),
-            Ok(()) => Err(Error::new(ErrorKind::NoDevice, format_args!("the driver has no GPU"))),
-        }
+/// The first driver that has a GPU, and how many it has. If none has, a broken one says why.
+fn first_driver(vendors: &[Vendor]) -> Result<(Driver, i32), Error> {
+    let choices = [("nvidia", Some(Vendor::Nvidia)), ("amd", Some(Vendor::Amd)), ("none", None)];
+    let chosen = settings::variable("HARDWIRE_GPU", &choices)?;
+    let text = match chosen {
+        Some(None) => "there is no GPU, since HARDWIRE_GPU is `none`",
+        _ => "no GPU driver was found: install NVIDIA's (libcuda) or ROCm (libamdhip64)",
     };
-    let text = "no GPU driver was found: install NVIDIA's (libcuda) or ROCm (libamdhip64)";
-    let mut outcome = Err(Error::new(ErrorKind::NoDriver, format_args!("{text}")));
-    let mut drivers = [Vendor::Nvidia, Vendor::Amd].into_iter().filter_map(Driver::load);
-    while outcome.is_err()
-        && let Some(driver) = drivers.next()
-    {
-        outcome = driver.and_then(with_count);
+    let mut refusal = Error::new(ErrorKind::NoDriver, format_args!("{text}"));
+    let allowed = vendors.iter().filter(|&&vendor| chosen.is_none_or(|only| only == Some(vendor)));
+    for driver in allowed.filter_map(|&vendor| Driver::load(vendor)) {
+        match driver.and_then(with_count) {
+            Ok(found) => return Ok(found),
+            Err(_) if refusal.kind() == ErrorKind::BrokenDriver => {}
+            Err(error) => refusal = error,
+        }
     }
-    outcome
+    Err(refusal)
+}
+
+fn with_count(driver: Driver) -> Result<(Driver, i32), Error> {
+    /// Both vendors' "no device". ROCm 5 says "invalid device" instead.
+    const ABSENT: [i32; 2] = [100, 101];
+    /// The library that the CUDA toolkit has for linking to, which is no driver.
+    const STUB: i32 = 34;
+    let mut count = 0;
+    // SAFETY: the pointer is to a local.
+    let error = match unsafe { driver.init(0).and_then(|()| driver.device_count(&mut count)) } {
+        Ok(()) if count > 0 => return Ok((driver, count)),
+        Ok(()) => {
+            return Err(Error::new(ErrorKind::NoDevice, format_args!("the driver has no GPU")));
+        }
+        Err(error) => error,
+    };
+    let (kind, what) = match error.code() {
+        Some(code) if ABSENT.contains(&code) => (ErrorKind::NoDevice, "no GPU"),
+        Some(STUB) if driver.vendor == Vendor::Nvidia => (ErrorKind::NoDriver, "no GPU driver"),
+        _ => (ErrorKind::BrokenDriver, "the GPU driver is installed, but does not start"),
+    };
+    Err(Error::at_length(kind, format_args!("{what}: {error}")).caused_by(&error))
 }
 
 fn architecture(driver: &Driver, device: i32) -> Result<String, Error> {

@@ -25,17 +25,17 @@ impl Vendor {
         if self == Self::Nvidia { nvidia } else { amd }
     }
 
-    fn libraries(self) -> &'static [&'static str] {
-        match self {
-            Self::Nvidia => &["libcuda.so.1", "nvcuda.dll"],
-            Self::Amd => &[
-                "libamdhip64.so.7",
-                "libamdhip64.so.6",
-                "libamdhip64.so.5",
-                "/opt/rocm/lib/libamdhip64.so",
-            ],
-        }
+    /// Whose GPUs have an architecture such as `sm_90` or `gfx942`.
+    pub(super) fn of(architecture: &str) -> Self {
+        if architecture.starts_with("gfx") { Self::Amd } else { Self::Nvidia }
     }
+}
+
+/// The function that words a status.
+#[derive(Clone, Copy)]
+enum Describe {
+    Nvidia(unsafe extern "C" fn(i32, *mut *const c_char) -> i32),
+    Amd(unsafe extern "C" fn(i32) -> *const c_char),
 }
 
 /// Declares each function as `name = NVIDIA's symbol / AMD's symbol (parameters)`. A symbol of
@@ -46,6 +46,8 @@ macro_rules! table {
         pub(super) struct Driver {
             pub vendor: Vendor,
             $($name: Option<unsafe extern "C" fn($($type),*) -> i32>,)*
+            /// Found in advance, so that a refusal during a run allocates nothing.
+            describe: Describe,
             library: &'static Library,
         }
 
@@ -54,7 +56,12 @@ macro_rules! table {
                 let pick = |nvidia, amd| vendor.pick(nvidia, amd);
                 // SAFETY: each signature is the one in the vendor's header.
                 unsafe {
-                    Ok(Self { vendor, $($name: symbol(library, pick($nvidia, $amd))?,)* library })
+                    let describe = match vendor {
+                        Vendor::Nvidia => Describe::Nvidia(required(library, "cuGetErrorString")?),
+                        Vendor::Amd => Describe::Amd(required(library, "hipGetErrorString")?),
+                    };
+                    $(let $name = symbol(library, pick($nvidia, $amd))?;)*
+                    Ok(Self { vendor, $($name,)* describe, library })
                 }
             }
 
@@ -73,6 +80,7 @@ macro_rules! table {
 
 table! {
     init = "cuInit" / "hipInit" (flags: u32);
+    version = "cuDriverGetVersion" / "hipRuntimeGetVersion" (version: *mut i32);
     device_count = "cuDeviceGetCount" / "hipGetDeviceCount" (count: *mut i32);
     device_name = "cuDeviceGetName" / "hipDeviceGetName" (name: *mut u8, bytes: i32, device: i32);
     attribute = "cuDeviceGetAttribute" / "hipDeviceGetAttribute"
@@ -136,33 +144,31 @@ table! {
 /// # Safety
 /// `F` is the type of the function of this name.
 unsafe fn symbol<F: Copy>(library: &Library, name: &str) -> Result<Option<F>, Error> {
-    if name.is_empty() {
-        return Ok(None);
-    }
+    // SAFETY: the caller vouches for the type.
+    (!name.is_empty()).then(|| unsafe { required(library, name) }).transpose()
+}
+
+/// # Safety
+/// As for [`symbol`].
+unsafe fn required<F: Copy>(library: &Library, name: &str) -> Result<F, Error> {
     #[cfg(feature = "hip-sys")]
     if let Some(address) = super::linked::address(name) {
         // SAFETY: the caller vouches that `F` is a pointer to this function.
-        return Ok(Some(unsafe { core::mem::transmute_copy(&address) }));
+        return Ok(unsafe { core::mem::transmute_copy(&address) });
     }
     let old = |_| {
-        Error::new(ErrorKind::NoDriver, format_args!("the GPU driver has no {name}: update it"))
+        Error::new(ErrorKind::BrokenDriver, format_args!("the GPU driver has no {name}: update it"))
     };
     // SAFETY: the caller vouches for the type.
-    unsafe { library.get::<F>(name) }.map(|function| Some(*function)).map_err(old)
+    unsafe { library.get::<F>(name) }.map(|function| *function).map_err(old)
 }
 
 impl Driver {
     /// Loads a vendor's driver, or gives `None` if it is not installed.
     pub fn load(vendor: Vendor) -> Option<Result<Self, Error>> {
-        // SAFETY: loading runs the library's initialisers, which the vendor makes safe to run.
-        let open = |name: &&str| unsafe { Library::new(*name) }.ok();
-        let library = match vendor {
-            #[cfg(feature = "hip-sys")]
-            Vendor::Amd => libloading::os::unix::Library::this().into(),
-            _ => vendor.libraries().iter().find_map(open)?,
-        };
         // Drivers start threads and register exit handlers, so they must never be unloaded.
-        Some(Self::bind(vendor, std::boxed::Box::leak(library.into())))
+        let bind = |library: Library| Self::bind(vendor, std::boxed::Box::leak(library.into()));
+        Some(super::library::open(vendor)?.and_then(bind))
     }
 
     /// A function that is outside the table, because a driver may lack it.
@@ -171,23 +177,17 @@ impl Driver {
     /// `F` is the type of the function of this name.
     pub unsafe fn lookup<F: Copy>(&self, name: &str) -> Result<F, Error> {
         // SAFETY: the caller vouches for the type.
-        Ok(unsafe { symbol(self.library, name) }?.expect("the name is not empty"))
+        unsafe { required(self.library, name) }
     }
 
     /// The error for a function's status, in the driver's own words.
     pub fn refusal(&self, function: &str, code: i32) -> Error {
-        type Nvidia = unsafe extern "C" fn(i32, *mut *const c_char) -> i32;
-        type Amd = unsafe extern "C" fn(i32) -> *const c_char;
         let mut text = core::ptr::null();
         // SAFETY: the signatures are the vendors', and both give a static string or null.
         let text = unsafe {
-            match self.vendor {
-                Vendor::Nvidia => {
-                    _ = self.lookup::<Nvidia>("cuGetErrorString").map(|get| get(code, &mut text));
-                }
-                Vendor::Amd => {
-                    text = self.lookup::<Amd>("hipGetErrorString").map_or(text, |get| get(code));
-                }
+            match self.describe {
+                Describe::Nvidia(get) => _ = get(code, &mut text),
+                Describe::Amd(get) => text = get(code),
             }
             (!text.is_null()).then(|| CStr::from_ptr(text).to_str().ok()).flatten()
         };

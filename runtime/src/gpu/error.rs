@@ -1,6 +1,11 @@
 //! What can go wrong on a GPU.
 
-use core::fmt::{self, Write};
+use core::fmt;
+use std::string::ToString;
+use std::sync::Arc;
+
+use crate::Cause;
+use crate::error::{Detail, ShortText, shortened};
 
 /// Why a GPU could not be opened, or a model could not be loaded or run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -8,19 +13,27 @@ pub struct Error {
     kind: ErrorKind,
     /// The driver's, or zero.
     code: u16,
-    /// Inline, so that a run allocates nothing even when it fails.
-    message: heapless::String<MESSAGE_BYTES, u8>,
+    message: Message,
 }
 
-/// Small enough for a `Result` to stay cheap to return.
-const MESSAGE_BYTES: usize = 100;
+/// A run allocates nothing even when it fails, so its messages are inline or exist already.
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Message {
+    Short(ShortText),
+    Static(&'static str, Cause),
+    Shared(Arc<str>, Option<Cause>),
+}
 
 /// The kinds of [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// Neither vendor's driver is installed, or it is too old.
+    /// Neither vendor's driver is installed.
     NoDriver,
+    /// A driver is installed, but does not load, is too old or does not start.
+    BrokenDriver,
+    /// `HARDWIRE_GPU` or `HARDWIRE_GRAPHS` has a value that means nothing.
+    Environment,
     /// The driver has no GPU of that number.
     NoDevice,
     /// The model was compiled for another architecture.
@@ -33,8 +46,12 @@ pub enum ErrorKind {
     MissingKernel,
     /// The driver refused a call, with this code.
     Driver(i32),
-    /// The model ended the run with this one of its failures, such as a loop past its capacity.
+    /// The model ended the run with this one of its failures: a loop would pass its capacity.
     Failed(usize),
+    /// An index, an offset or a length in the data is out of range.
+    Index,
+    /// The data fails one of the model's own assertions.
+    Assertion,
     /// A slice has the wrong length, or the model was not compiled for a size.
     Size,
     /// A custom operator returned an error.
@@ -44,27 +61,30 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// A message that is too long is cut, and ends in an ellipsis.
+    /// A message that is too long is cut.
     pub(super) fn new(kind: ErrorKind, text: fmt::Arguments<'_>) -> Self {
-        struct Cutting(heapless::String<MESSAGE_BYTES, u8>);
-        impl Write for Cutting {
-            fn write_str(&mut self, text: &str) -> fmt::Result {
-                text.chars().try_for_each(|letter| self.0.push(letter).map_err(|_| fmt::Error))
-            }
-        }
-        let mut message = Cutting(heapless::String::new());
-        if message.write_fmt(text).is_err() {
-            while message.0.push('…').is_err() {
-                message.0.pop();
-            }
-        }
         let code = if let ErrorKind::Driver(code) = kind { code as u16 } else { 0 };
-        Self { kind, code, message: message.0 }
+        Self { kind, code, message: Message::Short(shortened(&text)) }
     }
 
-    /// This refusal of the driver's, as the reason that there is no GPU.
-    pub(super) fn into_no_device(self) -> Self {
-        Self { code: self.code, ..Self::new(ErrorKind::NoDevice, format_args!("no GPU: {self}")) }
+    /// An error outside a run, whose message may be as long as it needs.
+    pub(super) fn at_length(kind: ErrorKind, text: fmt::Arguments<'_>) -> Self {
+        Self { kind, code: 0, message: Message::Shared(text.to_string().into(), None) }
+    }
+
+    /// The same error with the driver's code of another.
+    pub(super) fn caused_by(self, refusal: &Self) -> Self {
+        Self { code: refusal.code, ..self }
+    }
+
+    /// The model's own failure of this index and text.
+    pub(super) fn failure(index: usize, text: &Arc<str>, cause: Cause) -> Self {
+        let kind = match cause {
+            Cause::Loop => ErrorKind::Failed(index),
+            Cause::Index(_) => ErrorKind::Index,
+            Cause::Requirement => ErrorKind::Assertion,
+        };
+        Self { kind, code: 0, message: Message::Shared(text.clone(), Some(cause)) }
     }
 
     /// The `hipError_t` or the `CUresult`, if the driver is what refused.
@@ -83,30 +103,28 @@ impl From<crate::Error> for Error {
         let kind = match error.kind() {
             crate::ErrorKind::Size => ErrorKind::Size,
             crate::ErrorKind::Custom => ErrorKind::Custom,
+            crate::ErrorKind::Index => ErrorKind::Index,
+            crate::ErrorKind::Assertion => ErrorKind::Assertion,
             other => ErrorKind::Cpu(other),
         };
-        Self::new(kind, format_args!("{error}"))
+        match error.detail {
+            Detail::Cause(cause) => {
+                Self { kind, code: 0, message: Message::Static(error.text, cause) }
+            }
+            Detail::Text(_) => Self::new(kind, format_args!("{error}")),
+        }
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        match &self.message {
+            Message::Short(text) => f.write_str(text),
+            Message::Static(text, cause) => write!(f, "{text}{cause}"),
+            Message::Shared(text, Some(cause)) => write!(f, "{text}{cause}"),
+            Message::Shared(text, None) => f.write_str(text),
+        }
     }
 }
 
 impl core::error::Error for Error {}
-
-#[cfg(test)]
-mod tests {
-    use std::string::ToString;
-
-    use super::{Error, ErrorKind, MESSAGE_BYTES};
-
-    #[test]
-    fn a_long_message_is_cut_between_letters_and_says_so() {
-        let text = "é".repeat(MESSAGE_BYTES);
-        let message = Error::new(ErrorKind::Failed(0), format_args!("{text}")).to_string();
-        assert_eq!(message, "é".repeat((MESSAGE_BYTES - 3) / 2) + "…");
-    }
-}

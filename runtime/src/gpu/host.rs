@@ -53,11 +53,8 @@ impl HostCall {
     }
 
     /// # Safety
-    /// It belongs to the plan that is running on `resident`, whose stream has the operands' copies.
+    /// It belongs to the plan that is running on `resident`, and the operands' copies have arrived.
     pub(super) unsafe fn make(&self, resident: &Resident) -> Result<(), Error> {
-        if self.bytes() > 0 {
-            resident.wait()?;
-        }
         // SAFETY: the copies have arrived, and the device leaves them alone until the next launch.
         unsafe { (self.function)(resident.staging(), resident.arena(), &resident.stream) }?;
         // The function may have used another GPU.

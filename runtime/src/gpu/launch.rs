@@ -17,16 +17,30 @@ impl From<u64> for Parameter {
     }
 }
 
-/// A kernel with its grid.
-pub(super) struct Call {
-    pub function: Handle,
+/// The size of a launch.
+#[derive(Clone, Copy)]
+pub(super) struct Grid {
     pub blocks: u32,
     pub threads: u32,
     pub cluster: u32,
     pub shared_bytes: u32,
-    /// Whether it may start before the kernel ahead of it ends. Each kernel waits by itself.
-    pub overlaps: bool,
 }
+
+/// A kernel with its grid and its parameters, which can be submitted without allocating.
+pub(super) struct Call {
+    function: Handle,
+    grid: Grid,
+    /// Whether it may start before the kernel ahead of it ends. Each kernel waits by itself.
+    overlaps: bool,
+    /// One for each parameter.
+    pointers: Vec<Handle>,
+    _parameters: Vec<Parameter>,
+}
+
+// SAFETY: a function belongs to a device, not to a thread, and the parameters are only read.
+unsafe impl Send for Call {}
+// SAFETY: as above.
+unsafe impl Sync for Call {}
 
 /// `CUlaunchAttribute`.
 #[repr(C, align(8))]
@@ -58,66 +72,70 @@ struct Config {
 
 impl Call {
     /// # Safety
-    /// The function and the stream are live, and `parameters` are valid for the kernel.
-    pub unsafe fn submit(
-        &self,
+    /// The function is live.
+    pub unsafe fn new(
         driver: &Driver,
-        stream: Handle,
-        parameters: &mut [Parameter],
-    ) -> Result<(), Error> {
-        let mut pointers: Vec<Handle> =
-            parameters.iter_mut().map(|parameter| ptr::from_mut(parameter).cast()).collect();
-        // SAFETY: the caller vouches for all of them, and the driver copies the parameters.
-        unsafe {
-            match driver.vendor {
-                Vendor::Nvidia => self.submit_to_nvidia(driver, stream, pointers.as_mut_ptr()),
-                Vendor::Amd => self.submit_to_amd(driver, stream, pointers.as_mut_ptr()),
-            }
-        }
-    }
-
-    unsafe fn submit_to_nvidia(
-        &self,
-        driver: &Driver,
-        stream: Handle,
-        parameters: *mut Handle,
-    ) -> Result<(), Error> {
+        function: Handle,
+        grid: Grid,
+        overlaps: bool,
+        parameters: Vec<Parameter>,
+    ) -> Result<Self, Error> {
         const MOST_SHARED_BYTES: i32 = 8;
         const SHARED_PERCENT: i32 = 9;
-        let attributes = [
-            Attribute::new(Attribute::DEPENDENT_LAUNCH, &[self.overlaps.into()]),
-            Attribute::new(Attribute::CLUSTER, &[self.cluster, 1, 1]),
-        ];
-        let config = Config {
-            grid: [self.blocks, 1, 1],
-            block: [self.threads, 1, 1],
-            shared_bytes: self.shared_bytes,
-            stream,
-            attributes: attributes.as_ptr(),
-            count: if self.cluster > 1 { 2 } else { 1 },
-        };
-        // SAFETY: as for `submit`; the structs are laid out as in NVIDIA's header.
-        unsafe {
-            let shared_bytes = self.shared_bytes as i32;
-            driver.set_function_attribute(self.function, MOST_SHARED_BYTES, shared_bytes)?;
-            // Kernels share a multiprocessor only if they divide its memory in the same way.
-            driver.set_function_attribute(self.function, SHARED_PERCENT, 100)?;
-            let config = ptr::from_ref(&config).cast();
-            driver.launch_with(config, self.function, parameters, ptr::null_mut())
+        if driver.vendor == Vendor::Nvidia {
+            // SAFETY: the caller vouches for the function.
+            unsafe {
+                driver.set_function_attribute(
+                    function,
+                    MOST_SHARED_BYTES,
+                    grid.shared_bytes as i32,
+                )?;
+                // Kernels share a multiprocessor only if they divide its memory in the same way.
+                driver.set_function_attribute(function, SHARED_PERCENT, 100)?;
+            }
         }
+        let pointers = parameters.iter().map(|it| ptr::from_ref(it).cast_mut().cast()).collect();
+        Ok(Self { function, grid, overlaps, pointers, _parameters: parameters })
     }
 
-    unsafe fn submit_to_amd(
-        &self,
-        driver: &Driver,
-        stream: Handle,
-        parameters: *mut Handle,
-    ) -> Result<(), Error> {
-        let &Self { function, blocks, threads, shared_bytes: shared, .. } = self;
-        let extra = ptr::null_mut();
-        // SAFETY: as for `submit`.
+    /// # Safety
+    /// The function and the stream are live, and the parameters are valid for the kernel.
+    pub unsafe fn submit(&self, driver: &Driver, stream: Handle) -> Result<(), Error> {
+        let Self { function, grid: Grid { blocks, threads, cluster, shared_bytes }, .. } = *self;
+        let (parameters, extra) = (self.pointers.as_ptr().cast_mut(), ptr::null_mut());
+        let attributes = [
+            Attribute::new(Attribute::DEPENDENT_LAUNCH, &[self.overlaps.into()]),
+            Attribute::new(Attribute::CLUSTER, &[cluster, 1, 1]),
+        ];
+        let config = Config {
+            grid: [blocks, 1, 1],
+            block: [threads, 1, 1],
+            shared_bytes,
+            stream,
+            attributes: attributes.as_ptr(),
+            count: if cluster > 1 { 2 } else { 1 },
+        };
+        // SAFETY: the caller vouches for the handles, the driver only copies the parameters, and
+        // the structs are laid out as in NVIDIA's header.
         unsafe {
-            driver.launch(function, blocks, 1, 1, threads, 1, 1, shared, stream, parameters, extra)
+            match driver.vendor {
+                Vendor::Nvidia => {
+                    driver.launch_with(ptr::from_ref(&config).cast(), function, parameters, extra)
+                }
+                Vendor::Amd => driver.launch(
+                    function,
+                    blocks,
+                    1,
+                    1,
+                    threads,
+                    1,
+                    1,
+                    shared_bytes,
+                    stream,
+                    parameters,
+                    extra,
+                ),
+            }
         }
     }
 }

@@ -15,7 +15,7 @@ macro_rules! linked {
 }
 
 linked! {
-    hipInit hipGetErrorString hipGetDeviceCount hipDeviceGetName hipDeviceGetAttribute
+    hipInit hipRuntimeGetVersion hipGetErrorString hipGetDeviceCount hipDeviceGetName hipDeviceGetAttribute
     hipGetDeviceProperties hipDeviceTotalMem hipSetDevice hipSetDeviceFlags hipDeviceSetCacheConfig
     hipDeviceSetSharedMemConfig hipDeviceGetLimit
     hipMalloc hipFree hipHostMalloc hipHostFree

@@ -2,11 +2,13 @@
 
 mod attributes;
 mod buffer;
+mod commands;
 mod device;
 mod driver;
 mod error;
 mod host;
 mod launch;
+mod library;
 #[cfg(feature = "hip-sys")]
 mod linked;
 mod measure;

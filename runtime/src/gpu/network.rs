@@ -1,7 +1,6 @@
 //! A model on a GPU, and the ways to run it.
 
 use core::ops::Range;
-use std::string::{String, ToString};
 use std::sync::Arc;
 use std::vec::Vec;
 
@@ -10,6 +9,7 @@ use super::record::{Extras, Recording};
 use super::resident::{Constants, Resident};
 use super::resources::Owned;
 use super::{Description, DeviceBuffer, Error, ErrorKind, Gpu, Pending, Plan, Stream};
+use crate::Cause;
 
 struct LoadedPlan {
     /// With the copies to and from the host.
@@ -20,7 +20,7 @@ struct LoadedPlan {
     stepwise: Option<Recording>,
     inputs: Range<usize>,
     outputs: Range<usize>,
-    failures: Vec<String>,
+    failures: Vec<Arc<str>>,
 }
 
 /// A model that is loaded on a GPU, with its ports as bytes. A generated `Model` gives them types.
@@ -29,9 +29,9 @@ pub struct Network {
     pub(super) resident: Resident,
     state_bytes: usize,
     initial_state: Option<usize>,
-    /// Set while a run may be in flight, with the buffers that it uses. A [`Pending`] can be
-    /// leaked, so its borrows alone would not keep them alive.
-    in_flight: Option<[Option<Arc<Owned>>; 2]>,
+    /// Set while a run may be in flight, with its plan and the buffers that it uses. A
+    /// [`Pending`] can be leaked, so its borrows alone would not keep them alive.
+    in_flight: Option<(usize, [Option<Arc<Owned>>; 2])>,
 }
 
 impl Network {
@@ -76,7 +76,7 @@ impl Network {
                 stepwise: None,
                 inputs: plan.inputs.clone(),
                 outputs: plan.outputs.clone(),
-                failures: plan.failures.iter().map(ToString::to_string).collect(),
+                failures: plan.failures.iter().map(|&text| text.into()).collect(),
             })
         };
         let plans = model.plans.iter().map(load).collect::<Result<_, Error>>()?;
@@ -194,15 +194,19 @@ impl Network {
         resident.wait()
     }
 
-    /// Waits for the run in flight, if there is one.
+    /// Waits for the run in flight, if there is one, and says whether it failed.
     pub(super) fn settle(&mut self) -> Result<(), Error> {
-        self.in_flight.take().map_or(Ok(()), |_buffers| self.resident.wait())
+        let Some((plan, _buffers)) = self.in_flight.take() else { return Ok(()) };
+        self.resident.wait()?;
+        // SAFETY: the device is idle.
+        self.plans[plan].verdict(unsafe { self.resident.take_failure() }?)
     }
 
     /// If it fails, it leaves nothing in flight.
     fn start(&mut self, plan: usize, buffers: Option<[&Arc<Owned>; 2]>) -> Result<(), Error> {
         self.settle()?;
-        self.in_flight = Some(buffers.map_or([None, None], |both| both.map(|x| Some(x.clone()))));
+        let kept = buffers.map_or([None, None], |both| both.map(|x| Some(x.clone())));
+        self.in_flight = Some((plan, kept));
         let addresses = buffers.map(|both| both.map(|buffer| buffer.address()));
         self.plans[plan].enqueue(&self.resident, addresses).or_else(|error| {
             self.settle()?;
@@ -222,9 +226,8 @@ impl Network {
 }
 
 impl LoadedPlan {
-    fn verdict(&self, failure: Option<usize>) -> Result<(), Error> {
-        let Some(failure) = failure else { return Ok(()) };
-        Err(Error::new(ErrorKind::Failed(failure), format_args!("{}", self.failures[failure])))
+    fn verdict(&self, failure: Option<(usize, Cause)>) -> Result<(), Error> {
+        failure.map_or(Ok(()), |(at, cause)| Err(Error::failure(at, &self.failures[at], cause)))
     }
 
     /// `buffers` are the inputs and the outputs on the device, if they are not the host's.

@@ -1,5 +1,6 @@
 //! What a model keeps on the device and in pinned memory.
 
+use core::ops::Range;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -8,9 +9,13 @@ use hardwire_kernels::hip::{objects, support_key};
 use super::driver::Address;
 use super::resources::Owned;
 use super::{Description, Error, Gpu, HostCall, Plan, Stream};
+use crate::Cause;
 
 /// The alignment of each pinned block.
 const ALIGN: usize = 256;
+
+/// See [`super::Argument::Report`].
+type Report = [i64; 2];
 
 /// What all instances of a model share.
 pub(super) struct Constants {
@@ -48,8 +53,11 @@ pub(super) struct Resident {
     pub stream: Stream,
     pub constants: Arc<Constants>,
     arena: Owned,
-    /// A control step's flag, the inputs, the outputs, and then a host call's tensors.
+    /// Where the alarm lies, after the arena.
+    alarm_at: usize,
+    /// A control step's flag, the inputs, the outputs, a host call's tensors, and then the reports.
     pinned: Owned,
+    reports: Range<usize>,
     outputs_at: usize,
     staging_at: usize,
 }
@@ -63,16 +71,29 @@ impl Resident {
         let largest = |bytes: fn(&Plan<'_>) -> usize| {
             model.plans.iter().map(bytes).max().unwrap_or(0).next_multiple_of(ALIGN)
         };
-        let arena_bytes = model.arena_bytes.max(1).next_multiple_of(ALIGN);
+        let alarm_at = model.arena_bytes.next_multiple_of(ALIGN);
+        let arena_bytes = alarm_at + ALIGN;
         let (gpu, outputs_at) = (stream.0.gpu.clone(), ALIGN + largest(|plan| plan.inputs.len()));
         let arena = Owned::memory(&gpu, arena_bytes)?;
         let staging_at = outputs_at + largest(|plan| plan.outputs.len());
         let staged = largest(|plan| plan.host_calls.iter().map(HostCall::bytes).max().unwrap_or(0));
-        let pinned = Owned::pinned(&gpu, staging_at + staged)?;
+        let failures = model.plans.iter().map(|plan| plan.failures.len()).max().unwrap_or(0);
+        let reports = staging_at + staged..staging_at + staged + failures * size_of::<Report>();
+        let pinned = Owned::pinned(&gpu, reports.end)?;
         // SAFETY: the arena is that long.
         unsafe { gpu.enter()?.fill(arena.address(), 0, arena_bytes, stream.as_raw()) }?;
         stream.wait()?;
-        Ok(Self { gpu, stream, constants, arena, pinned, outputs_at, staging_at })
+        Ok(Self {
+            gpu,
+            stream,
+            constants,
+            arena,
+            alarm_at,
+            pinned,
+            reports,
+            outputs_at,
+            staging_at,
+        })
     }
 
     pub fn arena(&self) -> Address {
@@ -97,6 +118,35 @@ impl Resident {
 
     pub fn staging(&self) -> *mut u8 {
         self.flag().wrapping_add(self.staging_at)
+    }
+
+    pub fn alarm(&self) -> Address {
+        self.arena() + self.alarm_at as Address
+    }
+
+    pub fn report(&self, failure: usize) -> *mut Report {
+        self.flag().wrapping_add(self.reports.start).cast::<Report>().wrapping_add(failure)
+    }
+
+    /// The first check that has failed, if any has. It clears them all for the next run.
+    ///
+    /// # Safety
+    /// The device is idle.
+    pub unsafe fn take_failure(&self) -> Result<Option<(usize, Cause)>, Error> {
+        let count = self.reports.len() / size_of::<Report>();
+        // SAFETY: the reports lie in the pinned block, which nothing else is writing.
+        let failed = |at: usize| match unsafe { self.report(at).read_volatile() } {
+            [0, _] => None,
+            [1, index] => Some((at, Cause::Index(index))),
+            _ => Some((at, Cause::Requirement)),
+        };
+        let Some(first) = (0..count).find_map(failed) else { return Ok(None) };
+        // SAFETY: as above, and the alarm is four bytes of the arena's allocation.
+        unsafe {
+            self.report(0).write_bytes(0, count);
+            self.gpu.enter()?.fill(self.alarm(), 0, 4, self.stream.as_raw())?;
+        }
+        self.wait().map(|()| Some(first))
     }
 
     /// Waits until the device has done all that it was given.

@@ -14,6 +14,8 @@ pub(super) struct Owned {
     pub handle: Handle,
     pub gpu: Gpu,
     destroy: Destroy,
+    /// A module's code object. HIP keeps pointing into it, and does not copy it.
+    code: Vec<u64>,
 }
 
 // SAFETY: the drivers' handles belong to a device, not to a thread.
@@ -29,12 +31,12 @@ impl Owned {
     ) -> Result<Self, Error> {
         let mut handle = ptr::null_mut();
         create(gpu.enter()?, &mut handle)?;
-        Ok(Self { handle, gpu: gpu.clone(), destroy })
+        Ok(Self { handle, gpu: gpu.clone(), destroy, code: Vec::new() })
     }
 
     /// A handle that another library will free.
     pub fn borrowed(gpu: &Gpu, handle: Handle) -> Self {
-        Self { handle, gpu: gpu.clone(), destroy: |_, _| Ok(()) }
+        Self { handle, gpu: gpu.clone(), destroy: |_, _| Ok(()), code: Vec::new() }
     }
 
     /// Device memory, aligned to 256 bytes.
@@ -77,10 +79,12 @@ impl Owned {
             u64::from_ne_bytes(core::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)))
         };
         let words: Vec<u64> = code.chunks(8).map(word).collect();
-        // SAFETY: the caller vouches for the code, which the driver copies.
-        Self::new(gpu, Driver::unload_module, |driver, at| unsafe {
+        // SAFETY: the caller vouches for the code, and the module keeps it until it is unloaded.
+        let mut module = Self::new(gpu, Driver::unload_module, |driver, at| unsafe {
             driver.load_module(at, words.as_ptr())
-        })
+        })?;
+        module.code = words;
+        Ok(module)
     }
 
     /// What `submit` puts on the stream, as a graph that is ready to replay.

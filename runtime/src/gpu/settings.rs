@@ -1,7 +1,9 @@
 //! What the user chooses when opening a GPU.
 
-use super::Error;
+use std::vec::Vec;
+
 use super::driver::{Driver, Vendor};
+use super::{Error, ErrorKind};
 
 /// How a thread waits for the GPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,6 +60,10 @@ pub struct Settings {
     pub bank_size: Option<BankSize>,
     /// The size of the heap for `malloc` inside kernels. ROCm 5.2 cannot set it.
     pub heap_bytes: Option<usize>,
+    /// Whether the models that are loaded on this `Gpu` replay a recorded graph, which is faster,
+    /// or launch each kernel. `None` follows the variable `HARDWIRE_GRAPHS`, which is `on` or
+    /// `off`. Without that they do, except on ROCm 7.2, whose replays are reported to read stale data.
+    pub graphs: Option<bool>,
 }
 
 impl From<Wait> for Settings {
@@ -80,6 +86,17 @@ impl Settings {
             | if self.keep_local_memory { RESIZE_LOCAL_TO_MAX } else { 0 }
     }
 
+    pub(super) fn uses_graphs(&self, driver: &Driver) -> Result<bool, Error> {
+        /// HIP's version is `major * 10_000_000 + minor * 100_000 + patch`.
+        const DOUBTED: core::ops::Range<i32> = 70_200_000..70_300_000;
+        let asked = variable("HARDWIRE_GRAPHS", &[("on", true), ("off", false)])?;
+        let mut version = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { driver.version(&mut version) }?;
+        let is_doubted = driver.vendor == Vendor::Amd && DOUBTED.contains(&version);
+        Ok(self.graphs.or(asked).unwrap_or(!is_doubted))
+    }
+
     /// Applies all but the flags to the calling thread's device.
     pub(super) fn apply(&self, driver: &Driver) -> Result<(), Error> {
         type SetLimit = unsafe extern "C" fn(u32, usize) -> i32;
@@ -95,6 +112,19 @@ impl Settings {
             }
         }
     }
+}
+
+/// What an environment variable chooses, unless it is unset or empty.
+pub(super) fn variable<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<Option<T>, Error> {
+    let Some(value) = std::env::var_os(name).filter(|value| !value.is_empty()) else {
+        return Ok(None);
+    };
+    let found = choices.iter().find(|(word, _)| value.eq_ignore_ascii_case(word));
+    found.map(|&(_, choice)| Some(choice)).ok_or_else(|| {
+        let words = choices.iter().map(|&(word, _)| word).collect::<Vec<_>>().join(", ");
+        let text = format_args!("{name} is {value:?}, but must be one of {words}");
+        Error::at_length(ErrorKind::Environment, text)
+    })
 }
 
 pub(super) fn heap_bytes(driver: &Driver) -> Result<usize, Error> {

@@ -16,14 +16,16 @@ pub struct Chip {
     pub version: [i32; 2],
     /// The most that one workgroup may have.
     pub lds_bytes: u32,
+    /// The nanoseconds between ticks of its real-time counter.
+    pub tick: u64,
 }
 
 const fn chip(name: &'static str, family: Family, machine: u8, version: [i32; 2]) -> Chip {
-    Chip { name, family, machine, version, lds_bytes: 64 << 10 }
+    Chip { name, family, machine, version, lds_bytes: 64 << 10, tick: 10 }
 }
 
 pub static CHIPS: [Chip; 6] = [
-    chip("gfx90a", Family::Cdna, 0x3f, [9, 0]),
+    Chip { tick: 40, ..chip("gfx90a", Family::Cdna, 0x3f, [9, 0]) },
     chip("gfx942", Family::Cdna, 0x4c, [9, 4]),
     Chip { lds_bytes: 160 << 10, ..chip("gfx950", Family::Cdna, 0x4f, [9, 5]) },
     chip("gfx1100", Family::Rdna3, 0x41, [11, 0]),

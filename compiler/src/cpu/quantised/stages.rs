@@ -3,6 +3,7 @@
 use hardwire_kernels::params;
 
 use crate::cpu::map::arguments;
+use crate::ir::terms::{can_merge, largest};
 use crate::ir::{BinaryOp, DType, Grid};
 use crate::schedule::{Expr, Operand, Program};
 
@@ -95,8 +96,8 @@ impl Stage {
             numbers.iter().copied().map(change).collect()
         };
         match (op, columns(program, other).as_deref()) {
-            (BinaryOp::Add, Some(terms)) => self.add(terms),
-            (BinaryOp::Sub, Some(terms)) => self.add(&each(terms, |term| -term)),
+            (BinaryOp::Add, Some(terms)) => self.merge(terms),
+            (BinaryOp::Sub, Some(terms)) => self.merge(&each(terms, |term| -term)),
             (BinaryOp::Mul, Some(factors)) => self.multiply(factors),
             (BinaryOp::Div, Some(divisors)) if !divisors.contains(&0.0) => {
                 self.multiply(&each(divisors, f64::recip))
@@ -116,6 +117,11 @@ impl Stage {
             }
             _ => false,
         }
+    }
+
+    fn merge(&mut self, terms: &[f64]) -> bool {
+        let sums = combined(&self.bias, terms, |bias, term| bias + term);
+        can_merge(largest(&self.bias), largest(terms), largest(&sums)) && self.add(terms)
     }
 
     pub fn add(&mut self, terms: &[f64]) -> bool {
@@ -152,7 +158,6 @@ impl Stage {
 
     /// The most that it can give before its clamp, from an input of this size.
     pub fn reach(&self, input: f64) -> f64 {
-        let largest = |numbers: &[f64]| numbers.iter().fold(0.0, |most: f64, x| most.max(x.abs()));
         let residual = self.residual.as_ref().map_or(0.0, |(operand, factor)| {
             if operand.dtype().is_float() { f64::INFINITY } else { 255.0 * factor.abs() }
         });

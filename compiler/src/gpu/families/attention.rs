@@ -5,11 +5,11 @@ use crate::gpu::flags;
 use crate::gpu::instance::{Instance, Kernel, WIDEST, dividing};
 use crate::gpu::machine::Machine;
 use crate::gpu::output::Output;
-use crate::ir::DType;
+use crate::ir::{DType, Scoring, ZeroRows};
 use crate::schedule::Task;
 use crate::{Config, Result};
 
-const FILES: &[&str] = &["atom", "attention"];
+const FILES: &[&str] = &["atom", "scoring", "attention"];
 /// The side of a matrix core's tile.
 const ATOM: usize = 16;
 
@@ -46,8 +46,9 @@ struct Flash {
     stages: usize,
 }
 
-pub(super) fn attention(instance: &mut Instance<'_>, scale: f32, zeroes: bool) -> Result<Kernel> {
+pub(super) fn attention(instance: &mut Instance<'_>, scoring: Scoring) -> Result<Kernel> {
     const THREADS: usize = 128;
+    let Scoring { scale, mask_fills, zero_rows } = scoring;
     let (task, machine) = (instance.task, instance.machine);
     let (&[images, queries, heads, depth], &[_, keys, _, features]) =
         (task.inputs[0].shape(), task.inputs[2].shape())
@@ -84,7 +85,10 @@ pub(super) fn attention(instance: &mut Instance<'_>, scale: f32, zeroes: bool) -
     instance.sizes(&[("IMAGES", images), ("HEADS", heads), ("QUERIES", queries), ("KEYS", keys)]);
     instance.sizes(&[("DEPTH", depth), ("FEATURES", features)]);
     instance.constants("f32", &[("SCALE", float(scale))]);
-    instance.flags(&[("MASKED", mask.is_some()), ("ZERO_MASKED_ROWS", zeroes)]);
+    instance.constants("f32", &[("FILLING", float(Scoring::FILLING))]);
+    instance.flags(&[("MASKED", mask.is_some()), ("MASK_FILLS", mask_fills)]);
+    instance.flags(&[("ZERO_MASKED_ROWS", zero_rows != ZeroRows::None)]);
+    instance.flags(&[("ZERO_UNDEFINED_ROWS", zero_rows == ZeroRows::Undefined)]);
     mask.inspect(|mask| instance.matrix("mask", mask));
     Output::new(instance).add_to(instance);
     if let Algorithm::Hopper(tiling) = algorithm {

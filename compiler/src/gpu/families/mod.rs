@@ -24,6 +24,7 @@ pub(super) fn instantiate(instance: &mut Instance<'_>) -> Result<Kernel> {
     }
     match &task.kind {
         Kind::Map => moves::map(instance),
+        Kind::Check { .. } => moves::check(instance),
         Kind::Gather => moves::gather(instance),
         Kind::Scatter(combine) => moves::scatter(instance, *combine),
         Kind::Sort { descending } => moves::sort(instance, *descending),
@@ -37,9 +38,7 @@ pub(super) fn instantiate(instance: &mut Instance<'_>) -> Result<Kernel> {
         Kind::Softmax { log } => rows::softmax(instance, *log),
         Kind::Norm { kind, epsilon } => rows::norm(instance, *kind, *epsilon),
         Kind::Scan(op) => rows::scan(instance, *op),
-        Kind::Attention { scale, zero_masked_rows } => {
-            attention::attention(instance, *scale, *zero_masked_rows)
-        }
+        Kind::Attention(scoring) => attention::attention(instance, *scoring),
         Kind::Control(_) | Kind::Custom { .. } => unreachable!("the caller takes these steps"),
     }
 }

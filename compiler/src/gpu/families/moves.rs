@@ -1,19 +1,52 @@
-//! Maps, gathers, scatters and sorts: the kernels of `map.hip`.
+//! Maps, checks, gathers, scatters and sorts: the kernels of `map.hip`.
+
+use hardwire_kernels::hip::Argument;
 
 use super::{crossed, powers_to};
 use crate::gpu::finish::Finish;
 use crate::gpu::instance::{Instance, Kernel, WIDEST, dividing};
 use crate::gpu::output::Output;
-use crate::ir::Combine;
+use crate::ir::{Combine, DType};
 use crate::plan::Choice;
+use crate::schedule::Kind;
 use crate::{Config, Result};
 
 const FILES: &[&str] = &["map"];
 const THREADS: usize = 256;
 
 pub(super) fn map(instance: &mut Instance<'_>) -> Result<Kernel> {
+    instance.flags(&[("GUARDED", instance.fitting.is_guarded)]);
+    if instance.fitting.is_guarded {
+        add_alarm(instance);
+    }
     let output = Output::new(instance).coalesced();
     in_runs(instance, "map", &output)
+}
+
+pub(super) fn check(instance: &mut Instance<'_>) -> Result<Kernel> {
+    let task = instance.task;
+    let count = task.inputs[0].shape()[0];
+    let choice = only(instance, "check", [count])?;
+    instance.sizes(&[("COUNT", count)]);
+    instance.matrix("indices", &task.inputs[0]);
+    add_check(instance, Some(&task.kind));
+    Ok(Kernel::new("check", FILES, choice, count, THREADS))
+}
+
+fn add_check(instance: &mut Instance<'_>, check: Option<&Kind>) {
+    instance.flags(&[("CHECKED", check.is_some())]);
+    let Some(Kind::Check { range, failure }) = check else { return };
+    // The least `i64` has no literal.
+    let bits = |bound: i64| format!("i64({}ull)", bound.cast_unsigned());
+    instance.constants("i64", &[("LEAST", bits(*range.start())), ("MOST", bits(*range.end()))]);
+    add_alarm(instance);
+    instance.member("i64* report;");
+    instance.pointer(DType::I64, Argument::Report(*failure));
+}
+
+fn add_alarm(instance: &mut Instance<'_>) {
+    instance.member("u32* alarm;");
+    instance.pointer(DType::U32, Argument::Alarm);
 }
 
 pub(super) fn gather(instance: &mut Instance<'_>) -> Result<Kernel> {
@@ -23,6 +56,7 @@ pub(super) fn gather(instance: &mut Instance<'_>) -> Result<Kernel> {
     instance.sizes(&[("LENGTH", data.shape()[1]), ("COUNT", indices.shape()[0])]);
     instance.matrix("data", data);
     instance.matrix("indices", indices);
+    add_check(instance, instance.fitting.check.as_ref());
     let output = Output::new(instance);
     in_runs(instance, "gather", &output)
 }

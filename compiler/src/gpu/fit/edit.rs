@@ -120,12 +120,8 @@ pub(super) fn take_term(task: &mut Task, wanted: impl Fn(&Operand) -> bool) -> O
 
 /// Removes the constant that is added to each column of the task's result, and gives it.
 pub(super) fn take_bias(task: &mut Task) -> Option<Vec<f32>> {
-    let per_column = |operand: &Operand| {
-        operand.as_constant().is_some()
-            && operand.distinct_shape().iter().rev().skip(1).all(|&n| n == 1)
-    };
     let columns = *task.output.layout.shape.last()?;
-    let bias = take_term(task, per_column)?.as_constant()?.unbroadcast();
+    let bias = take_term(task, Operand::is_bias)?.as_constant()?.unbroadcast();
     Some(
         bias.scalars()
             .map(|x| x.to_f64() as f32)

@@ -1,5 +1,6 @@
 //! Reshapes a schedule so that the fast kernels can take its products, and have fewer steps.
 
+mod checks;
 mod edit;
 mod join;
 mod norms;
@@ -38,6 +39,10 @@ pub(super) struct Fitting {
     pub measures: Option<View>,
     /// Whether it should start with its last rows.
     pub backwards: bool,
+    /// The check of a gather's indices.
+    pub check: Option<Kind>,
+    /// Whether it writes a state, and so must do nothing once a check has failed.
+    pub is_guarded: bool,
 }
 
 impl Fitting {
@@ -55,6 +60,9 @@ impl Fitting {
         }
         if self.norm.is_some() {
             step.operation += ", with a folded norm";
+        }
+        if let Some(Kind::Check { range, .. }) = &self.check {
+            step.operation = format!("check {range:?}, {}", step.operation);
         }
         step
     }
@@ -112,6 +120,7 @@ pub(super) fn fit(
     })?;
     let fitted = |(at, task)| (task, fittings.remove(&at).unwrap_or_default());
     let mut tasks: Vec<Fitted> = schedule.tasks.drain(..).enumerate().map(fitted).collect();
+    checks::fuse_checks(&mut tasks);
     if hopper && options.optimise {
         join::join_products(&mut tasks, schedule.buffers.len());
         norms::fold_norms(&mut tasks, schedule);

@@ -172,7 +172,12 @@ unsafe fn mask<V: Vector>(
             |at, lanes| {
                 let mut score = V::load(scores.add(at));
                 if !mask.is_null() {
-                    score = score.add(load_up_to(mask.add(at), lanes));
+                    let term: V = load_up_to(mask.add(at), lanes);
+                    score = score.add(term);
+                    if attention.mask_fills.get() {
+                        let fill = V::splat(0.0).sub(term);
+                        score = V::splat(Attention::FILLING).if_less(term, fill, score);
+                    }
                 }
                 if !mask.is_null() || lanes < V::LANES {
                     rows::filled(score, lanes, V::splat(f32::NEG_INFINITY)).store(scores.add(at));
@@ -203,6 +208,10 @@ unsafe fn weigh<V: Vector, const FAST: bool>(attention: &Attention, head: &Head,
                 sum = sum.add(weight);
             }
             *factor = if masked { math::sum(sum) } else { 1.0 / math::sum(sum) };
+            if attention.zero_undefined_rows.get() && factor.read().is_nan() {
+                scores.write_bytes(0, attention.keys.shape[1]);
+                *factor = 0.0;
+            }
         }
     }
 }

@@ -95,14 +95,19 @@ pub unsafe fn attention(context: &Context<'_>) {
                 |at| get(queries, [batch, query, head, at]) * get(keys, [batch, key, head, at]);
             let bias = if mask.is_none() { 0.0 } else { get(mask, [batch, head, query, key]) };
             *score = (0..features).map(term).sum::<f64>() * f64::from(attention.scale.get()) + bias;
+            if attention.mask_fills.get() && bias > Attention::FILLING.into() {
+                *score = -bias;
+            }
         }
         let masked = attention.zero_masked_rows.get()
             && scores.iter().all(|&score| score == f64::NEG_INFINITY);
         let greatest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-        for score in scores.iter_mut() {
-            *score = if masked { 0.0 } else { libm::exp(*score - greatest) };
+        scores.iter_mut().for_each(|score| *score = libm::exp(*score - greatest));
+        let mut total: f64 = scores.iter().sum();
+        if masked || (attention.zero_undefined_rows.get() && total.is_nan()) {
+            scores.fill(0.0);
+            total = 1.0;
         }
-        let total = if masked { 1.0 } else { scores.iter().sum() };
         for at in 0..values.shape[3] {
             let term = |(key, score): (usize, &f64)| score * get(values, [batch, key, head, at]);
             let mix = scores.iter().enumerate().map(term).sum::<f64>() / total;

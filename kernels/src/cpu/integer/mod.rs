@@ -13,7 +13,7 @@ use crate::params::Rescale;
 use finish::{Finish, RUN};
 
 /// Every processor has it.
-pub const ISA: InstructionSet = InstructionSet { name: "integer", is_present: || true };
+pub const ISA: InstructionSet = InstructionSet::new("integer", || true);
 
 macro_rules! kernels {
     ($($(#[$doc:meta])* $name:ident = $kernel:path $(, $finish:path)?;)*) => {

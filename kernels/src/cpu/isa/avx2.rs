@@ -6,8 +6,7 @@ use super::x86::Level;
 use super::{InstructionSet, Vector};
 
 /// What these kernels need.
-pub const ISA: InstructionSet =
-    InstructionSet { name: "avx2", is_present: || Level::Avx2.is_present() };
+pub const ISA: InstructionSet = InstructionSet::new("avx2", || Level::Avx2.is_present());
 
 kernels!(Ymm);
 

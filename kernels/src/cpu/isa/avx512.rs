@@ -6,8 +6,7 @@ use super::x86::Level;
 use super::{InstructionSet, Vector};
 
 /// What these kernels need.
-pub const ISA: InstructionSet =
-    InstructionSet { name: "avx512", is_present: || Level::Avx512.is_present() };
+pub const ISA: InstructionSet = InstructionSet::new("avx512", || Level::Avx512.is_present());
 
 kernels!(Zmm);
 

@@ -73,8 +73,7 @@ pub use tiles::amx_bf16_emulated;
 /// Kernels in plain Rust, for any processor.
 pub mod portable {
     /// Every processor has it.
-    pub const ISA: super::InstructionSet =
-        super::InstructionSet { name: "portable", is_present: || true };
+    pub const ISA: super::InstructionSet = super::InstructionSet::new("portable", || true);
 
     kernels!(super::array::Array<4>);
 }
@@ -83,8 +82,7 @@ pub mod portable {
 #[cfg(feature = "portable16")]
 pub mod portable16 {
     /// Every processor has it.
-    pub const ISA: super::InstructionSet =
-        super::InstructionSet { name: "portable16", is_present: || true };
+    pub const ISA: super::InstructionSet = super::InstructionSet::new("portable16", || true);
 
     kernels!(super::array::Array<16>);
 }

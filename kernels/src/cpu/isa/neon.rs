@@ -7,7 +7,7 @@ use super::array::Array;
 use super::{InstructionSet, Vector};
 
 /// What these kernels need.
-pub const ISA: InstructionSet = InstructionSet { name: "neon", is_present: || true };
+pub const ISA: InstructionSet = InstructionSet::new("neon", || true);
 
 kernels!(Quad);
 

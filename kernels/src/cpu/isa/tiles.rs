@@ -6,6 +6,7 @@ use core::arch::x86_64::{__m512i, _mm512_cvtne2ps_pbh, _mm512_storeu_si512};
 use half::bf16;
 
 use super::avx512::Zmm;
+use crate::cpu::TileConfiguration;
 use crate::cpu::float::Tiles;
 
 /// Declares the kernels that gain from a matrix unit.
@@ -28,14 +29,10 @@ pub mod amx_bf16 {
 /// Tiles 0 to 3 hold the sums, 4 and 5 the rows, and 6 and 7 the weights.
 struct Registers;
 
-#[repr(C, align(64))]
-#[derive(PartialEq)]
-struct Configuration([u64; 8]);
-
 /// Palette 1, with eight tiles of 16 rows of 64 bytes.
-static WHOLE_TILES: Configuration = {
+static WHOLE_TILES: TileConfiguration = {
     let (bytes, rows) = (0x0040_0040_0040_0040, 0x1010_1010_1010_1010);
-    Configuration([1, 0, bytes, bytes, 0, 0, rows, 0])
+    TileConfiguration([1, 0, bytes, bytes, 0, 0, rows, 0])
 };
 
 /// Instructions that only read memory, if they touch it at all.
@@ -50,7 +47,7 @@ impl Tiles<Zmm> for Registers {
         fn enabled(body: impl FnOnce(&mut Registers)) {
             body(&mut Registers);
         }
-        let mut current = Configuration([0; _]);
+        let mut current = TileConfiguration([0; _]);
         // SAFETY: the instructions are present wherever this type is used, and compiled code never
         // uses the tile registers.
         unsafe {

@@ -46,6 +46,13 @@ extern "C" fn hipInit(flags: u32) -> i32 {
     call("hipInit", |_| require(flags == 0))
 }
 
+/// That of `AMD_SIM_VERSION`, or else ROCm 6.3's.
+#[unsafe(no_mangle)]
+extern "C" fn hipRuntimeGetVersion(version: Out<'_, i32>) -> i32 {
+    let setting = std::env::var("AMD_SIM_VERSION").ok().and_then(|text| text.parse().ok());
+    call("hipRuntimeGetVersion", |_| give(version, || Ok(setting.unwrap_or(60_300_000))))
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn hipGetDeviceCount(count: Out<'_, i32>) -> i32 {
     call_on_all("hipGetDeviceCount", |devices| give(count, || Ok(devices.len() as i32)))

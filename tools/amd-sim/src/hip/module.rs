@@ -13,6 +13,8 @@ use crate::object::{Kernel, Object};
 pub struct Module {
     object: Arc<Object>,
     image: u64,
+    /// Where the caller's code object lies, and its bytes. HIP goes on reading it there.
+    code: (usize, Vec<u8>),
 }
 
 /// The interface gives no length, so the object is taken to end with its section headers.
@@ -46,7 +48,9 @@ unsafe extern "C" fn hipModuleLoadData(module: Out<'_, Handle>, code: *const u8)
             let object = device.decode(bytes)?;
             let image = device.memory.place(&object.image).map_err(|_| Status::OutOfMemory)?;
             let handle = new_handle();
-            device.modules.insert(handle, Module { object, image });
+            device
+                .modules
+                .insert(handle, Module { object, image, code: (code as usize, bytes.to_vec()) });
             Ok(handle)
         })
     })
@@ -55,6 +59,12 @@ unsafe extern "C" fn hipModuleLoadData(module: Out<'_, Handle>, code: *const u8)
 #[unsafe(no_mangle)]
 extern "C" fn hipModuleUnload(module: Handle) -> i32 {
     call("hipModuleUnload", |device| {
+        let (start, bytes) = &device.modules.get(&module).ok_or(Status::InvalidHandle)?.code;
+        // SAFETY: the caller keeps a code object for as long as its module.
+        if unsafe { slice::from_raw_parts(*start as *const u8, bytes.len()) } != bytes {
+            eprintln!("amd-sim: a code object was changed or freed before its module was unloaded");
+            return Err(Status::InvalidImage);
+        }
         let Module { image, .. } = device.modules.remove(&module).ok_or(Status::InvalidHandle)?;
         device.functions.retain(|_, function| function.image != image);
         device.memory.free(image, Kind::Constant);
@@ -73,7 +83,7 @@ unsafe extern "C" fn hipModuleGetFunction(
         give(function, || {
             // SAFETY: the caller passes a C string.
             let name = unsafe { CStr::from_ptr(name) }.to_bytes();
-            let Module { object, image } =
+            let Module { object, image, .. } =
                 device.modules.get(&module).ok_or(Status::InvalidHandle)?;
             let kernel = object.kernels.iter().position(|kernel| kernel.name.as_bytes() == name);
             let kernel = kernel.ok_or(Status::NotFound)?;

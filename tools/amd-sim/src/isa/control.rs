@@ -30,7 +30,7 @@ pub fn is_control(name: &str) -> bool {
         .any(|part| name.contains(part))
 }
 
-pub fn decode(text: &mut Text<'_>, address: u64) -> Result<Action> {
+pub fn decode(text: &mut Text<'_>, address: u64, tick: u64) -> Result<Action> {
     // Each of the instructions that use its own address is one word long.
     let next = address + 4;
     let name = text.name;
@@ -39,8 +39,8 @@ pub fn decode(text: &mut Text<'_>, address: u64) -> Result<Action> {
         "s_barrier" | "s_barrier_wait" => action(|wave| wave.flow = Flow::Barrier),
         "s_trap" => Err("the kernel trapped".into()),
         "s_sendmsg" if text.take_flag("sendmsg(MSG_DEALLOC_VGPRS)") => action(|_| {}),
-        "s_sendmsg_rtn_b64" if text.take_flag("sendmsg(MSG_RTN_GET_REALTIME)") => clock(text),
-        "s_memrealtime" => clock(text),
+        "s_sendmsg_rtn_b64" if text.take_flag("sendmsg(MSG_RTN_GET_REALTIME)") => clock(text, tick),
+        "s_memrealtime" => clock(text, tick),
         "s_getpc_b64" => call(text.place(0)?, None, next),
         "s_setpc_b64" => call(Place::Nowhere, Some(text.place(0)?), next),
         "s_swappc_b64" => call(text.place(0)?, Some(text.place(1)?), next),
@@ -48,11 +48,10 @@ pub fn decode(text: &mut Text<'_>, address: u64) -> Result<Action> {
     }
 }
 
-/// The counter runs at 100 MHz.
-fn clock(text: &Text<'_>) -> Result<Action> {
+fn clock(text: &Text<'_>, tick: u64) -> Result<Action> {
     let to = text.place(0)?;
     checked(move |wave, group| {
-        wave.write(to, 2, group.clock / 10);
+        wave.write(to, 2, group.clock / tick);
         Ok(())
     })
 }

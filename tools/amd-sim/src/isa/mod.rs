@@ -159,7 +159,7 @@ fn decode_single(text: &mut Text<'_>, address: u64, chip: &Chip) -> Result<Actio
     let (mut words, family) = (text.name.split('_'), chip.family);
     match (words.next().unwrap_or(""), words.next().unwrap_or("")) {
         ("s", "load") => access::decode_scalar(text),
-        ("s", _) if control::is_control(text.name) => control::decode(text, address),
+        ("s", _) if control::is_control(text.name) => control::decode(text, address, chip.tick),
         ("s", _) => scalar::decode(text, family),
         ("v", "mfma" | "wmma") => matrix::decode(text, chip),
         _ if cross_lane::is_cross_lane(text.name) => cross_lane::decode(text, family),

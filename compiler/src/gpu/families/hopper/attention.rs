@@ -95,7 +95,7 @@ impl Tiling {
         instance.member(instruction::from_registers("mix", task.dtype, mixed));
         instance.settings(&[("TILE_QUERIES", self.queries), ("TILE_KEYS", self.keys)]);
         instance.settings(&[("STAGES", self.stages), ("MIXED_COLUMNS", mixed)]);
-        let (threads, files) = (2 * self.queries, &["hopper", "hopper_attention"]);
+        let (threads, files) = (2 * self.queries, &["scoring", "hopper", "hopper_attention"]);
         let (blocks, machine) = (self.blocks(problem), instance.machine);
         Kernel {
             shared_bytes: self.shared_bytes(problem),

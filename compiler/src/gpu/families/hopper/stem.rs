@@ -47,6 +47,13 @@ fn patch([_, high, wide]: &[WindowAxis; 3], lines: usize) -> usize {
     ((lines - 1) * high.stride + high.reach()) * (STRIP + across(wide) - 1)
 }
 
+/// The same with the trimmed copies of the last chunks, and a strip of zeros.
+fn stored_patch(window @ [_, high, wide]: &[WindowAxis; 3], lines: usize) -> usize {
+    let rows = (lines - 1) * high.stride + high.reach();
+    let trimmed = if wide.size.is_multiple_of(wide.stride) { 0 } else { rows * STRIP };
+    patch(window, lines) + trimmed + STRIP
+}
+
 pub(in crate::gpu) fn instantiate(instance: &mut Instance<'_>) -> Result<Kernel> {
     let (task, machine) = (instance.task, instance.machine);
     let (Kind::Conv { window, .. }, Some(x), Some(weights)) =
@@ -91,7 +98,7 @@ pub(in crate::gpu) fn instantiate(instance: &mut Instance<'_>) -> Result<Kernel>
     instance.member(instruction::from_shared("multiply", [task.dtype; 2], columns));
     let files = &["hopper", "hopper_stem"];
     Ok(Kernel {
-        shared_bytes: packed.len() + 16 * patch(window, lines) + SLACK_BYTES,
+        shared_bytes: packed.len() + 16 * stored_patch(window, lines) + SLACK_BYTES,
         resident: if columns <= 64 { 3 } else { 2 },
         ..Kernel::new("hopper_stem", files, choice, blocks(lines) * THREADS, THREADS)
     })

@@ -5,6 +5,7 @@ use core::arch::x86_64::{__cpuid_count, _xgetbv};
 use core::sync::atomic::AtomicU8;
 
 use super::vnni;
+use crate::cpu::TileConfiguration;
 use crate::cpu::quantised::matrix::{Shape, Tiles};
 
 /// The kernels on 8-bit codes that gain from AMX.
@@ -15,7 +16,10 @@ pub mod amx {
     use crate::cpu::quantised::{matrix::Matrix, product};
 
     /// What these kernels need. On Linux, checking it asks for the use of the tile registers.
-    pub const ISA: InstructionSet = InstructionSet { name: "amx", is_present: super::is_present };
+    pub const ISA: InstructionSet = InstructionSet {
+        exchange_tiles: Some(super::exchange),
+        ..InstructionSet::new("amx", super::is_present)
+    };
 
     kernels! { Zmm:
         code_product_32x2 = product::product::<Zmm, Matrix<Registers, 8, 2>>,
@@ -56,6 +60,20 @@ fn is_permitted() -> bool {
         );
     }
     status == 0
+}
+
+/// # Safety
+/// The processor has AMX, and the stored configuration is zeros or came from this function.
+unsafe fn exchange(stored: &mut TileConfiguration) {
+    let mut current = TileConfiguration::default();
+    // SAFETY: the caller's promise. No caller expects the tiles' contents to outlast a call.
+    unsafe {
+        asm!("sttilecfg [{}]", in(reg) &mut current, options(nostack, preserves_flags));
+        if current != *stored {
+            asm!("ldtilecfg [{}]", in(reg) &*stored, options(nostack, readonly, preserves_flags));
+        }
+    }
+    *stored = current;
 }
 
 /// Tiles 0 to 3 hold the sums, 4 and 5 the rows, and 6 and 7 the weights.
@@ -152,8 +170,7 @@ pub mod amx_emulated {
     use crate::cpu::quantised::{Lanes, product};
 
     /// What these kernels need.
-    pub const ISA: InstructionSet =
-        InstructionSet { name: "amx_emulated", is_present: vnni::is_present };
+    pub const ISA: InstructionSet = InstructionSet::new("amx_emulated", vnni::is_present);
 
     kernels! { Zmm:
         code_product_32x2 = product::product::<Zmm, Matrix<Emulated, 8, 2>>,

@@ -38,7 +38,7 @@ pub mod neondot {
     type Dot = super::Quad<true>;
 
     /// What these kernels need.
-    pub const ISA: InstructionSet = InstructionSet { name: "neondot", is_present: super::has_dot };
+    pub const ISA: InstructionSet = InstructionSet::new("neondot", super::has_dot);
 
     kernels! { Dot:
         code_product_6x4 = product::product::<Dot, Dots<6, 4>>,

@@ -12,8 +12,7 @@ pub mod avx512vnni {
     use crate::cpu::quantised::{depthwise, elementwise, product, tile::Dots, weight_only::*};
 
     /// What these kernels need.
-    pub const ISA: InstructionSet =
-        InstructionSet { name: "avx512vnni", is_present: super::is_present };
+    pub const ISA: InstructionSet = InstructionSet::new("avx512vnni", super::is_present);
 
     kernels! { Zmm:
         code_product_6x4 = product::product::<Zmm, Dots<6, 4>>,
