@@ -76,6 +76,12 @@ fn interpolate(call: &mut Call) -> Flow<Val> {
         );
     }
     let (targets, nearest) = (targets(call, &inputs)?, mode == "nearest");
+    if nearest && corners {
+        let error = Error::new("`align_corners` has no effect on the mode `nearest`");
+        return Err(
+            call.reject("align_corners", error.with_help("remove it, or name a linear `mode`"))
+        );
+    }
     call.give(|graph| {
         (2..).zip(targets).try_fold(x, |x, (axis, (size, step))| {
             let input = graph.shape(x)[axis as usize];
@@ -108,6 +114,8 @@ fn take(
     axis: isize,
     positions: impl ExactSizeIterator<Item = f64>,
 ) -> Result<Value> {
+    let last = (graph.shape(x)[axis as usize] - 1) as f64;
+    let positions = positions.map(|at| at.min(last));
     let indices = graph.constant(Tensor::from_scalars(DType::I64, &[positions.len()], positions));
     graph.gather(x, indices, axis)
 }
