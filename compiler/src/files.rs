@@ -1,5 +1,6 @@
 //! Reading and writing whole files.
 
+use std::borrow::Cow;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -42,19 +43,38 @@ pub fn write_atomically(path: &Path, contents: &[u8]) -> Result<()> {
     write().map_err(|error| Error::new(format!("cannot write {}: {error}", path.display())))
 }
 
-/// A hash of every byte, which is the same on every machine and changes with any one word.
+/// A hash of every byte, which is the same on every machine and in every version of Rust.
 pub fn fingerprint(bytes: &[u8]) -> u64 {
-    const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
-    let (mut words, tail) = bytes.as_chunks();
-    let mut state = tail.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
-    state ^= (bytes.len() as u64).wrapping_mul(MULTIPLIER);
-    // Macros are built without optimisation, where a pattern costs less than an iterator's calls.
-    while let [word, rest @ ..] = words {
-        state = (state ^ u64::from_le_bytes(*word)).wrapping_mul(MULTIPLIER);
-        state ^= state >> 29;
-        words = rest;
+    twox_hash::XxHash64::oneshot(0, bytes)
+}
+
+/// The text of a file: UTF-8, or what its byte-order mark says.
+pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text),
+        _ => Err(Error::new("this is not text in UTF-8").with_help("save it as UTF-8")),
     }
-    state.wrapping_mul(MULTIPLIER)
+}
+
+/// Whether a file's name ends in one of these extensions, in any letter case.
+pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension().is_some_and(|own| extensions.iter().any(|it| own.eq_ignore_ascii_case(it)))
+}
+
+/// What a folder holds, in order of name, without the hidden files that systems leave there.
+pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    const LITTER: [&str; 3] = ["Thumbs.db", "desktop.ini", "__MACOSX"];
+    let failed = |error| Error::new(format!("cannot read {}: {error}", folder.display()));
+    let mut paths = Vec::new();
+    for entry in folder.read_dir().map_err(failed)? {
+        let name = entry.map_err(failed)?.file_name();
+        let is_litter = LITTER.iter().any(|litter| name.eq_ignore_ascii_case(litter));
+        if !is_litter && !name.as_encoded_bytes().starts_with(b".") {
+            paths.push(folder.join(name));
+        }
+    }
+    paths.sort();
+    Ok(paths)
 }
 
 /// Where what one command compiled is kept for the next.

@@ -13,6 +13,7 @@ mod model_file;
 mod module;
 mod padding;
 mod problems;
+mod seeded;
 mod settings;
 mod signature;
 pub(crate) mod source;

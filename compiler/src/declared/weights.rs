@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use syn::LitStr;
 
 use super::Settings;
-use super::problems::{Problems, listed, refusal, spanned, suggest};
+use super::problems::{Problems, listed, nearest, refusal, spanned};
+pub(super) use super::seeded::Spread;
+use super::seeded::random;
 use crate::import::safetensors::Safetensors;
 use crate::ir::{DType, Tensor, TensorType};
 use crate::names::matches;
@@ -17,27 +19,6 @@ const MAX_RANDOM_BYTES: usize = 1 << 31;
 pub(super) enum Weights {
     File { path: LitStr, tensors: Safetensors, used: BTreeSet<String> },
     Random { seed: u64, made: BTreeMap<String, Tensor>, bytes: usize },
-}
-
-/// Seeded values are uniform within `radius` of `centre`.
-#[derive(Clone, Copy)]
-pub(super) struct Spread {
-    pub centre: f32,
-    pub radius: f32,
-}
-
-impl Spread {
-    /// For a shift.
-    pub const SMALL: Self = Self { centre: 0.0, radius: 0.1 };
-    /// For a factor or a variance.
-    pub const NEAR_ONE: Self = Self { centre: 1.0, radius: 0.1 };
-    /// For a table.
-    pub const UNIT: Self = Self { centre: 0.0, radius: 1.0 };
-
-    /// Keeps the variance of a sum of this many products at that of its inputs.
-    pub fn of_product(terms: usize) -> Self {
-        Self { centre: 0.0, radius: (3.0 / terms.max(1) as f32).sqrt() }
-    }
 }
 
 impl Weights {
@@ -131,26 +112,10 @@ fn missing(file: &str, name: &str, tensors: &Safetensors) -> Error {
     if !members.is_empty() {
         return refusal(message, format!("that is the prefix of {}", listed(&members)));
     }
-    if let Some(nearest) = suggest(name, tensors.names()) {
+    if let Some(nearest) = nearest(name, tensors.names()) {
         return refusal(message, format!("did you mean `{nearest}`?"));
     }
     let parents = name.rmatch_indices('.').map(|(dot, _)| &name[..=dot]).chain([""]);
     let nearby = parents.map(under).find(|names| !names.is_empty()).unwrap_or_default();
     refusal(message, format!("it has {}", listed(&nearby)))
-}
-
-/// Depends only on the seed and the name, so adding a layer leaves the others as they were.
-fn random(seed: u64, name: &str, ty: TensorType, spread: Spread) -> Result<Tensor> {
-    const MULTIPLIER: u64 = 6_364_136_223_846_793_005;
-    let mut state = crate::files::fingerprint(&[&seed.to_le_bytes(), name.as_bytes()].concat());
-    let (step, lowest) = (spread.radius / (1 << 23) as f32, spread.centre - spread.radius);
-    let mut bytes = vec![0; ty.bytes()];
-    // Macros are built without optimisation, where a pattern costs less than an iterator's calls.
-    let mut rest = bytes.as_chunks_mut::<4>().0;
-    while let [element, others @ ..] = rest {
-        state = state.wrapping_mul(MULTIPLIER).wrapping_add(1);
-        *element = (lowest + (state >> 40) as f32 * step).to_le_bytes();
-        rest = others;
-    }
-    Tensor::from_bytes(ty, bytes)
 }

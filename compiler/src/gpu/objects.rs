@@ -8,10 +8,10 @@ use std::thread;
 use hardwire_kernels::hip::support_key;
 
 use super::machine::{MACHINES, Machine};
-use super::source::{Source, stable_hash};
+use super::source::Source;
 use super::toolchain::Toolchain;
 use super::{Code, code_of};
-use crate::files::write_atomically;
+use crate::files::{fingerprint, write_atomically};
 use crate::{Compiled, Error, Result, Target};
 
 /// Checks that there is a compiler for this target. The error says how to get one.
@@ -23,7 +23,7 @@ pub fn find_toolchain(target: &Target) -> Result<()> {
 pub fn objects_name(compiled: &Compiled) -> String {
     let keys = kernels(compiled.plans.iter().map(code_of)).into_keys();
     let keys: Vec<u8> = keys.flat_map(u64::to_le_bytes).collect();
-    format!("{}-{:016x}.hwobj", compiled.target, stable_hash(&keys))
+    format!("{}-{:016x}.hwobj", compiled.target, fingerprint(&keys))
 }
 
 /// Compiles the kernels of every plan into a file in `folder`, where it also keeps a cache.
@@ -93,16 +93,16 @@ pub(super) fn bundle(
 /// An entry ends in a hash of its object, so that a damaged one is compiled again.
 fn cached(toolchain: &Toolchain, source: &str, cache: Option<&Path>) -> Result<Vec<u8>> {
     let Some(cache) = cache else { return toolchain.compile(source) };
-    let [compiler, text] = [toolchain.identity(), source].map(|text| stable_hash(text.as_bytes()));
+    let [compiler, text] = [toolchain.identity(), source].map(|text| fingerprint(text.as_bytes()));
     let path = cache.join(format!("{compiler:016x}{text:016x}"));
     let entry = std::fs::read(&path).unwrap_or_default();
     if let Some((object, hash)) = entry.split_last_chunk()
-        && stable_hash(object).to_le_bytes() == *hash
+        && fingerprint(object).to_le_bytes() == *hash
     {
         return Ok(object.to_vec());
     }
     let object = toolchain.compile(source)?;
     // A cache that cannot be written only costs time.
-    _ = write_atomically(&path, &[&object[..], &stable_hash(&object).to_le_bytes()].concat());
+    _ = write_atomically(&path, &[&object[..], &fingerprint(&object).to_le_bytes()].concat());
     Ok(object)
 }

@@ -6,6 +6,8 @@ pub(crate) use super::needs::Needs;
 use super::{DeclaredInput, ImportOptions, shapes};
 use crate::error::{bail, ensure};
 use crate::ir::{Graph, Output, Tensor, TensorType, Value};
+pub(crate) use crate::names::quoted;
+use crate::names::unknown;
 use crate::{Error, Result};
 
 /// The tensors that an importer has to compute: the outputs, and those that feed states.
@@ -53,23 +55,16 @@ pub(crate) fn build(
     }
 }
 
-/// A name from a file, as it appears in a message.
-pub(crate) fn quoted(name: &str) -> String {
-    let visible = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.into() };
-    format!("`{}`", name.chars().map(visible).collect::<String>())
-}
-
 /// An error for a name that is not among the `known` ones, with the nearest of them.
 pub(crate) fn unknown_name<'a>(
     kind: &str,
     name: &str,
     known: impl Iterator<Item = &'a str>,
 ) -> Error {
-    let error = Error::new(format!("the model has no {kind} {}", quoted(name)));
-    match known.min_by_key(|candidate| strsim::levenshtein(name, candidate)) {
-        Some(nearest) => error.with_help(format!("the nearest name is {}", quoted(nearest))),
-        None => error,
-    }
+    let mut known: Vec<&str> = known.collect();
+    known.sort_unstable();
+    known.dedup();
+    unknown(format!("the model has no {kind} {}", quoted(name)), name, &known)
 }
 
 fn check_names(declared: &[DeclaredInput], options: &ImportOptions) -> Result<()> {

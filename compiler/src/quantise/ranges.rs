@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::hash::Hasher;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -54,8 +55,8 @@ impl Ranges {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let (path, origin) = (path.as_ref(), path.as_ref().display().to_string());
         let bytes = files::map(path)?;
-        let text = str::from_utf8(&bytes).map_err(|_| Error::new("this is not a file of ranges"));
-        let ranges: Self = text.and_then(str::parse).map_err(|error| error.at(&origin))?;
+        let text = files::text(&bytes).map_err(|error| error.at("this is not a file of ranges"));
+        let ranges: Self = text.and_then(|text| text.parse()).map_err(|error| error.at(&origin))?;
         Ok(Self { origin: Some(origin), ..ranges })
     }
 
@@ -112,8 +113,6 @@ impl Ranges {
 /// A hash of samples of each product's weights, which no batch size, name or order changes.
 pub(super) fn fingerprint(source: &Graph) -> String {
     const SAMPLES: usize = 64;
-    const FNV_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
-    const FNV_PRIME: u64 = 0x0100_0000_01b3;
     let uses = source.use_counts();
     let live = source.values().filter(|value| uses[value.index()] > 0);
     let products = live.map(|value| source.node(value));
@@ -130,8 +129,10 @@ pub(super) fn fingerprint(source: &Graph) -> String {
             }
             one.to_bytes()
         };
-        let bytes = positions.flat_map(element);
-        bytes.fold(FNV_BASIS, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(FNV_PRIME))
+        // Version 1 of the file stores this hash.
+        let mut hasher = fnv::FnvHasher::default();
+        positions.for_each(|position| hasher.write(&element(position)));
+        hasher.finish()
     };
     let weights = products.filter_map(|node| source.constant_of(node.inputs[1]));
     let hashes: std::collections::BTreeSet<u64> = weights.map(hash).collect();

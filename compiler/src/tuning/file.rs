@@ -23,7 +23,6 @@ impl Table {
 
     /// Reads a table from text. Errors name `source` and a line.
     pub fn parse(text: &str, source: &str) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}');
         let reader = Reader { text, source };
         let document =
             Document::parse(text).map_err(|error| reader.error(error.span(), error.message()))?;
@@ -41,7 +40,7 @@ impl Table {
             .map_err(|error| Error::new(format!("cannot write {}: {error}", path.display())))?;
         let old = if target.exists() { read_text(path)? } else { String::new() };
         Self::parse(&old, &path.display().to_string())?;
-        let mut text = self.edit(&old.trim_start_matches('\u{feff}').replace("\r\n", "\n"));
+        let mut text = self.edit(&old.replace("\r\n", "\n"));
         if old.contains("\r\n") {
             text = text.replace('\n', "\r\n");
         }
@@ -108,25 +107,12 @@ fn take_turn(path: &Path) -> std::io::Result<File> {
     Ok(guard)
 }
 
-/// UTF-8, or the UTF-16 that Windows editors call Unicode.
 fn read_text(path: &Path) -> Result<String> {
     let bytes = std::fs::read(path).map_err(|error| {
         Error::new(format!("cannot read {}: {error}", path.display()))
             .with_help("`hardwire tune` makes a tuning table")
     })?;
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| odd.is_empty())
-    };
-    let text = match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    text.ok_or_else(|| {
-        Error::new("this is not text").with_help("save it as UTF-8").at(path.display())
-    })
+    files::text(&bytes).map(String::from).map_err(|error| error.at(path.display()))
 }
 
 struct Reader<'a> {

@@ -7,6 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use hardwire_compiler::Isa;
 use hardwire_loader::Plan;
 use hardwire_loader::internal::Steps;
+use libc::{_exit, SIGALRM, alarm, fork, waitpid};
 use serde_json::{Value, json};
 
 use crate::damage::{mutate, sealed};
@@ -16,13 +17,6 @@ use crate::{document, draw};
 
 /// Whether `work` neither faults nor panics, in a process of its own. It may run out of time.
 fn survives(work: impl FnOnce()) -> bool {
-    const SIGALRM: i32 = 14;
-    unsafe extern "C" {
-        fn fork() -> i32;
-        fn alarm(seconds: u32) -> u32;
-        fn waitpid(child: i32, status: *mut i32, options: i32) -> i32;
-        fn _exit(status: i32) -> !;
-    }
     let mut status = 0;
     // SAFETY: the child takes no lock but the allocator's, which `fork` leaves free.
     unsafe {

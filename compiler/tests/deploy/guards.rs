@@ -38,9 +38,6 @@ impl Island {
     fn new(in_arena: bool, bytes: Range<usize>, from: &[u8], guard: Guard) -> Self {
         /// A multiple of any size of page.
         const PAGE: usize = 64 << 10;
-        unsafe extern "C" {
-            fn mprotect(start: *mut u8, length: usize, access: i32) -> i32;
-        }
         let contents = &from[bytes.clone()];
         if guard == Guard::Heap {
             let mut copy = contents.to_vec();
@@ -51,8 +48,9 @@ impl Island {
         let at = PAGE + if guard == Guard::PageAfter { room - contents.len() } else { 0 };
         pages[at..][..contents.len()].copy_from_slice(contents);
         for page in [0, PAGE + room] {
+            let start = pages[page..].as_mut_ptr().cast();
             // SAFETY: the pages are this mapping's, and nothing but a faulty kernel touches them.
-            assert_eq!(unsafe { mprotect(pages.as_mut_ptr().add(page), PAGE, 0) }, 0);
+            assert_eq!(unsafe { libc::mprotect(start, PAGE, libc::PROT_NONE) }, 0);
         }
         Self {
             in_arena,

@@ -50,11 +50,11 @@ fn options_that_do_not_fit_the_file_are_errors() {
         ),
         (
             |options| options.dims = [("M".into(), 1)].into(),
-            "no open dimension `M`\nhelp: the nearest name is `N`",
+            "no open dimension `M`\nhelp: did you mean `N`?",
         ),
         (
             |options| options.shapes = [("aa".into(), vec![1])].into(),
-            "no input `aa`\nhelp: the nearest name is `a`",
+            "no input `aa`\nhelp: did you mean `a`?",
         ),
         (|options| options.shapes = [("a".into(), vec![1, 4])].into(), "so it cannot be [1, 4]"),
         (

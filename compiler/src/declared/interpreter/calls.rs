@@ -4,7 +4,7 @@ use syn::{Expr, ExprCall, ExprMethodCall, Ident, ReturnType};
 
 use super::{At, Flow, Interpreter, Stop};
 use crate::declared::module::Function;
-use crate::declared::problems::{refusal, suggest, unknown};
+use crate::declared::problems::{nearest, refusal, unknown};
 use crate::declared::settings::syntax::{self, Entry, as_identifier, plain};
 use crate::declared::value::{Val, text};
 use crate::declared::{settings, vocabulary};
@@ -80,7 +80,7 @@ impl<'a> Interpreter<'a> {
             .into_iter()
             .map(|name| name as &str)
             .chain(self.module.functions.keys().map(String::as_str));
-        let help = match suggest(name, known.collect::<Vec<_>>()) {
+        let help = match nearest(name, known.collect::<Vec<_>>()) {
             Some(nearest) => format!("did you mean `{nearest}`?"),
             None => format!(
                 "write it as a helper function in the module, or supply it with `#[custom(..)] fn \

@@ -5,7 +5,7 @@ use syn::{Expr, ExprRange, Ident, Lit, LitStr, Macro, RangeLimits};
 
 use super::{Flow, Interpreter, Stop};
 use crate::Error;
-use crate::declared::problems::{refusal, suggest};
+use crate::declared::problems::{nearest, refusal};
 use crate::declared::settings::syntax::Expressions;
 use crate::declared::value::{Range, Val, text};
 use crate::ir::DType;
@@ -149,7 +149,7 @@ impl<'a> Interpreter<'a> {
         let known = (variables.map(|(name, _)| name))
             .chain(self.module.constants.keys())
             .chain(self.sizes.iter().map(|(name, _)| name));
-        let help = match suggest(name, known.map(String::as_str)).filter(|_| name.len() > 1) {
+        let help = match nearest(name, known.map(String::as_str)).filter(|_| name.len() > 1) {
             Some(nearest) => format!("did you mean `{nearest}`?"),
             None if name.starts_with(char::is_uppercase) => format!(
                 "a model cannot see items outside its module; add `const {name}: usize = ..;` \

@@ -44,14 +44,10 @@ impl Device {
     }
 }
 
-unsafe extern "C" {
-    safe fn atexit(function: extern "C" fn()) -> i32;
-    safe fn _exit(status: i32) -> !;
-}
-
 pub fn watch_for_leaks() {
     if std::env::var_os("AMD_SIM_LEAKS").is_some() {
-        atexit(report_leaks);
+        // SAFETY: the C library runs a library's handlers before it unloads their code.
+        unsafe { libc::atexit(report_leaks) };
     }
 }
 
@@ -61,7 +57,8 @@ extern "C" fn report_leaks() {
     let leaks: Vec<String> = leaked.map(|(what, count)| format!("{what}: {count}")).collect();
     if !leaks.is_empty() {
         eprintln!("amd-sim: leaked {}", leaks.join(", "));
-        _exit(70);
+        // SAFETY: the process is ending already, and only its status changes.
+        unsafe { libc::_exit(70) };
     }
 }
 
