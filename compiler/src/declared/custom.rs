@@ -141,7 +141,8 @@ impl<'a> Interpreter<'a> {
             let size = self.lookup(&generic.ident)?.printed().unwrap_or_default();
             source += &format!("constexpr Count {} = {size};\n", generic.ident);
         }
-        source += &format!("#line 1 {:?}\n{}", file.value(), String::from_utf8_lossy(&contents));
+        source +=
+            &format!("#line 1 {:?}\n{}", file.value(), encoding_rs::UTF_8.decode(&contents).0);
         let mut count = |expr: &Option<Expr>, limit: usize| {
             let Some(expr) = expr else { return Ok(None) };
             let count = Some(self.evaluate_as(expr)?).filter(|count| (1..=limit).contains(count));

@@ -6,6 +6,7 @@ use super::interpreter::At;
 use super::problems::{listed, refusal, unknown};
 use super::settings::Format;
 use super::types::TensorPattern;
+use crate::import::foreign::{self, Role};
 use crate::import::{
     CustomOperators, DeclaredInput, Dim, ImportOptions, Imported, onnx, tensorflow,
 };
@@ -19,14 +20,15 @@ pub(super) enum Reader {
 
 impl Reader {
     pub fn open(format: Format, path: &Path) -> Result<(Self, Vec<DeclaredInput>, Vec<String>)> {
+        let explained = |role| move |error| foreign::explain(path, role, error);
         Ok(match format {
             Format::Onnx => {
-                let model = onnx::Model::open(path)?;
+                let model = onnx::Model::open(path).map_err(explained(Role::Onnx))?;
                 let (inputs, outputs) = (model.inputs()?, model.output_names());
                 (Self::Onnx(model), inputs, outputs)
             }
             Format::TensorFlow => {
-                let model = tensorflow::Model::open(path)?;
+                let model = tensorflow::Model::open(path).map_err(explained(Role::GraphDef))?;
                 let (inputs, outputs) = (model.inputs()?, model.output_names());
                 (Self::TensorFlow(model), inputs, outputs)
             }

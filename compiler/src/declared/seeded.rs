@@ -54,3 +54,16 @@ fn first_state(key: &[u8]) -> u64 {
     let start = tail ^ (key.len() as u64).wrapping_mul(MULTIPLIER);
     words.iter().fold(start, stir).wrapping_mul(MULTIPLIER)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::DType;
+
+    #[test]
+    fn a_seed_gives_the_values_of_the_first_release() {
+        let ty = TensorType::new(DType::F32, [3]);
+        let made = random(7, "encoder.layer.3.weight", ty, Spread::UNIT).unwrap();
+        assert_eq!(made, Tensor::new(&[3], &[-0.6288372f32, -0.017804623, 0.23055184]));
+    }
+}

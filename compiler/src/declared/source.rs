@@ -11,7 +11,7 @@ use syn::{ItemMod, Meta, Token};
 use super::problems::{listed, refusal, unknown};
 use super::settings::syntax::string;
 use super::{Declaration, Declared};
-use crate::{Error, Isa, Result, Target};
+use crate::{Error, Isa, Result, Target, files};
 
 /// Reads and runs the declaration in a Rust file. `name` chooses among several.
 ///
@@ -28,8 +28,8 @@ pub fn load_with(
     name: Option<&str>,
     dims: &BTreeMap<String, usize>,
 ) -> Result<Declared> {
-    let text = std::fs::read_to_string(file)
-        .map_err(|error| Error::new(format!("cannot read {}: {error}", file.display())))?;
+    let bytes = files::map(file)?;
+    let text = files::text(&bytes).map_err(|error| error.at(file.display()))?;
     let located = |errors| in_file(file, errors);
     let found = declarations(&text, Conditions::Plain).map_err(located)?;
     let (arguments, module) = choose(&found, name).map_err(|error| error.at(file.display()))?;
@@ -53,7 +53,7 @@ pub(crate) type Found = (TokenStream, ItemMod);
 pub(crate) enum Conditions {
     /// As Cargo tells a build script. What it does not know may hold or not.
     OfBuild,
-    /// With no feature on.
+    /// For this machine, with no feature on.
     Plain,
 }
 
@@ -108,7 +108,7 @@ impl Conditions {
             ("not", _) => parts.first()?.map(|holds| !holds),
             ("any", _) => any_is(true),
             ("all", _) => any_is(false).map(|fails| !fails),
-            _ if self == Self::Plain => Some(false),
+            _ if self == Self::Plain => Some(holds_here(&name, condition)),
             (_, Meta::NameValue(pair)) => {
                 let value = string(&pair.value).ok()?.value();
                 let values = std::env::var(format!("CARGO_CFG_{}", name.to_uppercase())).ok()?;
@@ -117,6 +117,14 @@ impl Conditions {
             _ => None,
         }
     }
+}
+
+/// Whether a condition names this machine's processor or system.
+fn holds_here(name: &str, condition: &Meta) -> bool {
+    use std::env::consts::{ARCH, FAMILY, OS};
+    let Meta::NameValue(pair) = condition else { return name == FAMILY };
+    let value = string(&pair.value).map(|value| value.value()).unwrap_or_default();
+    [("target_arch", ARCH), ("target_os", OS), ("target_family", FAMILY)].contains(&(name, &value))
 }
 
 /// What stands between the parentheses of an attribute.

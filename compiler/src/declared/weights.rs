@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use syn::LitStr;
 
 use super::Settings;
-use super::problems::{Problems, listed, nearest, refusal, spanned};
+use super::problems::{listed, nearest, refusal, spanned};
 pub(super) use super::seeded::Spread;
 use super::seeded::random;
 use crate::import::safetensors::Safetensors;
@@ -79,28 +79,38 @@ impl Weights {
     /// Refuses tensors that no layer read: a forgotten layer would otherwise compile.
     pub fn check_all_used(&self, settings: &Settings) -> syn::Result<()> {
         let Self::File { path, tensors, used } = self else { return Ok(()) };
-        let mut problems = Problems::default();
         let patterns: Vec<String> = settings.ignore.iter().map(LitStr::value).collect();
+        let is_weight = |name: &&String| member(name).1.starts_with("weight");
+        let layers: BTreeMap<&str, &String> =
+            used.iter().filter(is_weight).map(|name| (member(name).0, name)).collect();
+        // A pattern that also covers the weight which a layer reads was not written for the rest
+        // of that layer, such as a bias or a scale.
+        let excuses = |pattern: &String, name: &str| {
+            let weight = layers.get(member(name).0);
+            matches(pattern, name) && weight.is_none_or(|weight| !matches(pattern, weight))
+        };
         let is_excused = |name: &str| {
-            name.ends_with("num_batches_tracked") || patterns.iter().any(|p| matches(p, name))
+            name.ends_with("num_batches_tracked") || patterns.iter().any(|it| excuses(it, name))
         };
         let unused: Vec<&str> =
             tensors.names().filter(|name| !used.contains(*name) && !is_excused(name)).collect();
-        if let Some(first) = unused.first() {
-            let pattern = first.rsplit_once('.').map_or(first.to_string(), |(layer, _)| {
-                if used.iter().any(|name| name.starts_with(layer)) {
-                    first.to_string()
-                } else {
-                    format!("{layer}.*")
-                }
-            });
-            let message = format!("the model never uses {} of {}", listed(&unused), path.value());
-            let help =
-                format!("add the missing layer, or `ignore = [{pattern:?}]` to leave it out");
-            problems.add(spanned(path, &refusal(message, help)));
-        }
-        problems.finish()
+        let Some(&first) = unused.first() else { return Ok(()) };
+        let (layer, _) = member(first);
+        let help = if let Some(weight) = layers.get(layer) {
+            format!("`{weight}` may be wrong without it; if not, name it: `ignore = [{first:?}]`")
+        } else {
+            let is_whole = !used.iter().any(|name| name.starts_with(layer));
+            let pattern = if is_whole && !layer.is_empty() { &format!("{layer}.*") } else { first };
+            format!("add the missing layer, or `ignore = [{pattern:?}]` to leave it out")
+        };
+        let message = format!("the model never uses {} of {}", listed(&unused), path.value());
+        Err(spanned(path, &refusal(message, help)))
     }
+}
+
+/// A tensor's layer, and its own name in that layer.
+fn member(name: &str) -> (&str, &str) {
+    name.rsplit_once('.').unwrap_or(("", name))
 }
 
 fn missing(file: &str, name: &str, tensors: &Safetensors) -> Error {

@@ -1,18 +1,23 @@
 //! Readers of model files, and what the user can say about the graph that they give.
 
 mod census;
+mod conversion;
 pub(crate) mod einsum;
 pub(crate) mod faults;
+#[doc(hidden)]
+pub mod foreign;
 mod needs;
 pub mod onnx;
 pub(crate) mod ports;
 pub mod safetensors;
 mod shapes;
+mod shards;
 pub mod tensorflow;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+pub use self::conversion::convert_exactly;
 use crate::Result;
 use crate::ir::{Graph, Tensor, Value};
 
@@ -29,7 +34,7 @@ pub struct ImportOptions {
     /// Inputs that become constants. Each is cast to its input's type, and broadcast to its shape.
     pub bindings: BTreeMap<String, Tensor>,
     /// The values that inputs will have. They give open dimensions their sizes, and an input
-    /// becomes a constant if, and only if, a shape depends on it.
+    /// becomes a constant if, and only if, a shape depends on it. It must then convert exactly.
     pub samples: BTreeMap<String, Tensor>,
     /// The tensors that end the graph, in place of the file's outputs.
     pub outputs: Option<Vec<String>>,

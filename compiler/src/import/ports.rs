@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::conversion::{convert_exactly, convert_rounding};
 pub(crate) use super::needs::Needs;
 use super::{DeclaredInput, ImportOptions, shapes};
 use crate::error::{bail, ensure};
@@ -89,7 +90,8 @@ fn add_input(
 ) -> Result<Value> {
     ty.check()?;
     graph.set_name(name);
-    let known = options.bindings.get(name).or(sample).map(|value| fit(value, ty)).transpose()?;
+    let bound = options.bindings.get(name).map(|value| fit(value, ty));
+    let known = bound.or_else(|| sample.map(|value| fit_sample(value, ty))).transpose()?;
     let zeros = Tensor::splat(ty.dtype, &ty.shape, 0);
     if options.feedback.contains_key(name) {
         return graph.state(name, known.unwrap_or(zeros));
@@ -104,20 +106,18 @@ fn add_input(
 
 /// A binding, cast and broadcast to its input's type.
 fn fit(value: &Tensor, ty: &TensorType) -> Result<Tensor> {
-    let cast = value.cast(ty.dtype);
-    let exact = ty.dtype.is_float() || cast.cast(value.dtype()).to_f64s() == value.to_f64s();
-    let keeps_signs =
-        || value.scalars().zip(cast.scalars()).all(|(a, b)| a.to_f64() * b.to_f64() >= 0.0);
-    ensure!(
-        exact && (ty.dtype.is_float() || keeps_signs()),
-        "{} cannot hold the value {value:?}",
-        ty.dtype
-    );
+    let cast = convert_rounding(value, ty.dtype)?;
     let cast = if cast.elements() == 1 { cast.reshaped(&[]) } else { cast };
     let mut sizes = cast.shape().iter().rev().zip(ty.shape.iter().rev());
     let fits = cast.shape().len() <= ty.rank() && sizes.all(|(&from, &to)| from == to || from == 1);
     ensure!(fits, "a value of {:?} does not fit the shape {:?}", value.shape(), ty.shape);
     Ok(cast.broadcast(&ty.shape))
+}
+
+/// A sample is held to what a run would take: it is neither rounded nor repeated.
+fn fit_sample(value: &Tensor, ty: &TensorType) -> Result<Tensor> {
+    ensure!(value.elements() == ty.elements(), "it is {ty}, but was given {}", value.ty());
+    fit(&convert_exactly(value, ty.dtype)?, ty)
 }
 
 fn add_outputs(mut graph: Graph, outputs: Vec<Output>, options: &ImportOptions) -> Result<Graph> {

@@ -1,29 +1,57 @@
 //! Named tensors in the safetensors format.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 
+use super::foreign::{self, Role};
+use super::shards::Checkpoint;
 use crate::error::{bail, ensure};
 use crate::ir::{DType, Tensor, TensorType};
+use crate::names::quoted;
 use crate::{Error, Result, files};
 
 /// The format's own bound on the size of a header.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
-/// The tensors of one file. Their bytes stay where they are.
-#[derive(Clone, Debug)]
+/// The tensors of a checkpoint, in one file or in shards. Their bytes stay where they are.
+#[derive(Clone, Debug, Default)]
 pub struct Safetensors {
-    entries: BTreeMap<String, TensorInfo>,
-    data: Bytes,
+    /// Each tensor, with the data of its file.
+    entries: BTreeMap<String, (TensorInfo, Bytes)>,
+    files: Vec<PathBuf>,
 }
 
 impl Safetensors {
-    /// Maps a file and checks its header.
+    /// Maps a checkpoint and checks its headers.
+    ///
+    /// `path` is its one file, its folder, its index or any of its shards.
     pub fn open(path: &Path) -> Result<Self> {
-        Self::from_bytes(files::map(path)?).map_err(|error| error.at(path.display()))
+        let explained = |path, error| foreign::explain(path, Role::Weights, error);
+        let Checkpoint { index, shards, homes } =
+            Checkpoint::find(path).map_err(|error| explained(path, error))?;
+        let mut all = Self::default();
+        for file in &shards {
+            if file != path && !file.exists() {
+                let error = Error::new(format!("its shard {} is missing", file.display()));
+                return Err(error.with_help("put every shard in the folder").at(path.display()));
+            }
+            let shard = Self::from_bytes(files::map(file)?);
+            let shard = shard.map_err(|error| explained(file, error.at(file.display())))?;
+            let is_elsewhere = |name: &String| homes.get(name).is_some_and(|home| home != file);
+            for (name, entry) in shard.entries.into_iter().filter(|(name, _)| !is_elsewhere(name)) {
+                if all.contains(&name) {
+                    return Err(mixed(format!("{} is in another shard too", quoted(&name)), file));
+                }
+                all.entries.insert(name, entry);
+            }
+        }
+        if let Some((name, home)) = homes.iter().find(|(name, _)| !all.contains(name)) {
+            return Err(mixed(format!("it lacks {}, which the index lists", quoted(name)), home));
+        }
+        Ok(Self { files: index.into_iter().chain(shards).collect(), ..all })
     }
 
     /// Checks the header of a file's contents.
@@ -37,8 +65,14 @@ impl Safetensors {
             return Err(cut_off(format!("its tensors take {needed} bytes, but {found} are there")));
         }
         ensure!(found == needed, "{} stray bytes follow the last tensor", found - needed);
-        let entries = metadata.tensors().into_iter().map(|(name, info)| (name, info.clone()));
-        Ok(Self { entries: entries.collect(), data: bytes.slice_ref(data) })
+        let data = bytes.slice_ref(data);
+        let entry = |(name, info): (String, &TensorInfo)| (name, (info.clone(), data.clone()));
+        Ok(Self { entries: metadata.tensors().into_iter().map(entry).collect(), files: Vec::new() })
+    }
+
+    /// Every file that was read, so that a build can track them.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
     }
 
     /// Every tensor's name, sorted.
@@ -53,14 +87,16 @@ impl Safetensors {
 
     /// The tensor of this name.
     pub fn tensor(&self, name: &str) -> Result<Tensor> {
-        let Some(info) = self.entries.get(name) else { bail!("there is no tensor `{name}`") };
+        let Some((info, data)) = self.entries.get(name) else {
+            bail!("there is no tensor `{name}`")
+        };
         let Some(dtype) = element_type(info.dtype) else {
             let error = format!("`{name}` has the element type {}, which is not read", info.dtype);
             return Err(Error::new(error).with_help("save it as f32, f16 or bf16"));
         };
         let (start, end) = info.data_offsets;
-        ensure!(start <= end && end <= self.data.len(), "`{name}` lies outside the file");
-        Tensor::from_bytes(TensorType::new(dtype, &info.shape[..]), self.data.slice(start..end))
+        ensure!(start <= end && end <= data.len(), "`{name}` lies outside the file");
+        Tensor::from_bytes(TensorType::new(dtype, &info.shape[..]), data.slice(start..end))
             .map_err(|error| error.at(format!("`{name}`")))
     }
 }
@@ -85,6 +121,14 @@ fn cut_off(evidence: String) -> Error {
     Error::new(format!("the file is cut off: {evidence}")).with_help("download or save it again")
 }
 
+fn mixed(evidence: String, shard: &Path) -> Error {
+    let help = "the files are of different checkpoints; download or save them all again";
+    Error::new(evidence).with_help(help).at(shard.display())
+}
+
 fn element_type(dtype: Dtype) -> Option<DType> {
-    DType::from_name(&dtype.to_string().to_lowercase())
+    match dtype {
+        Dtype::F8_E4M3 => Some(DType::F8E4M3FN),
+        _ => DType::from_name(&dtype.to_string().to_lowercase().replace('_', "")),
+    }
 }

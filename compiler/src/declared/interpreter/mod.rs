@@ -72,6 +72,7 @@ impl Sources {
             Some(WeightsSetting::File(path)) => {
                 let tensors = sources.read(&path.value(), Safetensors::open);
                 let tensors = tensors.map_err(|error| spanned(path, &error))?;
+                tensors.files().iter().for_each(|file| sources.track(file.clone()));
                 Some(Weights::File { path: path.clone(), tensors, used: Default::default() })
             }
         };
@@ -91,7 +92,7 @@ impl Sources {
     }
 
     pub fn track(&mut self, path: PathBuf) {
-        if !self.files.contains(&path) {
+        if path.is_file() && !self.files.contains(&path) {
             self.files.push(path);
         }
     }
