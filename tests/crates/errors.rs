@@ -22,6 +22,8 @@ fn add_files(user: &UserCrate) {
     user.write("net.safetensors", &weights);
     user.write("cut.safetensors", &weights[..weights.len() - 10]);
     user.write("pointer.safetensors", "version https://git-lfs.github.com/spec/v1\noid sha256:0\n");
+    user.write("net-00001-of-00002.safetensors", &weights);
+    user.write("net.ort", b"\x14\0\0\0ORTM");
     for name in ["open.onnx", "vendor.onnx"] {
         user.copy(&format!("tests/models/fixtures/{name}"), name);
     }

@@ -186,7 +186,7 @@ impl<'a> Interpreter<'a> {
         Ok(())
     }
 
-    fn output_names(&mut self, function: &Function, count: usize) -> Flow<Option<Vec<String>>> {
+    pub fn output_names(&mut self, function: &Function, count: usize) -> Flow<Option<Vec<String>>> {
         let Some(attribute) = find(&function.attributes, "outputs") else { return Ok(None) };
         let names = attribute.parse_args_with(Expressions::parse_terminated);
         let names = names.and_then(|names| names.iter().map(word).collect::<syn::Result<Vec<_>>>());

@@ -4,7 +4,8 @@ use syn::LitStr;
 
 use super::interpreter::{Argument, At, Flow, Interpreter, literal};
 use super::model_file::{Import, Reader};
-use super::module::{Function, Parameter};
+use super::module::{Function, Parameter, find};
+use super::port_order::{Pairing, check_outputs};
 use super::problems::{refusal, unknown};
 use super::settings::syntax::word;
 use super::settings::{Format, Settings};
@@ -73,16 +74,11 @@ impl<'a> Interpreter<'a> {
     /// A file whose ports are named and sized by the signature of `forward`.
     pub fn import_as(&mut self, function: &'a Function, format: Format, path: &LitStr) -> Flow<()> {
         let mut import = self.open_main(format, path)?;
-        let mut names = Vec::new();
-        for parameter in &function.parameters {
-            let same = import.input(&parameter.name).ok().map(|input| input.name.clone());
-            names.push(self.text_attribute(parameter, "name")?.or(same));
-        }
+        let inputs = self.inputs_of(function, &import)?;
         let mut feedback = Vec::new();
-        for (parameter, input) in function.parameters.iter().zip(import.assign(&names)) {
-            let (pattern, ty) = (&parameter.syntax.pat, &parameter.syntax.ty);
-            let at = self.attribute(parameter, "name")?.map_or(pattern as At, |name| name);
-            let (input, written) = (self.check(at, input)?, self.tensor_pattern(ty)?);
+        for (parameter, input) in function.parameters.iter().zip(inputs) {
+            let ty = &parameter.syntax.ty;
+            let written = self.tensor_pattern(ty)?;
             let complete = self.check(ty, import.complete(&input, written))?;
             let value = self.add_port(parameter, complete.clone())?;
             self.check(ty, import.feed(&input, value, &complete))?;
@@ -114,7 +110,37 @@ impl<'a> Interpreter<'a> {
         if let syn::ReturnType::Type(_, ty) = &function.signature.output {
             result = self.conform(ty, result, ty)?;
         }
+        if let Some(attribute) = find(&function.attributes, "outputs") {
+            let names = self.output_names(function, returned.len())?.unwrap_or_default();
+            self.check(attribute, check_outputs(&names, &returned))?;
+        }
         self.add_outputs(function, result, Some(returned))
+    }
+
+    /// The input that each parameter of a signature stands for.
+    fn inputs_of(&mut self, function: &'a Function, import: &Import) -> Flow<Vec<DeclaredInput>> {
+        let (parameters, mut names, mut inputs) = (&function.parameters, Vec::new(), Vec::new());
+        for parameter in parameters {
+            let same = import.input(&parameter.name).ok().map(|input| input.name.clone());
+            names.push(self.text_attribute(parameter, "name")?.or(same));
+        }
+        for (parameter, input) in parameters.iter().zip(import.assign(&names)) {
+            let name = self.attribute(parameter, "name")?;
+            inputs.push(self.check(name.map_or(&parameter.syntax.pat as At, |name| name), input)?);
+        }
+        let pair = |at: usize| Pairing {
+            parameter: &parameters[at].name,
+            input: &inputs[at],
+            is_by_order: names[at].is_none(),
+        };
+        let pairings: Vec<Pairing> = (0..inputs.len()).map(pair).collect();
+        let is_unbound =
+            |input: &&DeclaredInput| !import.options.bindings.contains_key(&input.name);
+        let unbound: Vec<&DeclaredInput> = import.inputs.iter().filter(is_unbound).collect();
+        for (parameter, pairing) in parameters.iter().zip(&pairings) {
+            self.check(&parameter.syntax.pat, pairing.check(&pairings, &unbound))?;
+        }
+        Ok(inputs)
     }
 
     fn text_attribute(&mut self, parameter: &'a Parameter, name: &str) -> Flow<Option<String>> {

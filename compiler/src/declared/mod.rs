@@ -12,6 +12,7 @@ mod interpreter;
 mod model_file;
 mod module;
 mod padding;
+mod port_order;
 mod problems;
 mod seeded;
 mod settings;
