@@ -11,7 +11,8 @@ use hardwire_compiler::quantise::Ranges;
 use hardwire_compiler::tuning::Table;
 use hardwire_compiler::{ByteSize, DType, LayerKind, Options, Precision, Result, Target, Tensor};
 
-use crate::inputs::{self, Inputs};
+use crate::inputs::Inputs;
+use crate::tensor_file;
 
 /// What MODEL can be, for `--help`.
 pub const MODEL_HELP: &str = "An ONNX file, a TensorFlow GraphDef, a saved plan, a Rust file with a declaration \
@@ -115,7 +116,7 @@ pub struct ImportArgs {
     /// Fix every other open dimension
     #[arg(long, value_name = "N")]
     pub default_dim: Option<usize>,
-    /// Make an input a constant: a number, true, false, a list like 1,2,3 or a .npy or .pb file
+    /// Make an input a constant: a number, true, false, a list like 1,2,3 or a .npy, .npz or .pb file
     #[arg(long, value_name = "NAME=VALUE", value_parser = named::<String>)]
     pub bind: Vec<(String, String)>,
     /// End the model at these tensors
@@ -141,7 +142,8 @@ impl ImportArgs {
         options.dims = self.dim.iter().cloned().collect();
         options.default_dim = self.default_dim;
         for (name, value) in &self.bind {
-            let tensor = literal(value).map_or_else(|| inputs::read_file(value.as_ref()), Ok);
+            let stored = || tensor_file::read_one(value.as_ref(), name)?.tensor;
+            let tensor = literal(value).map_or_else(stored, Ok);
             let tensor = tensor.map_err(|error| error.at(format_args!("--bind {name}")))?;
             options.bindings.insert(name.clone(), tensor);
         }

@@ -1,6 +1,6 @@
 //! `hardwire build` and `hardwire loader`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use hardwire_compiler::{Error, Result, files, saved};
 use hardwire_loader::Plan;
@@ -55,17 +55,17 @@ enum Emit {
 
 /// Saves the model as a plan, or as a library that holds one.
 pub fn build(args: &Args) -> Result<Status> {
-    let is_json = args.out.extension().is_some_and(|extension| extension == "json");
+    let is_json = files::has_extension(&args.out, &["json"]);
     let emit = args.emit.unwrap_or(if is_json { Emit::Json } else { Emit::Plan });
     if emit != Emit::C && (args.name.is_some() || args.library != LibraryArgs::default()) {
         return Err(Error::new("an option for a C library is given").with_help("add --emit c"));
     }
     let model = Model::open(&args.model)?;
-    if !model.is_saved() && is_same_file(&args.model, &args.out) {
-        return Err(Error::new("--out would overwrite the model").at(args.out.display()));
-    }
     let inputs = args.inputs.read(&model, &args.compile.import)?;
     let network = model.runnable(&args.compile, &inputs)?;
+    if !model.is_saved() {
+        network.protect("--out", &args.out)?;
+    }
     let compiled = network.compile()?;
     let document =
         saved::document(&compiled, &network.options).map_err(|error| error.at(&network.name))?;
@@ -88,11 +88,6 @@ pub fn build(args: &Args) -> Result<Status> {
 /// Builds the C library that runs any saved plan.
 pub fn loader(args: &LoaderArgs) -> Result<Status> {
     list(&c_library::of_loader(&args.out, &args.library)?)
-}
-
-/// Whether both paths lead to one file that exists.
-pub fn is_same_file(a: &Path, b: &Path) -> bool {
-    a.is_file() && a.canonicalize().ok() == b.canonicalize().ok()
 }
 
 fn list(written: &[PathBuf]) -> Result<Status> {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use hardwire_compiler::quantise::{self, Accuracy, Method};
+use hardwire_compiler::quantise::{self, Accuracy, Method, Ranges};
 use hardwire_compiler::{Error, Precision, Result, Tensor};
 
 use crate::Status;
@@ -16,7 +16,7 @@ use crate::terminal::{self, plural};
 struct Subject {
     #[arg(help = MODEL_HELP)]
     model: PathBuf,
-    /// A folder of .npy or .pb files; for several inputs, of folders with a file for each
+    /// A folder with a .npy, .npz or .pb file or a folder for each sample, or one file of samples
     #[arg(long, value_name = "DIR")]
     data: PathBuf,
     #[command(flatten)]
@@ -60,6 +60,10 @@ pub fn calibrate(args: &Args) -> Result<Status> {
         Error::new("there is no file to write the ranges to").with_help("add --ranges FILE")
     })?;
     let (network, samples) = args.subject.open(&compile)?;
+    // A declaration reads the ranges that are about to be replaced.
+    if Ranges::load(&path).is_err() {
+        network.protect("--ranges", &path)?;
+    }
     let ranges = quantise::calibrate(&network.graph, &samples, args.method);
     let ranges = ranges.map_err(|error| error.at(&network.name))?;
     ranges.save(&path)?;

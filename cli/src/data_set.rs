@@ -1,13 +1,15 @@
 //! The ONNX test-data layout: `test_data_set_N/{input,output}_K.pb` beside a model.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use hardwire_compiler::{Error, Result, Tensor};
+use hardwire_compiler::{Error, Result, Tensor, files};
 
 use crate::args::ImportArgs;
-use crate::inputs::{Inputs, read_named};
-use crate::terminal::{listed, plural};
+use crate::inputs::Inputs;
+use crate::slots::Slots;
+use crate::{tensor_file, terminal};
 
 /// A folder of inputs, with the outputs that they must give.
 pub struct DataSet {
@@ -18,7 +20,7 @@ pub struct DataSet {
 impl DataSet {
     /// The data sets of a model's folder, in numerical order.
     pub fn all_in(folder: &Path) -> Result<Vec<Self>> {
-        let found = numbered(folder, "test_data_set_", &[""])?;
+        let found = numbered(folder, "test_data_set_", |path| path.file_name())?;
         Ok(found.into_iter().map(|(_, path)| Self { path }).collect())
     }
 
@@ -49,38 +51,58 @@ impl DataSet {
     }
 
     /// What is stored for each of `ports`: by name if each file names its own, or else by number.
+    /// `inputs.npz` and `outputs.npz` hold several.
     fn read(&self, kind: &str, ports: &[String]) -> Result<Vec<Option<Tensor>>> {
-        let files = numbered(&self.path, &format!("{kind}_"), &[".pb", ".npy"])?;
-        let tensors = files.iter().map(|(_, path)| read_named(path)).collect::<Result<Vec<_>>>()?;
-        let port_of = |(name, _): &(String, Tensor)| ports.iter().position(|port| port == name);
-        let named: Vec<usize> = tensors.iter().filter_map(port_of).collect();
-        let by_name = BTreeSet::from_iter(&named).len() == files.len();
-
-        let mut slots = vec![None; ports.len()];
-        for (at, ((number, path), (_, tensor))) in files.iter().zip(tensors).enumerate() {
-            let Some(slot @ None) = slots.get_mut(if by_name { named[at] } else { *number }) else {
-                let help =
-                    format!("the model has {}: {}", plural(ports.len(), kind), listed(ports));
-                let error = Error::new(format!("no {kind} is left for {}", path.display()));
-                return Err(error.with_help(help));
-            };
-            *slot = Some(tensor);
+        let (mut slots, mut arrays) = (Slots::new(kind, ports), Vec::new());
+        for (number, path) in numbered(&self.path, &format!("{kind}_"), tensor_stem)? {
+            let port = ports.get(number).map_or("", String::as_str);
+            arrays.push((number, tensor_file::read_one(&path, port)?));
         }
-        Ok(slots)
+        let named = arrays.iter().filter_map(|(_, array)| slots.port(&array.name));
+        let by_name = BTreeSet::from_iter(named).len() == arrays.len();
+        for (number, array) in arrays {
+            slots.number(slots.port(&array.name).filter(|_| by_name).unwrap_or(number), array)?;
+        }
+        let archives = [format!("{kind}.npz"), format!("{kind}s.npz")];
+        for path in files::entries(&self.path)? {
+            if archives.iter().any(|name| is_named(&path, name)) {
+                slots.add(&path, tensor_file::read(&path)?)?;
+            }
+        }
+        slots.finish()
     }
 }
 
-/// The entries of a folder that are named `prefix`, a number and a suffix, with their numbers.
-fn numbered(folder: &Path, prefix: &str, suffixes: &[&str]) -> Result<Vec<(usize, PathBuf)>> {
-    let failed = |error| Error::new(format!("cannot read {}: {error}", folder.display()));
-    let number = |path: &Path| {
-        let rest = path.file_name()?.to_str()?.strip_prefix(prefix)?;
-        suffixes.iter().find_map(|suffix| rest.strip_suffix(suffix)?.parse().ok())
+/// Whether a file has this name, in any letter case.
+pub fn is_named(path: &Path, name: &str) -> bool {
+    path.file_name().is_some_and(|own| own.eq_ignore_ascii_case(name))
+}
+
+/// The name of a file of tensors, without its extension.
+pub fn tensor_stem(path: &Path) -> Option<&OsStr> {
+    path.file_stem().filter(|_| tensor_file::is_one(path))
+}
+
+/// The entries of a folder whose `stem` is `prefix` and a number, with their numbers.
+fn numbered(
+    folder: &Path,
+    prefix: &str,
+    stem: fn(&Path) -> Option<&OsStr>,
+) -> Result<Vec<(usize, PathBuf)>> {
+    let rest = |name: Option<&OsStr>| {
+        Some(name?.to_str()?.to_ascii_lowercase().strip_prefix(prefix)?.to_owned())
     };
     let mut found = Vec::new();
-    for entry in folder.read_dir().map_err(failed)? {
-        let path = entry.map_err(failed)?.path();
-        found.extend(number(&path).map(|number| (number, path)));
+    for path in files::entries(folder)? {
+        let has_number = |rest: String| rest.starts_with(|first: char| first.is_ascii_digit());
+        if let Some(number) = rest(stem(&path)).and_then(|rest| rest.parse().ok()) {
+            found.push((number, path));
+        } else if rest(path.file_name()).is_some_and(has_number) {
+            terminal::warn(&format!(
+                "{} is not read: its name does not fit the layout",
+                path.display()
+            ));
+        }
     }
     found.sort();
     Ok(found)

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use hardwire_compiler::declared::{self, Declared};
-use hardwire_compiler::import::{Dim, ImportOptions, Imported};
-use hardwire_compiler::{Error, Graph, Options, Result};
+use hardwire_compiler::import::{DeclaredInput, Dim, ImportOptions, Imported};
+use hardwire_compiler::{Error, Graph, Options, Precision, Result, files};
 
-use crate::args::ImportArgs;
+use crate::args::{CodeArgs, CompileArgs, ImportArgs};
 use crate::inputs::Inputs;
 use crate::model::{Format, Model, file_in};
 use crate::terminal;
@@ -20,10 +20,11 @@ pub struct Declaration {
 impl Declaration {
     /// Reads `FILE.rs` or `FILE.rs::NAME`, if the path has either form.
     pub fn open(path: &Path) -> Result<Option<Self>> {
-        let (file, name) = match path.to_str().and_then(|text| text.rsplit_once(".rs::")) {
-            Some((stem, name)) => (format!("{stem}.rs").into(), Some(name)),
-            None if path.extension().is_some_and(|it| it == "rs") => (path.to_owned(), None),
-            None => return Ok(None),
+        let is_rust = |file: &Path| files::has_extension(file, &["rs"]);
+        let (file, name) = match path.to_str().and_then(|text| text.rsplit_once("::")) {
+            Some((file, name)) if is_rust(file.as_ref()) => (file.into(), Some(name)),
+            _ if is_rust(path) => (path.to_owned(), None),
+            _ => return Ok(None),
         };
         Ok(Some(Self { declared: declared::load(&file, name)?, file }))
     }
@@ -33,8 +34,13 @@ impl Declaration {
         &self.declared.graphs[0]
     }
 
-    /// The graph at the sizes that `--dim` and the inputs give, and the attribute's options.
-    pub fn at_one_size(&self, import: &ImportArgs, inputs: &Inputs) -> Result<(Graph, Options)> {
+    /// The graph at the sizes that `--dim` and the inputs give, the attribute's options, and the
+    /// files that were read.
+    pub fn at_one_size(
+        &self,
+        import: &ImportArgs,
+        inputs: &Inputs,
+    ) -> Result<(Graph, Options, Vec<PathBuf>)> {
         if *import != (ImportArgs { dim: import.dim.clone(), ..ImportArgs::default() }) {
             let error = Error::new("of the importing options, a declaration takes only --dim");
             return Err(error
@@ -47,7 +53,11 @@ impl Declaration {
             true => self.declared.clone(),
             false => declared::load_with(&self.file, Some(&self.declared.name), &sizes)?,
         };
-        Ok((declared.graphs.swap_remove(0), declared.options))
+        if declared.graphs.len() > 1 {
+            terminal::note("of the declaration's sizes this takes the least; --dim gives another");
+        }
+        declared.files.push(self.file.clone());
+        Ok((declared.graphs.swap_remove(0), declared.options, declared.files))
     }
 }
 
@@ -55,13 +65,14 @@ impl Declaration {
 pub fn importing(
     model: &Model,
     path: &Path,
-    import: &ImportArgs,
+    CompileArgs { code, import }: &CompileArgs,
     inputs: &Inputs,
 ) -> Result<String> {
     let file = if path.is_dir() { file_in(path)? } else { path.to_owned() };
     let (key, imported, options) = self::import(model, path, import, inputs)?;
     let name = path.file_stem().map_or("net".into(), |stem| stem.to_string_lossy());
-    let source = format!("{key} = {:?}", file.to_string_lossy());
+    let settings = settings(code, &code.apply(Options::default())?, |_, file| file.to_owned())?;
+    let source = format!("{key} = {:?}{settings}", file.to_string_lossy());
     Ok(declared::signature(&imported.graph, &name, &source, &options))
 }
 
@@ -73,27 +84,81 @@ pub fn import(
     inputs: &Inputs,
 ) -> Result<(&'static str, Imported, ImportOptions)> {
     let mut options = import.options(inputs)?;
-    if options.default_dim.is_none() && leaves_sizes_open(model, &options)? {
-        terminal::note("open dimensions are written as 1; --shape and --dim give other sizes");
-        options.default_dim = Some(1);
-    }
+    let guesses = options.default_dim.is_none();
+    options.default_dim = options.default_dim.or(Some(1));
     let (key, imported) = match &model.format {
         Format::Onnx(model) => ("onnx", model.import(&options)?),
         Format::TensorFlow(model) => ("tf", model.import(&options)?),
         _ => return Err(Error::new("this needs an ONNX or a TensorFlow file").at(path.display())),
     };
+    let open = made_one(model, &options, &imported.graph)?;
+    if guesses && !open.is_empty() {
+        let open = open.join(", ");
+        terminal::warn(&format!(
+            "open dimensions are written as 1: {open}\nhelp: --shape and --dim give other sizes"
+        ));
+    }
     Ok((key, imported, options))
 }
 
-fn leaves_sizes_open(model: &Model, options: &ImportOptions) -> Result<bool> {
-    let is_open = |dim: &Dim| match dim {
-        Dim::Fixed(_) => false,
-        Dim::Named(name) => !options.dims.contains_key(name),
-        Dim::Unknown => true,
-    };
+/// Each dimension that the file leaves open and that no option or input gave a size.
+fn made_one(model: &Model, options: &ImportOptions, graph: &Graph) -> Result<Vec<String>> {
     let is_given = |name| options.shapes.contains_key(name) || options.samples.contains_key(name);
-    let inputs = model.file_inputs()?;
-    Ok(inputs
-        .iter()
-        .any(|input| !is_given(&input.name) && input.shape.iter().flatten().any(is_open)))
+    let inputs = graph.inputs().iter().map(|input| (&input.name, input.value));
+    let ports: Vec<_> =
+        inputs.chain(graph.states().iter().map(|it| (&it.name, it.value))).collect();
+    let (declared, mut open) = (model.file_inputs()?, Vec::new());
+    for DeclaredInput { name, shape, .. } in declared.iter().filter(|it| !is_given(&it.name)) {
+        let port = ports.iter().find(|(port, _)| *port == name);
+        for (axis, dim) in shape.iter().flatten().enumerate() {
+            open.push(match dim {
+                // Its namesake in another input may have had a size.
+                _ if port.is_some_and(|&(_, value)| graph.shape(value)[axis] != 1) => continue,
+                Dim::Named(dim) if !options.dims.contains_key(dim) => {
+                    format!("`{dim}` of `{name}`")
+                }
+                Dim::Unknown => format!("axis {axis} of `{name}`"),
+                _ => continue,
+            });
+        }
+    }
+    Ok(open)
+}
+
+/// The rest of the attribute, with a comma before each setting.
+///
+/// `place` gets a file's usual name in a crate and its path now, and gives the path to write.
+pub fn settings(
+    code: &CodeArgs,
+    options: &Options,
+    mut place: impl FnMut(&str, &Path) -> PathBuf,
+) -> Result<String> {
+    if !options.optimise || !options.config.is_empty() {
+        let error = Error::new("--config and --no-optimise are not written to a declaration");
+        return Err(error.with_help("add `config(..)` to the attribute afterwards"));
+    }
+    let mut text = String::new();
+    let mut set = |is_given: bool, name: &str, value: String| {
+        text.extend(is_given.then(|| format!(", {name} = {value}")));
+    };
+    let only: Vec<&str> = options.only.iter().map(|kind| kind.name()).collect();
+    set(code.target.is_some(), "target", format!("{:?}", options.target.to_string()));
+    set(options.threads > 1, "threads", options.threads.to_string());
+    set(options.precision != Precision::F32, "precision", options.precision.to_string());
+    set(!only.is_empty(), "only", format!("[{}]", only.join(", ")));
+    set(!options.keep.is_empty(), "keep", format!("{:?}", options.keep));
+    for (name, size) in [("max_ram", options.max_ram), ("max_flash", options.max_flash)] {
+        set(size.is_some(), name, size.map_or(0, |size| size.0).to_string());
+    }
+    set(options.fast_math, "fast_math", "true".into());
+    set(options.self_test, "self_test", "true".into());
+    set(options.require_tuning, "require_tuning", "true".into());
+    for (name, copy, file) in
+        [("tuning", "tuning.toml", &code.tuning), ("ranges", "model.ranges", &code.ranges)]
+    {
+        if let Some(file) = file {
+            set(true, name, format!("{:?}", place(copy, file).to_string_lossy()));
+        }
+    }
+    Ok(text)
 }

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use hardwire_compiler::import::onnx;
-use hardwire_compiler::{Error, Result, Tensor, TensorType, files};
+use hardwire_compiler::{Error, Result, Tensor, TensorType};
 
 use crate::args::ImportArgs;
 use crate::data_set::DataSet;
 use crate::model::Model;
-use crate::npy;
-use crate::terminal::{listed, plural};
+use crate::slots::{Slots, described};
+use crate::tensor_file;
 
 /// Tensors by the name of the input that each is for.
 pub type Inputs = BTreeMap<String, Tensor>;
@@ -18,7 +17,7 @@ pub type Inputs = BTreeMap<String, Tensor>;
 /// The `--input` option.
 #[derive(clap::Args)]
 pub struct InputArgs {
-    /// A .npy or .pb file for each input, in the model's order unless named [default: a folder's first data set]
+    /// A .npy or .pb file for each input, in the model's order unless named, or an .npz of several [default: a folder's first data set]
     #[arg(long = "input", value_name = "[NAME=]FILE", num_args = 1..)]
     files: Vec<String>,
 }
@@ -32,59 +31,37 @@ impl InputArgs {
             return stored.first().map_or(Ok(Inputs::new()), |set| set.inputs(&names, import));
         }
         names.retain(|name| !import.supplies(name));
-        let help = format!("the model takes {}: {}", plural(names.len(), "input"), listed(&names));
-        let refuse = |message: String| Error::new(message).with_help(&help);
-
-        let (mut inputs, mut unnamed) = (Inputs::new(), Vec::new());
+        let mut slots = Slots::new("input", &names);
         for argument in &self.files {
-            match (split_name(argument, &names), argument.split_once('=')) {
-                (Some((name, _)), _) if inputs.contains_key(name) => {
-                    return Err(refuse(format!("input `{name}` is given twice")));
-                }
-                (Some((name, file)), _) => {
-                    _ = inputs.insert(name.into(), read_file(file.as_ref())?)
+            match (split_name(argument, &slots), argument.split_once('=')) {
+                (Some((port, file)), _) => {
+                    slots.name(port, tensor_file::read_one(file.as_ref(), &names[port])?)?;
                 }
                 (None, Some((name, _))) if !Path::new(argument).exists() => {
-                    return Err(refuse(format!("there is no input `{name}`")));
+                    return Err(slots.refusal(format!("there is no input `{name}`")));
                 }
-                (None, _) => unnamed.push(argument),
+                (None, _) => slots.add(argument.as_ref(), tensor_file::read(argument.as_ref())?)?,
             }
         }
-        names.retain(|name| !inputs.contains_key(name));
-        if let Some(extra) = unnamed.get(names.len()) {
-            return Err(refuse(format!("no input is left for {extra}")));
-        }
-        if let Some(missing) = names.get(unnamed.len()) {
-            return Err(refuse(format!("input `{missing}` is not given")));
-        }
-        for (name, file) in names.into_iter().zip(unnamed) {
-            inputs.insert(name, read_file(file.as_ref())?);
-        }
-        Ok(inputs)
+        every(&names, slots.finish()?)
     }
 }
 
-/// Splits `NAME=FILE` after the longest of `names` that fits, since either part may hold a `=`.
-fn split_name<'a>(argument: &'a str, names: &[String]) -> Option<(&'a str, &'a str)> {
-    let splits = argument.rmatch_indices('=').map(|(at, _)| (&argument[..at], &argument[at + 1..]));
-    splits.into_iter().find(|(name, _)| names.iter().any(|known| known == name))
-}
-
-/// Reads a `.npy` file or an ONNX `TensorProto`.
-pub fn read_file(path: &Path) -> Result<Tensor> {
-    read_named(path).map(|(_, tensor)| tensor)
-}
-
-/// [`read_file`], with the name that the file gives the tensor, which may be empty.
-pub fn read_named(path: &Path) -> Result<(String, Tensor)> {
-    let file = files::map(path)?;
-    let read = if file.starts_with(npy::MAGIC) || path.extension().is_some_and(|it| it == "npy") {
-        npy::decode(&file).map(|tensor| (String::new(), tensor))
-    } else {
-        let help = "a tensor is read from a .npy file, or a .pb file with an ONNX TensorProto";
-        onnx::read_tensor(file).map_err(|error| error.with_help(help))
+/// The tensors by name, unless an input has none.
+pub fn every(names: &[String], tensors: Vec<Option<Tensor>>) -> Result<Inputs> {
+    let missing = |name| {
+        Error::new(format!("input `{name}` is not given")).with_help(described("input", names))
     };
-    read.map_err(|error| error.at(path.display()))
+    let named = |(name, tensor): (&String, Option<Tensor>)| {
+        Ok((name.clone(), tensor.ok_or_else(|| missing(name.clone()))?))
+    };
+    names.iter().zip(tensors).map(named).collect()
+}
+
+/// Splits `NAME=FILE` after the longest name of a port that fits, since either part may hold a `=`.
+fn split_name<'a>(argument: &'a str, slots: &Slots) -> Option<(usize, &'a str)> {
+    let mut signs = argument.rmatch_indices('=');
+    signs.find_map(|(at, _)| Some((slots.port(&argument[..at])?, &argument[at + 1..])))
 }
 
 /// An input to time a model on: floats spread over -1 to 1, or ones, which suit masks and indices.

@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", group = "view")]
     html: Option<PathBuf>,
     /// Also write each step's compiled GPU kernel to this folder
-    #[arg(long, value_name = "DIR", conflicts_with = "graph")]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["graph", "rust"])]
     kernels: Option<PathBuf>,
     #[command(flatten)]
     inputs: InputArgs,
@@ -44,7 +44,7 @@ pub fn inspect(args: &Args) -> Result<Status> {
     let model = Model::open(&args.model)?;
     let inputs = args.inputs.read(&model, &args.compile.import)?;
     let text = if args.rust {
-        crate::declaration::importing(&model, &args.model, &args.compile.import, &inputs)?
+        crate::declaration::importing(&model, &args.model, &args.compile, &inputs)?
     } else {
         let network = model.runnable(&args.compile, &inputs)?;
         if args.graph {
@@ -53,7 +53,7 @@ pub fn inspect(args: &Args) -> Result<Status> {
             let compiled = network.compile()?;
             let kernels = Kernels::of(&compiled, args.kernels.as_deref())?;
             if let Some(path) = &args.html {
-                crate::report::write(path, &args.model, &network, &compiled, inputs)?;
+                crate::report::write(path, &network, &compiled, inputs)?;
                 path.display().to_string()
             } else if args.json {
                 let mut report = report_json(&network, &compiled);

@@ -21,6 +21,8 @@ mod roofline;
 mod run;
 mod samples;
 mod saved;
+mod slots;
+mod tensor_file;
 mod terminal;
 mod tune;
 mod usage;

@@ -2,34 +2,58 @@
 
 use bytes::Bytes;
 use hardwire_compiler::{DType, Error, Result, Tensor, TensorType};
+use npyz::{NpyHeader, Order};
 
 /// What every such file starts with.
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
-/// Reads an array of either byte order, in C or Fortran order.
-pub fn decode(file: &Bytes) -> Result<Tensor> {
-    let broken = || Error::new("the .npy header is cut off or corrupt");
-    let (header, start) = split_header(file).ok_or_else(broken)?;
-    let (description, fortran_order, mut shape) = fields(header).ok_or_else(broken)?;
-    let code = description.trim_start_matches(['<', '>', '|', '=']);
-    let dtype =
-        DType::ALL.iter().copied().find(|&dtype| !dtype.is_narrow() && type_code(dtype) == code);
-    let dtype = dtype.ok_or_else(|| {
+/// Reads the array that a file starts with, of either byte order, in C or Fortran order. The count
+/// of the bytes that follow it comes second.
+pub fn decode(file: &Bytes) -> Result<(Tensor, usize)> {
+    let (header, start) = header(file)
+        .map_err(|error| Error::new(format!("the .npy header is cut off or corrupt: {error}")))?;
+    let description = match header.dtype() {
+        npyz::DType::Plain(plain) => plain.to_string(),
+        _ => "record".to_owned(),
+    };
+    let is_meant = |dtype: &DType| !dtype.is_narrow() && type_code(*dtype) == description[1..];
+    let dtype = DType::ALL.iter().copied().find(is_meant).ok_or_else(|| {
         Error::new(format!("elements of type `{description}` are not supported"))
             .with_help("save a plain array of bools, integers or floats")
     })?;
+    let sizes = header.shape().iter().map(|&size| size.try_into().unwrap_or(usize::MAX));
+    let ty = TensorType::new(dtype, sizes.collect::<Vec<_>>());
+    ty.check()?;
 
-    let mut elements = file.slice(start..);
+    let end = file.len().min(start + ty.bytes());
+    let mut elements = file.slice(start..end);
     if description.starts_with('>') {
         let swapped = elements.chunks(dtype.size()).flat_map(|element| element.iter().rev());
         elements = swapped.copied().collect();
     }
-    if !fortran_order {
-        return Tensor::from_bytes(TensorType::new(dtype, shape), elements);
+    let mut tensor = Tensor::from_bytes(ty.clone(), elements)?;
+    if header.order() == Order::Fortran {
+        let (axes, sizes): (Vec<usize>, Vec<usize>) =
+            ty.shape.into_iter().enumerate().rev().unzip();
+        tensor = tensor.reshaped(&sizes).transposed(&axes);
     }
-    shape.reverse();
-    let reversed: Vec<usize> = (0..shape.len()).rev().collect();
-    Ok(Tensor::from_bytes(TensorType::new(dtype, shape), elements)?.transposed(&reversed))
+    Ok((tensor, file.len() - end))
+}
+
+/// The header, and where the elements start.
+fn header(file: &[u8]) -> std::io::Result<(NpyHeader, usize)> {
+    /// NumPy reads no longer one.
+    const MAX_HEADER_BYTES: usize = 10_240;
+    const BEFORE_TEXT: usize = 12;
+    let mut start = file[..file.len().min(MAX_HEADER_BYTES)].to_vec();
+    // Python 2 wrote sizes as `2L`, which is a literal no longer.
+    for at in BEFORE_TEXT..start.len() {
+        if start[at] == b'L' && start[at - 1].is_ascii_digit() {
+            start[at] = b' ';
+        }
+    }
+    let mut rest = &start[..];
+    Ok((NpyHeader::from_reader(&mut rest)?, start.len() - rest.len()))
 }
 
 /// Writes an array. A type that NumPy lacks is widened, which loses nothing.
@@ -59,37 +83,6 @@ fn type_code(dtype: DType) -> String {
         _ => 'u',
     };
     format!("{kind}{}", dtype.size())
-}
-
-/// The dictionary, and where the elements start.
-fn split_header(file: &[u8]) -> Option<(&str, usize)> {
-    let (length, rest) = match file.strip_prefix(MAGIC)? {
-        [1, _, a, b, rest @ ..] => (u16::from_le_bytes([*a, *b]).into(), rest),
-        [2 | 3, _, a, b, c, d, rest @ ..] => (u32::from_le_bytes([*a, *b, *c, *d]) as usize, rest),
-        _ => return None,
-    };
-    Some((str::from_utf8(rest.get(..length)?).ok()?, file.len() - rest.len() + length))
-}
-
-/// The values of `descr`, `fortran_order` and `shape`.
-fn fields(header: &str) -> Option<(&str, bool, Vec<usize>)> {
-    const QUOTES: [char; 2] = ['\'', '"'];
-    let after = |key: &str| {
-        let rest = header.rsplit_once(key)?.1.strip_prefix(QUOTES)?;
-        Some(rest.trim_start().strip_prefix(':')?.trim_start())
-    };
-    let description = match after("descr")?.strip_prefix(QUOTES) {
-        Some(text) => text.split_once(QUOTES)?.0,
-        None => "record",
-    };
-    let fortran_order = match after("fortran_order")? {
-        text if text.starts_with("True") => true,
-        text if text.starts_with("False") => false,
-        _ => return None,
-    };
-    let sizes = after("shape")?.strip_prefix('(')?.split_once(')')?.0;
-    let sizes = sizes.trim().split_terminator(',').map(|size| size.trim().parse().ok());
-    Some((description, fortran_order, sizes.collect::<Option<_>>()?))
 }
 
 #[cfg(test)]

@@ -1,54 +1,42 @@
 //! A folder of samples, to calibrate a model on or to measure its accuracy.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use hardwire_compiler::import::Dim;
-use hardwire_compiler::{Error, Graph, Result, Tensor, TensorType};
+use hardwire_compiler::import::foreign::{self, Role};
+use hardwire_compiler::import::{Dim, convert_exactly};
+use hardwire_compiler::{Error, Graph, Result, Tensor, TensorType, files};
 
 use crate::args::ImportArgs;
-use crate::data_set::DataSet;
-use crate::inputs::{Inputs, read_file};
+use crate::data_set::{DataSet, tensor_stem};
+use crate::inputs::{self, Inputs};
 use crate::model::Model;
-use crate::terminal::listed;
+use crate::slots::Slots;
+use crate::tensor_file::{self, Array};
+use crate::terminal::{self, listed};
 
-const LAYOUT: &str = "put a .npy or .pb file in it for each sample; for a model of several inputs, \
-    a folder for each sample, with NAME.npy or input_K.npy for each input";
+const LAYOUT: &str = "put a .npy, .npz or .pb file in it for each sample; for a model of several \
+    inputs, an .npz with an array for each, or a folder with NAME.npy or input_K.npy for each";
 
 /// Each file or folder in order of name, with its tensors. One may hold a stack of samples.
 pub struct Samples(Vec<(PathBuf, Inputs)>);
 
 impl Samples {
-    /// Reads every sample. There is at least one.
-    pub fn read(folder: &Path, model: &Model, import: &ImportArgs) -> Result<Self> {
+    /// Reads every sample of a folder, or of one file. There is at least one.
+    pub fn read(data: &Path, model: &Model, import: &ImportArgs) -> Result<Self> {
         let all = model.input_names()?;
         let names: Vec<String> =
             all.iter().filter(|name| !import.supplies(name)).cloned().collect();
-        let failed = |error| Error::new(format!("cannot read {}: {error}", folder.display()));
-        let entries = folder.read_dir().map_err(failed)?.map(|entry| Ok(entry?.path()));
-        let mut paths = entries.collect::<Result<Vec<_>, _>>().map_err(failed)?;
-        // Numbers in names count up, since a model with state sees the samples in this order.
-        paths.sort_by_key(|path| (path.as_os_str().len(), path.clone()));
         let mut samples = Vec::new();
-        for path in paths {
-            let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == b'.');
-            let inputs = match &names[..] {
-                _ if is_hidden => continue,
-                _ if path.is_dir() => match by_name(&path, &names)? {
+        for path in if data.is_file() { vec![data.to_owned()] } else { listing(data)? } {
+            let found = match path.is_dir() {
+                true => vec![match by_name(&path, &names)? {
                     Some(inputs) => inputs,
                     None => DataSet { path: path.clone() }.inputs(&all, import)?,
-                },
-                _ if path.extension().is_none_or(|it| it != "npy" && it != "pb") => continue,
-                [name] => Inputs::from([(name.clone(), read_file(&path)?)]),
-                _ => {
-                    let message = format!("one file cannot hold the inputs {}", listed(&names));
-                    return Err(Error::new(message).at(path.display()).with_help(LAYOUT));
-                }
+                }],
+                false => in_file(&path, &names)?,
             };
-            samples.push((path, inputs));
-        }
-        if samples.is_empty() {
-            let error = Error::new("this folder has no samples");
-            return Err(error.at(folder.display()).with_help(LAYOUT));
+            samples.extend(found.into_iter().map(|inputs| (path.clone(), inputs)));
         }
         Ok(Self(samples))
     }
@@ -72,6 +60,7 @@ impl Samples {
     pub fn arguments(&self, graph: &Graph) -> Result<Vec<Vec<Tensor>>> {
         let mut runs = Vec::new();
         for (path, inputs) in &self.0 {
+            self.check_constants(graph, inputs).map_err(|error| error.at(path.display()))?;
             let mut stacks = Vec::new();
             for port in graph.inputs() {
                 let place = format!("{}: input `{}`", path.display(), port.name);
@@ -90,17 +79,98 @@ impl Samples {
         }
         Ok(runs)
     }
+
+    /// An input that a shape depends on is fixed at its first value, so no other may follow.
+    fn check_constants(&self, graph: &Graph, inputs: &Inputs) -> Result<()> {
+        let is_port = |name: &String| graph.inputs().iter().any(|port| port.name == *name);
+        let differs =
+            |name: &&String| !is_port(name) && inputs.get(*name) != self.0[0].1.get(*name);
+        inputs.keys().find(differs).map_or(Ok(()), |name| {
+            let message =
+                format!("input `{name}` decides a shape, and differs from the first sample's");
+            Err(Error::new(message).with_help("use samples that agree on it"))
+        })
+    }
+}
+
+/// The samples of a folder, in the order in which a model with state sees them.
+fn listing(folder: &Path) -> Result<Vec<PathBuf>> {
+    let is_sample = |path: &PathBuf| path.is_dir() || tensor_file::is_one(path);
+    let (mut samples, strays): (Vec<_>, Vec<_>) =
+        files::entries(folder)?.into_iter().partition(is_sample);
+    let stem = |path: &PathBuf| {
+        let stem = if path.is_dir() { path.file_name() } else { path.file_stem() };
+        stem.unwrap_or_default().to_string_lossy().to_lowercase()
+    };
+    // Numbers in names count up.
+    samples.sort_by_cached_key(|path| (stem(path).len(), stem(path)));
+
+    // A file that is named like the samples, and has no twin among them, was meant as one.
+    let base = |path: &PathBuf| stem(path).split('.').next().unwrap_or_default().to_owned();
+    let series = |path: &PathBuf| base(path).replace(|c: char| c.is_ascii_digit(), "");
+    let bases: BTreeSet<String> = samples.iter().map(base).collect();
+    let all_series: BTreeSet<String> = samples.iter().map(series).collect();
+    let is_lost =
+        |path: &&PathBuf| all_series.contains(&series(path)) && !bases.contains(&base(path));
+    if let Some(lost) = strays.iter().find(is_lost) {
+        let error = Error::new("this is named like a sample, but is no .npy, .npz or .pb file");
+        let error = error.with_help("rename it, or move it away").at(lost.display());
+        return Err(foreign::explain(lost, Role::Tensor, error));
+    }
+    if samples.is_empty() {
+        // The first of a folder of images says what to do with them all.
+        let error = Error::new("no file is in a format that is read").with_help(LAYOUT);
+        let error = match strays.first() {
+            Some(first) => foreign::explain(first, Role::Tensor, error),
+            None => Error::new("it is empty").with_help(LAYOUT),
+        };
+        return Err(error.at(format_args!("{}: this folder has no samples", folder.display())));
+    }
+    if !strays.is_empty() {
+        let name = |path: &PathBuf| path.file_name().unwrap_or_default().display().to_string();
+        let names: Vec<String> = strays.iter().map(name).collect();
+        terminal::warn(&format!("{}: not read as samples: {}", folder.display(), listed(&names)));
+    }
+    Ok(samples)
+}
+
+/// A file holds the inputs of one sample. For a model of one input, each nameless array is a sample.
+fn in_file(path: &Path, names: &[String]) -> Result<Vec<Inputs>> {
+    let arrays = tensor_file::read(path)?;
+    match names {
+        [name] if arrays.iter().all(|array| array.position().is_some()) => {
+            let sample = |array: Array| Ok(Inputs::from([(name.clone(), array.tensor?)]));
+            arrays.into_iter().map(sample).collect()
+        }
+        [_, _, ..] if !arrays[0].is_member => {
+            let message = format!("one tensor cannot be the inputs {}", listed(names));
+            Err(Error::new(message).at(path.display()).with_help(LAYOUT))
+        }
+        _ => {
+            let mut slots = Slots::new("input", names);
+            slots.add(path, arrays)?;
+            Ok(vec![
+                inputs::every(names, slots.finish()?).map_err(|error| error.at(path.display()))?,
+            ])
+        }
+    }
 }
 
 /// The files of a folder that are named after the inputs, if it has one for each.
 fn by_name(folder: &Path, names: &[String]) -> Result<Option<Inputs>> {
-    let file = |name: &String| {
-        let mut files = ["npy", "pb"].map(|kind| folder.join(format!("{name}.{kind}"))).into_iter();
-        Some((name.clone(), files.find(|file| file.parent() == Some(folder) && file.is_file())?))
-    };
-    let files: Option<Vec<_>> = names.iter().map(file).collect();
-    let read = |(name, file): (String, PathBuf)| Ok((name, read_file(&file)?));
-    files.map(|files| files.into_iter().map(read).collect()).transpose()
+    let (paths, mut slots) = (files::entries(folder)?, Slots::new("input", names));
+    let port = |path: &PathBuf| slots.port(tensor_stem(path)?.to_str()?);
+    let named: Vec<(usize, &PathBuf)> =
+        paths.iter().filter_map(|path| Some((port(path)?, path))).collect();
+    let is_numbered =
+        |path: &PathBuf| tensor_stem(path).is_some_and(|stem| stem.eq_ignore_ascii_case("input_0"));
+    if named.is_empty() || named.len() < names.len() && paths.iter().any(is_numbered) {
+        return Ok(None);
+    }
+    for (port, path) in named {
+        slots.name(port, tensor_file::read_one(path, &names[port])?)?;
+    }
+    inputs::every(names, slots.finish()?).map(Some).map_err(|error| error.at(folder.display()))
 }
 
 /// One sample, or several that are joined or stacked along the first dimension.
@@ -116,13 +186,11 @@ fn unstack(tensor: &Tensor, ty: &TensorType) -> Result<Vec<Tensor>> {
         }
         _ => return Err(Error::new(format!("the model takes {ty}, not {}", tensor.ty()))),
     };
-    if tensor.dtype() != ty.dtype {
-        return Err(Error::new(format!("the model takes {ty}, not {}", tensor.ty())));
-    }
+    let tensor = convert_exactly(tensor, ty.dtype)?;
     if let Some(at) = tensor.scalars().position(|value| value.to_f64().is_nan()) {
         return Err(Error::new(format!("element {at} is NaN")));
     }
-    let Some(rows) = rows else { return Ok(vec![tensor.clone()]) };
+    let Some(rows) = rows else { return Ok(vec![tensor]) };
     let sample = |first: usize| tensor.narrowed(0, first..first + rows).reshaped(wanted);
     Ok((0..shape[0]).step_by(rows).map(sample).collect())
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use hardwire_compiler::import::foreign::{self, Role};
 use hardwire_compiler::import::{DeclaredInput, Dim};
 use hardwire_compiler::{Compiled, Error, Graph, Result, Target, Tensor, TensorType, files, saved};
 use hardwire_loader::internal::Document;
@@ -12,14 +13,20 @@ use crate::model::Network;
 
 /// Verifies a file if it is meant as a plan.
 pub fn open(file: &Path) -> Result<Option<Plan>> {
-    let is_named = |names: [&str; 2]| names.iter().any(|it| file.extension() == Some(it.as_ref()));
-    if is_named(["onnx", "pb"]) {
+    if files::has_extension(file, &["onnx", "pb"]) {
         return Ok(None);
     }
     let bytes = files::map(file)?;
-    let is_plan = is_named(["plan", "json"]) || Document::is_plan(&bytes);
-    let plan = is_plan.then(|| Plan::from_bytes(&bytes)).transpose();
-    plan.map_err(|error| saved::plain(error).at(file.display()))
+    let is_plan = files::has_extension(file, &["plan", "json"]) || Document::is_plan(&bytes);
+    let refusal = |error| {
+        // A device's loader decodes no text, and the command accepts only what that would.
+        if files::text(&bytes).is_ok_and(|text| Plan::from_bytes(text.as_bytes()).is_ok()) {
+            let error = Error::new("the plan has been saved again with a byte-order mark");
+            return error.with_help("save it as UTF-8 without one").at(file.display());
+        }
+        foreign::explain(file, Role::Plan, saved::plain(error).at(file.display()))
+    };
+    is_plan.then(|| Plan::from_bytes(&bytes)).transpose().map_err(refusal)
 }
 
 /// Its inputs, as if a model file declared them.
@@ -44,7 +51,7 @@ pub fn is_compiled() -> Error {
 }
 
 /// The plan, beside a graph that has only its ports.
-pub fn network(name: String, plan: &Plan, args: &CompileArgs) -> Result<Network> {
+pub fn network(path: &Path, plan: &Plan, args: &CompileArgs) -> Result<Network> {
     let options = saved::options(plan)?;
     let mut unchanged = CodeArgs::default();
     unchanged.target.clone_from(&args.code.target);
@@ -62,7 +69,13 @@ pub fn network(name: String, plan: &Plan, args: &CompileArgs) -> Result<Network>
         let value = graph.constant(Tensor::splat(*dtype, &[], 0));
         graph.output(name, value);
     }
-    Ok(Network { name, graph, options, saved: Some(plan.clone()) })
+    Ok(Network {
+        name: path.display().to_string(),
+        graph,
+        options,
+        files: vec![path.to_owned()],
+        saved: Some(plan.clone()),
+    })
 }
 
 /// A plan for another processor can still be inspected, and is refused when it is run.

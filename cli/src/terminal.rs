@@ -21,6 +21,11 @@ pub fn note(text: &str) {
     _ = writeln!(std::io::stderr(), "{}", lines.join("\n"));
 }
 
+/// Writes a warning to standard error.
+pub fn warn(text: &str) {
+    note(&format!("warning: {text}"));
+}
+
 /// Writes an error to standard error.
 pub fn report(error: &Error) {
     note(&format!("error: {error}"));

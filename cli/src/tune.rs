@@ -51,10 +51,7 @@ pub fn tune(args: &Args) -> Result<Status> {
     };
     let report = tuner.tune(&network.graph, &network.options, &network.arguments(&inputs)?, show);
     let report = report.map_err(|error| error.at(&network.name))?;
-    report
-        .rejected
-        .iter()
-        .for_each(|reason| terminal::note(&format!("warning: rejected {reason}")));
+    report.rejected.iter().for_each(|reason| terminal::warn(&format!("rejected {reason}")));
     terminal::print(&summary(&report))?;
     Ok(Status::Success)
 }

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hardwire_compiler::{Error, Options, Precision, Result, Target, compile, declared};
+use hardwire_compiler::{Error, Options, Result, Target, compile, declared};
 
-use crate::args::{CodeArgs, CompileArgs};
+use crate::args::CompileArgs;
 use crate::inputs::InputArgs;
 use crate::model::Model;
 use crate::origin::OriginArgs;
@@ -54,7 +54,11 @@ pub fn new(args: &Args) -> Result<Status> {
         imported.files.iter().map(|file| Entry::Copy(place(file), file.clone())).collect();
     let path = place(&imported.files[0]);
     let path = path.to_str().ok_or_else(|| Error::new("the model's name must be UTF-8"))?;
-    let source = format!("{key} = {path:?}{}", settings(code, &options, &mut entries)?);
+    let settings = declaration::settings(code, &options, |copy, file| {
+        entries.push(Entry::Copy(copy.into(), file.to_owned()));
+        copy.into()
+    })?;
+    let source = format!("{key} = {path:?}{settings}");
     let declaration = declared::signature(&imported.graph, "net", &source, &importing);
 
     let on_gpu = matches!(options.target, Target::Gpu(_));
@@ -73,37 +77,6 @@ pub fn new(args: &Args) -> Result<Status> {
     let made = format!("made {}; run `cargo run --release` in it", folder.display());
     terminal::print(&terminal::printable(&made))?;
     Ok(Status::Success)
-}
-
-/// The rest of the attribute, with a comma before each setting. Files that it names join `entries`.
-fn settings(code: &CodeArgs, options: &Options, entries: &mut Vec<Entry>) -> Result<String> {
-    if !options.optimise || !options.config.is_empty() {
-        let error = Error::new("--config and --no-optimise are not written to a crate");
-        return Err(error.with_help("add `config(..)` to the attribute afterwards"));
-    }
-    let mut text = String::new();
-    let mut set = |is_given: bool, name: &str, value: String| {
-        text.extend(is_given.then(|| format!(", {name} = {value}")));
-    };
-    let only: Vec<&str> = options.only.iter().map(|kind| kind.name()).collect();
-    set(code.target.is_some(), "target", format!("{:?}", options.target.to_string()));
-    set(options.threads > 1, "threads", options.threads.to_string());
-    set(options.precision != Precision::F32, "precision", options.precision.to_string());
-    set(!only.is_empty(), "only", format!("[{}]", only.join(", ")));
-    set(!options.keep.is_empty(), "keep", format!("{:?}", options.keep));
-    for (name, size) in [("max_ram", options.max_ram), ("max_flash", options.max_flash)] {
-        set(size.is_some(), name, size.map_or(0, |size| size.0).to_string());
-    }
-    set(options.fast_math, "fast_math", "true".into());
-    set(options.self_test, "self_test", "true".into());
-    set(options.require_tuning, "require_tuning", "true".into());
-    for (name, copy, file) in
-        [("tuning", "tuning.toml", &code.tuning), ("ranges", "model.ranges", &code.ranges)]
-    {
-        set(file.is_some(), name, format!("{copy:?}"));
-        entries.extend(file.iter().map(|file| Entry::Copy(copy.into(), file.clone())));
-    }
-    Ok(text)
 }
 
 fn manifest(folder: &Path, origin: &OriginArgs, on_gpu: bool) -> Result<String> {

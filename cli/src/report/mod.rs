@@ -5,25 +5,16 @@
 use std::path::Path;
 
 use hardwire_compiler::plan::Buffer;
-use hardwire_compiler::{Compiled, Error, Instance, Result, files};
+use hardwire_compiler::{Compiled, Instance, Result, files};
 use serde_json::{Value, json};
 
-use crate::build::is_same_file;
 use crate::inputs::{self, Inputs};
 use crate::model::Network;
 use crate::{inspect, terminal};
 
 /// Writes the page. If the model cannot run here, it has no times and says why.
-pub fn write(
-    path: &Path,
-    model: &Path,
-    network: &Network,
-    compiled: &Compiled,
-    inputs: Inputs,
-) -> Result<()> {
-    if is_same_file(model, path) {
-        return Err(Error::new("--html would overwrite the model").at(path.display()));
-    }
+pub fn write(path: &Path, network: &Network, compiled: &Compiled, inputs: Inputs) -> Result<()> {
+    network.protect("--html", path)?;
     files::write_atomically(path, page(network, compiled, inputs).as_bytes())
 }
 
@@ -40,7 +31,7 @@ fn page(network: &Network, compiled: &Compiled, inputs: Inputs) -> String {
     match measure(network, compiled, inputs) {
         Ok(times) => data["ms"] = times,
         Err(error) => {
-            terminal::note(&format!("warning: the page has no times: {}", error.message()));
+            terminal::warn(&format!("the page has no times: {}", error.message()));
             data["not_timed"] = error.message().into();
         }
     }

@@ -37,7 +37,7 @@ fn bad_samples_and_ranges_are_named_and_no_file_is_lost() {
             "calibrate net --data wide --ranges other.ranges",
             "1.npy: input `x`: the model takes f32[1, 8], not f32[1, 9]",
         ),
-        ("calibrate net --data doubles --ranges other.ranges", "not f64[1, 8]"),
+        ("calibrate net --data doubles --ranges other.ranges", "input `x`: f32 cannot hold"),
         ("calibrate net --data nan --ranges other.ranges", "1.npy: input `x`: element 3 is NaN"),
         (
             "calibrate net --data files --ranges other.ranges --method percentile=9",

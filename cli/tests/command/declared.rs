@@ -56,3 +56,24 @@ fn paths_start_from_the_package_and_not_from_a_workspace_inside_it() {
     fs::write(scene.path("dense/net.rs"), model).unwrap();
     assert_eq!(scene.json("inspect dense/net.rs --json")["inputs"][1]["name"], "shift");
 }
+
+#[test]
+fn a_printed_declaration_keeps_the_options_and_names_the_sizes_that_it_chose() {
+    let Some(scene) = Scene::new("dense") else { return };
+    let printed = scene.expect(0, "inspect dense/model.onnx --rust --precision f16 --threads 2");
+    assert_mentions(&printed.stdout, &["threads = 2, precision = f16"]);
+    assert_mentions(&printed.stderr, &["written as 1: `N` of `x`"]);
+    assert_eq!(scene.expect(0, "inspect dense/model.onnx --rust --dim N=1").stderr, "");
+}
+
+#[test]
+fn a_condition_on_the_machine_holds_as_in_a_build() {
+    let Some(scene) = Scene::new("dense") else { return };
+    let here = format!("target_arch = {:?}", std::env::consts::ARCH);
+    let source = format!(
+        "#[cfg_attr({here}, hardwire::model(N = 3))] #[cfg_attr(not({here}), hardwire::model(N = 4))]
+         mod net {{ fn forward(x: Tensor<f32, N>) -> Tensor {{ -x }} }}"
+    );
+    fs::write(scene.path("net.rs"), source).unwrap();
+    assert_mentions(&scene.expect(0, "inspect net.rs").stdout, &["f32[3]"]);
+}

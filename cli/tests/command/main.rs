@@ -6,11 +6,14 @@ mod c_library;
 mod calibrate;
 mod declared;
 mod faulty_kernels;
+mod formats;
+mod names;
 mod new;
 mod page;
 mod reports;
 mod run;
 mod saved;
+mod tensor_files;
 mod tune;
 mod verify;
 
@@ -45,12 +48,13 @@ impl Scene {
         Some(scene)
     }
 
-    /// Calls a function of `scenes.py`.
+    /// Calls a function of `scenes.py`, or one such as `as_saved.tensors` in another script.
     fn python(&self, function: &str) {
-        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/command/scenes.py");
+        let (script, function) = function.split_once('.').unwrap_or(("scenes", function));
+        let script = format!("{}/tests/command/{script}.py", env!("CARGO_MANIFEST_DIR"));
         let mut command = Command::new(&self.python);
         command
-            .args([script, function])
+            .args([&script, function])
             .current_dir(&self.folder)
             .env("ORT_DISABLE_TELEMETRY", "1");
         let output = command.output().unwrap();

@@ -59,7 +59,7 @@ def dense(name="dense"):
     np.save("x.npy", sets[1][0])
     np.save("shift.npy", sets[1][1])
     np.save("wide.npy", floats(5, 6))
-    np.save("doubles.npy", sets[1][0].astype(np.float64))
+    np.save("doubles.npy", sets[1][0].astype(np.float64) / 3)
     np.save("text.npy", np.array(["a"]))
 
 
@@ -208,7 +208,7 @@ def samples():
         "stack": [stack],
         "empty": [],
         "wide": [stack, floats(1, 9)],
-        "doubles": [stack[:1].astype(np.float64)],
+        "doubles": [stack[:1].astype(np.float64) / 3],
         "nan": [stack, spoilt],
     }
     for name, arrays in contents.items():
