@@ -3,5 +3,6 @@
 mod errors;
 mod gpu;
 mod rebuilds;
+mod shards;
 mod tuning;
 mod user;

@@ -56,7 +56,7 @@ impl Format {
             OnnxText => "an ONNX model in text form",
             GraphDefText => "a TensorFlow GraphDef in text form",
             SavedModel => "a TensorFlow SavedModel",
-            Ort => "a model in ONNX Runtime's ORT format",
+            Ort => "a file in ONNX Runtime's ORT format",
             PyTorch => "a PyTorch file",
             Pickle => "a Python pickle",
             TfLite => "a TensorFlow Lite model",
