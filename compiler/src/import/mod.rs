@@ -6,7 +6,9 @@ pub(crate) mod einsum;
 pub(crate) mod faults;
 #[doc(hidden)]
 pub mod foreign;
+mod formula;
 mod needs;
+mod offsets;
 pub mod onnx;
 pub(crate) mod ports;
 pub mod safetensors;

@@ -12,6 +12,8 @@ pub(crate) struct Needs {
     sources: Vec<Option<Value>>,
     /// Every value that a needed one is computed from.
     reached: BTreeSet<Value>,
+    /// Whether a slice has been given a fixed length on the trust that it is never cut short.
+    pub has_moving_slices: bool,
 }
 
 impl Needs {

@@ -28,6 +28,13 @@ const REASONS: &[(&str, &str)] = &[
     ("the operator is not supported", "not supported"),
 ];
 
+/// The cases whose stored answers ONNX has since corrected. The sweeps hold the right ones.
+const CORRECTED: &[(&str, &str)] = &[
+    ("test_maxunpool_export_with_output_shape", "indices count in the stated shape"),
+    ("test_resize_downsample_scales_cubic_align_corners", "the corners are whole pixels"),
+    ("test_resize_downsample_scales_linear_align_corners", "the corners are whole pixels"),
+];
+
 fn reason(refusal: &Error) -> Result<&'static str, String> {
     let known = REASONS.iter().find(|(words, _)| refusal.message().contains(words));
     match known.filter(|_| refusal.to_string().contains("help: ")) {
@@ -45,7 +52,10 @@ fn each_case_passes_or_is_refused_as_listed() {
         let [set, name, operator, folder] = line.split('\t').collect::<Vec<_>>()[..] else {
             panic!("not a case: {line}");
         };
+        let correction = CORRECTED.iter().find(|(case, _)| *case == name);
         let refusal = match check(Path::new(folder), Precision::F32) {
+            Outcome::Passed if correction.is_some() => Err("it gives the old answer".to_owned()),
+            Outcome::Faulty(_) if correction.is_some() => Ok(Some("an answer since corrected")),
             Outcome::Passed => Ok(None),
             Outcome::Refused(refusal) => reason(&refusal).map(Some),
             Outcome::Faulty(fault) => Err(fault),
@@ -55,6 +65,9 @@ fn each_case_passes_or_is_refused_as_listed() {
         };
         if refusal.is_none() {
             writeln!(passing, "{set}/{name}").unwrap();
+        }
+        if let Some((_, truth)) = correction {
+            writeln!(passing, "# {set}/{name}: ONNX has since corrected it: {truth}").unwrap();
         }
         let is_listed = set == "node" && !operator.is_empty();
         let of_operator = is_listed.then(|| operators.entry(operator).or_default());
@@ -81,7 +94,7 @@ const INTRODUCTION: &str = "\
 How Hardwire does on the test suite in the `onnx` 1.22.0 wheel. A case passes if both the reference
 evaluator and the CPU kernels give its stored outputs: integers and 8-bit floats exactly, and other floats within 0.1% of the
 value plus 0.001% of the largest one (1% and 0.2% in 16 bits). Every other case is refused with its
-reason. [Importing](importing.md) has the operators that the suite lacks, and the limits of the others.
+reason, or stores an answer that ONNX has since corrected. [Importing](importing.md) has the operators that the suite lacks, and the limits of the others.
 
 The passing cases are named in [passing.txt](../compiler/tests/onnx/passing.txt). This command writes
 that list and this page, and the tests fail if either is out of date:
@@ -101,7 +114,7 @@ These are the `node` cases that hold a single operator.
 
 fn table(heading: &str, rows: &BTreeMap<&str, Tally>) -> String {
     let mut text =
-        format!("| {heading} | Passed | Cases | The rest are refused for |\n|---|--:|--:|---|\n");
+        format!("| {heading} | Passed | Cases | Why not the rest |\n|---|--:|--:|---|\n");
     for (name, Tally { passed, cases, reasons }) in rows {
         let reasons = Vec::from_iter(reasons.iter().copied()).join(", ");
         writeln!(text, "| {name} | {passed} | {cases} | {reasons} |").unwrap();

@@ -18,7 +18,11 @@ pub enum Outcome {
 }
 
 pub fn check(folder: &Path, precision: Precision) -> Outcome {
-    match catch_unwind(|| import_and_run(folder, precision)) {
+    let error = std::fs::read_to_string(folder.join("error.txt")).ok();
+    match catch_unwind(|| import_and_run(folder, precision, error.as_deref())) {
+        Ok(Err(refusal)) if error.is_some_and(|words| refusal.message().contains(&words)) => {
+            Outcome::Passed
+        }
         Ok(Ok(Ok(()))) => Outcome::Passed,
         Ok(Ok(Err(fault))) => Outcome::Faulty(fault),
         Ok(Err(refusal)) => Outcome::Refused(refusal),
@@ -32,7 +36,12 @@ fn stored(folder: &Path, role: &str) -> Result<Vec<Tensor>, Error> {
     files.map(|bytes| Ok(read_tensor(bytes)?.1)).collect()
 }
 
-fn import_and_run(folder: &Path, precision: Precision) -> Result<Result<(), String>, Error> {
+/// `error` has words of the error that a run should end in.
+fn import_and_run(
+    folder: &Path,
+    precision: Precision,
+    error: Option<&str>,
+) -> Result<Result<(), String>, Error> {
     let model = Model::from_bytes(std::fs::read(folder.join("model.onnx")).unwrap())?;
     let mut options = ImportOptions::default();
     let names = model.inputs()?.into_iter().map(|input| input.name);
@@ -49,9 +58,12 @@ fn import_and_run(folder: &Path, precision: Precision) -> Result<Result<(), Stri
     let on_kernels = || Instance::new(&compile(&graph, &settings)?)?.run(&inputs);
     let judge = |engine: &str, outputs: Result<Vec<Tensor>, Error>, precision| {
         let outputs = outputs.map_err(|error| error.to_string());
-        outputs
-            .and_then(|outputs| compare(&outputs, &expected, precision))
-            .map_err(|fault| format!("{engine}: {fault}"))
+        match (outputs, error) {
+            (Err(found), Some(words)) if found.contains(words) => Ok(()),
+            (Ok(_), Some(words)) => Err(format!("it ran, and did not fail with `{words}`")),
+            (outputs, _) => outputs.and_then(|outputs| compare(&outputs, &expected, precision)),
+        }
+        .map_err(|fault| format!("{engine}: {fault}"))
     };
     Ok(judge("evaluator", evaluate(&graph, &inputs), Precision::F32)
         .and_then(|()| judge("kernels", on_kernels(), precision)))

@@ -72,6 +72,26 @@ fn operators_of_language_models() {
 }
 
 #[test]
+fn masks_windows_and_lengths_of_attention() {
+    sweep("attention", &[Precision::F32]);
+}
+
+#[test]
+fn places_that_the_data_gives() {
+    sweep("places", &[Precision::F32]);
+}
+
+#[test]
+fn nan_infinity_and_large_numbers() {
+    sweep("extremes", &[Precision::F32]);
+}
+
+#[test]
+fn attributes_are_heeded_or_refused() {
+    sweep("attributes", &[Precision::F32]);
+}
+
+#[test]
 fn every_conversion_of_the_narrow_types() {
     sweep("narrow", &[Precision::F32]);
 }

@@ -162,10 +162,10 @@ fn what_would_expand_without_bound_is_refused() {
     assert_refused(growing.storing("n", &ints(&[1 << 40])).model(), "it has to be unrolled");
 }
 
-/// A model whose one output is two floats from `location`.
+/// A model whose one output is two floats from `location`. A length of 0 says nothing.
 fn with_external(location: &str, offset: &str) -> Vec<u8> {
     let entry = |key, value| Message::default().bytes(1, key).bytes(2, value);
-    let entries = [entry("location", location), entry("offset", offset)];
+    let entries = [entry("location", location), entry("offset", offset), entry("length", "0")];
     let weight = tensor_header("w", F32, &[2]).each(13, entries).int(14, 1);
     graph(&[], &[], "w").bytes(5, weight).model().0
 }
@@ -186,6 +186,7 @@ fn external_data_must_be_whole_and_inside_the_folder() {
     let imported = load("data/weights.bin", "4").unwrap();
     assert_eq!(evaluate(&imported.graph, &[]).unwrap(), [Tensor::new(&[2], &[2f32, 3.0])]);
     assert_eq!(imported.files, [path.clone(), data]);
+    assert_eq!(load("./data/sub/../weights.bin", "4").unwrap().files, imported.files);
     for (location, offset, words) in [
         (
             "data/weights.bin",
@@ -196,6 +197,7 @@ fn external_data_must_be_whole_and_inside_the_folder() {
         ("data/weights.bin", "-4", "not a valid offset"),
         ("missing.bin", "0", "missing.bin"),
         ("../outside.bin", "0", "outside the model's folder"),
+        ("data/../../outside.bin", "0", "outside the model's folder"),
         (outside.to_str().unwrap(), "0", "outside the model's folder"),
     ] {
         let refusal = load(location, offset).unwrap_err();

@@ -37,7 +37,7 @@ attribute_types! {
     i64: 2, "an integer", |a| Some(a.i);
     isize: 2, "an integer", |a| a.i.try_into().ok();
     usize: 2, "a count below 2^32", |a| count(a.i);
-    bool: 2, "0 or 1", |a| Some(a.i != 0);
+    bool: 2, "0 or 1", |a| matches!(a.i, 0 | 1).then_some(a.i == 1);
     &'a str: 3, "text", |a| str::from_utf8(&a.s).ok();
     &'a GraphProto: 5, "a graph", |a| a.g.as_deref();
     Vec<f32>: 6, "a list of floats", |a| Some(a.floats.clone());
@@ -52,8 +52,11 @@ pub(super) fn count(value: i64) -> Option<usize> {
 }
 
 impl<'a> Node<'a> {
-    fn find(&self, name: &str) -> Option<&'a AttributeProto> {
-        self.attributes.iter().find(|(key, _)| *key == name).map(|&(_, attribute)| attribute)
+    /// An attribute of any type, which now counts as read.
+    pub(super) fn find(&self, name: &str) -> Option<&'a AttributeProto> {
+        let position = self.attributes.iter().position(|(key, _)| *key == name)?;
+        self.asked.attribute(position);
+        Some(self.attributes[position].1)
     }
 
     /// An attribute that may be absent.
@@ -81,6 +84,23 @@ impl<'a> Node<'a> {
         match choices.iter().find(|(text, _)| *text == given) {
             Some(&(_, choice)) => Ok(choice),
             None => bail!("the attribute `{name}` cannot be {}", quoted(given)),
+        }
+    }
+
+    /// An integer attribute with a fixed set of values, of which the first is the default.
+    pub fn numbered<T: Copy>(&self, name: &str, choices: &[(i64, T)]) -> Result<T> {
+        let given = self.get(name, choices[0].0)?;
+        match choices.iter().find(|(number, _)| *number == given) {
+            Some(&(_, choice)) => Ok(choice),
+            None => bail!("the attribute `{name}` cannot be {given}"),
+        }
+    }
+
+    /// An attribute that names the floating-point type of intermediate results.
+    pub fn precision(&self, name: &str) -> Result<Option<DType>> {
+        match self.dtype(name)? {
+            Some(dtype) if !dtype.is_float() => bail!("the attribute `{name}` cannot be {dtype}"),
+            dtype => Ok(dtype),
         }
     }
 

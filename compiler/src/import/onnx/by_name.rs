@@ -7,6 +7,7 @@ use super::external::ExternalData;
 use super::node::{Item, Node};
 use super::ops::{self, Operator};
 use super::proto::{AttributeProto, NodeProto};
+use super::unread::Asked;
 use crate::Result;
 use crate::error::{bail, ensure};
 use crate::ir::{Graph, Value};
@@ -84,8 +85,9 @@ impl Graph {
                 wanted: vec![true; outputs],
                 external: &ExternalData::new(None),
                 table_bytes: &Cell::new(0),
-                asked: Cell::new(0),
+                asked: Asked::nothing(attributes.len(), operands.len()),
                 unknown: Cell::new(None),
+                moves: Cell::new(false),
             };
             let items = operator.lower(self, &mut node)?;
             node.check_all_read()?;

@@ -38,6 +38,8 @@ impl<'a> ExternalData<'a> {
         };
         let location = entry("location").ok_or_else(|| Error::new("its data has no location"))?;
         let (offset, length) = (number("offset", 0)?, number("length", needed)?);
+        // Some writers give an unstated length as 0.
+        let length = if length == 0 { needed } else { length };
         ensure!(length == needed, "it takes {needed} bytes, but its external data has {length}");
         let file = self.map(location)?;
         match offset.checked_add(length).filter(|&end| end <= file.len()) {
@@ -56,18 +58,19 @@ impl<'a> ExternalData<'a> {
             return Err(Error::new(format!("its data is in the file {}", quoted(location)))
                 .with_help("import the model by its path, so that files beside it can be found"));
         };
-        let path = model.parent().unwrap_or(Path::new("")).join(location);
-        if let Some(bytes) = self.mapped.borrow().get(&path) {
-            return Ok(bytes.clone());
+        let path =
+            descent(location).map(|inside| model.parent().unwrap_or(Path::new("")).join(inside));
+        if let Some(bytes) = path.as_ref().and_then(|path| self.mapped.borrow().get(path).cloned())
+        {
+            return Ok(bytes);
         }
-        let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-        if !Path::new(location).components().all(descends) || links_outside(&path, model) {
+        let Some(path) = path.filter(|path| !links_outside(path, model)) else {
             let location = quoted(location);
             return Err(Error::new(format!(
                 "the external data {location} is outside the model's folder"
             ))
             .with_help("save the model again with its data beside it"));
-        }
+        };
         let bytes = files::map(&path).map_err(|error| match error.help() {
             Some(_) => error,
             None => error.with_help("keep the model's data files beside it"),
@@ -75,6 +78,20 @@ impl<'a> ExternalData<'a> {
         self.mapped.borrow_mut().insert(path, bytes.clone());
         Ok(bytes)
     }
+}
+
+/// A location without its `.` and `..`, unless it leaves the folder that it starts in.
+fn descent(location: &str) -> Option<PathBuf> {
+    let mut path = PathBuf::new();
+    for part in Path::new(location).components() {
+        match part {
+            Component::Normal(name) => path.push(name),
+            Component::CurDir => {}
+            Component::ParentDir if path.pop() => {}
+            _ => return None,
+        }
+    }
+    Some(path)
 }
 
 /// Whether `path` leads out of the model's folder. In a download cache the model is a link too,

@@ -1,8 +1,9 @@
 //! The functions that a model defines for itself.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use super::proto::{FunctionProto, NodeProto, plain_domain};
+use super::proto::{AttributeProto, FunctionProto, NodeProto, plain_domain};
+use super::unread::is_annotation;
 use crate::Result;
 use crate::error::ensure;
 use crate::import::ports::quoted;
@@ -60,4 +61,30 @@ impl<'a> Functions<'a> {
 
 fn key(node: &NodeProto) -> Key<'_> {
     (plain_domain(&node.domain), &node.op_type, &node.overload)
+}
+
+/// The attributes that a call gives, and then the function's defaults.
+pub(super) fn bound_attributes<'a>(
+    function: &'a FunctionProto,
+    given: &[(&'a str, &'a AttributeProto)],
+) -> Result<Vec<(&'a str, &'a AttributeProto)>> {
+    let defaults = function.attribute_proto.iter().map(|a| (a.name.as_str(), a));
+    let declared = defaults.clone().map(|(name, _)| name);
+    let declared: HashSet<_> = declared.chain(function.attribute.iter().map(|a| &**a)).collect();
+    let mut seen = HashSet::new();
+    for &(name, _) in given {
+        let is_known =
+            declared.contains(name) || is_annotation(name) || refers_to(&function.node, name);
+        ensure!(is_known, "the function has no attribute {}", quoted(name));
+        ensure!(seen.insert(name), "the attribute {} is given twice", quoted(name));
+    }
+    Ok(given.iter().copied().chain(defaults).collect())
+}
+
+/// Whether one of a function's `nodes` takes an attribute from the call's of this name.
+fn refers_to(nodes: &[NodeProto], name: &str) -> bool {
+    nodes.iter().any(|node| {
+        node.attribute.iter().any(|attribute| attribute.ref_attr_name == name)
+            || node.graphs().any(|graph| refers_to(&graph.node, name))
+    })
 }

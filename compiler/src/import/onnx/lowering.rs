@@ -4,13 +4,14 @@ use std::cell::Cell;
 use std::collections::HashMap;
 
 use super::external::ExternalData;
-use super::functions::Functions;
-use super::node::{Item, Node, unsupported};
+use super::functions::{Functions, bound_attributes};
+use super::node::{Item, Node};
 use super::ops::{self, Operator};
 use super::order::{self, Order};
 use super::proto::{
     AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetId, plain_domain,
 };
+use super::unread::Asked;
 use super::{Model, NEWEST_OPSET, tensor};
 use crate::error::{bail, ensure};
 use crate::import::faults::{self, CUT_OR_REPLACE};
@@ -44,7 +45,7 @@ pub(super) struct Importer<'a> {
 pub(super) struct Frame<'a> {
     opsets: &'a [OperatorSetId],
     /// The attributes of the call, inside a function.
-    attributes: Vec<(&'a str, &'a AttributeProto)>,
+    attributes: Option<Vec<(&'a str, &'a AttributeProto)>>,
     /// The nodes that this is inside, as the start of a message.
     path: String,
     depth: usize,
@@ -104,7 +105,7 @@ impl<'a> Importer<'a> {
         self.table_bytes.set(0);
         let mut scope: Scope = inputs.map(|(name, value)| (name, Item::Tensor(value))).collect();
         scope.extend(refused.iter().map(|&(name, _)| (name, Item::Failed)));
-        let frame = Frame { opsets, attributes: Vec::new(), path: String::new(), depth: 0 };
+        let frame = Frame { opsets, attributes: None, path: String::new(), depth: 0 };
         let names: Vec<&str> = wanted.iter().map(String::as_str).collect();
         let items = self.graph(&mut Site { graph, needs }, &frame, proto, scope, &names)?;
         let mut outputs = Vec::new();
@@ -214,16 +215,18 @@ impl<'a> Importer<'a> {
             None => Err(Error::new(format!("it reads {}, which nothing defines", quoted(name)))
                 .with_help("export the model again")),
         };
+        let attributes = frame.resolve(proto)?;
         let mut node = Node {
             proto,
             opset: 0,
-            attributes: frame.resolve(proto),
+            asked: Asked::nothing(attributes.len(), proto.input.len()),
+            attributes,
             operands: proto.input.iter().map(|name| find(name)).collect::<Result<_>>()?,
             wanted: proto.output.iter().map(|name| order.used.contains(name.as_str())).collect(),
             external: self.external,
             table_bytes: self.table_bytes,
-            asked: Cell::new(0),
             unknown: Cell::new(None),
+            moves: Cell::new(false),
         };
         let inside =
             || Frame { path: format!("{}, in ", place()), depth: frame.depth + 1, ..frame.clone() };
@@ -235,15 +238,14 @@ impl<'a> Importer<'a> {
         let result = match (self.functions.called_by(proto), self.supplier(&name)) {
             (_, Some(_)) if is_blocked => return Ok(Vec::new()),
             (_, Some(custom)) => {
+                // The user's operator takes the place of the whole node, with its settings.
+                node.attributes.iter().for_each(|(name, _)| node.ignore(name));
                 let inputs = (0..proto.input.len()).filter_map(|at| node.optional(at).transpose());
                 (inputs.collect::<Result<Vec<_>>>())
                     .and_then(|inputs| custom.lower(site.graph, &name, &inputs))
                     .map(|values| values.into_iter().map(Item::Tensor).collect())
             }
-            (Some(function), None) => {
-                let frame = Frame { attributes: frame.resolve(proto), ..inside() };
-                return self.call(site, frame, function, &node);
-            }
+            (Some(function), None) => return self.call(site, inside(), function, &node),
             (None, None) => {
                 let operator = ops::find(&name)?;
                 if is_blocked {
@@ -271,13 +273,9 @@ impl<'a> Importer<'a> {
             Some(value) => site.needs.explain(site.graph, value, &error),
             None => error,
         })?;
+        site.needs.has_moving_slices |= node.moves.get();
         node.check_all_read()?;
-        match (items.len()..proto.output.len()).find(|&output| node.wants(output)) {
-            Some(output) => {
-                Err(unsupported(&format!("output {output} ({})", quoted(&proto.output[output]))))
-            }
-            None => Ok(items),
-        }
+        node.check_outputs(items.len()).map(|()| items)
     }
 
     fn supplier(&mut self, operator: &str) -> Option<&mut &'a mut dyn CustomOperators> {
@@ -313,7 +311,7 @@ impl<'a> Importer<'a> {
         site: &mut Site,
         mut frame: Frame<'a>,
         function: &'a FunctionProto,
-        node: &Node,
+        node: &Node<'a>,
     ) -> Result<Vec<Item>> {
         let (takes, gives) = (function.input.len(), function.output.len());
         ensure!(
@@ -321,7 +319,7 @@ impl<'a> Importer<'a> {
             "the function has only {takes} inputs and {gives} outputs"
         );
         frame.opsets = &function.opset_import;
-        frame.attributes.extend(function.attribute_proto.iter().map(|a| (a.name.as_str(), a)));
+        frame.attributes = Some(bound_attributes(function, &node.attributes)?);
         let operands = node.operands.iter().cloned().chain(std::iter::repeat(Item::Absent));
         let scope = function.input.iter().map(String::as_str).zip(operands).collect();
         let wanted = function.output.iter().zip(&node.wanted).filter(|(_, wanted)| **wanted);
@@ -336,12 +334,19 @@ impl<'a> Importer<'a> {
 
 impl<'a> Frame<'a> {
     /// A node's attributes, with the caller's in place of references to them.
-    fn resolve(&self, node: &'a NodeProto) -> Vec<(&'a str, &'a AttributeProto)> {
-        let resolve = |attribute: &'a AttributeProto| match attribute.ref_attr_name.as_str() {
-            "" => Some((attribute.name.as_str(), attribute)),
-            name => (self.attributes.iter().find(|(key, _)| *key == name))
-                .map(|&(_, given)| (attribute.name.as_str(), given)),
-        };
-        node.attribute.iter().filter_map(resolve).collect()
+    fn resolve(&self, node: &'a NodeProto) -> Result<Vec<(&'a str, &'a AttributeProto)>> {
+        let mut resolved = Vec::new();
+        for attribute in &node.attribute {
+            let value = match (attribute.ref_attr_name.as_str(), &self.attributes) {
+                ("", _) => Some(attribute),
+                (name, Some(given)) => given.iter().find(|(key, _)| *key == name).map(|it| it.1),
+                (_, None) => bail!(
+                    "the attribute {} refers to a function's, outside any function",
+                    quoted(&attribute.name)
+                ),
+            };
+            resolved.extend(value.map(|value| (attribute.name.as_str(), value)));
+        }
+        Ok(resolved)
     }
 }

@@ -8,7 +8,6 @@ mod attributes;
 mod by_name;
 mod control;
 mod external;
-mod formula;
 mod functions;
 mod lowering;
 mod node;
@@ -16,6 +15,7 @@ mod ops;
 mod order;
 mod proto;
 mod tensor;
+mod unread;
 
 use std::cell::Cell;
 use std::collections::HashSet;
@@ -35,7 +35,7 @@ use crate::error::bail;
 use crate::{Error, Result, files};
 
 /// The newest version of the default operator set that the importer knows.
-pub const NEWEST_OPSET: i64 = 27;
+pub const NEWEST_OPSET: i64 = 28;
 
 /// Imports an ONNX file.
 pub fn import(path: &Path, options: &ImportOptions) -> Result<Imported> {

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use super::attributes::count;
 use super::external::ExternalData;
 use super::proto::{AttributeProto, NodeProto};
+use super::unread::Asked;
 use crate::error::{bail, ensure};
 use crate::import::faults::CUT_OR_REPLACE;
 use crate::import::ports::quoted;
@@ -50,21 +51,23 @@ pub(super) struct Node<'a> {
     pub external: &'a ExternalData<'a>,
     /// The bytes of the tables that have been made for the whole model.
     pub table_bytes: &'a Cell<usize>,
-    /// The number of leading operands that the operator has asked about.
-    pub asked: Cell<usize>,
+    pub asked: Asked,
     /// The value whose being unknown made the operator fail.
     pub unknown: Cell<Option<Value>>,
+    /// Whether it has become a slice of fixed length at a computed place.
+    pub moves: Cell<bool>,
 }
 
 impl Node<'_> {
     /// Whether anything reads an output.
     pub fn wants(&self, output: usize) -> bool {
+        self.asked.output(output);
         self.wanted.get(output) == Some(&true)
     }
 
     /// An operand of any kind.
     pub fn item(&self, index: usize) -> &Item {
-        self.asked.set(self.asked.get().max(index + 1));
+        self.asked.operand(index);
         self.operands.get(index).unwrap_or(&Item::Absent)
     }
 
@@ -167,7 +170,10 @@ impl Node<'_> {
 
     /// A list of integers that was an attribute in older operator sets, and is now an operand.
     pub fn list(&self, g: &Graph, name: &str, index: usize) -> Result<Option<Vec<i64>>> {
-        Ok(self.known(g, index)?.map(|tensor| tensor.to_i64s()).or(self.attribute(name)?))
+        match self.known(g, index)? {
+            Some(tensor) => Ok(Some(tensor.to_i64s())),
+            None => self.attribute(name),
+        }
     }
 
     /// [`Self::list`], where it must be present.
@@ -200,15 +206,6 @@ impl Node<'_> {
             MAX_FOLDED_BYTES >> 30
         );
         Ok(g.constant(Tensor::from_scalars(dtype, shape, (0..ty.elements()).map(entry))))
-    }
-
-    /// Refuses an operand that the operator never looked at, since it might change the answer.
-    pub fn check_all_read(&self) -> Result<()> {
-        let mut unread = self.operands.iter().enumerate().skip(self.asked.get());
-        match unread.find(|(_, item)| !matches!(item, Item::Absent)) {
-            Some((index, _)) => Err(unsupported(&self.operand_name(index))),
-            None => Ok(()),
-        }
     }
 }
 

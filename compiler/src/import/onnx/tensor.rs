@@ -46,6 +46,8 @@ pub(super) fn dtype(code: i64) -> Result<DType> {
         8 => Err(strings()),
         14 | 15 => Err(Error::new("complex numbers are not supported")
             .with_help("export the model with a last dimension of size 2 instead")),
+        27 | 28 => Err(Error::new("6-bit floats are not supported")
+            .with_help("export the model with 4-bit or 8-bit floats")),
         _ => bail!("there is no element type {code}"),
     }
 }

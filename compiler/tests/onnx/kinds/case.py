@@ -35,6 +35,10 @@ def i64(value: Any) -> Array:
     return np.array(value, np.int64)
 
 
+def i32(value: Any) -> Array:
+    return np.array(value, np.int32)
+
+
 def f32(value: Any) -> Array:
     return np.array(value, np.float32)
 
@@ -52,6 +56,8 @@ class Case:
     inputs: dict[str, Array]
     expected: list[Array] | None = None
     """The answers by the specification, where they do not come from ONNX Runtime."""
+    error: str | None = None
+    """Words of the error that is the right outcome."""
 
     def answers(self) -> list[Array]:
         if self.expected is not None:
@@ -72,11 +78,24 @@ class Case:
     def giving(self, *expected: Array) -> "Case":
         return Case(self.model, self.inputs, list(expected))
 
+    def failing(self, words: str) -> "Case":
+        return Case(self.model, self.inputs, [], words)
+
+    def with_unused(self, **parts: Any) -> "Case":
+        """The same answers, though these parts of the inputs hold what an old buffer may."""
+        inputs = {name: x.copy() for name, x in self.inputs.items()}
+        for name, part in parts.items():
+            rubbish = [np.nan, np.inf, -np.inf, 3e38]
+            inputs[name][part] = generator.choice(rubbish, inputs[name][part].shape)
+        return Case(self.model, inputs, self.answers())
+
     def write(self, folder: Path) -> None:
         data = folder / "test_data_set_0"
         data.mkdir(parents=True)
         onnx.save(self.model, folder / "model.onnx")
         (folder / "model.txt").write_text(onnx.printer.to_text(self.model.graph)[:1500])
+        if self.error:
+            (folder / "error.txt").write_text(self.error)
         for role, tensors in (("input", list(self.inputs.values())), ("output", self.answers())):
             for index, tensor in enumerate(tensors):
                 onnx.save_tensor(numpy_helper.from_array(tensor), data / f"{role}_{index}.pb")
@@ -109,9 +128,13 @@ def node(
     outputs: str = "y",
     **attributes: Any,
 ) -> Case:
-    """One node. Commas separate `outputs`. An empty one is omitted, as is an operand of `None`."""
+    """One node. Commas separate `outputs`. An empty one is omitted, as is an operand of `None`.
+
+    An attribute that has the name of a parameter is written with `_` after it.
+    """
     domain, _, name = operator.rpartition("::")
     names = ["" if operand is None else f"x{index}" for index, operand in enumerate(operands)]
+    attributes = {key.removesuffix("_"): value for key, value in attributes.items()}
     proto = helper.make_node(name, names, outputs.split(","), domain=domain, **attributes)
     given = {
         name: operand for name, operand in zip(names, operands, strict=True) if operand is not None

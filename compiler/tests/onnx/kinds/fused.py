@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from case import Array, Case, Stored, f32, floats, i64, integers, node
+from case import Array, Case, Stored, f32, floats, i32, i64, integers, node
 
 
 def fused(operator: str, *operands: Array | Stored | None, **attributes: Any) -> Case:
@@ -14,10 +14,6 @@ def fused(operator: str, *operands: Array | Stored | None, **attributes: Any) ->
 
 def weight(*shape: int) -> Stored:
     return Stored(floats(*shape) / 2)
-
-
-def i32(value: Any) -> Array:
-    return np.array(value, np.int32)
 
 
 def layers() -> Iterator[Case]:
@@ -66,6 +62,8 @@ def layers() -> Iterator[Case]:
         activation="LeakyRelu",
         activation_alpha=0.1,
     )
+    gemm = floats(3, 4), weight(4, 5), weight(5)
+    yield fused("FusedGemm", *gemm, activation="Selu", activation_alpha=1.5, activation_gamma=0.7)
     for a, b, batch in product((0, 1), repeat=3):
         yield fused(
             "FusedMatMul",
@@ -115,6 +113,18 @@ def attention() -> Iterator[Case]:
         unidirectional=1,
         outputs="y,k,v",
     )
+    yield fused("MultiHeadAttention", x, k, v, None, i32([[1, -1, 2], [0, 1, 0]]), num_heads=2)
+    unused = np.arange(3) >= i32([[2], [1]])
+    by_length = fused("MultiHeadAttention", x, k, v, None, i32([2, 1]), num_heads=2)
+    yield by_length.with_unused(x1=unused, x2=unused)
+    past = floats(2, 2, 2, 4, 4)
+    # Left padding, with which a query may see no key, and a mask too weak to hide one.
+    for causal, masked in product((0, 1), (None, -2.0)):
+        settings = {"num_heads": 2, "unidirectional": causal, "mask_filter_value": masked}
+        yield fused("Attention", x, *weights, i32([3, 0, 1, 0]), **settings)
+        case = fused("Attention", x, *weights, i32([7, 7, 2, 2]), past, outputs="y,p", **settings)
+        del case.model.graph.output[1]
+        yield case if masked or causal else case.with_unused(x4=np.s_[..., :2, :])
     angles = weight(16, 2), weight(16, 2)
     for interleaved, positions in product((0, 1), (i64([4]), integers(0, 9, 2, 3))):
         yield fused("RotaryEmbedding", x, positions, *angles, interleaved=interleaved)
@@ -165,6 +175,19 @@ def quantised() -> Iterator[Case]:
     yield fused("QLinearSigmoid", rows, *first, *range_of(1 / 256, 0))
     yield fused("QLinearLeakyRelu", rows, *first, *result, alpha=0.2)
     yield fused("QLinearConcat", *result, rows, *first, unsigned(2, 6), *second, axis=0)
+    for opset, axis in product((11, 13), (1, -1)):
+        yield fused("QLinearSoftmax", image, *first, *range_of(1 / 256, 0), axis=axis, opset_=opset)
+    yield fused("QLinearWhere", rows > 64, rows, *first, unsigned(6), *second, *result)
+    projection = unsigned(2, 3, 6), signed(6, 12), weight(12), first[0]
+    for steps, mask, causal in product(
+        (f32(0.004), abs(floats(12)) / 300), (None, i32([3, 2])), (0, 1)
+    ):
+        operands = *projection, Stored(steps), mask, first[1], signed(*steps.shape)
+        yield fused("QAttention", *operands, num_heads=2, unidirectional=causal)
+    past = floats(2, 2, 2, 3, 2)
+    yield fused(
+        "QAttention", *projection, second[0], None, None, None, past, num_heads=2, outputs="y,p"
+    )
     for last in (0, 1):
         yield fused("QLinearGlobalAveragePool", image, *first, *result, channels_last=last)
         yield fused(

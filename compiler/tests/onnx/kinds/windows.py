@@ -165,7 +165,7 @@ def resizing() -> Iterator[Case]:
                 "Resize", x, None, None, wanted, mode=mode, coordinate_transformation_mode=mapping
             )
         # The given scale places the samples, and not the ratio of the sizes.
-        scales = Stored(f32([1, 1, 2, 3] if mapping == "align_corners" else [1, 1, 1.5, 0.7]))
+        scales = Stored(f32([1, 1, 1.5, 0.7]))
         yield node(
             "Resize",
             floats(1, 2, 5, 7),
@@ -227,6 +227,13 @@ def sampling() -> Iterator[Case]:
         )
 
 
+def unpooling() -> Iterator[Case]:
+    """The indices count in the stated shape, which odd sizes make larger than the implied one."""
+    window = "kernel_shape = [2, 2], strides = [2, 2]"
+    text = f"p, i = MaxPool<{window}>(x) s = Shape(x) y = MaxUnpool<{window}>(p, i, s)"
+    yield from (graph(text, x=floats(2, 2, *sizes)) for sizes in ((4, 4), (5, 7)))
+
+
 def cases() -> Iterator[Case]:
-    for kind in (pools, same_padding, convolutions, padding, resizing, sampling):
+    for kind in (pools, same_padding, convolutions, padding, resizing, sampling, unpooling):
         yield from kind()

@@ -1,7 +1,7 @@
 //! `Loop`: a step with a fixed capacity, or unrolled where its iterations differ in shape.
 
 use super::subgraph::{Subgraph, tensors};
-use super::trips;
+use super::{MAX_UNROLLED_NODES, trips};
 use crate::error::ensure;
 use crate::import::ImportOptions;
 use crate::import::onnx::lowering::{Nested, Site};
@@ -133,6 +133,12 @@ fn as_step<'a>(
         Some(_) => trips::count(g, &body, &outputs[..=changing.len()], most),
         None => None,
     };
+    // In a copy of the body, a slice at the counter is known, and may be short as a last chunk is.
+    let room = MAX_UNROLLED_NODES.saturating_sub(nested.importer.unrolled);
+    let copies = room / (header.body.node.len() + 1);
+    if body.needs.has_moving_slices && count.is_some_and(|count| (1..=copies).contains(&count)) {
+        return Ok(Attempt::MustUnroll("a slice in its body moves"));
+    }
     let capacity = capacity(nested.importer.options, count, known(g, header.trips))?;
     let (body, operands) = body.finish(&outputs);
     let mut results = g.repeat(Loop { body, carried: changing.len(), capacity }, &operands)?;

@@ -96,6 +96,7 @@ fn map_sequences<'a>(
             result.push(node.plain(item, || "an output of the body".to_owned())?);
         }
     }
-    node.asked.set(node.operands.len());
+    // An empty sequence needs none of the other operands.
+    (0..node.operands.len()).for_each(|index| node.asked.operand(index));
     Ok(results.into_iter().map(Item::Sequence).collect())
 }

@@ -57,9 +57,10 @@ fn scan<'a>(
     ensure!(proto.output.len() >= count, "its body gives too little for {count} carried values");
     let mut sequences = carried.split_off(count);
     let directions = if node.opset < 9 { "directions" } else { "scan_input_directions" };
-    for (at, sequence) in sequences.iter_mut().enumerate() {
-        *sequence = g.move_axis(*sequence, entry(node, "scan_input_axes", at)?, 0)?;
-        *sequence = directed(g, *sequence, entry(node, directions, at)?)?;
+    let ways = orientations(node, "scan_input_axes", directions, scanned)?;
+    for (sequence, (axis, direction)) in sequences.iter_mut().zip(ways) {
+        *sequence = g.move_axis(*sequence, axis, 0)?;
+        *sequence = directed(g, *sequence, direction)?;
     }
     let recurrence = Recurrence { carried, sequences, shared: Vec::new() };
     capacity(nested.importer.options, Some(recurrence.steps(g)?), None)?;
@@ -74,18 +75,35 @@ fn scan<'a>(
         return Err(unsupported("a body that gives more than plain tensors"));
     };
     let mut results = recurrence.close(g, body, &outputs)?;
-    for (at, rows) in results[count..].iter_mut().enumerate() {
-        *rows = directed(g, *rows, entry(node, "scan_output_directions", at)?)?;
-        *rows = g.move_axis(*rows, 0, entry(node, "scan_output_axes", at)?)?;
+    let stacks = &mut results[count..];
+    let ways = orientations(node, "scan_output_axes", "scan_output_directions", stacks.len())?;
+    for (rows, (axis, direction)) in stacks.iter_mut().zip(ways) {
+        *rows = directed(g, *rows, direction)?;
+        *rows = g.move_axis(*rows, 0, axis)?;
     }
     Ok(Some(results))
 }
 
-/// One entry of a list whose entries are 0 by default.
-fn entry(node: &Node, name: &str, at: usize) -> Result<isize> {
-    Ok(node.get::<Vec<i64>>(name, Vec::new())?.get(at).map_or(0, |&entry| entry as isize))
+/// The axis of each of `count` sequences, and whether it runs backwards.
+fn orientations(
+    node: &Node,
+    axes: &str,
+    directions: &str,
+    count: usize,
+) -> Result<Vec<(isize, bool)>> {
+    let list = |name| {
+        let mut list = node.get::<Vec<i64>>(name, Vec::new())?;
+        ensure!(list.len() <= count, "the attribute `{name}` has more than {count} entries");
+        list.resize(count, 0);
+        Ok(list)
+    };
+    let orientation = |(axis, direction): (i64, i64)| {
+        ensure!(matches!(direction, 0 | 1), "the attribute `{directions}` cannot hold {direction}");
+        Ok((axis as isize, direction == 1))
+    };
+    list(axes)?.into_iter().zip(list(directions)?).map(orientation).collect()
 }
 
-fn directed(g: &mut Graph, rows: Value, direction: isize) -> Result<Value> {
-    if direction == 0 { Ok(rows) } else { g.flip(rows, 0) }
+fn directed(g: &mut Graph, rows: Value, is_reversed: bool) -> Result<Value> {
+    if is_reversed { g.flip(rows, 0) } else { Ok(rows) }
 }

@@ -66,6 +66,7 @@ impl Subgraph {
     /// Tells the outer graph which of its values had to be known.
     pub fn pass_needs(&self, outer: &mut Site) {
         self.needed().for_each(|at| outer.needs.note(outer.graph, self.operands[at]));
+        outer.needs.has_moving_slices |= self.needs.has_moving_slices;
     }
 
     /// The finished graph, and the operands of its node.

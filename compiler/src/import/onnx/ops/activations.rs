@@ -1,9 +1,9 @@
 //! Activation functions, and dropout, which does nothing in inference.
 
 use super::Operator::{self, Many, One, Pointwise};
-use crate::import::onnx::formula::formula;
+use crate::import::formula::formula;
 use crate::import::onnx::node::Node;
-use crate::ir::{BinaryOp, DType, Graph, UnaryOp, Value};
+use crate::ir::{BinaryOp, DType, Graph, Scalar, UnaryOp, Value};
 use crate::{Error, Result};
 
 /// An activation, with its parameters if it has any. Recurrent and fused operators name them too.
@@ -55,27 +55,44 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         "Relu" | "Tanh" | "Sigmoid" | "Softplus" | "Softsign" | "HardSwish" | "Mish" | "Elu"
         | "LeakyRelu" | "ThresholdedRelu" | "HardSigmoid" | "Affine" | "ScaledTanh" => |g, node| {
             let activation = Activation::named(&node.proto.op_type).expect("it is listed above");
-            activation.apply(g, node.input(0)?, [node.attribute("alpha")?, node.attribute("beta")?])
+            let mut given = [None; 2];
+            for (at, name) in ["alpha", "beta"][..activation.defaults.len()].iter().enumerate() {
+                given[at] = node.attribute(name)?;
+            }
+            activation.apply(g, node.input(0)?, given)
         },
         "Gelu" => |g, node| {
             let curves = [("none", UnaryOp::Gelu), ("tanh", UnaryOp::GeluTanh)];
             g.unary(node.choice("approximate", &curves)?, node.input(0)?)
         },
-        "Selu" => |g, node| {
-            let curve = g.elu(node.input(0)?, node.get("alpha", 1.673_263_242_354_377)?)?;
-            g.binary_scalar(BinaryOp::Mul, curve, node.get("gamma", 1.050_700_987_355_48)?)
-        },
+        "Selu" => {
+            |g, node| selu(g, node.input(0)?, node.attribute("alpha")?, node.attribute("gamma")?)
+        }
         "Celu" => |g, node| {
             let alpha = node.get("alpha", 1.0)?;
             formula(g, node.inputs()?, |[x]| x.max(0.0) + ((x / alpha).expm1() * alpha).min(0.0))
         },
         "Swish" => |g, node| swish(g, node.input(0)?, node.get("alpha", 1.0)?),
+        "SwiGLU" => |g, node| {
+            let [gate, x] = node.inputs()?;
+            swish(g, gate, node.get("alpha", 1.0)?).and_then(|gate| g.mul(gate, x))
+        },
         "Shrink" => shrink,
         "Clip" => clip,
         "PRelu" => return Some(One(parametric_relu)),
         "Dropout" => return Some(Many(dropout)),
         _ => return None,
     }))
+}
+
+pub(super) fn selu(
+    g: &mut Graph,
+    x: Value,
+    alpha: Option<f64>,
+    gamma: Option<f64>,
+) -> Result<Value> {
+    let curve = g.elu(x, alpha.unwrap_or(1.673_263_242_354_377))?;
+    g.binary_scalar(BinaryOp::Mul, curve, gamma.unwrap_or(1.050_700_987_355_48))
 }
 
 pub(super) fn swish(g: &mut Graph, x: Value, alpha: f64) -> Result<Value> {
@@ -98,6 +115,15 @@ fn clip(g: &mut Graph, node: &Node) -> Result<Value> {
             x = g.binary(op, x, bound)?;
         } else if let Some(bound) = node.attribute::<f64>(name)? {
             x = g.binary_scalar(op, x, bound)?;
+        } else if g.dtype(x).is_float() {
+            // The defaults are finite, so an infinity is clipped too.
+            let largest = match g.dtype(x) {
+                DType::F16 => half::f16::MAX.to_f64(),
+                DType::BF16 => half::bf16::MAX.to_f64(),
+                DType::F32 => f32::MAX.into(),
+                _ => f64::MAX,
+            };
+            x = g.binary_scalar(op, x, if index == 1 { -largest } else { largest })?;
         }
     }
     Ok(x)
@@ -114,8 +140,15 @@ fn parametric_relu(g: &mut Graph, node: &Node) -> Result<Value> {
 
 fn dropout(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let x = node.input(0)?;
-    let is_training = node.optional_scalar(g, 2)?.is_some_and(|flag| flag.to_i64() != 0);
-    if is_training && node.optional_scalar(g, 1)?.is_none_or(|ratio| ratio.to_f64() != 0.0) {
+    // These only say which elements training drops, and how many.
+    node.ignore("seed");
+    node.optional(1)?;
+    let stated = node.get("ratio", 0.5)?;
+    let is_training = match node.opset {
+        ..7 => node.get("is_test", 1i64)? == 0,
+        _ => node.optional_scalar(g, 2)?.is_some_and(|flag| flag.to_i64() != 0),
+    };
+    if is_training && node.optional_scalar(g, 1)?.map_or(stated, Scalar::to_f64) != 0.0 {
         return Err(Error::new("the output is random in training mode")
             .with_help("export the model in evaluation mode"));
     }

@@ -3,9 +3,12 @@
 use super::Operator::{self, Pointwise};
 use crate::Result;
 use crate::error::bail;
-use crate::import::onnx::formula::{formula, wide};
+use crate::import::formula::{formula, wide};
 use crate::import::onnx::node::Node;
 use crate::ir::{BinaryOp, DType, Graph, Op, Scalar, Value};
+
+/// Those of an `f32`.
+const FRACTION_BITS: u32 = 23;
 
 pub(super) fn find(name: &str) -> Option<Operator> {
     Some(Pointwise(match name {
@@ -25,6 +28,9 @@ fn target(node: &Node) -> Result<DType> {
 
 /// A cast under the node's `saturate` and `round_mode`, which only narrow floats heed.
 pub(super) fn convert(g: &mut Graph, node: &Node, x: Value, to: DType) -> Result<Value> {
+    let carries =
+        [("up", (1 << FRACTION_BITS) - 1), ("nearest", 1 << (FRACTION_BITS - 1)), ("down", 0)];
+    let (saturate, carry) = (node.get("saturate", true)?, node.choice("round_mode", &carries)?);
     if !to.is_narrow() || g.dtype(x) == to {
         return g.cast(x, to);
     }
@@ -33,10 +39,9 @@ pub(super) fn convert(g: &mut Graph, node: &Node, x: Value, to: DType) -> Result
         let whole = g.cast(x, DType::I32)?;
         return g.cast(whole, to);
     }
-    let saturate = node.get("saturate", true)?;
     let x = g.cast(x, if g.dtype(x) == DType::F64 { DType::F64 } else { DType::F32 })?;
     if to == DType::F8E8M0 {
-        return power_of_two(g, node, x, saturate);
+        return power_of_two(g, x, carry, saturate);
     }
     let largest = Scalar::highest(to).to_f64();
     let has_unsigned_zero = matches!(to, DType::F8E4M3FNUZ | DType::F8E5M2FNUZ);
@@ -51,15 +56,8 @@ pub(super) fn convert(g: &mut Graph, node: &Node, x: Value, to: DType) -> Result
     g.cast(x, to)
 }
 
-/// Rounds by adding to the fraction, and keeps the exponent. The sign is ignored.
-fn power_of_two(g: &mut Graph, node: &Node, x: Value, saturate: bool) -> Result<Value> {
-    const FRACTION_BITS: u32 = 23;
-    let carry: u32 = match node.get("round_mode", "up")? {
-        "up" => (1 << FRACTION_BITS) - 1,
-        "nearest" => 1 << (FRACTION_BITS - 1),
-        "down" => 0,
-        other => bail!("there is no rounding mode `{other}`"),
-    };
+/// Rounds by adding `carry` to the fraction, and keeps the exponent. The sign is ignored.
+fn power_of_two(g: &mut Graph, x: Value, carry: u32, saturate: bool) -> Result<Value> {
     let largest = if saturate { Scalar::highest(DType::F8E8M0).to_f64() } else { f64::INFINITY };
     let x = g.cast(x, wide(DType::F8E8M0))?;
     let x = formula(g, [x], |[x]| x.abs().min(largest))?;

@@ -4,8 +4,9 @@ use super::Operator::{self, OnConstants, One};
 use super::dims;
 use crate::Result;
 use crate::error::{bail, ensure};
-use crate::import::onnx::node::{MAX_TABLE, Node};
+use crate::import::onnx::node::{MAX_TABLE, Node, unsupported};
 use crate::import::onnx::tensor::{self, sizes};
+use crate::import::ports::quoted;
 use crate::ir::{BinaryOp, DType, Graph, Layout, Scalar, Tensor, Value};
 
 pub(super) fn find(name: &str) -> Option<Operator> {
@@ -20,7 +21,11 @@ pub(super) fn find(name: &str) -> Option<Operator> {
 }
 
 fn literal(node: &Node) -> Result<Tensor> {
-    let [(name, _)] = node.attributes[..] else { bail!("it must have exactly one attribute") };
+    // Any other attribute stays unread, and is refused.
+    let mut names = node.attributes.iter().map(|&(name, _)| name);
+    let Some(name) = names.clone().find(|name| name.contains("value")).or(names.next()) else {
+        bail!("the attribute `value` is missing")
+    };
     Ok(match name {
         "value_float" => Tensor::new::<f32>(&[], &[node.require(name)?]),
         "value_int" => Tensor::new::<i64>(&[], &[node.require(name)?]),
@@ -29,7 +34,8 @@ fn literal(node: &Node) -> Result<Tensor> {
         }
         "value_ints" => node.require(name).map(|all: Vec<i64>| Tensor::new(&[all.len()], &all))?,
         "value_string" | "value_strings" => return Err(tensor::strings()),
-        _ => node.tensor(name)?.expect("the attribute is there"),
+        "value" | "sparse_value" => node.tensor(name)?.expect("the attribute is there"),
+        _ => return Err(unsupported(&format!("the attribute {}", quoted(name)))),
     })
 }
 
@@ -43,6 +49,8 @@ fn filled(g: &mut Graph, node: &Node) -> Result<Value> {
 
 fn range(g: &mut Graph, node: &Node) -> Result<Value> {
     let dtype = g.dtype(node.input(0)?);
+    // Each element is worked out in `f64` and rounded once, which no other type improves on.
+    node.precision("stash_type")?;
     let (start, limit, delta) = (node.scalar(g, 0)?, node.scalar(g, 1)?, node.scalar(g, 2)?);
     ensure!(delta.to_f64() != 0.0, "the step cannot be 0");
     if let (Scalar::Int(start), Scalar::Int(limit), Scalar::Int(delta)) = (start, limit, delta) {

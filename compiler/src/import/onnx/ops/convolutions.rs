@@ -52,10 +52,7 @@ pub(super) fn given_window(node: &Node, taps: &[usize]) -> Result<Window> {
     let rank = taps.len();
     let (strides, dilations) =
         (per_axis(node, "strides", rank, 1)?, per_axis(node, "dilations", rank, 1)?);
-    let pads = match padding(node)? {
-        Padding::Given => per_axis(node, "pads", 2 * rank, 0)?,
-        _ => vec![0; 2 * rank],
-    };
+    let pads = per_axis(node, "pads", 2 * rank, 0)?;
     let axis = |at: usize| {
         let (stride, dilation, before, after) =
             (strides[at], dilations[at], pads[at], pads[rank + at]);
@@ -75,8 +72,21 @@ pub(super) fn spatial(g: &Graph, x: Value) -> Result<Vec<usize>> {
 pub(super) fn window(g: &Graph, node: &Node, x: Value, taps: &[usize]) -> Result<Window> {
     let (inputs, window) = (spatial(g, x)?, given_window(node, taps)?);
     ensure!(taps.len() == inputs.len(), "a kernel of {taps:?} does not fit {:?}", g.shape(x));
-    let Padding::Same { extra_before } = padding(node)? else { return Ok(window) };
-    window.iter().zip(inputs).map(|(axis, input)| axis.padded_same(input, extra_before)).collect()
+    let padding = padding(node)?;
+    let padded = |(axis, input): (&WindowAxis, usize)| match padding {
+        Padding::Given => Ok(*axis),
+        Padding::None => Ok(WindowAxis { before: 0, after: 0, ..*axis }),
+        Padding::Same { extra_before } => axis.padded_same(input, extra_before),
+    };
+    let padded: Window = window.iter().zip(inputs).map(padded).collect::<Result<_>>()?;
+    check_pads(&window, &padded).map(|()| padded)
+}
+
+/// Beside `auto_pad`, exporters write pads that are zeros or that repeat it.
+fn check_pads(given: &[WindowAxis], automatic: &[WindowAxis]) -> Result<()> {
+    let agrees = given == automatic || given.iter().all(|axis| axis.before + axis.after == 0);
+    ensure!(agrees, "the attribute `pads` contradicts `auto_pad`");
+    Ok(())
 }
 
 /// The taps of a weight, which the attribute may only repeat.
@@ -105,7 +115,13 @@ fn conv_transpose(g: &mut Graph, node: &Node) -> Result<Value> {
     let [x, weight] = node.inputs()?;
     let (inputs, mut window) = (spatial(g, x)?, given_window(node, &kernel(g, node, weight)?)?);
     let (mut extra, padding) = (per_axis(node, "output_padding", inputs.len(), 0)?, padding(node)?);
-    let wanted: Vec<usize> = match node.get("output_shape", Vec::new())? {
+    let (given, stated) = (window.clone(), node.get::<Vec<usize>>("output_shape", Vec::new())?);
+    // A stated shape overrides the pads.
+    let is_automatic = stated.is_empty() && padding != Padding::Given;
+    if padding == Padding::None {
+        window.iter_mut().for_each(|axis| (axis.before, axis.after) = (0, 0));
+    }
+    let wanted = match stated {
         shape if shape.len() == inputs.len() => shape,
         shape if shape.len() == inputs.len() + 2 => shape[2..].to_vec(),
         shape if !shape.is_empty() => bail!("{:?} cannot become {shape:?}", g.shape(x)),
@@ -121,6 +137,9 @@ fn conv_transpose(g: &mut Graph, node: &Node) -> Result<Value> {
         axis.before = if extra_after { cut / 2 } else { cut.div_ceil(2) };
         axis.after = cut - axis.before;
         extra[at] += wanted.saturating_sub(full);
+    }
+    if is_automatic {
+        check_pads(&given, &window)?;
     }
     g.conv_transpose(x, weight, node.optional(2)?, &window, &extra, node.get("group", 1)?)
 }

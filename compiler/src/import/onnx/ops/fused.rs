@@ -1,11 +1,12 @@
 //! The fused operators that ONNX Runtime's optimisers write, in the domain `com.microsoft`.
 
 use super::Operator::{self, Many, One};
-use super::activations::{Activation, swish};
+use super::activations::{Activation, selu, swish};
 use super::convolutions::conv;
-use super::products::{gemm, oriented, scaled};
+use super::products::{gemm, oriented, scaled_product};
 use super::{add_bias, chunks, dims};
 use crate::Result;
+use crate::import::formula::formula;
 use crate::import::onnx::node::{Node, unsupported};
 use crate::import::ports::quoted;
 use crate::ir::{DType, Graph, NormKind, ReduceOp, UnaryOp, Value};
@@ -35,6 +36,10 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         }),
         "FusedGemm" => One(|g, node| {
             let y = gemm(g, node)?;
+            if node.get("activation", "")? == "Selu" {
+                let alpha = node.attribute("activation_alpha")?;
+                return selu(g, y, alpha, node.attribute("activation_gamma")?);
+            }
             activated(
                 g,
                 node,
@@ -71,8 +76,7 @@ fn fused_matmul(g: &mut Graph, node: &Node) -> Result<Value> {
         }
         *x = oriented(g, node, *x, &format!("trans{side}"))?;
     }
-    let product = g.matmul(operands[0], operands[1])?;
-    scaled(g, product, node.get("alpha", 1.0)?)
+    scaled_product(g, operands, node.get("alpha", 1.0)?)
 }
 
 fn skip_norm(g: &mut Graph, node: &Node, kind: NormKind) -> Result<Vec<Value>> {
@@ -94,12 +98,14 @@ fn embed_norm(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let tokens = node.input(0)?;
     let [batch, length] = dims(g, tokens)?;
     let positions = match node.optional(8)? {
-        Some(given) => g.gather(node.input(3)?, given, 0)?,
+        Some(given) => g.embedding(node.input(3)?, given)?,
         None => g.narrow(node.input(3)?, 0, 0..length)?,
     };
-    let words = g.gather(node.input(2)?, tokens, 0)?;
-    let segments =
-        node.optional(1)?.map(|segments| g.gather(node.input(4)?, segments, 0)).transpose()?;
+    let words = g.embedding(node.input(2)?, tokens)?;
+    let segments = match (node.optional(1)?, node.optional(4)?) {
+        (Some(segments), _) => Some(g.embedding(node.input(4)?, segments)?),
+        (None, _) => None,
+    };
     let sum = g.add(words, positions).and_then(|sum| add_bias(g, sum, segments))?;
     let y = g.norm(
         NormKind::Layer,
@@ -109,8 +115,13 @@ fn embed_norm(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
         node.optional(6)?,
         node.get("epsilon", 1e-12)?,
     )?;
+    // It only tells shape inference whether the lengths are an output.
+    node.ignore("mask_index_type");
     let lengths = match node.optional(7)? {
-        Some(mask) => g.reduce(ReduceOp::Sum, mask, &[1], false)?,
+        Some(mask) => {
+            let words = formula(g, [mask], |[flag]| flag.eq(1.0).cast(DType::I32))?;
+            g.reduce(ReduceOp::Sum, words, &[1], false)?
+        }
         None => g.full(DType::I32, &[batch], 0)?,
     };
     Ok(vec![y, lengths, sum])

@@ -1,17 +1,33 @@
 //! ONNX Runtime's forms of attention, in the domain `com.microsoft`.
 
 use super::Operator::{self, Many, One};
-use super::attention::{after_past, causal_mask, length_mask, rotary, split_heads, total_bias};
+use super::heads::{after_past, angles_at, rotary, split_heads};
+use super::quantised::{product, rescaled};
 use super::slicing::split_into;
-use super::{add_bias, dims, size_of};
+use super::weighing::Weighing;
+use super::{add_bias, chunks, dims, size_of};
+use crate::Result;
 use crate::error::ensure;
+use crate::import::formula::formula;
 use crate::import::onnx::node::{Node, unsupported};
-use crate::ir::{BinaryOp, DType, Graph, UnaryOp, Value};
-use crate::{AttentionOptions, Result};
+use crate::ir::{BinaryOp, DType, Graph, Value};
+
+/// What is added to the score of a masked key by default, which leaves it no share.
+const MASKED: f64 = -10_000.0;
 
 pub(super) fn find(name: &str) -> Option<Operator> {
     Some(match name.strip_prefix("com.microsoft::")? {
-        "Attention" => Many(projected),
+        "Attention" => Many(|g, node| {
+            let all = g.matmul(node.input(0)?, node.input(1)?)?;
+            let all = add_bias(g, all, node.optional(2)?)?;
+            projected(g, node, all, node.optional(4)?, [node.optional(3)?, node.optional(5)?])
+        }),
+        "QAttention" => Many(|g, node| {
+            let [x, weight, bias, x_scale, weight_scale] = node.inputs()?;
+            let sums = product(g, [x, weight], [node.optional(6)?, node.optional(7)?])?;
+            let all = rescaled(g, sums, [x_scale, weight_scale], Some(bias))?;
+            projected(g, node, all, node.optional(8)?, [node.optional(5)?, None])
+        }),
         "MultiHeadAttention" => Many(multi_head),
         "RotaryEmbedding" => One(rotary_embedding),
         _ => return None,
@@ -27,22 +43,28 @@ fn refuse_flags(node: &Node, flags: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// Attention that makes its own queries, keys and values, and keeps both caches in one tensor.
-fn projected(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
+/// Attention on queries, keys and values that are `all` joined, with both caches in one tensor.
+fn projected(
+    g: &mut Graph,
+    node: &Node,
+    all: Value,
+    past: Option<Value>,
+    masks: [Option<Value>; 2],
+) -> Result<Vec<Value>> {
     refuse_flags(node, &["do_rotary", "past_present_share_buffer"])?;
-    let ([x, weight], heads) = (node.inputs()?, node.require("num_heads")?);
-    dims::<3>(g, x)?;
-    let all = g.matmul(x, weight)?;
-    let all = add_bias(g, all, node.optional(2)?)?;
+    // Only `do_rotary` heeds it.
+    node.ignore("rotary_embedding_dim");
+    let heads = node.require("num_heads")?;
+    dims::<3>(g, all)?;
     let widths = node.get("qkv_hidden_sizes", vec![size_of(g, all, -1)? as i64 / 3; 3])?;
     ensure!(widths.len() == 3, "the attribute `qkv_hidden_sizes` must have 3 entries");
     let mut parts = split_into(g, all, -1, &widths)?;
     for (at, part) in parts.iter_mut().enumerate() {
         *part = split_heads(g, *part, heads)?;
-        let past = node.optional(4)?.filter(|_| at > 0).map(|both| g.index(both, 0, at - 1));
+        let past = past.filter(|_| at > 0).map(|both| g.index(both, 0, at - 1));
         *part = after_past(g, past.transpose()?, *part)?;
     }
-    let mut results = vec![attend(g, node, [parts[0], parts[1], parts[2]], 3, 5)?];
+    let mut results = vec![attend(g, node, [parts[0], parts[1], parts[2]], masks)?];
     if node.wants(1) {
         let present = g.stack(&parts[1..], 0)?;
         results.push(g.swap_axes(present, 2, 3)?);
@@ -52,7 +74,7 @@ fn projected(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
 
 fn multi_head(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let (mut parts, heads): ([Value; 3], _) = (node.inputs()?, node.require("num_heads")?);
-    let (width, bias) = (dims::<3>(g, parts[0])?[2], node.optional(3)?);
+    let ([_, queries, width], bias) = (dims(g, parts[0])?, node.optional(3)?);
     for (at, part) in parts.iter_mut().enumerate() {
         // Keys and values that come as heads are from a cache, and have their bias already.
         if let (Some(bias), &[_, _, own]) = (bias, g.shape(*part)) {
@@ -60,59 +82,96 @@ fn multi_head(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
             *part = g.add(*part, bias)?;
         }
         *part = split_heads(g, *part, heads)?;
+        // ONNX Runtime's kernels disagree on which keys such queries see.
+        if at == 1 && queries > 1 && size_of(g, *part, 1)? != queries && is_causal(node)? {
+            return Err(unsupported(
+                "`unidirectional` with unequal numbers of queries and new keys",
+            ));
+        }
         *part = after_past(g, node.optional(5 + at)?.filter(|_| at > 0), *part)?;
     }
     Ok(vec![
-        attend(g, node, parts, 4, 5)?,
+        attend(g, node, parts, [node.optional(4)?, node.optional(5)?])?,
         g.swap_axes(parts[1], 1, 2)?,
         g.swap_axes(parts[2], 1, 2)?,
     ])
 }
 
-/// `mask` and `bias` are the positions of those operands.
+fn is_causal(node: &Node) -> Result<bool> {
+    node.get("unidirectional", false)
+}
+
 fn attend(
     g: &mut Graph,
     node: &Node,
-    [q, k, v]: [Value; 3],
-    mask: usize,
-    bias: usize,
+    [q, mut k, mut v]: [Value; 3],
+    [mask, mut bias]: [Option<Value>; 2],
 ) -> Result<Value> {
-    let ([batch, queries, _, _], keys, dtype) = (dims(g, q)?, size_of(g, k, 1)?, g.dtype(q));
-    let mut masks = Vec::from_iter(node.optional(bias)?);
-    if let Some(mask) = node.optional(mask)? {
-        masks.push(visible_keys(g, mask, batch, keys)?);
+    let ([batch, queries, _, _], keys) = (dims(g, q)?, size_of(g, k, 1)?);
+    let (key, masked) = (g.iota(&[1, keys], 1)?, node.get("mask_filter_value", MASKED)?);
+    if let Some(mask) = mask {
+        let open = match g.rank(mask) {
+            1 => {
+                let span = span(g, mask, batch)?;
+                (k, v) = (cleared(g, node, k, span, masked)?, cleared(g, node, v, span, masked)?);
+                let operands = [key, span[0], span[1]];
+                formula(g, operands, |[key, start, end]| start.le(key) & key.lt(end))?
+            }
+            2 | 3 => formula(g, [mask], |[flag]| flag.gt(0.0))?,
+            _ => return Err(unsupported(&format!("a mask of {:?}", g.shape(mask)))),
+        };
+        let open = g.unsqueeze(open, if g.rank(open) == 2 { &[1, 2] } else { &[1] })?;
+        let (zero, masked) = (g.scalar_like(q, 0), g.scalar_like(q, masked));
+        bias = Some(g.select(open, zero, masked).and_then(|mask| add_bias(g, mask, bias))?);
     }
-    let mut masks =
-        Vec::from_iter(total_bias(g, &masks, dtype, node.get("mask_filter_value", -10_000.0)?)?);
-    if node.get("unidirectional", false)? {
-        masks.push(causal_mask(g, queries, keys, keys.saturating_sub(queries))?);
-    }
-    let mask = total_bias(g, &masks, dtype, f64::NEG_INFINITY)?;
     let scale = node.attribute("scale")?.filter(|&scale| scale != 0.0);
-    let y = g.attention(q, k, v, AttentionOptions { mask, scale, ..Default::default() })?;
+    let mut weighing = Weighing { scale, bias, ..Weighing::default() };
+    if is_causal(node)? {
+        let (query, past) = (g.iota(&[queries, 1], 0)?, keys.saturating_sub(queries));
+        let own = g.binary_scalar(BinaryOp::Add, query, past)?;
+        weighing.visible = Some(g.less_or_equal(key, own)?);
+    }
+    let y = weighing.attend(g, [q, k, v])?;
     g.flatten(y, 2)
 }
 
-/// A mask is the end of each entry's keys, their ends and then their starts, or a flag for each.
-fn visible_keys(g: &mut Graph, mask: Value, batch: usize, keys: usize) -> Result<Value> {
-    let flags = g.cast(mask, DType::Bool)?;
-    match *g.shape(mask) {
-        [count] if count == batch => length_mask(g, mask, keys),
-        [count] if count == 2 * batch => {
-            let [ends, starts] = super::chunks(g, mask, 0)?;
-            let (before_end, before_start) =
-                (length_mask(g, ends, keys)?, length_mask(g, starts, keys)?);
-            let from_start = g.unary(UnaryOp::Not, before_start)?;
-            g.binary(BinaryOp::And, before_end, from_start)
-        }
-        [_, _] => g.unsqueeze(flags, &[1, 2]),
-        [_, _, _] => g.unsqueeze(flags, &[1]),
-        _ => Err(unsupported(&format!("a mask of {:?}", g.shape(mask)))),
+/// Where each entry's keys start and end, from their ends, or their ends and then their starts.
+fn span(g: &mut Graph, mask: Value, batch: usize) -> Result<[Value; 2]> {
+    let count = g.ty(mask).elements();
+    let column = g.cast(mask, DType::I64).and_then(|mask| g.reshape(mask, &[count, 1]))?;
+    if count == batch {
+        Ok([g.scalar(DType::I64, 0), column])
+    } else if count == 2 * batch {
+        chunks(g, column, 0).map(|[ends, starts]| [starts, ends])
+    } else {
+        Err(unsupported(&format!("a mask of [{count}]")))
     }
+}
+
+/// Keys or values without what lies outside each entry's span.
+///
+/// The mask is finite, so a query that sees no other key does weigh those outside. They are kept
+/// for it, unless they are not numbers.
+fn cleared(g: &mut Graph, node: &Node, x: Value, span: [Value; 2], masked: f64) -> Result<Value> {
+    let (is_causal, key) = (is_causal(node)?, g.iota(&[1, size_of(g, x, 1)?], 1)?);
+    let operands = [key, span[0], span[1]];
+    let inside = formula(g, operands, |[key, start, end]| start.le(key) & key.lt(end))?;
+    let weighed = formula(g, operands, |[key, start, end]| match is_causal {
+        _ if masked > MASKED => key.ge(0.0),
+        true => end.le(start) | key.lt(start),
+        false => end.le(start) & key.ge(0.0),
+    })?;
+    let operands = [x, g.unsqueeze(inside, &[2, 3])?, g.unsqueeze(weighed, &[2, 3])?];
+    formula(g, operands, |[x, inside, weighed]| {
+        x.when(inside | weighed & x.abs().lt(f64::INFINITY), 0.0)
+    })
 }
 
 fn rotary_embedding(g: &mut Graph, node: &Node) -> Result<Value> {
     refuse_flags(node, &["is_packed_batching"])?;
+    if node.get("scale", 1.0)? != 1.0 {
+        return Err(unsupported("the attribute `scale`"));
+    }
     let [x, mut positions, cos, sin] = node.inputs()?;
     // One position is that of the first token.
     if g.ty(positions).elements() == 1 {
@@ -123,6 +182,6 @@ fn rotary_embedding(g: &mut Graph, node: &Node) -> Result<Value> {
         0 => size_of(g, x, -1)? / (2 * size_of(g, cos, -1)?).max(1),
         heads => heads,
     };
-    let angles = [g.gather(cos, positions, 0)?, g.gather(sin, positions, 0)?];
+    let angles = angles_at(g, [cos, sin], positions)?;
     rotary(g, node, x, angles, heads)
 }

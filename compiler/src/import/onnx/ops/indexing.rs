@@ -4,7 +4,7 @@ use super::Operator::{self, Many, One};
 use super::{line, reshape_like, size_of, sized_by_data};
 use crate::Result;
 use crate::error::{bail, ensure};
-use crate::import::onnx::formula::formula;
+use crate::import::formula::formula;
 use crate::import::onnx::node::{MAX_TABLE, Node};
 use crate::ir::{Combine, DType, Graph, Value};
 
@@ -37,7 +37,7 @@ pub(super) fn find(name: &str) -> Option<Operator> {
     }))
 }
 
-/// Refuses indices that are known to be out of range. At run time they would be clamped.
+/// Refuses indices that are known to be out of range.
 fn check_indices(g: &Graph, data: Value, indices: Value, axis: isize) -> Result<()> {
     let size = size_of(g, data, axis)? as i64;
     let known = g.constant_of(indices).map(|indices| indices.unbroadcast());
@@ -79,13 +79,20 @@ fn update_cache(g: &mut Graph, node: &Node) -> Result<Value> {
     ensure!(axis > 0, "the positions cannot be along the batch's axis");
     let (shape, length) = (g.shape(update).to_vec(), size_of(g, update, axis as isize)?);
     let mut positions = g.iota(&line(axis + 1, axis, length), axis)?;
+    let capacity = g.shape(cache)[axis];
+    ensure!(length <= capacity, "{length} positions do not fit a cache of {capacity}");
+    let wraps = node.choice("mode", &[("linear", false), ("circular", true)])?;
     if let Some(starts) = node.optional(2)? {
-        let starts = g.reshape(starts, &line(axis + 1, 0, shape[0]))?;
+        let mut starts = g.reshape(starts, &line(axis + 1, 0, shape[0]))?;
+        if !wraps {
+            starts = g.within(starts, 0..=(capacity - length) as i64, "the start of a write")?;
+        }
         positions = g.add(positions, starts)?;
     }
-    let capacity = g.shape(cache)[axis];
-    if node.choice("mode", &[("linear", false), ("circular", true)])? {
-        positions = formula(g, [positions], |[at]| at.rem(capacity as f64))?;
+    if wraps {
+        // The clamp changes nothing, and shows that no index needs a check.
+        let size = capacity as f64;
+        positions = formula(g, [positions], |[at]| at.rem(size).clamp(-size, size - 1.0))?;
     }
     let mut coordinates: Vec<Value> =
         (0..axis).map(|outer| g.iota(&shape[..=axis], outer)).collect::<Result<_>>()?;
@@ -115,6 +122,7 @@ fn reverse_sequence(g: &mut Graph, node: &Node) -> Result<Value> {
     let (batch, time) = (node.get::<usize>("batch_axis", 1)?, node.get::<usize>("time_axis", 0)?);
     ensure!(batch + time == 1, "the batch and time axes must be 0 and 1, in either order");
     let by_batch = g.move_axis(x, batch as isize, 0)?;
+    let lengths = g.within(lengths, 0..=size_of(g, by_batch, 1)? as i64, "a sequence's length")?;
     let reversed = reverse_prefixes(g, by_batch, lengths)?;
     g.move_axis(reversed, 0, batch as isize)
 }
@@ -124,8 +132,9 @@ pub(super) fn reverse_prefixes(g: &mut Graph, x: Value, lengths: Value) -> Resul
     let (batch, steps) = (size_of(g, x, 0)?, size_of(g, x, 1)?);
     let lengths = g.cast(lengths, DType::I64)?;
     let operands = [g.iota(&[1, steps, 1], 1)?, g.reshape(lengths, &[batch, 1, 1])?];
-    let sources =
-        formula(g, operands, |[step, length]| (length - 1.0 - step).when(step.lt(length), step))?;
+    let sources = formula(g, operands, |[step, length]| {
+        (length - 1.0 - step).when(step.lt(length), step).clamp(0.0, steps as f64 - 1.0)
+    })?;
     let reversed = g.gather_nd(x, sources, 1)?;
     reshape_like(g, reversed, x)
 }
@@ -148,6 +157,8 @@ fn compress(g: &mut Graph, node: &Node) -> Result<Value> {
 
 fn top_k(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let count = if node.opset < 10 { node.require("k")? } else { node.size(g, 1)? };
+    // Any order is allowed without it, and so is the sorted one.
+    node.get("sorted", true)?;
     let (axis, greatest) = (node.get("axis", -1)?, node.get("largest", true)?);
     Ok(<[Value; 2]>::from(g.top_k(node.input(0)?, axis, count, greatest)?).into())
 }

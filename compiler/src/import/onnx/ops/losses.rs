@@ -3,9 +3,9 @@
 use super::Operator::{self, Many, One};
 use crate::Result;
 use crate::error::ensure;
-use crate::import::onnx::formula::{formula, widened};
+use crate::import::formula::{formula, widened};
 use crate::import::onnx::node::Node;
-use crate::ir::{DType, Graph, ReduceOp, Value};
+use crate::ir::{BinaryOp, DType, Graph, ReduceOp, Value};
 
 pub(super) fn find(name: &str) -> Option<Operator> {
     Some(match name {
@@ -28,6 +28,12 @@ fn likelihood(g: &mut Graph, node: &Node, logs: Value) -> Result<Value> {
         g.shape(targets),
         g.shape(logs)
     );
+    let ignored = node.attribute::<i64>("ignore_index")?;
+    let is_ignored = ignored.map(|it| g.binary_scalar(BinaryOp::Eq, targets, it)).transpose()?;
+    // What marks a target as ignored need not be a class.
+    let first = g.scalar(DType::I64, 0);
+    let targets = is_ignored.map_or(Ok(targets), |it| g.select(it, first, targets))?;
+    let targets = g.within(targets, 0..=g.shape(logs)[1] as i64 - 1, "a target")?;
     let indices = g.unsqueeze(targets, &[1])?;
     let chosen = g.gather_elements(logs, indices, 1)?;
     let chosen = g.squeeze(chosen, &[1])?;
@@ -37,9 +43,8 @@ fn likelihood(g: &mut Graph, node: &Node, logs: Value) -> Result<Value> {
     };
     weights = widened(g, weights)?;
     let mut losses = formula(g, [weights, chosen], |[weight, log]| -log * weight)?;
-    if let Some(ignored) = node.attribute::<i64>("ignore_index")? {
-        let ignored = g.scalar(DType::I64, ignored);
-        let (is_ignored, zero) = (g.equal(targets, ignored)?, g.scalar_like(weights, 0));
+    if let Some(is_ignored) = is_ignored {
+        let zero = g.scalar_like(weights, 0);
         (losses, weights) =
             (g.select(is_ignored, zero, losses)?, g.select(is_ignored, zero, weights)?);
     }

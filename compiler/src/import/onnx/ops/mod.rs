@@ -3,13 +3,17 @@
 mod activations;
 mod arithmetic;
 mod attention;
+mod blocks;
+mod caches;
 mod casts;
 mod constants;
 mod convolutions;
-mod decoders;
 mod fused;
 mod fused_attention;
+mod grouped;
+mod heads;
 mod indexing;
+mod linear_attention;
 mod losses;
 mod norms;
 mod pools;
@@ -17,12 +21,15 @@ mod products;
 mod quantised;
 mod recurrent;
 mod reductions;
+mod regions;
 mod resize;
 mod sampling;
 mod sequences;
 mod shapes;
 mod signal;
 mod slicing;
+mod taps;
+mod weighing;
 
 use super::control;
 use super::lowering::{Nested, Site};
@@ -68,10 +75,13 @@ const FAMILIES: &[fn(&str) -> Option<Operator>] = &[
     attention::find,
     fused::find,
     fused_attention::find,
-    decoders::find,
+    grouped::find,
+    linear_attention::find,
+    blocks::find,
     losses::find,
     quantised::find,
     recurrent::find,
+    regions::find,
     resize::find,
     sampling::find,
     sequences::find,

@@ -3,7 +3,7 @@
 use super::Operator::{self, Many, One};
 use super::{as_matrix, line, reductions, reshape_like, signed, size_of};
 use crate::error::{bail, ensure};
-use crate::import::onnx::formula::{formula, wide, widened};
+use crate::import::formula::{formula, wide, widened};
 use crate::import::onnx::node::Node;
 use crate::ir::{DType, Graph, NormKind, ReduceOp, Value, WindowAxis};
 use crate::{BatchNorm, Result, Rounding};
@@ -14,6 +14,7 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         "LayerNormalization" => Many(layer_norm),
         "RMSNormalization" | "SimplifiedLayerNormalization" => One(|g, node| {
             let [x, scale] = node.inputs()?;
+            stash_type(node)?;
             let y = g.norm(NormKind::Rms, x, node.get("axis", -1)?, None, None, epsilon(node)?)?;
             let y = g.cast(y, g.dtype(scale))?;
             let y = g.mul(y, scale)?;
@@ -35,6 +36,24 @@ fn epsilon(node: &Node) -> Result<f32> {
     node.get("epsilon", 1e-5)
 }
 
+/// The type of the statistics that are outputs. Those inside a norm are never narrower than `f32`
+/// or its operand, so any other choice differs by rounding alone.
+fn stash_type(node: &Node) -> Result<DType> {
+    Ok(node.precision("stash_type")?.unwrap_or(DType::F32))
+}
+
+/// Whether a batch norm takes the statistics of its own batch.
+fn is_training(node: &Node) -> Result<bool> {
+    let gives_statistics = node.proto.output.iter().skip(1).any(|name| !name.is_empty());
+    // The oldest form has two outputs more.
+    node.wants(if node.opset < 14 { 4 } else { 2 });
+    match node.opset {
+        ..7 => Ok(node.attribute::<i64>("is_test")?.map_or(gives_statistics, |flag| flag == 0)),
+        7..14 => Ok(gives_statistics),
+        _ => node.get("training_mode", false),
+    }
+}
+
 /// The mean and the variance over some axes, which stay with size 1.
 fn moments(g: &mut Graph, x: Value, axes: &[isize]) -> Result<[Value; 2]> {
     let x = widened(g, x)?;
@@ -48,7 +67,7 @@ fn batch_norm(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let [input, parameters @ ..] = node.inputs::<5>()?;
     let dtype = wide(g.dtype(input));
     let mut x = widened(g, input)?;
-    if g.rank(x) == 1 || !node.get("spatial", true)? {
+    if !node.get("spatial", true)? || g.rank(x) == 1 {
         // Every element of a sample has its own statistics.
         x = as_matrix(g, x, g.rank(x).min(1))?;
     }
@@ -58,10 +77,10 @@ fn batch_norm(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
         *parameter = g.reshape(*parameter, &[size_of(g, x, 1)?])?;
     }
     let [scale, bias, mut mean, mut variance] = flat;
-    let mut results = Vec::new();
-    if node.get("training_mode", false)? {
+    let (mut results, momentum) = (Vec::new(), node.get("momentum", 0.9)?);
+    if is_training(node)? {
         let axes: Vec<isize> = (0..g.rank(x) as isize).filter(|&axis| axis != 1).collect();
-        let (batch, momentum) = (moments(g, x, &axes)?, node.get("momentum", 0.9)?);
+        let batch = moments(g, x, &axes)?;
         for (at, stored) in [&mut mean, &mut variance].into_iter().enumerate() {
             let current = reshape_like(g, batch[at], *stored)?;
             let running = formula(g, [*stored, current], |[old, new]| {
@@ -81,12 +100,12 @@ fn layer_norm(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let ([x, scale], axis, epsilon) = (node.inputs()?, node.get("axis", -1)?, epsilon(node)?);
     let mut results =
         vec![g.norm(NormKind::Layer, x, axis, Some(scale), node.optional(2)?, epsilon)?];
+    let stash = stash_type(node)?;
     if node.wants(1) || node.wants(2) {
         let axes: Vec<isize> = (g.axis(x, axis)? as isize..g.rank(x) as isize).collect();
         let [mean, variance] = moments(g, x, &axes)?;
         let inverse =
             formula(g, [variance], |[variance]| 1.0 / (variance + f64::from(epsilon)).sqrt())?;
-        let stash = node.dtype("stash_type")?.unwrap_or(DType::F32);
         results.extend([g.cast(mean, stash)?, g.cast(inverse, stash)?]);
     }
     Ok(results)
@@ -94,6 +113,7 @@ fn layer_norm(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
 
 fn group_norm(g: &mut Graph, node: &Node) -> Result<Value> {
     let ([x, mut scale, mut bias], groups) = (node.inputs()?, node.require::<usize>("num_groups")?);
+    stash_type(node)?;
     // Until opset 21 there was one scale and one bias for each group.
     if node.opset < 21 && g.shape(scale) == [groups] {
         let channels = size_of(g, x, 1)? / groups.max(1);

@@ -2,10 +2,9 @@
 
 use super::Operator::{self, Many, One};
 use super::convolutions::{Padding, given_window, padding, spatial, window};
-use super::slicing::pad_or_crop;
 use super::{line, reshape_like};
 use crate::error::ensure;
-use crate::import::onnx::formula::{formula, widened};
+use crate::import::formula::{formula, widened};
 use crate::import::onnx::node::{MAX_TABLE, Node};
 use crate::import::onnx::tensor::sizes;
 use crate::ir::{DType, Graph, Layout, ReduceOp, Value, Window, WindowAxis};
@@ -69,10 +68,11 @@ fn max_pool(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let x = node.input(0)?;
     let (window, rounding) = geometry(g, node, x)?;
     let y = g.max_pool(x, &window, rounding)?;
+    let by_columns = node.get("storage_order", false)?;
     if !node.wants(1) {
         return Ok(vec![y]);
     }
-    let positions = element_positions(g, node, x)?;
+    let positions = element_positions(g, node, x, by_columns)?;
     let (values, positions) =
         (windows(g, node, x, y, &window)?, windows(g, node, positions, y, &window)?);
     let winners = g.reduce(ReduceOp::ArgMax, values, &[-1], true)?;
@@ -80,11 +80,11 @@ fn max_pool(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     Ok(vec![y, reshape_like(g, indices, y)?])
 }
 
-/// The position of each element of `x`, with the spatial axes in the node's storage order.
-fn element_positions(g: &mut Graph, node: &Node, x: Value) -> Result<Value> {
+/// The position of each element of `x`, with the spatial axes reversed if `by_columns`.
+fn element_positions(g: &mut Graph, node: &Node, x: Value, by_columns: bool) -> Result<Value> {
     let shape = g.shape(x).to_vec();
     let mut strides = Layout::dense(&shape).strides;
-    if node.get("storage_order", false)? {
+    if by_columns {
         (2..shape.len())
             .for_each(|axis| strides[axis] = shape[2..axis].iter().product::<usize>() as isize);
     }
@@ -130,18 +130,17 @@ fn max_unpool(g: &mut Graph, node: &Node) -> Result<Value> {
     ensure!(window.len() == inputs.len(), "the kernel does not fit {:?}", g.shape(x));
     let mut shape = g.shape(x)[..2].to_vec();
     shape.extend(window.iter().zip(inputs).map(|(axis, input)| {
-        (input.saturating_sub(1) * axis.stride + axis.size).saturating_sub(axis.before + axis.after)
+        (input.saturating_sub(1) * axis.stride + axis.reach())
+            .saturating_sub(axis.before + axis.after)
     }));
+    if let Some(wanted) = node.list(g, "output_shape", 2)? {
+        ensure!(wanted.len() == shape.len(), "{shape:?} cannot become {wanted:?}");
+        shape = sizes(&wanted)?;
+    }
     let (canvas, count) = (g.full(g.dtype(x), &shape, 0)?, g.ty(x).elements());
     let flat = g.reshape(canvas, &[g.ty(canvas).elements()])?;
+    let indices = g.within(indices, 0..=g.ty(canvas).elements() as i64 - 1, "an index")?;
     let (indices, updates) = (g.reshape(indices, &[count, 1])?, g.reshape(x, &[count])?);
     let y = g.scatter_nd(flat, indices, updates, None)?;
-    let (mut y, zero) = (g.reshape(y, &shape)?, g.scalar_like(x, 0));
-    if let Some(wanted) = node.list(g, "output_shape", 2)? {
-        ensure!(sizes(&wanted)?.len() == shape.len(), "{shape:?} cannot become {wanted:?}");
-        for (axis, wanted) in wanted.into_iter().enumerate() {
-            y = pad_or_crop(g, y, axis, [0, wanted - shape[axis] as i64], None, zero)?;
-        }
-    }
-    Ok(y)
+    g.reshape(y, &shape)
 }

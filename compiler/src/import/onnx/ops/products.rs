@@ -5,7 +5,7 @@ use super::{dims, size_of};
 use crate::Result;
 use crate::error::ensure;
 use crate::import::einsum::einsum;
-use crate::import::onnx::formula::{formula, widened};
+use crate::import::formula::{formula, widened};
 use crate::import::onnx::node::Node;
 use crate::ir::{BinaryOp, DType, Graph, ReduceOp, UnaryOp, Value};
 
@@ -27,22 +27,40 @@ pub(super) fn scaled(g: &mut Graph, x: Value, factor: f64) -> Result<Value> {
     if factor == 1.0 {
         return Ok(x);
     }
+    if g.dtype(x).is_integer() && factor.fract() == 0.0 && factor.abs() < i32::MAX.into() {
+        // A float would round a product of 64-bit integers.
+        let whole = g.scalar(DType::I64, factor);
+        return g.cast(whole, g.dtype(x)).and_then(|whole| g.mul(x, whole));
+    }
     let real = if g.dtype(x).is_float() { x } else { g.cast(x, DType::F64)? };
     let product = g.binary_scalar(BinaryOp::Mul, real, factor)?;
     g.cast(product, g.dtype(x))
 }
 
+/// `a b * factor`.
+pub(super) fn scaled_product(g: &mut Graph, [a, b]: [Value; 2], factor: f64) -> Result<Value> {
+    // The product alone may overflow an `f16`. A power of two shrinks a factor without rounding it.
+    let shrinks = g.dtype(a) == DType::F16 && factor != 0.0 && factor.abs() < 1.0;
+    let early = if shrinks { factor.abs().log2().floor().max(-8.0).exp2() } else { 1.0 };
+    let product = scaled(g, a, early).and_then(|a| g.matmul(a, b))?;
+    scaled(g, product, factor / early)
+}
+
 /// A matrix, or a batch of them, transposed if the attribute `flag` says so.
 pub(super) fn oriented(g: &mut Graph, node: &Node, x: Value, flag: &str) -> Result<Value> {
-    if node.get(flag, false)? && g.rank(x) > 1 { g.swap_axes(x, -1, -2) } else { Ok(x) }
+    if node.get(flag, 0i64)? != 0 && g.rank(x) > 1 { g.swap_axes(x, -1, -2) } else { Ok(x) }
 }
 
 pub(super) fn gemm(g: &mut Graph, node: &Node) -> Result<Value> {
     let [a, b] = node.inputs()?;
+    if node.proto.op_type == "Gemm" && node.opset < 7 {
+        // It only allows a smaller bias, which later opsets always do.
+        node.ignore("broadcast");
+    }
     dims::<2>(g, a).and(dims::<2>(g, b))?;
     let (a, b) = (oriented(g, node, a, "transA")?, oriented(g, node, b, "transB")?);
-    let product = g.matmul(a, b)?;
-    let (product, beta) = (scaled(g, product, node.get("alpha", 1.0)?)?, node.get("beta", 1.0)?);
+    let product = scaled_product(g, [a, b], node.get("alpha", 1.0)?)?;
+    let beta = node.get("beta", 1.0)?;
     let Some(bias) = node.optional(2)?.filter(|_| beta != 0.0) else { return Ok(product) };
     let bias = scaled(g, bias, beta)?;
     let sum = g.add(product, bias)?;

@@ -3,9 +3,9 @@
 use super::Operator::{self, Many, One};
 use super::convolutions::conv;
 use super::products::{oriented, scaled};
-use super::{add_bias, line, pools, reshape_like, size_of};
+use super::{add_bias, line, pools, reductions, reshape_like, size_of};
 use crate::error::ensure;
-use crate::import::onnx::formula::{formula, wide};
+use crate::import::formula::{formula, wide};
 use crate::import::onnx::node::Node;
 use crate::ir::{BinaryOp, DType, Graph, Grid, Op, ReduceOp, Tensor, UnaryOp, Value};
 use crate::{Result, quantise};
@@ -49,6 +49,15 @@ fn fused(name: &str) -> Option<Operator> {
         "QLinearLeakyRelu" => |g, node| {
             let slope = g.scalar(DType::F32, node.get("alpha", 0.01)?);
             on_reals(g, node, |g, x| g.leaky_relu(x, slope))
+        },
+        "QLinearSoftmax" => |g, node| {
+            let (axis, opset) = (node.get("axis", -1)?, node.require("opset")?);
+            on_reals(g, node, |g, x| reductions::along_rows(g, x, axis, opset, Graph::softmax))
+        },
+        "QLinearWhere" => |g, node| {
+            let (a, b) = (real(g, node, 1)?, real(g, node, 4)?);
+            let y = g.select(node.input(0)?, a, b)?;
+            quantised(g, y, node.input(7)?, node.optional(8)?, g.dtype(node.input(1)?))
         },
         "QLinearAveragePool" => |g, node| pooled(g, node, |g, x| pools::average_pool(g, node, x)),
         "QLinearGlobalAveragePool" => {
@@ -113,14 +122,18 @@ fn parameters(g: &mut Graph, node: &Node) -> Result<(Value, Value, Option<Value>
 
 fn quantize_linear(g: &mut Graph, node: &Node) -> Result<Value> {
     let (x, scale, zero) = parameters(g, node)?;
-    let precision = node.dtype("precision")?.unwrap_or(g.dtype(scale));
+    let precision = node.precision("precision")?.unwrap_or(g.dtype(scale));
     let (x, scale) = (g.cast(x, precision)?, g.cast(scale, precision)?);
-    let to = zero.map(|zero| g.dtype(zero)).or(node.dtype("output_dtype")?).unwrap_or(DType::U8);
+    let (stated, saturates) = (node.dtype("output_dtype")?, node.get("saturate", true)?);
+    let to = zero.map(|zero| g.dtype(zero)).or(stated).unwrap_or(DType::U8);
+    ensure!(
+        stated.is_none_or(|it| it == to),
+        "the attribute `output_dtype` must be its zero's, {to}"
+    );
     if !(to.is_narrow() && to.is_float()) {
         return quantised(g, x, scale, zero, to);
     }
-    let saturates = precision == DType::F32 && node.get("saturate", true)?;
-    if let Some(grid) = grid(g, scale, zero, to).filter(|_| saturates) {
+    if let Some(grid) = grid(g, scale, zero, to).filter(|_| saturates && precision == DType::F32) {
         return g.push(Op::Quantise(grid), &[x]);
     }
     let steps = g.div(x, scale)?;
@@ -236,13 +249,22 @@ fn per_row(g: &mut Graph, parameter: Value) -> Result<Value> {
     }
 }
 
-fn product(g: &mut Graph, [a, b]: [Value; 2], zeros: [Option<Value>; 2]) -> Result<Value> {
+pub(super) fn product(
+    g: &mut Graph,
+    [a, b]: [Value; 2],
+    zeros: [Option<Value>; 2],
+) -> Result<Value> {
     let a_zero = zeros[0].map(|zero| per_row(g, zero)).transpose()?;
     let (a, b) = (less_zero(g, a, a_zero, DType::I32)?, less_zero(g, b, zeros[1], DType::I32)?);
     g.matmul(a, b)
 }
 
-fn rescaled(g: &mut Graph, sums: Value, [a, b]: [Value; 2], bias: Option<Value>) -> Result<Value> {
+pub(super) fn rescaled(
+    g: &mut Graph,
+    sums: Value,
+    [a, b]: [Value; 2],
+    bias: Option<Value>,
+) -> Result<Value> {
     let dtype = wide(g.dtype(a));
     let y = formula(g, [a, b, sums], |[a, b, sums]| sums.cast(dtype) * (a * b))?;
     add_bias(g, y, bias)

@@ -6,8 +6,8 @@ use super::indexing::reverse_prefixes;
 use super::{chunks, dims};
 use crate::Result;
 use crate::error::{bail, ensure};
+use crate::import::formula::formula;
 use crate::import::onnx::control::recurrence::Recurrence;
-use crate::import::onnx::formula::formula;
 use crate::import::onnx::node::Node;
 use crate::import::ports::quoted;
 use crate::ir::{DType, Graph, Tensor, Value};
@@ -19,7 +19,7 @@ pub(super) fn find(name: &str) -> Option<Operator> {
     Some(Many(match name {
         "RNN" => |g, node| layer(g, node, Kind::Plain),
         "GRU" => |g, node| {
-            layer(g, node, Kind::Gru { resets_last: node.get("linear_before_reset", false)? })
+            layer(g, node, Kind::Gru { resets_last: node.get("linear_before_reset", 0i64)? != 0 })
         },
         "LSTM" | QUANTISED_LSTM => {
             |g, node| layer(g, node, Kind::Lstm { coupled: node.get("input_forget", false)? })
@@ -96,6 +96,10 @@ fn layer(g: &mut Graph, node: &Node, kind: Kind) -> Result<Vec<Value>> {
         [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
     let (reversals, batch_first) =
         (node.choice("direction", &choices)?, node.get("layout", false)?);
+    if node.opset < 7 {
+        // It only says whether the first output may be left out.
+        node.ignore("output_sequence");
+    }
     let by_time = |g: &mut Graph, x| if batch_first { g.swap_axes(x, 0, 1) } else { Ok(x) };
     let (x, (gates, states, _)) = (by_time(g, node.input(0)?)?, kind.outline());
     let ([steps, batch, _], [directions, rows, hidden]) = (dims(g, x)?, dims(g, node.input(2)?)?);
@@ -112,6 +116,8 @@ fn layer(g: &mut Graph, node: &Node, kind: Kind) -> Result<Vec<Value>> {
         g.constant_of(lengths).and_then(|known| known.as_splat()) == Some(steps.into())
     };
     let lengths = node.optional(4)?.filter(|&lengths| !is_full(lengths));
+    let lengths = lengths.map(|all| g.within(all, 0..=steps as i64, "a sequence's length"));
+    let lengths = lengths.transpose()?;
     let mut initial = Vec::new();
     for state in 0..states {
         initial.push(match node.optional(5 + state)? {
@@ -138,6 +144,14 @@ fn layer(g: &mut Graph, node: &Node, kind: Kind) -> Result<Vec<Value>> {
             recurrence.sequences.push(g.less(step, lengths)?);
         }
         let mut outputs = recurrence.run(g, |g, step| cell.step(g, &step))?;
+        if let Some(lengths) = lengths {
+            // An empty sequence leaves no state, as ONNX Runtime has it.
+            let lengths = g.reshape(lengths, &[batch, 1])?;
+            for last in &mut outputs[..states] {
+                *last =
+                    formula(g, [*last, lengths], |[last, length]| last.when(length.gt(0.0), 0.0))?;
+            }
+        }
         outputs[states] = orient(g, outputs[states])?;
         outputs.rotate_right(1);
         results.iter_mut().zip(outputs).for_each(|(all, output)| all.push(output));

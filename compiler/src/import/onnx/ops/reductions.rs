@@ -3,7 +3,7 @@
 use super::Operator::{self, One};
 use super::{as_matrix, line, reshape_like, signed, size_of};
 use crate::Result;
-use crate::import::onnx::formula::{formula, widened};
+use crate::import::formula::{formula, widened};
 use crate::import::onnx::node::Node;
 use crate::ir::{BinaryOp, Combine, DType, Graph, ReduceOp, UnaryOp, Value};
 
@@ -42,7 +42,7 @@ type Reduction = fn(&mut Graph, Value, &[isize]) -> Result<Value>;
 fn reduce(g: &mut Graph, node: &Node, reduction: Reduction) -> Result<Value> {
     let x = node.input(0)?;
     let mut axes = signed(&node.list(g, "axes", 1)?.unwrap_or_default());
-    if axes.is_empty() && !node.get("noop_with_empty_axes", false)? {
+    if !node.get("noop_with_empty_axes", false)? && axes.is_empty() {
         axes.extend(0..g.rank(x) as isize);
     }
     axes = axes.iter().map(|&axis| Ok(g.axis(x, axis)? as isize)).collect::<Result<_>>()?;
@@ -69,7 +69,7 @@ fn mean(g: &mut Graph, x: Value, axes: &[isize]) -> Result<Value> {
 }
 
 pub(super) fn sum_of_sizes(g: &mut Graph, x: Value, axes: &[isize]) -> Result<Value> {
-    let sizes = g.unary(UnaryOp::Abs, x)?;
+    let sizes = widened(g, x).and_then(|x| g.unary(UnaryOp::Abs, x))?;
     g.reduce(ReduceOp::Sum, sizes, axes, true)
 }
 
@@ -120,15 +120,23 @@ fn running(g: &mut Graph, node: &Node, op: Combine, identity: i64) -> Result<Val
     orient(g, totals)
 }
 
+type RowFunction = fn(&mut Graph, Value, isize) -> Result<Value>;
+
+fn by_row(g: &mut Graph, node: &Node, function: RowFunction) -> Result<Value> {
+    let axis = node.get("axis", if node.opset < 13 { 1 } else { -1 })?;
+    along_rows(g, node.input(0)?, axis, node.opset, function)
+}
+
 /// Before opset 13, a row is everything from the axis on.
-fn by_row(
+pub(super) fn along_rows(
     g: &mut Graph,
-    node: &Node,
-    function: fn(&mut Graph, Value, isize) -> Result<Value>,
+    x: Value,
+    axis: isize,
+    opset: i64,
+    function: RowFunction,
 ) -> Result<Value> {
-    let x = node.input(0)?;
-    let axis = g.axis(x, node.get("axis", if node.opset < 13 { 1 } else { -1 })?)?;
-    if node.opset >= 13 || axis == g.rank(x) - 1 {
+    let axis = g.axis(x, axis)?;
+    if opset >= 13 || axis == g.rank(x) - 1 {
         return function(g, x, axis as isize);
     }
     let rows = as_matrix(g, x, axis)?;

@@ -1,15 +1,13 @@
 //! Resizing, one axis at a time, by small tables of sources and weights.
 
 use super::Operator::{self, One};
+use super::taps::{cubic, normalise, weighted_sum};
 use super::{chosen_axes, line};
 use crate::Result;
 use crate::error::{bail, ensure};
-use crate::import::onnx::formula::widened;
+use crate::import::formula::widened;
 use crate::import::onnx::node::{MAX_TABLE, Node};
-use crate::ir::{DType, Graph, ReduceOp, UnaryOp, Value};
-
-/// Up to this many taps are gathered one by one, so that their sum is one elementwise step.
-const MOST_SEPARATE_TAPS: usize = 4;
+use crate::ir::{DType, Graph, UnaryOp, Value};
 
 pub(super) fn find(name: &str) -> Option<Operator> {
     matches!(name, "Resize" | "Upsample").then_some(One(resize))
@@ -45,12 +43,45 @@ struct Stretch {
     mapping: Mapping,
 }
 
+type Rounding = fn(f64) -> f64;
+
+/// The attributes that only some filters and mappings heed.
+struct Tuning {
+    round: Rounding,
+    antialias: bool,
+    cubic_coefficient: f64,
+    excludes_outside: bool,
+    outside: f64,
+}
+
+impl Tuning {
+    fn of(node: &Node) -> Result<Self> {
+        let roundings: [(_, Rounding); 4] = [
+            ("round_prefer_floor", |at| (at - 0.5).ceil()),
+            ("round_prefer_ceil", |at| (at + 0.5).floor()),
+            ("floor", f64::floor),
+            ("ceil", f64::ceil),
+        ];
+        Ok(Self {
+            round: if is_legacy(node) {
+                f64::floor
+            } else {
+                node.choice("nearest_mode", &roundings)?
+            },
+            antialias: node.get("antialias", false)?,
+            cubic_coefficient: node.get("cubic_coeff_a", -0.75)?,
+            excludes_outside: node.get("exclude_outside", false)?,
+            outside: node.get("extrapolation_value", 0.0)?,
+        })
+    }
+}
+
 fn resize(g: &mut Graph, node: &Node) -> Result<Value> {
     use Filter::{Cubic, Linear, Nearest};
     let filters =
         [("nearest", Nearest), ("linear", Linear), ("bilinear", Linear), ("cubic", Cubic)];
     let (input, filter) = (node.input(0)?, node.choice("mode", &filters)?);
-    let mut stretches = stretches(g, node, input)?;
+    let (mut stretches, tuning) = (stretches(g, node, input)?, Tuning::of(node)?);
     stretches.retain(|stretch| !stretch.is_identity());
     // The axes that shrink go first, which leaves less for the others to do.
     stretches.sort_by(|a, b| a.scale.total_cmp(&b.scale));
@@ -65,15 +96,15 @@ fn resize(g: &mut Graph, node: &Node) -> Result<Value> {
     for stretch in &stretches {
         ensure!(stretch.input > 0 || stretch.output == 0, "an empty axis cannot be resized");
         x = match filter {
-            Nearest => stretch.nearest(g, node, x)?,
-            _ => stretch.interpolate(g, node, x, filter)?,
+            Nearest => stretch.nearest(g, node, x, &tuning)?,
+            _ => stretch.interpolate(g, node, x, filter, &tuning)?,
         };
     }
     for stretch in stretches.iter().filter(|stretch| stretch.mapping == Mapping::Crop) {
         let shape = line(g.rank(x), stretch.axis, stretch.output);
         let is_inside = |at| (0.0..=stretch.input as f64 - 1.0).contains(&stretch.source(at));
         let inside = node.table(g, DType::Bool, &shape, is_inside)?;
-        let outside = g.scalar_like(x, node.get("extrapolation_value", 0.0)?);
+        let outside = g.scalar_like(x, tuning.outside);
         x = g.select(inside, x, outside)?;
     }
     let x = if rounds { g.unary(UnaryOp::Round, x)? } else { x };
@@ -108,6 +139,11 @@ fn stretches(g: &Graph, node: &Node, x: Value) -> Result<Vec<Stretch>> {
         false => (numbers(2)?, numbers(3)?),
     };
     scales.extend(node.get::<Vec<f32>>("scales", Vec::new())?.into_iter().map(f64::from));
+    // Only sizes have a policy, and only cropping has a region.
+    let policies: [(_, Policy); 3] =
+        [("stretch", None), ("not_larger", Some(f64::min)), ("not_smaller", Some(f64::max))];
+    let policy = node.choice("keep_aspect_ratio_policy", &policies)?;
+    node.optional(1)?;
     let inputs: Vec<f64> = axes.iter().map(|&axis| g.shape(x)[axis] as f64).collect();
     let (scales, outputs) = match (scales.len(), sizes.len()) {
         // Runtimes take this product in `f32`, and exporters choose their scales to suit.
@@ -117,7 +153,7 @@ fn stretches(g: &Graph, node: &Node, x: Value) -> Result<Vec<Stretch>> {
             let outputs = outputs.map(|size| size.floor().into()).collect();
             (scales, outputs)
         }
-        (0, count) if count == axes.len() => fit_sizes(node, &inputs, sizes)?,
+        (0, count) if count == axes.len() => fit_sizes(policy, &inputs, sizes),
         _ => bail!("it needs either {0} scales or {0} sizes", axes.len()),
     };
     let region = match mapping {
@@ -142,18 +178,15 @@ fn stretches(g: &Graph, node: &Node, x: Value) -> Result<Vec<Stretch>> {
     axes.iter().enumerate().map(stretch).collect()
 }
 
-/// The scales and the sizes that the node's policy makes of the sizes that it is given.
-fn fit_sizes(node: &Node, inputs: &[f64], sizes: Vec<f64>) -> Result<(Vec<f64>, Vec<f64>)> {
-    type Pick = Option<fn(f64, f64) -> f64>;
-    let policies: [(_, Pick); 3] =
-        [("stretch", None), ("not_larger", Some(f64::min)), ("not_smaller", Some(f64::max))];
+/// Which of two axes' scales is kept for both, if the aspect ratio is.
+type Policy = Option<fn(f64, f64) -> f64>;
+
+/// The scales and the sizes that a policy makes of the sizes that are given.
+fn fit_sizes(policy: Policy, inputs: &[f64], sizes: Vec<f64>) -> (Vec<f64>, Vec<f64>) {
     let scales = sizes.iter().zip(inputs).map(|(size, input)| size / input);
-    match node
-        .choice("keep_aspect_ratio_policy", &policies)?
-        .and_then(|pick| scales.clone().reduce(pick))
-    {
-        Some(scale) => Ok(inputs.iter().map(|input| (scale, (scale * input).round())).unzip()),
-        None => Ok((scales.collect(), sizes)),
+    match policy.and_then(|pick| scales.clone().reduce(pick)) {
+        Some(scale) => inputs.iter().map(|input| (scale, (scale * input).round())).unzip(),
+        None => (scales.collect(), sizes),
     }
 }
 
@@ -172,7 +205,7 @@ impl Stretch {
     fn source_rounded(&self, output: usize, round: impl Fn(f64) -> f64) -> f64 {
         let (at, input, scale) = (output as f64, self.input as f64, round(self.scale));
         let (centre, length) = (round((at + 0.5) / scale), self.scale * input);
-        let across = |span: f64| round(at * span * (input - 1.0) / (length - 1.0));
+        let across = |span: f64| round(at * span * (input - 1.0) / (self.output as f64 - 1.0));
         let [start, end] = self.region;
         match self.mapping {
             Mapping::PytorchHalfPixel | Mapping::AlignCorners if self.output == 1 => 0.0,
@@ -192,19 +225,8 @@ impl Stretch {
         (position as usize).min(self.input - 1)
     }
 
-    fn nearest(&self, g: &mut Graph, node: &Node, x: Value) -> Result<Value> {
-        type Rounding = fn(f64) -> f64;
-        let roundings: [(_, Rounding); 4] = [
-            ("round_prefer_floor", |at| (at - 0.5).ceil()),
-            ("round_prefer_ceil", |at| (at + 0.5).floor()),
-            ("floor", f64::floor),
-            ("ceil", f64::ceil),
-        ];
-        let round = match is_legacy(node) {
-            true if self.scale < 1.0 => f64::ceil,
-            true => f64::floor,
-            false => node.choice("nearest_mode", &roundings)?,
-        };
+    fn nearest(&self, g: &mut Graph, node: &Node, x: Value, tuning: &Tuning) -> Result<Value> {
+        let round = if is_legacy(node) && self.scale < 1.0 { f64::ceil } else { tuning.round };
         // Which side of a boundary a position falls on is decided in `f32`, as runtimes do.
         let source =
             |at| self.clamped(round(self.source_rounded(at, |exact| (exact as f32).into())));
@@ -216,8 +238,15 @@ impl Stretch {
         g.gather(x, sources, self.axis as isize)
     }
 
-    fn interpolate(&self, g: &mut Graph, node: &Node, x: Value, filter: Filter) -> Result<Value> {
-        let squeeze = if node.get("antialias", false)? { self.scale.min(1.0) } else { 1.0 };
+    fn interpolate(
+        &self,
+        g: &mut Graph,
+        node: &Node,
+        x: Value,
+        filter: Filter,
+        tuning: &Tuning,
+    ) -> Result<Value> {
+        let squeeze = if tuning.antialias { self.scale.min(1.0) } else { 1.0 };
         let reach = (if filter == Filter::Cubic { 2.0 } else { 1.0 } / squeeze)
             .ceil()
             .min(MAX_TABLE as f64);
@@ -227,8 +256,7 @@ impl Stretch {
             "{taps} taps for {} outputs are too many",
             self.output
         );
-        let (a, excludes) =
-            (node.get("cubic_coeff_a", -0.75)?, node.get("exclude_outside", false)?);
+        let (a, excludes) = (tuning.cubic_coefficient, tuning.excludes_outside);
         let position = |output, tap: usize| self.source(output).floor() - reach + 1.0 + tap as f64;
         let weight = |output, tap| {
             let at = position(output, tap);
@@ -239,50 +267,17 @@ impl Stretch {
                 _ => (1.0 - distance).max(0.0),
             }
         };
-        let total =
-            |output| (0..taps).map(|tap| weight(output, tap)).sum::<f64>().max(f64::MIN_POSITIVE);
-        let totals: Vec<f64> = (0..self.output).map(total).collect();
+        let mut table = Vec::with_capacity(self.output * taps);
+        for output in 0..self.output {
+            let own =
+                (0..taps).map(|tap| (self.clamped(position(output, tap)), weight(output, tap)));
+            table.extend(own);
+            normalise(&mut table[output * taps..]);
+        }
         let shape = [taps, self.output];
-        let sources = node.table(g, DType::I32, &shape, |at| {
-            self.clamped(position(at % shape[1], at / shape[1]))
-        })?;
-        let weights = node.table(g, g.dtype(x), &shape, |at| {
-            weight(at % shape[1], at / shape[1]) / totals[at % shape[1]]
-        })?;
+        let entry = |at: usize| table[at % self.output * taps + at / self.output];
+        let sources = node.table(g, DType::I32, &shape, |at| entry(at).0)?;
+        let weights = node.table(g, g.dtype(x), &shape, |at| entry(at).1)?;
         weighted_sum(g, x, self.axis, sources, weights)
     }
-}
-
-/// Keys' cubic kernel.
-fn cubic(distance: f64, a: f64) -> f64 {
-    match distance {
-        ..=1.0 => ((a + 2.0) * distance - (a + 3.0)) * distance * distance + 1.0,
-        ..2.0 => (((distance - 5.0) * distance + 8.0) * distance - 4.0) * a,
-        _ => 0.0,
-    }
-}
-
-/// Replaces an axis by sums of its elements, from `sources` and `weights` of `[taps, outputs]`.
-fn weighted_sum(
-    g: &mut Graph,
-    x: Value,
-    axis: usize,
-    sources: Value,
-    weights: Value,
-) -> Result<Value> {
-    let ([taps, outputs], trailing) = (super::dims(g, sources)?, vec![1; g.rank(x) - 1 - axis]);
-    let weights = g.reshape(weights, &[&[taps, outputs], &trailing[..]].concat())?;
-    if taps > MOST_SEPARATE_TAPS {
-        let gathered = g.gather(x, sources, axis as isize)?;
-        let terms = g.mul(gathered, weights)?;
-        return g.reduce(ReduceOp::Sum, terms, &[axis as isize], false);
-    }
-    let mut sum = None;
-    for tap in 0..taps {
-        let (sources, weights) = (g.index(sources, 0, tap)?, g.index(weights, 0, tap)?);
-        let gathered = g.gather(x, sources, axis as isize)?;
-        let term = g.mul(gathered, weights)?;
-        sum = Some(super::add_bias(g, term, sum)?);
-    }
-    Ok(sum.expect("a filter has at least two taps"))
 }

@@ -5,24 +5,23 @@ use super::convolutions::{given_window, kernel, spatial};
 use super::shapes::rearrange;
 use super::{dims, line, size_of};
 use crate::Result;
-use crate::error::{bail, ensure};
-use crate::import::onnx::formula::{Term, formula, wide, widened};
-use crate::import::onnx::node::{Node, unsupported};
+use crate::error::ensure;
+use crate::import::formula::{Term, formula, widened};
+use crate::import::onnx::node::Node;
 use crate::import::onnx::tensor::sizes;
-use crate::ir::{BinaryOp, DType, Graph, ReduceOp, Value};
+use crate::ir::{BinaryOp, DType, Graph, Value};
 
 pub(super) fn find(name: &str) -> Option<Operator> {
     Some(One(match name {
         "GridSample" | "com.microsoft::GridSample" => grid_sample,
         "AffineGrid" => affine_grid,
         "DeformConv" => deformable_conv,
-        "RoiAlign" => roi_align,
         _ => return None,
     }))
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Filter {
+pub(super) enum Filter {
     Nearest,
     Linear,
     Cubic,
@@ -30,7 +29,7 @@ enum Filter {
 
 /// What lies outside an image.
 #[derive(Clone, Copy, PartialEq)]
-enum Outside {
+pub(super) enum Outside {
     Zeros,
     Border,
     /// A mirror image, about a line this far beyond the centre of the first or last pixel.
@@ -82,7 +81,8 @@ fn axis_taps(
             }
         })?;
         let pixel = formula(g, [base], |[base]| {
-            inside(base + offset, last, outside).clamp(0.0, last).cast(DType::I64)
+            // Clamped as an integer, since a position may be NaN.
+            inside(base + offset, last, outside).cast(DType::I64).clamp(0.0, last)
         })?;
         Ok(Tap { pixel, weight })
     };
@@ -103,7 +103,7 @@ fn inside(at: Term, last: f64, outside: Outside) -> Term {
 /// The terms whose sum is `x: [batch, channels, spatial..]` at some positions, channels last.
 ///
 /// `image` says which entry of the batch each position is in, and broadcasts with the coordinates.
-fn weighted_taps(
+pub(super) fn weighted_taps(
     g: &mut Graph,
     x: Value,
     image: Value,
@@ -139,7 +139,7 @@ fn weighted_taps(
     Ok(terms)
 }
 
-fn merged(g: &mut Graph, op: BinaryOp, terms: &[Value]) -> Result<Value> {
+pub(super) fn merged(g: &mut Graph, op: BinaryOp, terms: &[Value]) -> Result<Value> {
     terms[1..].iter().try_fold(terms[0], |total, &term| g.binary(op, total, term))
 }
 
@@ -262,53 +262,4 @@ fn deformable_conv(g: &mut Graph, node: &Node) -> Result<Value> {
     let y = g.matmul(weight, columns)?;
     let y = g.reshape(y, &[&[batch, filters], &outputs[..]].concat())?;
     node.optional(3)?.map_or(Ok(y), |bias| g.per_channel(BinaryOp::Add, y, bias))
-}
-
-fn roi_align(g: &mut Graph, node: &Node) -> Result<Value> {
-    let [x, boxes, images] = node.inputs()?;
-    let ([_, channels, height, width], [count, 4]) = (dims(g, x)?, dims(g, boxes)?) else {
-        bail!("the boxes must be [n, 4], not {:?}", g.shape(boxes));
-    };
-    let ratio = node.get::<usize>("sampling_ratio", 0)?;
-    if ratio == 0 {
-        return Err(unsupported(
-            "a `sampling_ratio` of 0, where the number of samples depends on the data,",
-        ));
-    }
-    // The greatest is taken over the weighted taps too, as the specification has it.
-    let reduction = node.choice("mode", &[("avg", ReduceOp::Mean), ("max", ReduceOp::Max)])?;
-    let modes = [("half_pixel", 0.5), ("output_half_pixel", 0.0)];
-    let shift =
-        if node.opset < 16 { 0.0 } else { node.choice("coordinate_transformation_mode", &modes)? };
-    let (scale, bins) = (
-        node.get("spatial_scale", 1.0)?,
-        [node.get::<usize>("output_height", 1)?, node.get("output_width", 1)?],
-    );
-    let (dtype, mut coordinates, mut counts) =
-        (wide(g.dtype(x)), Vec::new(), g.scalar(DType::Bool, true));
-    let boxes = g.cast(boxes, dtype)?;
-    let boxes = g.reshape(boxes, &[count, 1, 1, 4])?;
-    for (axis, size) in [height, width].into_iter().enumerate() {
-        let points = bins[axis] * ratio;
-        let shares = node
-            .table(g, dtype, &line(3, 1 + axis, points), |at| (at as f64 + 0.5) / points as f64)?;
-        let operands = [g.index(boxes, -1, 1 - axis)?, g.index(boxes, -1, 3 - axis)?, shares];
-        let at = formula(g, operands, |[start, end, share]| {
-            let length = (end - start) * scale;
-            start * scale - shift + share * if shift == 0.0 { length.max(1.0) } else { length }
-        })?;
-        counts =
-            formula(g, [counts, at], |[counts, at]| counts & at.ge(-1.0) & at.le(size as f64))?;
-        coordinates.push(at);
-    }
-    let images = g.cast(images, DType::I64)?;
-    let images = g.reshape(images, &[count, 1, 1])?;
-    let terms = weighted_taps(g, x, images, &coordinates, Filter::Linear, Outside::Border)?;
-    let samples = merged(g, reduction.combine().binary(), &terms)?;
-    let operands = [samples, g.unsqueeze(counts, &[-1])?];
-    let samples = formula(g, operands, |[sample, counts]| sample.when(counts, 0.0))?;
-    let samples = g.reshape(samples, &[count, bins[0], ratio, bins[1], ratio, channels])?;
-    let pooled = g.reduce(reduction, samples, &[2, 4], false)?;
-    let pooled = g.move_axis(pooled, -1, 1)?;
-    g.cast(pooled, g.dtype(x))
 }

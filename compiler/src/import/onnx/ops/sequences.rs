@@ -13,7 +13,12 @@ const MAX_LENGTH: usize = 1 << 14;
 
 pub(super) fn find(name: &str) -> Option<Operator> {
     Some(match name {
-        "SequenceEmpty" | "SequenceConstruct" => Items(|_, node| sequence(node.inputs_from(0)?)),
+        "SequenceEmpty" => Items(|_, node| {
+            // The tensors that are put in have their own type.
+            node.ignore("dtype");
+            sequence(Vec::new())
+        }),
+        "SequenceConstruct" => Items(|_, node| sequence(node.inputs_from(0)?)),
         "SequenceInsert" => Items(|g, node| {
             let mut all = node.sequence(0)?.to_vec();
             all.insert(position(g, node, 2, all.len() + 1)?, node.input(1)?);
@@ -31,7 +36,11 @@ pub(super) fn find(name: &str) -> Option<Operator> {
             true => g.stack(node.sequence(0)?, node.require("axis")?),
             false => g.concat(node.sequence(0)?, node.require("axis")?),
         }),
-        "Optional" => Items(|_, node| Ok(vec![node.item(0).clone()])),
+        "Optional" => Items(|_, node| {
+            // An optional that holds nothing has no use for a type.
+            node.ignore("type");
+            Ok(vec![node.item(0).clone()])
+        }),
         "OptionalHasElement" => {
             One(|g, node| Ok(g.scalar(DType::Bool, !matches!(node.item(0), Item::Absent))))
         }
@@ -88,7 +97,7 @@ fn split(g: &mut Graph, node: &Node) -> Result<Vec<Item>> {
     };
     check_length(lengths.len())?;
     let parts = split_into(g, x, axis, &lengths)?;
-    if given.is_some() || node.get("keepdims", true)? {
+    if node.get("keepdims", true)? || given.is_some() {
         return sequence(parts);
     }
     sequence(parts.into_iter().map(|part| g.squeeze(part, &[axis])).collect::<Result<_>>()?)

@@ -137,7 +137,8 @@ fn space_to_depth(g: &mut Graph, node: &Node) -> Result<Value> {
     let split = [batch, channels, height / block, block, width / block, block];
     TensorType::new(g.dtype(x), split).check()?;
     let shape = [batch, channels * block * block, height / block, width / block];
-    rearrange(g, x, &split, &[0, 3, 5, 1, 2, 4], &shape)
+    let order = node.choice("mode", &[("DCR", [0, 3, 5, 1, 2, 4]), ("CRD", [0, 1, 3, 5, 2, 4])])?;
+    rearrange(g, x, &split, &order, &shape)
 }
 
 /// A reshape, a transpose and another reshape.

@@ -3,11 +3,10 @@
 use std::f64::consts::TAU;
 
 use super::Operator::{self, One};
-use super::slicing::pad_or_crop;
 use super::{chunks, dims, size_of};
 use crate::Result;
 use crate::error::{bail, ensure};
-use crate::import::onnx::formula::{formula, widened};
+use crate::import::formula::{formula, widened};
 use crate::import::onnx::node::{MAX_TABLE, Node};
 use crate::ir::{BinaryOp, DType, Graph, Value};
 
@@ -96,13 +95,14 @@ fn dft(g: &mut Graph, node: &Node) -> Result<Value> {
     };
     let x = widened(g, input)?;
     let (x, zero) = (g.move_axis(x, axis as isize, -2)?, g.scalar_like(x, 0));
-    let mut x = pad_or_crop(g, x, rank - 2, [0, length as i64 - given as i64], None, zero)?;
+    let used = given.min(if to_real { length / 2 + 1 } else { length });
+    let x = g.narrow(x, -2, 0..used)?;
+    let mut x = g.pad_constant(x, -2, 0, length.saturating_sub(used), zero)?;
     if to_real {
         // Each bin of the lower half also stands for its mirror image in the upper.
         let counts = node.table(g, g.dtype(x), &[length, 1], |bin| match 2 * bin {
             twice if twice == 0 || twice == length => 1,
-            twice if twice < length => 2,
-            _ => 0,
+            _ => 2,
         })?;
         x = g.mul(x, counts)?;
     }

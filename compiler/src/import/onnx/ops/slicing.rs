@@ -3,8 +3,9 @@
 use super::Operator::{self, Many, One};
 use super::{chosen_axes, size_of};
 use crate::error::{bail, ensure};
+use crate::import::offsets::{self, Moving};
 use crate::import::onnx::node::Node;
-use crate::ir::{Graph, Value};
+use crate::ir::{Graph, Tensor, Value};
 use crate::{PadMode, Result};
 
 pub(super) fn find(name: &str) -> Option<Operator> {
@@ -20,26 +21,46 @@ pub(super) fn find(name: &str) -> Option<Operator> {
 
 fn slice(g: &mut Graph, node: &Node) -> Result<Value> {
     let mut x = node.input(0)?;
-    let (starts, ends) = (node.required_list(g, "starts", 1)?, node.required_list(g, "ends", 2)?);
-    let axes = node.list(g, "axes", 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
+    let mut bounds = |name, index| match node.optional(index)? {
+        Some(list) => Ok(list),
+        None => node
+            .required_list(g, name, index)
+            .map(|all| g.constant(Tensor::new(&[all.len()], &all))),
+    };
+    let (starts, ends) = (bounds("starts", 1)?, bounds("ends", 2)?);
+    let count = g.ty(starts).elements();
+    ensure!(count <= g.rank(x), "{count} starts do not fit {:?}", g.shape(x));
+    let axes = node.list(g, "axes", 3)?.unwrap_or_else(|| (0..count as i64).collect());
     let axes = chosen_axes(g, x, Some(axes))?;
-    let steps = node.list(g, "steps", 4)?.unwrap_or_else(|| vec![1; starts.len()]);
+    let steps = node.list(g, "steps", 4)?.unwrap_or_else(|| vec![1; count]);
     ensure!(
-        [starts.len(), ends.len(), steps.len()] == [axes.len(); 3],
+        [count, g.ty(ends).elements(), steps.len()] == [axes.len(); 3],
         "the starts, ends, axes and steps differ in number"
     );
     for (at, &axis) in axes.iter().enumerate() {
         let (size, step) = (g.shape(x)[axis] as i64, steps[at]);
         ensure!(step != 0, "a step cannot be 0");
+        let known = [starts, ends].map(|list| offsets::known(g, (list, at)));
+        let distance =
+            offsets::distance(g, (starts, at), (ends, at)).filter(|_| known[0].is_none());
+        if let Some(moving) = distance.and_then(|it| Moving::new(g, x, axis, it, step)) {
+            node.moves.set(true);
+            x = offsets::scalar(g, (starts, at)).and_then(|at| moving.take_wrapping(g, x, at))?;
+            continue;
+        }
+        let entry = |index: usize| {
+            known[index - 1].map_or_else(|| node.ints(g, index).map(|all| all[at]), Ok)
+        };
+        let (start, end): (i64, i64) = (entry(1)?, entry(2)?);
         let bound = |at: i64, least: i64, most: i64| {
             (if at < 0 { at + size } else { at }).max(least).min(most)
         };
         let (start, distance) = if step > 0 {
-            let start = bound(starts[at], 0, size);
-            (start, bound(ends[at], 0, size) - start)
+            let start = bound(start, 0, size);
+            (start, bound(end, 0, size) - start)
         } else {
-            let start = bound(starts[at], 0, size - 1);
-            (start, start - bound(ends[at], -1, size - 1))
+            let start = bound(start, 0, size - 1);
+            (start, start - bound(end, -1, size - 1))
         };
         let count = (distance.max(0) as u64).div_ceil(step.unsigned_abs()) as usize;
         x = g.slice(x, axis as isize, start.max(0) as usize, count, step as isize)?;
@@ -49,13 +70,13 @@ fn slice(g: &mut Graph, node: &Node) -> Result<Value> {
 
 fn split(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let (x, axis, count) = (node.input(0)?, node.get("axis", 0)?, node.proto.output.len());
-    let size = size_of(g, x, axis)?;
+    let (size, stated) = (size_of(g, x, axis)?, node.get("num_outputs", count)?);
+    ensure!(stated == count, "it has {count} outputs, but the attribute `num_outputs` is {stated}");
     let lengths = match node.list(g, "split", 1)?.filter(|lengths| !lengths.is_empty()) {
         Some(lengths) => lengths,
         None => {
             let divides = node.opset >= 18 || size.is_multiple_of(count);
-            let fits = divides && node.get("num_outputs", count)? == count;
-            ensure!(fits, "cannot split axis {axis} of {:?} in {count}", g.shape(x));
+            ensure!(divides, "cannot split axis {axis} of {:?} in {count}", g.shape(x));
             let each = size.div_ceil(count);
             (0..count).map(|part| each.min(size.saturating_sub(part * each)) as i64).collect()
         }
