@@ -90,6 +90,37 @@ fn broken_edges_are_named() {
 }
 
 #[test]
+fn an_attribute_that_is_not_read_is_refused() {
+    let with = |op, attribute| [placeholder("x", 1), node("y", op, &["x"], &[attribute])];
+    for (op, attribute, words) in [
+        ("Relu", ("no_such_thing", number(3, 3)), "its attribute `no_such_thing` is not supported"),
+        ("Relu", ("sorted", number(5, 1)), "`sorted` is not supported"),
+        ("LeakyRelu", ("alpha", number(3, 1)), "`alpha` has the wrong type"),
+        ("EnsureShape", ("shape", field(7, &shape(&[3]))), "must be [3], but is [2]"),
+    ] {
+        assert_refused(&with(op, attribute), &[&format!("node `y` ({op})"), words]);
+    }
+    for (op, attribute) in [
+        ("Relu", ("_output_shapes", field(1, &field(7, &shape(&[2]))))),
+        ("EnsureShape", ("shape", field(7, &shape(&[-1])))),
+        ("Squeeze", ("squeeze_dims", Vec::new())),
+    ] {
+        tensorflow::import_bytes(with(op, attribute).concat(), &ImportOptions::default()).unwrap();
+    }
+}
+
+#[test]
+fn an_assertion_that_cannot_be_checked_is_refused() {
+    let nodes = [
+        placeholder("x", 1),
+        node("holds", "Zeta", &["x"], &[]),
+        node("check", "Assert", &["holds"], &[]),
+        node("y", "Neg", &["x", "^check"], &[]),
+    ];
+    assert_refused(&nodes, &["`holds` (Zeta)"]);
+}
+
+#[test]
 fn absurd_constants_are_refused() {
     let refused = |sizes: &[i64], values: &[u8], why| {
         assert_refused(

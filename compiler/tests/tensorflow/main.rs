@@ -1,6 +1,7 @@
 //! The TensorFlow importer, against graphs and outputs that TensorFlow made.
 
 mod bad_input;
+mod checks;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -10,13 +11,16 @@ use hardwire_compiler::{DType, Graph, Tensor, TensorType, evaluate};
 
 const FIXTURES: &[&str] = &[
     "arithmetic",
+    "checks",
     "constants",
     "control",
+    "frozen_assertion",
     "images",
     "keras_image",
     "keras_text",
     "nchw",
     "nhwc",
+    "places",
     "rows",
     "shapes",
 ];

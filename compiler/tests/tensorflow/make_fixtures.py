@@ -1,7 +1,7 @@
 """Writes fixtures/NAME.pb, a frozen graph, and NAME.safetensors, what TensorFlow makes of it.
 
-Needs tensorflow-cpu (the fixtures are from 2.22) and safetensors. The tensors are stored as
-`input NAME` and `output NAME`.
+Needs tensorflow-cpu (the fixtures are from 2.22) and safetensors, and TF_ENABLE_ONEDNN_OPTS=1 for
+the NCHW layout. The tensors are stored as `input NAME` and `output NAME`.
 """
 
 from pathlib import Path
@@ -198,6 +198,49 @@ def control(x):
     v1.enable_control_flow_v2()
 
 
+@fixture(
+    x=np.arange(21, dtype=np.float32).reshape(3, 7),
+    i=np.array(2, np.int32),
+    z=np.array([0.3, 1, 4, 9], np.float32),
+)
+def places(x, i, z):
+    """Slices at computed places, and `erfc`, whose tail is scaled up to where it counts."""
+    yield x[:, i : i + 3], x[i], x[1:, -i - 3 : -i], x[:, 2 * i + 2 : 2 * (i - 1) : -2]
+    yield tf.slice(x, [1, i + 1], [-1, 4])
+    yield tf.math.is_finite(1 / (z - 1)), tf.math.is_inf(1 / (z - 1))
+    yield [tf.math.erfc(z[at]) for at in range(4)], tf.math.erfc(-z)
+    yield [tf.math.erfc(tf.cast(z[at], tf.float64) * 2.5) for at in range(4)]
+
+
+@fixture(x=np.array([1, 2], np.float32), i=np.array([0, 1], np.int32))
+def checks(x, i):
+    """Each output has a check, in one of the forms that TensorFlow writes."""
+
+    def after(check, name):
+        with tf.control_dependencies([check]):
+            return tf.negative(x, name)
+
+    yield after(raw.Assert(condition=x[0] < 5, data=["too large"]), "plain")
+    yield after(tf.Assert(x[0] < 5, ["too large", x]), "in_function")
+    v1.disable_control_flow_v2()
+    yield after(tf.debugging.assert_less(x, 5.0), "behind_switch")
+    v1.enable_control_flow_v2()
+    yield after(tf.debugging.check_numerics(x, "bad logits"), "finite")
+    yield tf.gather(x, i, name="gathered"), tf.gather_nd(x, i[:, None], name="gathered_nd")
+    yield tf.slice(x, i[:1], [2], name="sliced")
+
+
+def frozen_assertion():
+    @tf.function
+    def checked(x):
+        tf.debugging.assert_less(x, 5.0)
+        return -x
+
+    frozen = convert_variables_to_constants_v2(checked.get_concrete_function(tf.TensorSpec([2])))
+    x = np.array([1, 2], np.float32)
+    save("frozen_assertion", frozen.graph.as_graph_def(), {"x": x}, [frozen.outputs[0].op.name])
+
+
 def freeze(name, model, x):
     """Saves a Keras model with an open batch. Its weights are shifted off zero and one."""
     for weight in model.weights:
@@ -239,3 +282,4 @@ def keras_models():
 
 
 keras_models()
+frozen_assertion()

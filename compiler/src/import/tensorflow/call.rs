@@ -1,8 +1,12 @@
 //! One node's operands and attributes.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
 use super::proto::{AttrValue, NodeDef};
 use super::tensor;
 use crate::error::{bail, ensure};
+use crate::import::offsets::{self, Element};
 use crate::import::ports::Needs;
 use crate::ir::{DType, Graph, Tensor, Value};
 use crate::{Error, Result};
@@ -14,6 +18,8 @@ pub struct Call<'a> {
     pub needs: &'a mut Needs,
     /// What is left of [`tensor::FILL_BUDGET`].
     pub fill_budget: &'a mut usize,
+    /// The attributes that have been asked for, and whether each has the type that was expected.
+    pub read: RefCell<BTreeMap<&'a str, bool>>,
 }
 
 impl<'a> Call<'a> {
@@ -33,6 +39,11 @@ impl<'a> Call<'a> {
     pub fn integers(&mut self, graph: &Graph, value: Value) -> Result<Vec<i64>> {
         ensure!(graph.dtype(value).is_integer(), "{} must hold integers", graph.ty(value));
         Ok(self.known(graph, value)?.to_i64s())
+    }
+
+    /// One entry of a list of integers, which must be known even if the others are not.
+    pub fn entry(&mut self, graph: &Graph, (list, at): Element) -> Result<i64> {
+        offsets::known(graph, (list, at)).map_or_else(|| Ok(self.integers(graph, list)?[at]), Ok)
     }
 
     /// A known operand, as axes.
@@ -55,39 +66,47 @@ impl<'a> Call<'a> {
         single(&self.sizes(graph, value)?)
     }
 
+    /// An attribute. One of another type counts as missing, until the node is refused for it.
+    fn attribute<T>(&self, name: &str, read: fn(&'a AttrValue) -> Option<T>) -> Option<T> {
+        let (name, value) = self.node.attr.get_key_value(name)?;
+        let found = read(value);
+        // Old files write an empty list as no value at all.
+        self.read.borrow_mut().insert(name, found.is_some() || *value == AttrValue::default());
+        found
+    }
+
     /// An attribute that has no default.
     pub fn required<T>(&self, name: &str, read: fn(&'a AttrValue) -> Option<T>) -> Result<T> {
         let missing = || Error::new(format!("its attribute `{name}` is missing"));
-        self.node.attr.get(name).and_then(read).ok_or_else(missing)
+        self.attribute(name, read).ok_or_else(missing)
     }
 
     pub fn flag(&self, name: &str, default: bool) -> bool {
-        self.node.attr.get(name).and_then(|value| value.flag).unwrap_or(default)
+        self.attribute(name, |value| value.flag).unwrap_or(default)
     }
 
     pub fn integer(&self, name: &str, default: i64) -> i64 {
-        self.node.attr.get(name).and_then(|value| value.integer).unwrap_or(default)
+        self.attribute(name, |value| value.integer).unwrap_or(default)
     }
 
     pub fn float(&self, name: &str, default: f32) -> f32 {
-        self.node.attr.get(name).and_then(|value| value.float).unwrap_or(default)
+        self.attribute(name, |value| value.float).unwrap_or(default)
     }
 
     /// A list of integers, which is empty if it is missing.
     pub fn list(&self, name: &str) -> &'a [i64] {
-        let list = self.node.attr.get(name).and_then(|value| value.list.as_ref());
-        list.map_or(&[], |list| &list.integers)
+        self.attribute(name, |value| value.list.as_ref()).map_or(&[], |list| &list.integers)
     }
 
     /// A string, which is empty if it is missing.
     pub fn text(&self, name: &str) -> Result<&'a str> {
-        let bytes = self.node.attr.get(name).and_then(|value| value.text.as_deref());
+        let bytes = self.attribute(name, |value| value.text.as_deref());
         let invalid = |_| Error::new(format!("its attribute `{name}` is not text"));
         str::from_utf8(bytes.unwrap_or_default()).map_err(invalid)
     }
 
     pub fn dtype(&self, name: &str, default: DType) -> Result<DType> {
-        self.node.attr.get(name).and_then(|value| value.dtype).map_or(Ok(default), tensor::dtype)
+        self.attribute(name, |value| value.dtype).map_or(Ok(default), tensor::dtype)
     }
 
     /// Where `data_format` puts the channels: 1, or by default -1.

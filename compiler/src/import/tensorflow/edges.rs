@@ -7,7 +7,7 @@ use crate::error::{bail, ensure};
 use crate::{Error, Result};
 
 /// One result of one node.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Source {
     pub node: usize,
     pub result: usize,

@@ -1,11 +1,14 @@
 //! The walk over the nodes that the outputs need.
 
+use std::collections::BTreeMap;
+
 use super::call::Call;
+use super::checks::Assertion;
 use super::edges::Source;
 use super::operators::Operator;
 use super::proto::NodeDef;
 use super::{FREEZE, Model, tensor};
-use crate::error::bail;
+use crate::error::{bail, ensure};
 use crate::import::CustomOperators;
 use crate::import::faults::{self, CUT_OR_REPLACE};
 use crate::import::ports::{self, Needs, quoted};
@@ -30,6 +33,8 @@ pub struct Lowering<'a> {
     names: Vec<String>,
     roots: Vec<Source>,
     order: Vec<usize>,
+    /// What the nodes that the outputs wait for assert, by position.
+    assertions: BTreeMap<usize, Assertion>,
     outcomes: Vec<Outcome>,
     fill_budget: usize,
 }
@@ -52,7 +57,14 @@ impl<'a> Lowering<'a> {
             model.edges.sorted(&all, &model.nodes)?;
         }
         let order = model.edges.sorted(&roots, &model.nodes)?;
-        Ok(Self { model, custom, names, roots, order, outcomes: Vec::new(), fill_budget: 0 })
+        let mut assertions = BTreeMap::new();
+        for &position in &order {
+            let assertion = model.assertion(position);
+            let assertion = assertion.map_err(|error| describe(&model.nodes[position], error))?;
+            assertions.extend(assertion.map(|assertion| (position, assertion)));
+        }
+        let outcomes = Vec::new();
+        Ok(Self { model, custom, names, roots, order, assertions, outcomes, fill_budget: 0 })
     }
 
     /// Lowers the nodes, given the value of each placeholder by its position.
@@ -66,16 +78,24 @@ impl<'a> Lowering<'a> {
         self.outcomes = vec![Outcome::Failed; self.model.nodes.len()];
         inputs.for_each(|(node, value)| self.outcomes[node] = Outcome::Results(vec![Some(value)]));
 
-        // A node that is only waited for, such as an assertion, changes no value. It is lowered
-        // just to learn whether it lies in a branch that is taken, and its faults do not count.
-        let feeds = self.model.edges.feeding(&self.roots, &self.order);
+        // A node that is only waited for, and that no check needs, is lowered just to learn whether
+        // it lies in a branch that is taken. Its faults do not count.
+        let is_check = |&&node: &&usize| {
+            matches!(self.model.nodes[node].op.as_str(), "CheckNumerics" | "EnsureShape")
+        };
+        let checks = self.order.iter().filter(is_check).map(|&node| Source { node, result: 0 });
+        let conditions = self.assertions.values().map(|assertion| assertion.condition);
+        let needed: Vec<_> = self.roots.iter().copied().chain(checks).chain(conditions).collect();
+        let feeds = self.model.edges.feeding(&needed, &self.order);
         let mut faults = Vec::new();
         for position in self.order.clone() {
             let (node, mut unneeded) = (&self.model.nodes[position], Needs::default());
             graph.set_name(node.name.as_str());
             match self.node(graph, if feeds[position] { needs } else { &mut unneeded }, position) {
                 Ok(outcome) => self.outcomes[position] = outcome,
-                Err(error) if feeds[position] => faults.push(describe(node, error)),
+                Err(error) if feeds[position] || self.assertions.contains_key(&position) => {
+                    faults.push(describe(node, error))
+                }
                 Err(_) => {}
             }
         }
@@ -100,6 +120,23 @@ impl<'a> Lowering<'a> {
 
     fn node(&mut self, graph: &mut Graph, needs: &mut Needs, position: usize) -> Result<Outcome> {
         let (node, edges) = (&self.model.nodes[position], &self.model.edges.of[position]);
+        let waits_in_vain =
+            edges.control.iter().any(|&it| matches!(self.outcomes[it], Outcome::Untaken));
+        if let Some(Assertion { condition, message }) = self.assertions.get(&position) {
+            let (inputs, fill_budget) = (&[], &mut self.fill_budget);
+            Call { node, inputs, needs, fill_budget, read: Default::default() }.check_all_read()?;
+            return match (&self.outcomes[condition.node], self.value(*condition)?) {
+                (Outcome::Failed, _) => Ok(Outcome::Failed),
+                (_, Some(holds)) if !waits_in_vain => {
+                    // Such a one lies in a branch that the data chooses, or the model cannot run.
+                    let never =
+                        graph.constant_of(holds).is_some_and(|it| it.to_i64s().contains(&0));
+                    ensure!(!never, "{message}, whatever the inputs are");
+                    graph.require(holds, message).map(|()| Outcome::Results(Vec::new()))
+                }
+                _ => Ok(Outcome::Untaken),
+            };
+        }
         let operands = edges.data.iter().map(|&source| self.value(source));
         let operands = operands.collect::<Result<Vec<_>>>()?;
         let inputs: Vec<Value> = operands.into_iter().flatten().collect();
@@ -108,29 +145,30 @@ impl<'a> Lowering<'a> {
             .iter()
             .filter(|it| matches!(self.outcomes[it.node], Outcome::Failed))
             .count();
-        if node.op == "Merge" {
-            return if failed > 0 { Ok(Outcome::Failed) } else { merge(&inputs) };
-        }
-        let waits_in_vain =
-            edges.control.iter().any(|&it| matches!(self.outcomes[it], Outcome::Untaken));
-        if waits_in_vain || inputs.len() + failed < edges.data.len() {
+        if node.op != "Merge" && (waits_in_vain || inputs.len() + failed < edges.data.len()) {
             return Ok(Outcome::Untaken);
         }
 
         let custom = self.custom.as_mut().filter(|custom| custom.supplies(&node.op));
-        let mut call = Call { node, inputs: &inputs, needs, fill_budget: &mut self.fill_budget };
-        let results = match (node.op.as_str(), custom, Operator::named(&node.op)) {
+        let fill_budget = &mut self.fill_budget;
+        let mut call = Call { node, inputs: &inputs, needs, fill_budget, read: Default::default() };
+        let taken = |results: Vec<Value>| Outcome::Results(results.into_iter().map(Some).collect());
+        let outcome = match (node.op.as_str(), custom, Operator::named(&node.op)) {
             ("Placeholder", ..) => {
-                return self.model.placeholder(node).map(|_| self.outcomes[position].clone());
+                self.model.placeholder(node).map(|_| self.outcomes[position].clone())?
             }
-            ("NoOp", ..) => Vec::new(),
-            ("Switch", ..) if failed == 0 => return switch(graph, &mut call),
-            (_, Some(custom), _) if failed == 0 => custom.lower(graph, &node.op, &inputs)?,
-            (_, _, Some(operator)) if failed == 0 => operator.lower(graph, &mut call)?,
-            (op, None, None) if op != "Switch" => return Err(unsupported(op)),
+            ("NoOp", ..) => taken(Vec::new()),
+            ("Merge", ..) if failed == 0 => merge(&inputs)?,
+            ("Switch", ..) if failed == 0 => switch(graph, &mut call)?,
+            // The user's operator takes the place of the whole node, with its settings.
+            (op, Some(custom), _) if failed == 0 => {
+                return custom.lower(graph, op, &inputs).map(taken);
+            }
+            (_, _, Some(operator)) if failed == 0 => taken(operator.lower(graph, &mut call)?),
+            (op, None, None) if !matches!(op, "Merge" | "Switch") => return Err(unsupported(op)),
             _ => return Ok(Outcome::Failed),
         };
-        Ok(Outcome::Results(results.into_iter().map(Some).collect()))
+        call.check_all_read().map(|()| outcome)
     }
 }
 

@@ -4,11 +4,13 @@
 //! the nodes that nothing reads are the outputs. Tensors keep the layout that they have in the file.
 
 mod call;
+mod checks;
 mod edges;
 mod lowering;
 mod operators;
 mod proto;
 mod tensor;
+mod unread;
 
 use std::path::{Path, PathBuf};
 
@@ -16,7 +18,7 @@ use bytes::Bytes;
 
 use self::edges::Edges;
 use self::lowering::Lowering;
-use self::proto::{GraphDef, NodeDef};
+use self::proto::{FunctionDef, GraphDef, NodeDef};
 use super::{CustomOperators, DeclaredInput, Dim, ImportOptions, Imported, census, ports};
 use crate::error::ensure;
 use crate::{Error, Result, files};
@@ -33,7 +35,7 @@ pub fn import_bytes(bytes: impl Into<Bytes>, options: &ImportOptions) -> Result<
 
 /// The names of the supported operators, sorted.
 pub fn operators() -> Vec<&'static str> {
-    let structural = ["Merge", "NoOp", "Placeholder", "Switch"];
+    let structural = ["Assert", "Merge", "NoOp", "Placeholder", "Switch"];
     let mut names: Vec<_> = operators::all().map(|(name, _)| name).chain(structural).collect();
     names.sort_unstable();
     names
@@ -43,6 +45,7 @@ pub fn operators() -> Vec<&'static str> {
 pub struct Model {
     nodes: Vec<NodeDef>,
     edges: Edges,
+    functions: Vec<FunctionDef>,
     /// Before version 22 of the format, a placeholder's empty shape meant that its rank was open.
     empty_shapes_are_open: bool,
     path: Option<PathBuf>,
@@ -63,10 +66,12 @@ impl Model {
         if bytes.starts_with(SAVED_MODEL_START) {
             return Err(Error::new("this is a SavedModel, not a frozen GraphDef").with_help(FREEZE));
         }
-        let GraphDef { node: nodes, versions } = census::decode(census::Message::GraphDef, bytes)?;
+        let GraphDef { node: nodes, library, versions } =
+            census::decode(census::Message::GraphDef, bytes)?;
         ensure!(!nodes.is_empty(), "the file is cut off or not a GraphDef: it has no nodes");
         let empty_shapes_are_open = versions.is_none_or(|versions| versions.producer < 22);
-        Ok(Self { edges: Edges::resolve(&nodes)?, nodes, empty_shapes_are_open, path: None })
+        let (edges, functions) = (Edges::resolve(&nodes)?, library.functions);
+        Ok(Self { edges, nodes, functions, empty_shapes_are_open, path: None })
     }
 
     /// The placeholders, less those of a type that cannot be compiled, such as strings.

@@ -9,8 +9,39 @@ use prost::Message;
 pub struct GraphDef {
     #[prost(message, repeated, tag = "1")]
     pub node: Vec<NodeDef>,
+    #[prost(message, required, tag = "2")]
+    pub library: Library,
     #[prost(message, optional, tag = "4")]
     pub versions: Option<VersionDef>,
+}
+
+#[derive(Message)]
+pub struct Library {
+    #[prost(message, repeated, tag = "1")]
+    pub functions: Vec<FunctionDef>,
+}
+
+#[derive(Message)]
+pub struct FunctionDef {
+    #[prost(message, required, tag = "1")]
+    pub signature: Signature,
+    #[prost(message, repeated, tag = "3")]
+    pub node: Vec<NodeDef>,
+}
+
+#[derive(Message)]
+pub struct Signature {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(message, repeated, tag = "2")]
+    pub inputs: Vec<Named>,
+}
+
+/// A function's input, or a reference to a function.
+#[derive(PartialEq, Message)]
+pub struct Named {
+    #[prost(string, tag = "1")]
+    pub name: String,
 }
 
 #[derive(Message)]
@@ -51,6 +82,8 @@ pub struct AttrValue {
     pub shape: Option<TensorShapeProto>,
     #[prost(message, optional, boxed, tag = "8")]
     pub tensor: Option<Box<TensorProto>>,
+    #[prost(message, optional, tag = "10")]
+    pub function: Option<Named>,
 }
 
 #[derive(PartialEq, Message)]
@@ -88,6 +121,8 @@ pub struct TensorProto {
     pub double_val: Vec<f64>,
     #[prost(int32, repeated, tag = "7")]
     pub int_val: Vec<i32>,
+    #[prost(bytes = "bytes", repeated, tag = "8")]
+    pub string_val: Vec<Bytes>,
     #[prost(int64, repeated, tag = "10")]
     pub int64_val: Vec<i64>,
     #[prost(bool, repeated, tag = "11")]

@@ -1,7 +1,9 @@
 //! Elementwise operators.
 
+use super::erfc::erfc;
 use super::{Call, Single};
 use crate::error::bail;
+use crate::import::formula::formula;
 use crate::import::tensorflow::tensor;
 use crate::ir::{BinaryOp, Graph, UnaryOp, Value};
 use crate::{Error, Result};
@@ -38,7 +40,7 @@ pub const OPERATORS: &[(&str, Single)] = &[
     ("Elu", |graph, call| graph.elu(operand(call)?, 1.0)),
     ("Equal", binary!(Eq)),
     ("Erf", unary!(Erf)),
-    ("Erfc", complementary_erf),
+    ("Erfc", |graph, call| erfc(graph, operand(call)?)),
     ("Exp", unary!(Exp)),
     ("Expm1", unary!(Expm1)),
     ("Floor", unary!(Floor)),
@@ -47,6 +49,8 @@ pub const OPERATORS: &[(&str, Single)] = &[
     ("Greater", binary!(swapped Lt)),
     ("GreaterEqual", binary!(swapped Le)),
     ("Inv", |graph, call| reciprocal(graph, operand(call)?)),
+    ("IsFinite", |graph, call| is_finite(graph, operand(call)?)),
+    ("IsInf", |graph, call| formula(graph, call.operands()?, |[x]| x.abs().eq(f64::INFINITY))),
     ("IsNan", |graph, call| not_equal(graph, [operand(call)?; 2])),
     ("LeakyRelu", leaky_relu),
     ("Less", binary!(Lt)),
@@ -116,12 +120,6 @@ fn divide_or_zero(graph: &mut Graph, call: &mut Call) -> Result<Value> {
     graph.select(by_zero, zero, quotient)
 }
 
-fn complementary_erf(graph: &mut Graph, call: &mut Call) -> Result<Value> {
-    let erf = graph.unary(UnaryOp::Erf, operand(call)?)?;
-    let one = graph.scalar_like(erf, 1);
-    graph.sub(one, erf)
-}
-
 fn floor_divide(graph: &mut Graph, call: &mut Call) -> Result<Value> {
     let [a, b] = call.operands()?;
     let quotient = graph.div(a, b)?;
@@ -148,6 +146,10 @@ fn truncated_remainder(graph: &mut Graph, a: Value, b: Value) -> Result<(Value, 
     let signs_differ = graph.binary(BinaryOp::Xor, negative[0], negative[1])?;
     let inexact = not_equal(graph, [remainder, zero])?;
     Ok((remainder, graph.binary(BinaryOp::And, signs_differ, inexact)?))
+}
+
+pub fn is_finite(graph: &mut Graph, x: Value) -> Result<Value> {
+    formula(graph, [x], |[x]| x.abs().lt(f64::INFINITY))
 }
 
 fn leaky_relu(graph: &mut Graph, call: &mut Call) -> Result<Value> {

@@ -37,8 +37,10 @@ fn samplings(graph: &Graph, call: &mut Call) -> Result<(Value, [Sampling; 2])> {
         bail!("cannot resize {:?} to {size:?}", graph.shape(x));
     };
     let centre = if call.flag("half_pixel_centers", false) { 0.5 } else { 0.0 };
+    let is_aligned = call.flag("align_corners", false);
+    ensure!(!is_aligned || centre == 0.0, "`align_corners` excludes `half_pixel_centers`");
     let sampling = |axis, from: usize, to: usize| {
-        let corner = usize::from(call.flag("align_corners", false) && to > 1);
+        let corner = usize::from(is_aligned && to > 1);
         let scale = (from - corner) as f32 / (to - corner) as f32;
         let positions = (0..to).map(|at| (at as f32 + centre) * scale).collect();
         Sampling { axis, last: (from - 1) as f32, positions }

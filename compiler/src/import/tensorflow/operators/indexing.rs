@@ -2,14 +2,16 @@
 
 use super::{Call, Single};
 use crate::error::{bail, ensure};
+use crate::import::offsets::{self, Moving};
+use crate::import::ports::quoted;
 use crate::import::tensorflow::call::sizes;
 use crate::ir::{DType, Graph, Value};
 use crate::limits::MAX_RANK;
 use crate::{PadMode, Result};
 
 pub const OPERATORS: &[(&str, Single)] = &[
-    ("Gather", |graph, call| call.operands().and_then(|[x, at]| graph.gather(x, at, 0))),
-    ("GatherNd", |graph, call| call.operands().and_then(|[x, at]| graph.gather_nd(x, at, 0))),
+    ("Gather", |graph, call| call.operands().and_then(|[x, at]| graph.embedding(x, at))),
+    ("GatherNd", gather_slices),
     ("GatherV2", gather),
     ("MirrorPad", mirror_pad),
     ("OneHot", one_hot),
@@ -19,9 +21,28 @@ pub const OPERATORS: &[(&str, Single)] = &[
     ("StridedSlice", strided_slice),
 ];
 
+/// TensorFlow counts no index from the end.
+fn unsigned(graph: &mut Graph, indices: Value, size: usize) -> Result<Value> {
+    graph.within(indices, 0..=size as i64 - 1, "an index")
+}
+
+fn gather_slices(graph: &mut Graph, call: &mut Call) -> Result<Value> {
+    let ([x, indices], policy) = (call.operands()?, call.text("bad_indices_policy")?);
+    ensure!(
+        matches!(policy, "" | "DEFAULT" | "ERROR"),
+        "a `bad_indices_policy` of {} is not supported",
+        quoted(policy)
+    );
+    let depth = graph.shape(indices)[graph.axis(indices, -1)?];
+    let longest = graph.shape(x).iter().take(depth).copied().max().unwrap_or(0);
+    let indices = unsigned(graph, indices, longest)?;
+    graph.gather_nd(x, indices, 0)
+}
+
 fn gather(graph: &mut Graph, call: &mut Call) -> Result<Value> {
     let [x, indices, axis] = call.operands()?;
     let axis = graph.axis(x, call.axis(graph, axis)?)?;
+    let indices = unsigned(graph, indices, graph.shape(x)[axis])?;
     let batch = match call.integer("batch_dims", 0) {
         0 => return graph.gather(x, indices, axis as isize),
         batch @ 1.. => batch as usize,
@@ -89,11 +110,16 @@ fn mirror_pad(graph: &mut Graph, call: &mut Call) -> Result<Value> {
 
 fn slice(graph: &mut Graph, call: &mut Call) -> Result<Value> {
     let [mut x, starts, lengths] = call.operands()?;
-    let (starts, lengths) = (call.sizes(graph, starts)?, call.integers(graph, lengths)?);
-    let shape = graph.shape(x).to_vec();
-    let fits = starts.len() == shape.len() && lengths.len() == shape.len();
-    ensure!(fits, "a slice of {lengths:?} from {starts:?} does not fit {shape:?}");
-    for (axis, (start, length)) in starts.into_iter().zip(lengths).enumerate() {
+    let (shape, lengths) = (graph.shape(x).to_vec(), call.integers(graph, lengths)?);
+    let fits = graph.ty(starts).elements() == shape.len() && lengths.len() == shape.len();
+    ensure!(fits, "a slice of {lengths:?} from {} does not fit {shape:?}", graph.ty(starts));
+    for (axis, length) in lengths.into_iter().enumerate() {
+        let moving = Moving::new(graph, x, axis, length, 1);
+        if let (None, Some(moving)) = (offsets::known(graph, (starts, axis)), moving) {
+            x = offsets::scalar(graph, (starts, axis)).and_then(|at| moving.take(graph, x, at))?;
+            continue;
+        }
+        let start = sizes(&[call.entry(graph, (starts, axis))?])?[0];
         let end = if length == -1 { shape[axis] } else { start + sizes(&[length])?[0] };
         x = graph.narrow(x, axis as isize, start..end)?;
     }
@@ -103,41 +129,59 @@ fn slice(graph: &mut Graph, call: &mut Call) -> Result<Value> {
 /// Python's `x[a:b:c, i, ..., None]`. Bit `i` of each mask describes the `i`th of those entries.
 fn strided_slice(graph: &mut Graph, call: &mut Call) -> Result<Value> {
     let [mut x, begins, ends, steps] = call.operands()?;
-    let (begins, ends) = (call.integers(graph, begins)?, call.integers(graph, ends)?);
     let steps = call.integers(graph, steps)?;
     let count = steps.len();
-    let fits = begins.len() == count && ends.len() == count && count <= 2 * MAX_RANK;
-    ensure!(fits && !steps.contains(&0), "cannot slice from {begins:?} to {ends:?} by {steps:?}");
-    let has = |mask: &str, entry: usize| call.integer(mask, 0) >> entry & 1 == 1;
+    let fits = [begins, ends].iter().all(|&list| graph.ty(list).elements() == count);
+    ensure!(
+        fits && count <= 2 * MAX_RANK && !steps.contains(&0),
+        "cannot slice from {} to {} by {steps:?}",
+        graph.ty(begins),
+        graph.ty(ends)
+    );
+    let [open_begins, open_ends, ellipses, new_axes, shrunk] =
+        ["begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"]
+            .map(|name| call.integer(name, 0));
+    let has = |mask: i64, entry: usize| mask >> entry & 1 == 1;
 
     let mut axis = 0;
-    for entry in 0..count {
-        if has("ellipsis_mask", entry) {
-            let later = (entry + 1..count).filter(|&later| !has("new_axis_mask", later)).count();
+    for (entry, step) in steps.into_iter().enumerate() {
+        if has(ellipses, entry) {
+            let later = (entry + 1..count).filter(|&later| !has(new_axes, later)).count();
             axis = axis.max(graph.rank(x) as isize - later as isize);
             continue;
         }
-        if has("new_axis_mask", entry) {
+        if has(new_axes, entry) {
             x = graph.unsqueeze(x, &[axis])?;
             axis += 1;
             continue;
         }
-        let size = graph.shape(x)[graph.axis(x, axis)?] as i64;
-        let bound =
-            |mask, at: i64| (!has(mask, entry)).then_some(if at < 0 { at + size } else { at });
-        if has("shrink_axis_mask", entry) {
-            let position = begins[entry] + if begins[entry] < 0 { size } else { 0 };
-            ensure!(
-                (0..size).contains(&position),
-                "{} is outside an axis of {size}",
-                begins[entry]
-            );
-            x = graph.index(x, axis, position as usize)?;
+        let (begin, end, at) = ((begins, entry), (ends, entry), graph.axis(x, axis)?);
+        let (size, known) = (graph.shape(x)[at] as i64, offsets::known(graph, begin));
+        if has(shrunk, entry) {
+            x = match known {
+                Some(at) if !(-size..size).contains(&at) => {
+                    bail!("{at} is outside an axis of {size}")
+                }
+                Some(at) => graph.index(x, axis, at.rem_euclid(size) as usize)?,
+                None => offsets::scalar(graph, begin).and_then(|at| graph.gather(x, at, axis))?,
+            };
             continue;
         }
-        let bounds = [bound("begin_mask", begins[entry]), bound("end_mask", ends[entry])];
-        let (start, length) = clamped_range(size, bounds, steps[entry]);
-        x = graph.slice(x, axis, start, length, steps[entry] as isize)?;
+        let is_computed = known.is_none() && !has(open_begins | open_ends, entry);
+        let distance = offsets::distance(graph, begin, end).filter(|_| is_computed);
+        if let Some(moving) = distance.and_then(|it| Moving::new(graph, x, at, it, step)) {
+            x = offsets::scalar(graph, begin).and_then(|at| moving.take_wrapping(graph, x, at))?;
+        } else {
+            let mut bound = |open, element| match has(open, entry) {
+                true => Ok(None),
+                false => {
+                    call.entry(graph, element).map(|at| Some(if at < 0 { at + size } else { at }))
+                }
+            };
+            let bounds = [bound(open_begins, begin)?, bound(open_ends, end)?];
+            let (start, length) = clamped_range(size, bounds, step);
+            x = graph.slice(x, axis, start, length, step as isize)?;
+        }
         axis += 1;
     }
     Ok(x)

@@ -1,6 +1,7 @@
 //! TensorFlow's operators in terms of the graph builder.
 
 mod arithmetic;
+mod erfc;
 mod images;
 mod indexing;
 mod rows;

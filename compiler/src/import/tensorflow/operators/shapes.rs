@@ -1,10 +1,11 @@
 //! Constants, shape arithmetic, and operators that rearrange, join or split.
 
-use super::arithmetic::operand;
+use super::arithmetic::{is_finite, operand};
 use super::{Call, Single};
 use crate::Result;
 use crate::error::{bail, ensure};
 use crate::import::tensorflow::call::{MAX_RESULTS, sizes};
+use crate::import::tensorflow::checks::described;
 use crate::import::tensorflow::tensor;
 use crate::ir::{DType, Graph, Scalar, Tensor, Value};
 
@@ -14,10 +15,10 @@ pub const OPERATORS: &[(&str, Single)] = &[
     ("BroadcastTo", |graph, call| {
         call.operands().and_then(|[x, to]| broadcast(graph, call, x, to))
     }),
-    ("CheckNumerics", IDENTITY),
+    ("CheckNumerics", check_numerics),
     ("ConcatV2", concat),
     ("Const", constant),
-    ("EnsureShape", IDENTITY),
+    ("EnsureShape", ensure_shape),
     ("ExpandDims", expand),
     ("Fill", |graph, call| call.operands().and_then(|[to, x]| broadcast(graph, call, x, to))),
     ("Identity", IDENTITY),
@@ -40,8 +41,24 @@ pub const OPERATORS: &[(&str, Single)] = &[
 ];
 
 fn constant(graph: &mut Graph, call: &mut Call) -> Result<Value> {
+    let [] = call.operands()?;
     let proto = call.required("value", |it| it.tensor.as_deref())?;
     Ok(graph.constant(tensor::read(proto, call.fill_budget)?))
+}
+
+fn check_numerics(graph: &mut Graph, call: &mut Call) -> Result<Value> {
+    let (x, words) = (operand(call)?, call.text("message")?);
+    let message = described("a value is NaN or infinite", Some(words.as_bytes()));
+    is_finite(graph, x).and_then(|holds| graph.require(holds, message)).map(|()| x)
+}
+
+fn ensure_shape(graph: &mut Graph, call: &mut Call) -> Result<Value> {
+    let (x, stated) = (operand(call)?, call.required("shape", |it| it.shape.as_ref())?);
+    let (shape, sizes) = (graph.shape(x), Vec::from_iter(stated.dim.iter().map(|dim| dim.size)));
+    let agrees = |(&size, &stated): (&usize, &i64)| stated < 0 || stated == size as i64;
+    let fits = sizes.len() == shape.len() && shape.iter().zip(&sizes).all(agrees);
+    ensure!(stated.unknown_rank || fits, "the shape must be {sizes:?}, but is {shape:?}");
+    Ok(x)
 }
 
 fn filled_like(graph: &mut Graph, x: Value, value: u8) -> Result<Value> {
@@ -50,10 +67,14 @@ fn filled_like(graph: &mut Graph, x: Value, value: u8) -> Result<Value> {
 
 fn range(graph: &mut Graph, call: &mut Call) -> Result<Value> {
     let [start, limit, step] = call.operands()?;
-    let mut number = |x| Ok(call.known(graph, x)?.as_splat().map_or(f64::NAN, Scalar::to_f64));
-    let bounds: [Result<f64>; 3] = [start, limit, step].map(&mut number);
+    let mut number = |x| Ok(call.known(graph, x)?.as_splat().unwrap_or(f64::NAN.into()));
+    let bounds: [Result<Scalar>; 3] = [start, limit, step].map(&mut number);
     let [from, to, by] = bounds;
-    let count = ((to? - from?) / by?).ceil();
+    let span = match (from?, to?) {
+        (Scalar::Int(from), Scalar::Int(to)) => (to - from) as f64,
+        (from, to) => to.to_f64() - from.to_f64(),
+    };
+    let count = (span / by?.to_f64()).ceil();
     ensure!(count.is_finite() && count >= 0.0, "its step never reaches its limit");
     let positions = graph.iota(&[count as usize], 0)?;
     let positions = graph.cast(positions, graph.dtype(start))?;
@@ -134,6 +155,8 @@ pub fn split(graph: &mut Graph, call: &mut Call) -> Result<Vec<Value>> {
 pub fn split_sized(graph: &mut Graph, call: &mut Call) -> Result<Vec<Value>> {
     let [x, lengths, axis] = call.operands()?;
     let (mut lengths, axis) = (call.integers(graph, lengths)?, call.axis(graph, axis)?);
+    let count = result_count(call, "num_split")?;
+    ensure!(lengths.len() == count, "{} lengths cannot give {count} results", lengths.len());
     if let Some(open) = lengths.iter().position(|&length| length == -1) {
         lengths[open] = 0;
         let others: usize = sizes(&lengths)?.iter().sum();

@@ -51,6 +51,11 @@ fn window(call: &Call, input: &[usize], taps: &[usize]) -> Result<Window> {
     let (strides, dilations) =
         (spatial(call, "strides", rank, 1, 1)?, spatial(call, "dilations", rank, 1, 1)?);
     let pads = spatial(call, "explicit_paddings", rank, 2, 0)?;
+    let is_explicit = call.text("padding")? == "EXPLICIT";
+    ensure!(
+        is_explicit || pads.iter().all(|&pad| pad == 0),
+        "`explicit_paddings` contradicts `padding`"
+    );
     let axis = |at: usize| {
         let axis = WindowAxis {
             stride: strides[at],
