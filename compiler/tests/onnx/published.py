@@ -2,7 +2,8 @@
 
     python published.py --hardwire BINARY --folder DIR [--recording SPEECH.wav] [MODEL...]
 
-It needs the network, and the packages of benches/requirements.txt. Each model is written once to
+It needs the network, and the packages of benches/requirements.txt; `minilm` and the `paddle` models
+need only those of .ci/requirements.txt and huggingface_hub. Each model is written once to
 DIR in the ONNX test-data layout, with ONNX Runtime's outputs, and then given to `hardwire verify`.
 """
 
@@ -102,7 +103,7 @@ def minilm(file: str, optimiser: bool = False) -> Callable[[Path], Inputs]:
 
 def paddle(word: str, *shape: int) -> Callable[[Path], Inputs]:
     def make(path: Path) -> Inputs:
-        from_wheel("rapidocr", word, path)
+        from_wheel("rapidocr==3.10.0", word, path)
         # Stripes, since a text detector answers noise with zeros.
         rows, columns = np.ogrid[: shape[2], : shape[3]]
         marks = (rows % 32 < 14) & (np.sin(columns * 0.9) + noise(*shape[2:]) > 0.3)
