@@ -1,8 +1,8 @@
 //! Files that are wrong, too large, or beyond what can be compiled.
 
 use hardwire_compiler::import::ImportOptions;
-use hardwire_compiler::import::onnx::{import, import_bytes};
-use hardwire_compiler::{Tensor, evaluate};
+use hardwire_compiler::import::onnx::{Attribute, import, import_bytes};
+use hardwire_compiler::{Graph, Tensor, evaluate};
 
 use crate::writer::*;
 
@@ -87,6 +87,15 @@ fn a_malformed_graph_is_refused_by_name() {
     let outside = of_x(&["y = Gather x at"]).storing("at", &ints(&[0, 2]));
     assert_refused(outside.model(), "index 2 is outside axis 0 of [2, 3]");
     assert_refused(of_x(&["y = Relu x"]).model_of_opset(99), "opset 99 is not known");
+}
+
+#[test]
+fn the_builder_refuses_an_attribute_that_is_not_read() {
+    let mut graph = Graph::new();
+    let x = graph.constant(floats(&[1.0]));
+    let stray = [("no_such_thing", Attribute::Int(3))];
+    let refusal = graph.operation("Relu", 21, &[Some(x)], &stray, 1).unwrap_err();
+    assert_eq!(refusal.message(), "Relu: the attribute `no_such_thing` is not supported");
 }
 
 #[test]

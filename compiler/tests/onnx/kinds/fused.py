@@ -178,6 +178,11 @@ def quantised() -> Iterator[Case]:
     for opset, axis in product((11, 13), (1, -1)):
         yield fused("QLinearSoftmax", image, *first, *range_of(1 / 256, 0), axis=axis, opset_=opset)
     yield fused("QLinearWhere", rows > 64, rows, *first, unsigned(6), *second, *result)
+    tables = [Stored(unsigned(*shape)) for shape in ((9, 8), (6, 8), (2, 8), (8,), (8,))]
+    steps, offsets = zip(first, second, result, second, first, strict=True)
+    tokens, segments = integers(0, 9, 2, 3, dtype=np.int32), integers(0, 2, 2, 3, dtype=np.int32)
+    operands = tokens, segments, *tables, i32([[1, 1, 0], [1, 0, 0]]), *steps, *offsets
+    yield fused("QEmbedLayerNormalization", *operands, outputs="y,n")
     projection = unsigned(2, 3, 6), signed(6, 12), weight(12), first[0]
     for steps, mask, causal in product(
         (f32(0.004), abs(floats(12)) / 300), (None, i32([3, 2])), (0, 1)

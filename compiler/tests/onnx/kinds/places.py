@@ -43,13 +43,18 @@ def slices() -> Iterator[Case]:
 
 def regions() -> Iterator[Case]:
     inside = [[0, 0, 9, 7], [1.5, 2, 4, 3.5], [3, 1, 9, 7], [4, 4, 4, 4]]
-    outside = [[-3, -2.5, 5, 12], [-90, -70, 101, 88], [20, 20, 31, 33]]
+    outside = [[-3, -2.5, 5, 12], [20, 20, 31, 33]]
     modes = "half_pixel", "output_half_pixel"
     for mode, transform, ratio, scale in product(("avg", "max"), modes, (0, 2), (1.0, 0.5)):
-        operands = floats(2, 3, 8, 10), f32(inside + outside), integers(0, 2, 7)
+        operands = floats(2, 3, 8, 10), f32(inside + outside), integers(0, 2, 6)
         settings = {"mode": mode, "sampling_ratio": ratio, "spatial_scale": scale}
         settings |= {"coordinate_transformation_mode": transform}
         yield node("RoiAlign", *operands, output_height=2, output_width=3, **settings)
+    # Nearly all of this box's samples lie outside the image.
+    for mode in ("avg", "max"):
+        yield node(
+            "RoiAlign", -abs(floats(1, 1, 2, 1)), f32([[-90, -70, 101, 88]]), i64([0]), mode=mode
+        )
     x = floats(1, 2, 8, 10)
     yield node("RoiAlign", x, Stored(f32(inside)), Stored(i64([0] * 4)), opset=10, output_width=2)
     yield node("RoiAlign", x, f32(inside[1:2]), i64([0])).with_unused(x0=np.s_[:, :, 6:])

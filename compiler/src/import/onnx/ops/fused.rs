@@ -4,6 +4,7 @@ use super::Operator::{self, Many, One};
 use super::activations::{Activation, selu, swish};
 use super::convolutions::conv;
 use super::products::{gemm, oriented, scaled_product};
+use super::quantised::dequantised;
 use super::{add_bias, chunks, dims};
 use crate::Result;
 use crate::import::formula::formula;
@@ -27,7 +28,8 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         }),
         "SkipLayerNormalization" => Many(|g, node| skip_norm(g, node, NormKind::Layer)),
         "SkipSimplifiedLayerNormalization" => Many(|g, node| skip_norm(g, node, NormKind::Rms)),
-        "EmbedLayerNormalization" => Many(embed_norm),
+        "EmbedLayerNormalization" => Many(|g, node| embed_norm(g, node, false)),
+        "QEmbedLayerNormalization" => Many(|g, node| embed_norm(g, node, true)),
         "FusedConv" => One(|g, node| {
             let y = conv(g, node, node.inputs()?, node.optional(2)?)?;
             let y = add_bias(g, y, node.optional(3)?)?;
@@ -94,27 +96,29 @@ fn skip_norm(g: &mut Graph, node: &Node, kind: NormKind) -> Result<Vec<Value>> {
     Ok(vec![y, sum, sum, sum])
 }
 
-fn embed_norm(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
+fn embed_norm(g: &mut Graph, node: &Node, is_quantised: bool) -> Result<Vec<Value>> {
+    // The five weights' scales follow the mask, and then come their zeros.
+    let real = |g: &mut Graph, index: usize, x| match is_quantised {
+        true => dequantised(g, x, node.input(index + 6)?, node.optional(index + 11)?),
+        false => Ok(x),
+    };
+    let rows = |g: &mut Graph, index, at| {
+        g.embedding(node.input(index)?, at).and_then(|rows| real(g, index, rows))
+    };
     let tokens = node.input(0)?;
     let [batch, length] = dims(g, tokens)?;
-    let positions = match node.optional(8)? {
-        Some(given) => g.embedding(node.input(3)?, given)?,
-        None => g.narrow(node.input(3)?, 0, 0..length)?,
+    let positions = match if is_quantised { None } else { node.optional(8)? } {
+        Some(given) => rows(g, 3, given)?,
+        None => g.narrow(node.input(3)?, 0, 0..length).and_then(|first| real(g, 3, first))?,
     };
-    let words = g.embedding(node.input(2)?, tokens)?;
+    let words = rows(g, 2, tokens)?;
     let segments = match (node.optional(1)?, node.optional(4)?) {
-        (Some(segments), _) => Some(g.embedding(node.input(4)?, segments)?),
+        (Some(segments), _) => Some(rows(g, 4, segments)?),
         (None, _) => None,
     };
     let sum = g.add(words, positions).and_then(|sum| add_bias(g, sum, segments))?;
-    let y = g.norm(
-        NormKind::Layer,
-        sum,
-        -1,
-        node.optional(5)?,
-        node.optional(6)?,
-        node.get("epsilon", 1e-12)?,
-    )?;
+    let [scale, shift] = [5, 6].map(|at| node.optional(at)?.map(|x| real(g, at, x)).transpose());
+    let y = g.norm(NormKind::Layer, sum, -1, scale?, shift?, node.get("epsilon", 1e-12)?)?;
     // It only tells shape inference whether the lengths are an output.
     node.ignore("mask_index_type");
     let lengths = match node.optional(7)? {

@@ -175,7 +175,12 @@ fn dequantize_linear(g: &mut Graph, node: &Node) -> Result<Value> {
     g.cast(y, node.dtype("output_dtype")?.unwrap_or(g.dtype(scale)))
 }
 
-fn dequantised(g: &mut Graph, x: Value, scale: Value, zero: Option<Value>) -> Result<Value> {
+pub(super) fn dequantised(
+    g: &mut Graph,
+    x: Value,
+    scale: Value,
+    zero: Option<Value>,
+) -> Result<Value> {
     if let Some(weight) = weight(g, x, scale, zero) {
         return Ok(g.constant(weight));
     }
