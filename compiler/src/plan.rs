@@ -88,10 +88,6 @@ pub struct Plan {
     pub edges: Vec<(usize, usize)>,
     pub(crate) code: Code,
     /// What [`Compiled::seals`] gave when the plan was made.
-    #[cfg_attr(
-        not(feature = "run"),
-        expect(dead_code, reason = "only a run relies on the fields")
-    )]
     pub(crate) seal: u64,
 }
 

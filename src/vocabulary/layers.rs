@@ -6,8 +6,8 @@ operations! {
     fn linear("x, w, features | out_features?, bias?");
     /// The matrix product over the last two axes. The others broadcast.
     fn matmul("x, other");
-    /// The row of `weight` for each integer of `x`. A negative index counts from the end, and one
-    /// out of range is clamped. With a file, one size by itself can be the width.
+    /// The row of `weight` for each integer of `x`. One that is negative or out of range fails
+    /// the run. With a file, one size by itself can be the width.
     fn embedding("x, w, rows | num_embeddings?, width | embedding_dim?");
 
     /// A convolution in one to three dimensions.

@@ -57,9 +57,9 @@ operations! {
     /// Pads by pairs of sizes, from the last axis backwards. Other modes are `"reflect"`,
     /// `"replicate"` and `"circular"`.
     fn pad("x, pad, mode = \"constant\", value = 0");
-    /// One element for each index. An index out of range is clamped.
+    /// One element for each index. An index out of range fails the run.
     fn gather("x, axis | dim, indices | index");
-    /// One slice for each index. An index out of range is clamped.
+    /// One slice for each index. An index out of range fails the run.
     fn index_select("x, axis | dim, indices | index");
     /// Moves channels into blocks of pixels.
     fn pixel_shuffle("x, factor | upscale_factor");

@@ -24,12 +24,22 @@ fn one_binary_runs_on_either_vendors_gpu_or_on_the_processor() {
     let manual = include_str!("../../docs/generated.md").split("```rust,ignore\n").nth(1).unwrap();
     user.write("src/bin/manual.rs", manual.split("```").next().unwrap());
     succeed(&mut user.cargo("build"));
-    if succeed(&mut Command::new(format!("{TARGET}/debug/on-gpu"))).stdout == b"there is no GPU\n" {
-        _ = writeln!(std::io::stderr(), "skipped: the run on a real GPU, since there is none");
+    let mut on_cpu = Command::new(format!("{TARGET}/debug/on-gpu"));
+    assert_eq!(succeed(on_cpu.env("HARDWIRE_GPU", "none")).stdout, b"there is no GPU\n");
+    let simulated = |program: &str| {
+        let mut command = Command::new(format!("{CHECKOUT}/tools/amd-sim/run"));
+        command.args(["gfx942", &format!("{TARGET}/debug/{program}")]).env_remove("OUT_DIR");
+        command
+    };
+    succeed(&mut simulated("manual"));
+    for graphs in ["on", "off"] {
+        let output = succeed(simulated("on-gpu").env("HARDWIRE_GRAPHS", graphs));
+        assert_eq!(output.stdout, b"passed on gfx942\n");
     }
-    for (program, expected) in [("on-gpu", "passed on gfx942\n"), ("manual", "")] {
-        let mut simulated = Command::new(format!("{CHECKOUT}/tools/amd-sim/run"));
-        simulated.args(["gfx942", &format!("{TARGET}/debug/{program}")]).env_remove("OUT_DIR");
-        assert_eq!(String::from_utf8_lossy(&succeed(&mut simulated).stdout), expected);
-    }
+    // The processor must not stand in for a GPU whose driver is broken.
+    let broken = simulated("on-gpu").env("AMD_SIM_FAIL", "hipInit").output().unwrap();
+    assert!(
+        broken.stdout.is_empty()
+            && String::from_utf8_lossy(&broken.stderr).contains("BrokenDriver")
+    );
 }

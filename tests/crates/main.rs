@@ -2,6 +2,7 @@
 
 mod errors;
 mod gpu;
+mod random;
 mod rebuilds;
 mod shards;
 mod tuning;

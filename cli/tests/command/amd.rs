@@ -19,7 +19,7 @@ pub fn scene(name: &str) -> Option<Scene> {
     toolchain.inspect_err(|error| skip(error.message())).ok().and_then(|()| Scene::new(name))
 }
 
-fn outcome(command: &mut Command) -> Outcome {
+pub fn outcome(command: &mut Command) -> Outcome {
     let output = command.output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
     Outcome { status: output.status.code(), stdout, stderr }
@@ -115,17 +115,4 @@ fn the_real_library_has_every_function_and_no_device() {
     }
     assert_eq!(devices.status, Some(0));
     assert!(devices.stderr.starts_with("no GPU: hipInit: hipError"), "{devices:#?}");
-}
-
-#[test]
-fn a_library_that_is_not_hip_is_no_driver() {
-    let Some(scene) = scene("wide") else { return };
-    std::fs::write(scene.path("other.c"), "int other(void) { return 0; }").unwrap();
-    let mut compiler = Command::new("cc");
-    compiler.args(["-shared", "other.c", "-o", "libamdhip64.so.7"]).current_dir(&scene.folder);
-    assert!(compiler.status().unwrap().success());
-    let mut command = scene.command("verify wide --target gfx942");
-    let outcome = outcome(command.env("LD_LIBRARY_PATH", ".").env("HARDWIRE_GPU", "amd"));
-    assert_eq!(outcome.status, Some(2));
-    assert_mentions(&outcome.stderr, &["the GPU driver has no hipInit: update it"]);
 }

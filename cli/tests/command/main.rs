@@ -5,6 +5,7 @@ mod bad_input;
 mod c_library;
 mod calibrate;
 mod declared;
+mod drivers;
 mod faulty_kernels;
 mod formats;
 mod names;

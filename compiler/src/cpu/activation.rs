@@ -3,7 +3,7 @@
 use hardwire_kernels::params::{Activation, Curve, Real};
 
 use super::map;
-use crate::ir::{BinaryOp, DType, UnaryOp};
+use crate::ir::{BinaryOp, DType, UnaryOp, terms};
 use crate::schedule::{Expr, Instruction, Program};
 
 /// `scale * curve(x) + shift`. See [`Curve`].
@@ -108,7 +108,8 @@ fn binary(op: BinaryOp, a: Form, b: Form) -> Option<Form> {
         (Mul | Div, _, Number(0.0)) => return None,
         (Div, _, Number(divisor)) => return binary(Mul, a, Number(1.0 / divisor)),
         (Sub, _, Number(number)) => return binary(Add, a, Number(-number)),
-        (Mul, Line(1.0, offset), Number(factor)) => {
+        // A large offset may cancel `x` exactly, which it would not once both were scaled.
+        (Mul, Line(1.0, offset), Number(factor)) if terms::is_modest(offset.abs().into()) => {
             Line(factor, if offset == 0.0 { offset } else { offset * factor })
         }
         (Add, Line(slope, 0.0), Number(offset)) => Line(slope, offset),

@@ -22,6 +22,7 @@ mod map;
 mod panels;
 mod product;
 mod quantised;
+mod quotients;
 mod rows;
 #[cfg(feature = "run")]
 pub(crate) mod saved;
@@ -88,6 +89,9 @@ fn fit_all(selector: &mut Selector<'_>, schedule: &mut Schedule) -> Result<Vec<F
     let mut chains = Vec::new();
     if selector.options.optimise {
         lower::fuse_into(schedule, writes_rows);
+    }
+    quotients::keep_exact(schedule);
+    if selector.options.optimise {
         chains = chain::find(selector, schedule);
     }
     let (mut chains, mut layers, mut index) = (chains.into_iter().peekable(), Vec::new(), 0);

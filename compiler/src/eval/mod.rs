@@ -6,7 +6,7 @@ mod primitives;
 mod products;
 mod scalar;
 
-use crate::Result;
+use crate::{Error, Result};
 pub(crate) use scalar::{binary, identity, unary};
 
 use crate::error::{bail, ensure};
@@ -45,7 +45,9 @@ fn run(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
                 bail!("the evaluator cannot call the custom operator `{}`", custom.name)
             }
             Op::Check(rule) => {
-                check(rule, &operands[0]).map_err(|error| error.at(&node.name))?;
+                let placed =
+                    |error: Error| if node.name.is_empty() { error } else { error.at(&node.name) };
+                check(rule, &operands[0]).map_err(placed)?;
                 operands
             }
             Op::Result(index) => vec![operands[*index].clone()],

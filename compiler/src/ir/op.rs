@@ -233,6 +233,15 @@ impl Op {
             || matches!(self, Self::Quantise(_) | Self::Dequantise(_))
     }
 
+    /// Whether its result jumps at whole numbers, so that an operand's last bit can matter.
+    pub(crate) fn is_step(&self) -> bool {
+        use UnaryOp::{Ceil, Floor, Round};
+        matches!(
+            self,
+            Self::Unary(Floor | Ceil | Round) | Self::Binary(BinaryOp::Rem | BinaryOp::Eq)
+        ) || matches!(self, Self::Cast(dtype) if !dtype.is_float())
+    }
+
     /// Whether the result only rearranges or repeats the elements of one input.
     pub fn is_view(&self) -> bool {
         matches!(

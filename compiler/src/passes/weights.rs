@@ -5,7 +5,7 @@
 use super::{Rebuild, rebuild};
 use crate::Result;
 use crate::ir::terms::{can_merge, is_modest, largest};
-use crate::ir::{BinaryOp, DType, Graph, Op, UnaryOp, Value, WindowAxis};
+use crate::ir::{BinaryOp, DType, Graph, Op, Value, WindowAxis};
 
 pub(super) fn absorb_constants(graph: &Graph) -> Result<Graph> {
     let is_counted = feeds_a_step(graph);
@@ -19,16 +19,12 @@ pub(super) fn absorb_constants(graph: &Graph) -> Result<Graph> {
 /// Whether each value is rounded to a whole number, or tested for equality, soon after. A sum of
 /// whole numbers is exact until a factor moves into it, and then `floor` can be off by one.
 fn feeds_a_step(graph: &Graph) -> Vec<bool> {
-    use UnaryOp::{Ceil, Floor, Round};
     let mut feeds = vec![false; graph.values().len()];
     for value in graph.values().rev() {
         let node = graph.node(value);
-        let passes_on = match node.op {
-            Op::Unary(Floor | Ceil | Round) | Op::Binary(BinaryOp::Rem) => true,
-            Op::Binary(BinaryOp::Eq) => node.inputs[0] != node.inputs[1],
-            Op::Cast(dtype) if !dtype.is_float() => true,
-            ref op => feeds[value.index()] && (op.is_elementwise() || op.is_view()),
-        };
+        let tests_for_nan = matches!(node.inputs[..], [a, b] if a == b);
+        let passes_on = node.op.is_step() && !tests_for_nan
+            || feeds[value.index()] && (node.op.is_elementwise() || node.op.is_view());
         node.inputs.iter().for_each(|x| feeds[x.index()] |= passes_on);
     }
     feeds

@@ -90,7 +90,7 @@ fn many_tiny_shares_still_count() {
     const KEYS: usize = 2048;
     let first = |shape: &[usize], rows: usize, value: f32| {
         let elements = (0..shape.iter().product())
-            .map(|at: usize| if at % 16 == 0 && at / 16 < rows { value } else { 0.0 });
+            .map(|at: usize| if at.is_multiple_of(16) && at / 16 < rows { value } else { 0.0 });
         Tensor::new(shape, &elements.collect::<Vec<f32>>())
     };
     let values: Vec<f32> = (0..KEYS * 16).map(|at| f32::from(at >= 16)).collect();

@@ -73,18 +73,6 @@ fn a_transposed_convolution_scatters_its_kernel() -> Result<()> {
 }
 
 #[test]
-fn an_embedding_index_out_of_range_is_clamped() -> Result<()> {
-    let mut graph = Graph::new();
-    let indices = graph.input("indices", TensorType::new(DType::I64, [5]))?;
-    let table = graph.constant(floats(&[3, 1], &[10., 20., 30.]));
-    let rows = graph.embedding(table, indices)?;
-    graph.output("rows", rows);
-    let indices = Tensor::new(&[5], &[i64::MIN, -1, 1, 3, i64::MAX]);
-    assert_gives(&graph, &[indices], &[floats(&[5, 1], &[10., 10., 20., 30., 30.])], 1);
-    Ok(())
-}
-
-#[test]
 fn reducing_nothing_gives_the_identity() -> Result<()> {
     let mut graph = Graph::new();
     let x = input(&mut graph, "x", &[2, 0]);

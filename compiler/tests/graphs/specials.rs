@@ -1,6 +1,6 @@
 //! Graphs in which NaN, infinity or a rounding matters, for whichever target.
 
-use hardwire_compiler::ir::{BinaryOp, UnaryOp, WindowAxis};
+use hardwire_compiler::ir::{BinaryOp, ReduceOp, UnaryOp, WindowAxis};
 use hardwire_compiler::{
     DType, Graph, Instance, Options, Result, Tensor, TensorType, Value, compile,
 };
@@ -77,6 +77,7 @@ pub fn assert_known_answers(options: &Options) {
     let cases = [
         rounding_by_a_large_term(),
         counting_in_floats(),
+        centring_before_scaling(),
         gaps_in_a_transposed_window(),
         large_integer_sums(),
     ];
@@ -129,9 +130,30 @@ fn counting_in_floats() -> Known {
     let quotients = graph.binary_scalar(BinaryOp::Div, sums, 41)?;
     let y = graph.unary(UnaryOp::Floor, quotients)?;
     graph.output("y", y);
+    // A quotient with two readers is stored first.
+    let sums = graph.reduce(ReduceOp::Sum, x, &[1], true)?;
+    let quotients = graph.binary_scalar(BinaryOp::Div, sums, 41)?;
+    let quotients = graph.broadcast(quotients, &[40, 8])?;
+    for dtype in [DType::I64, DType::U8] {
+        let y = graph.cast(quotients, dtype)?;
+        graph.output("y", y);
+    }
     let rows = (0..640).map(|at| if at % 16 == 0 { 41 * (at / 16) - 15 } else { 1 });
     let expected = Tensor::from_scalars(DType::F32, &[40, 8], (0..320).map(|at| at / 8));
-    Ok((graph, vec![Tensor::from_scalars(DType::F32, &[40, 16], rows)], vec![expected]))
+    Ok((graph, vec![Tensor::from_scalars(DType::F32, &[40, 16], rows)], vec![expected; 3]))
+}
+
+/// The difference of two near numbers is exact, so it must be taken before either is scaled.
+fn centring_before_scaling() -> Known {
+    let mut graph = Graph::new();
+    let x = input(&mut graph, "x", &[2, 16]);
+    let centred = graph.binary_scalar(BinaryOp::Sub, x, 3e6)?;
+    let y = graph.binary_scalar(BinaryOp::Mul, centred, 0.7f32)?;
+    graph.output("y", y);
+    let [x, y] = [|at: f32| 3e6 + at, |at: f32| at * 0.7].map(|value| {
+        Tensor::from_scalars(DType::F32, &[2, 16], (0..32u8).map(|at| value(at.into())))
+    });
+    Ok((graph, vec![x], vec![y]))
 }
 
 fn gaps_in_a_transposed_window() -> Known {

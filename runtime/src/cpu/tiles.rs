@@ -66,10 +66,8 @@ mod tests {
         let mut custom = |_| REGISTER.swap(8, Relaxed) == 7;
         let hooks = Hooks { observer: None, custom: Some(&mut custom) };
         // SAFETY: the steps touch no memory.
-        assert_eq!(
-            unsafe { schedule.run(core::ptr::null_mut(), core::ptr::null(), hooks) },
-            Ok(())
-        );
+        let outcome = unsafe { schedule.run(core::ptr::null_mut(), core::ptr::null(), hooks) };
+        assert_eq!(outcome, Ok(()));
         assert_eq!(REGISTER.load(Relaxed), 8);
     }
 }

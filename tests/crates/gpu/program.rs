@@ -58,6 +58,13 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
+#[hardwire::model(target = ["sm_90", "gfx942"])]
+mod lookup {
+    fn forward(table: Tensor<f32, 4>, at: Tensor<i32, 1>) -> Tensor<f32, 1> {
+        table[at]
+    }
+}
+
 type Row = Tensor<f32, 4>;
 
 fn add_to_first(x: &mut Row, term: &Tensor<i32>) -> Result<(), &'static str> {
@@ -136,6 +143,20 @@ fn custom_operators(gpu: &Gpu) -> Result<(), Error> {
     Ok(())
 }
 
+fn an_index_out_of_range(gpu: &Gpu) -> Result<(), Error> {
+    let mut net = lookup::Model::load(gpu)?;
+    let input = |at| lookup::Input { table: Row::from_fn(|at| at as f32), at: Tensor::splat(at) };
+    let before = ALLOCATIONS.get();
+    let pending = net.submit(&input(4))?;
+    while !pending.is_done()? {}
+    let error = pending.wait().unwrap_err();
+    assert_eq!(net.run(&input(-1))?.as_slice(), [3.0]);
+    assert_eq!(ALLOCATIONS.get(), before);
+    assert_eq!(error.kind(), ErrorKind::Index);
+    assert!(error.to_string().ends_with("an index must be from -4 to 3, but is 4"), "{error}");
+    Ok(())
+}
+
 fn main() -> Result<(), Error> {
     let (mut anywhere, input) = (net::Model::open(Wait::Auto)?, net::Input::<2>::random(1));
     assert_close(anywhere.run(&input)?.as_slice(), net::CpuModel::boxed().run(&input).as_slice());
@@ -144,6 +165,7 @@ fn main() -> Result<(), Error> {
         net::Model::Gpu(model) => {
             ways_to_run(model.gpu())?;
             custom_operators(model.gpu())?;
+            an_index_out_of_range(model.gpu())?;
             println!("passed on {}", anywhere.target());
         }
     }

@@ -95,11 +95,12 @@ impl Stage {
         let each = |numbers: &[f64], change: fn(f64) -> f64| -> Vec<f64> {
             numbers.iter().copied().map(change).collect()
         };
+        let is_literal = matches!(program.instructions[other].expr, Expr::Literal(_));
         match (op, columns(program, other).as_deref()) {
             (BinaryOp::Add, Some(terms)) => self.merge(terms),
             (BinaryOp::Sub, Some(terms)) => self.merge(&each(terms, |term| -term)),
             (BinaryOp::Mul, Some(factors)) => self.multiply(factors),
-            (BinaryOp::Div, Some(divisors)) if !divisors.contains(&0.0) => {
+            (BinaryOp::Div, Some(divisors)) if is_literal && !divisors.contains(&0.0) => {
                 self.multiply(&each(divisors, f64::recip))
             }
             (BinaryOp::Max, Some(&[bound])) => {
