@@ -18,7 +18,7 @@ fn build_library(scene: &Scene, name: &str, source: &str, flags: &[&str]) {
 /// A driver that has every function which the runtime names, each of which gives this status.
 fn driver(prefix: &str, status: i32) -> String {
     let names = include_str!("../../../runtime/src/gpu/driver.rs").split('"');
-    let names = names.filter(|name| name.starts_with(prefix) && !name.contains([' ', ':']));
+    let names = names.filter(|name| name.starts_with(prefix) && !name.contains([' ', ':', '-']));
     let function = |name: &str| match name {
         "hipGetErrorString" => format!("const char* {name}(void) {{ return \"refused\"; }}\n"),
         _ => format!("int {name}(void) {{ return {status}; }}\n"),

@@ -1,7 +1,7 @@
 //! Small networks that reach every kernel, at sizes that leave ragged tiles.
 
 use hardwire_compiler::Precision::{self, F16, F32};
-use hardwire_compiler::ir::{Combine, NormKind, ReduceOp, UnaryOp, WindowAxis};
+use hardwire_compiler::ir::{Combine, NormKind, Op, ReduceOp, UnaryOp, WindowAxis};
 use hardwire_compiler::{AttentionOptions, DType, Graph, Result, Rounding, Tensor, Value};
 
 use crate::harness::Case;
@@ -173,7 +173,7 @@ pub fn moves() -> Vec<Case> {
     };
     let mut cases = vec![case("gather out of range".into(), F32, &[9, 16], |graph, x| {
         let rows = indices(graph, &[6], &[0, 8, -1, 9, -10, i64::MIN]);
-        graph.gather(x, rows, 0)
+        graph.push(Op::Gather { axis: 0 }, &[x, rows])
     })];
     for combine in [None, Some(Combine::Add)] {
         cases.push(case("scatter".into(), F32, &[5, 7], |graph, x| {

@@ -60,12 +60,11 @@ impl Encoder {
 
     /// A short text takes the short schedule. The two share their weights and one arena.
     fn embed(&mut self, text: &str) -> Vec<f32> {
-        match self.vocabulary.encode(text, 256) {
-            tokens if tokens.len() <= 32 => {
-                self.net.run(&padded::<32>(&tokens)).as_slice().to_vec()
-            }
-            tokens => self.net.run(&padded::<256>(&tokens)).as_slice().to_vec(),
-        }
+        let embedding = match self.vocabulary.encode(text, 256) {
+            tokens if tokens.len() <= 32 => self.net.run(&padded::<32>(&tokens)),
+            tokens => self.net.run(&padded::<256>(&tokens)),
+        };
+        embedding.expect("the vocabulary is the model's own").as_slice().to_vec()
     }
 }
 

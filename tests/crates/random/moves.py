@@ -24,10 +24,19 @@ def convolve(d, x):
     return d.node(kind, x, weights, d.weights(groups * each), group=groups, **settings)
 
 
-def average(d, x):
-    settings = window(d, x) | {"count_include_pad": d.pick(0, 1)}
+def pooling_window(d, x):
+    settings = window(d, x)
     del settings["dilations"]
-    return d.node("AveragePool", x, **settings)
+    taps, pads = settings["kernel_shape"], settings["pads"]
+    # ONNX Runtime pools a window that is larger than its padded input, which ONNX forbids.
+    spans = zip(d.shape(x)[2:], pads, pads[len(taps) :], taps, strict=False)
+    if any(size + before + after < tap for size, before, after, tap in spans):
+        raise Misfit
+    return settings
+
+
+def average(d, x):
+    return d.node("AveragePool", x, count_include_pad=d.pick(0, 1), **pooling_window(d, x))
 
 
 def dense(d, x):
@@ -101,9 +110,7 @@ def bend(d, x):
 
 
 def pool(d, x):
-    settings = window(d, x)
-    del settings["dilations"]
-    return d.node("MaxPool", x, **settings)
+    return d.node("MaxPool", x, **pooling_window(d, x))
 
 
 def reduce(d, x):
