@@ -1,6 +1,6 @@
 //! Which tasks feed which, for reports.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::{Operand, Schedule, View};
@@ -8,30 +8,60 @@ use super::{Operand, Schedule, View};
 impl Schedule {
     /// Each pair of a task and a later one that may read what it wrote.
     pub fn edges(&self) -> Vec<(usize, usize)> {
-        // For each buffer, the task that last wrote each stretch.
-        let mut written: Vec<Vec<(usize, Range<usize>)>> = vec![Vec::new(); self.buffers.len()];
+        let mut written = vec![Writers::default(); self.buffers.len()];
         let mut edges = BTreeSet::new();
         for (at, task) in self.tasks.iter().enumerate() {
             for view in task.operands().filter_map(Operand::as_view) {
-                let read = view.byte_span();
-                let meets = |bytes: &Range<usize>| bytes.start < read.end && read.start < bytes.end;
-                let writers = written[view.buffer.0].iter().filter(|(_, bytes)| meets(bytes));
-                edges.extend(writers.map(|&(writer, _)| (writer, at)));
+                let writers = written[view.buffer.0].of(view.byte_span());
+                edges.extend(writers.map(|writer| (writer, at)));
             }
             for view in task.writes() {
-                let (new, stretches) = (view.byte_span(), &mut written[view.buffer.0]);
-                if view.layout.is_dense() {
-                    let rest = |(writer, old): (usize, Range<usize>)| {
-                        [old.start..old.end.min(new.start), old.start.max(new.end)..old.end]
-                            .map(|part| (writer, part))
-                    };
-                    *stretches =
-                        stretches.drain(..).flat_map(rest).filter(|it| !it.1.is_empty()).collect();
-                }
-                stretches.push((at, new));
+                written[view.buffer.0].add(at, view);
             }
         }
         edges.into_iter().collect()
+    }
+}
+
+/// The tasks whose results a buffer still holds.
+#[derive(Clone, Default)]
+struct Writers {
+    /// By its start, the end and the writer of each stretch that was written whole.
+    whole: BTreeMap<usize, (usize, usize)>,
+    /// The spans of writes with gaps, which hide nothing before them.
+    strided: Vec<(Range<usize>, usize)>,
+}
+
+impl Writers {
+    /// The stretches written whole that share a byte with `bytes`.
+    fn meeting(&self, bytes: Range<usize>) -> impl Iterator<Item = (Range<usize>, usize)> {
+        let before = self.whole.range(..bytes.end).rev();
+        let stretches = before.map(|(&start, &(end, writer))| (start..end, writer));
+        stretches.take_while(move |(stretch, _)| stretch.end > bytes.start)
+    }
+
+    fn of(&self, read: Range<usize>) -> impl Iterator<Item = usize> {
+        let whole = self.meeting(read.clone());
+        let meets =
+            move |(span, _): &(Range<usize>, _)| span.start < read.end && read.start < span.end;
+        whole.chain(self.strided.iter().cloned().filter(meets)).map(|(_, writer)| writer)
+    }
+
+    fn add(&mut self, writer: usize, view: &View) {
+        let new = view.byte_span();
+        if !view.layout.is_dense() {
+            return self.strided.push((new, writer));
+        }
+        let rest = |(old, writer): (Range<usize>, usize)| {
+            let parts = [old.start..old.end.min(new.start), old.start.max(new.end)..old.end];
+            parts.into_iter().filter(|part| !part.is_empty()).map(move |part| (part, writer))
+        };
+        self.strided = self.strided.drain(..).flat_map(rest).collect();
+        for old in Vec::from_iter(self.meeting(new.clone())) {
+            self.whole.remove(&old.0.start);
+            self.whole.extend(rest(old).map(|(part, writer)| (part.start, (part.end, writer))));
+        }
+        self.whole.extend((!new.is_empty()).then_some((new.start, (new.end, writer))));
     }
 }
 

@@ -1,5 +1,7 @@
 //! Places every buffer in one arena, by lifetime.
 
+mod fit;
+
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -45,6 +47,12 @@ struct Request {
     live: Range<usize>,
 }
 
+impl Request {
+    fn life(&self) -> (Range<usize>, usize) {
+        (self.live.clone(), self.bytes)
+    }
+}
+
 /// The key that sorts requests for one attempt.
 type Order = fn(&Request) -> (usize, usize);
 
@@ -53,7 +61,7 @@ type Order = fn(&Request) -> (usize, usize);
 /// This is a packing problem, so a few greedy orders are tried, until one reaches the lower bound.
 pub(crate) fn place(schedule: &Schedule, rules: Rules) -> Placement {
     let mut requests = requests(schedule, rules);
-    let live_bytes = live_bytes(&requests, schedule.tasks.len());
+    let live_bytes = live_bytes(requests.iter().map(Request::life), schedule.tasks.len());
     let peak = live_bytes.iter().copied().max().unwrap_or(0);
     let orders: [Order; 4] = [
         |request| (usize::MAX - request.bytes, request.live.start),
@@ -61,21 +69,21 @@ pub(crate) fn place(schedule: &Schedule, rules: Rules) -> Placement {
         |request| (request.live.start, usize::MAX - request.bytes),
         |request| (usize::MAX - request.live.end, usize::MAX - request.bytes),
     ];
-    let mut best: Option<(usize, Vec<usize>)> = None;
+    let (mut size, mut offsets) = (usize::MAX, vec![0; schedule.buffers.len()]);
+    let states = schedule.buffers[BufferId::STATES.0].next_multiple_of(rules.align);
     let attempts = orders.iter().flat_map(|order| [(order, None), (order, Some(peak))]);
     for (order, ceiling) in attempts {
         requests.sort_by_key(|request| (order(request), request.buffer));
-        let (size, offsets) = first_fit(&requests, schedule, ceiling);
-        if best.as_ref().is_none_or(|(least, _)| size < *least) {
-            best = Some((size, offsets));
+        let starts = fit::lowest(&requests, ceiling).unwrap_or_else(|| fit::tightest(&requests));
+        let extent = extent(&requests, &starts);
+        if extent < size {
+            size = extent;
+            requests.iter().zip(starts).for_each(|(it, at)| offsets[it.buffer] = states + at);
         }
         if size == peak {
             break;
         }
     }
-    let (size, mut offsets) = best.expect("at least one order is tried");
-    let states = schedule.buffers[BufferId::STATES.0].next_multiple_of(rules.align);
-    requests.iter().for_each(|request| offsets[request.buffer] += states);
     let (buffers, edges) = (describe(schedule, &requests, &offsets), schedule.edges());
     Placement {
         offsets,
@@ -90,7 +98,7 @@ pub(crate) fn place(schedule: &Schedule, rules: Rules) -> Placement {
 pub(crate) fn bytes_in_use(schedule: &Schedule, align: usize) -> Vec<usize> {
     let requests = requests(schedule, Rules { align, keep_inputs: false });
     let states = schedule.buffers[BufferId::STATES.0].next_multiple_of(align);
-    let live = live_bytes(&requests, schedule.tasks.len());
+    let live = live_bytes(requests.iter().map(Request::life), schedule.tasks.len());
     live.into_iter().take(schedule.tasks.len()).map(|bytes| states + bytes).collect()
 }
 
@@ -138,11 +146,14 @@ fn requests(schedule: &Schedule, rules: Rules) -> Vec<Request> {
             _ => {}
         }
     }
+    // The loops around each task, the innermost first.
+    let mut around = vec![Vec::new(); end];
+    loops.iter().for_each(|body| around[body.clone()].iter_mut().for_each(|it| it.push(body)));
     let request = |(buffer, live): (usize, Option<Range<usize>>)| {
         let mut live = live?;
         // What a loop reads from before it must last through every iteration.
-        for body in &loops {
-            if live.start < body.start && body.contains(&(live.end - 1)) {
+        for body in &around[live.end - 1] {
+            if live.start < body.start {
                 live.end = body.end;
             }
         }
@@ -152,12 +163,15 @@ fn requests(schedule: &Schedule, rules: Rules) -> Vec<Request> {
     lives.into_iter().enumerate().filter_map(request).collect()
 }
 
-/// The bytes in use during each task.
-fn live_bytes(requests: &[Request], tasks: usize) -> Vec<usize> {
+/// The bytes in use during each task, from the life and the size of each buffer.
+pub(crate) fn live_bytes(
+    buffers: impl Iterator<Item = (Range<usize>, usize)>,
+    tasks: usize,
+) -> Vec<usize> {
     let mut changes = vec![0isize; tasks + 2];
-    for request in requests {
-        changes[request.live.start] += request.bytes as isize;
-        changes[request.live.end] -= request.bytes as isize;
+    for (live, bytes) in buffers {
+        changes[live.start] += bytes as isize;
+        changes[live.end] -= bytes as isize;
     }
     let totals = changes.iter().scan(0, |total, change| {
         *total += change;
@@ -166,42 +180,7 @@ fn live_bytes(requests: &[Request], tasks: usize) -> Vec<usize> {
     totals.collect()
 }
 
-/// Puts each buffer in turn at the lowest free offset. With a `ceiling`, one that cannot start the
-/// arena ends at the ceiling if it can, so that a chain of layers alternates between the two ends.
-fn first_fit(
-    requests: &[Request],
-    schedule: &Schedule,
-    ceiling: Option<usize>,
-) -> (usize, Vec<usize>) {
-    /// Placed buffers are indexed by stretches of this many tasks, to keep the search local.
-    const STRETCH: usize = 16;
-    let stretches = |live: &Range<usize>| live.start / STRETCH..=(live.end - 1) / STRETCH;
-    let mut placed: Vec<Vec<&Request>> = vec![Vec::new(); schedule.tasks.len() / STRETCH + 1];
-    let mut offsets = vec![0; schedule.buffers.len()];
-    let mut size = 0;
-    for request in requests {
-        let mut taken: Vec<(usize, usize)> = (placed[stretches(&request.live)].iter().flatten())
-            .filter(|other| {
-                other.live.start < request.live.end && request.live.start < other.live.end
-            })
-            .map(|other| (offsets[other.buffer], offsets[other.buffer] + other.bytes))
-            .collect();
-        taken.sort_unstable();
-        let mut offset = 0;
-        for &(start, end) in &taken {
-            if offset + request.bytes <= start {
-                break;
-            }
-            offset = offset.max(end);
-        }
-        if let Some(top) = ceiling.filter(|_| offset > 0).map(|ceiling| ceiling - request.bytes)
-            && taken.iter().all(|&(_, end)| end <= top)
-        {
-            offset = top;
-        }
-        offsets[request.buffer] = offset;
-        size = size.max(offset + request.bytes);
-        placed[stretches(&request.live)].iter_mut().for_each(|stretch| stretch.push(request));
-    }
-    (size, offsets)
+/// The bytes that the buffers reach to from these offsets.
+fn extent(requests: &[Request], offsets: &[usize]) -> usize {
+    requests.iter().zip(offsets).map(|(request, offset)| offset + request.bytes).max().unwrap_or(0)
 }
