@@ -3,13 +3,15 @@
 mod bands;
 mod in_place;
 mod order;
+mod search;
 
 use std::fmt;
 use std::str::FromStr;
 
+pub(crate) use search::shrink;
+
 use crate::plan::{Buffer, Code};
-use crate::schedule::{Kind, Schedule};
-use crate::{Compiled, Error, Options, Plan, Result, Target, cpu};
+use crate::{Compiled, Error, Options, Plan, Result, memory};
 
 /// What a generated `Model` holds beside its arena, rounded up to its alignment.
 const MODEL_BYTES: usize = 64;
@@ -23,7 +25,7 @@ impl FromStr for ByteSize {
 
     fn from_str(text: &str) -> Result<Self> {
         let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let units = [("", 1.0), ("B", 1.0), ("kB", 1e3), ("MB", 1e6), ("GB", 1e9)];
+        let units = [("", 1.0), ("B", 1.0), ("bytes", 1.0), ("kB", 1e3), ("MB", 1e6), ("GB", 1e9)];
         let binary = ["KiB", "MiB", "GiB"].into_iter().zip([10, 20, 30].map(|n| f64::from(1 << n)));
         let scale = units.into_iter().chain(binary).find(|(name, _)| *name == unit.trim());
         match (number.trim().replace('_', "").parse::<f64>(), scale) {
@@ -38,47 +40,13 @@ impl fmt::Display for ByteSize {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             bytes @ ..100_000 => write!(f, "{bytes} bytes"),
-            bytes => write!(f, "{bytes} bytes ({:.1} KiB)", bytes as f64 / 1024.0),
-        }
-    }
-}
-
-/// Changes a CPU schedule as little as makes it fit, or else to the smallest that was found.
-///
-/// A better order is free. Less scratch space costs some speed, and working in place more steps, so
-/// the fewest bands are tried first.
-pub(crate) fn shrink(schedule: Schedule, options: &Options) -> Result<Schedule> {
-    const BAND_COUNTS: [usize; 5] = [2, 4, 8, 16, 64];
-    let (Some(ByteSize(ram)), Target::Cpu(_)) = (options.max_ram, &options.target) else {
-        return Ok(schedule);
-    };
-    let (room, mut estimator) = (ram.saturating_sub(MODEL_BYTES), cpu::Estimator::new(options));
-    let mut best = (estimator.arena_bytes(&schedule)?, schedule.clone());
-    if best.0 <= room {
-        return Ok(schedule);
-    }
-    // Ordering and working in place rely on each task running once, in the order of the list.
-    let is_straight = !schedule.tasks.iter().any(|task| matches!(task.kind, Kind::Control(_)));
-    let ordered = if is_straight { order::for_least_memory(&schedule) } else { schedule };
-    // Aiming at half leaves room for what a task's own bytes do not show, such as gaps.
-    let aims = [room, room / 2];
-    let cuts = BAND_COUNTS.into_iter().flat_map(|bands| aims.map(|aim| (aim, bands)));
-    let banded =
-        cuts.filter(|_| is_straight).map(|(aim, bands)| in_place::above(aim, bands, &ordered));
-    for schedule in std::iter::once(ordered.clone()).chain(banded) {
-        for aim in aims {
-            let mut attempt = schedule.clone();
-            estimator.economise(&mut attempt, aim);
-            // A band may not suit the settings that its layer asks for.
-            let size = estimator.arena_bytes(&attempt).unwrap_or(usize::MAX);
-            if size <= room {
-                return Ok(attempt);
-            } else if size < best.0 {
-                best = (size, attempt);
+            // Rounded up, so that either figure of a need can be given back as the budget.
+            bytes => {
+                let tenths = (bytes as u128 * 10).div_ceil(1024);
+                write!(f, "{bytes} bytes ({}.{} KiB)", tenths / 10, tenths % 10)
             }
         }
     }
-    Ok(best.1)
 }
 
 /// Refuses a model that is over either budget.
@@ -119,8 +87,10 @@ fn peak(plan: &Plan) -> String {
         let live = plan.buffers.iter().filter(|buffer| buffer.live.contains(&index));
         ByteSize(live.filter(|buffer| counts(buffer)).map(|buffer| buffer.bytes.len()).sum())
     };
+    let lives = plan.buffers.iter().map(|buffer| (buffer.live.clone(), buffer.bytes.len()));
+    let in_use = memory::live_bytes(lives, plan.steps.len());
     let steps = plan.steps.iter().enumerate().rev();
-    let Some((at, step)) = steps.max_by_key(|&(at, _)| total(at, &|_| true)) else {
+    let Some((at, step)) = steps.max_by_key(|&(at, _)| in_use[at]) else {
         return String::new();
     };
     let mut line = format!("\npeak at step {at}, {} ({}):", step.name, step.operation);
@@ -158,6 +128,16 @@ mod tests {
         }
         for text in ["", "KiB", "-1", "24 KB", "24 K", "1e3", "inf"] {
             assert!(text.parse::<ByteSize>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn both_figures_of_a_size_read_back_as_enough() {
+        for size in (100_000..103_000).map(ByteSize) {
+            let text = size.to_string();
+            let (exact, rounded) = text.trim_end_matches(')').split_once('(').unwrap();
+            assert_eq!(exact.parse(), Ok(size));
+            assert!(rounded.parse::<ByteSize>().unwrap() >= size, "{text}");
         }
     }
 }

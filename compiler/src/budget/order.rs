@@ -2,6 +2,7 @@
 //! beam search over the sets of tasks that are done.
 
 use std::collections::{BTreeSet, HashSet};
+use std::mem::take;
 
 use crate::files::fingerprint;
 use crate::schedule::{BufferId, Schedule};
@@ -19,7 +20,7 @@ struct Problem<'a> {
 #[derive(Clone, Default)]
 struct Prefix {
     order: Vec<usize>,
-    ready: Vec<usize>,
+    ready: BTreeSet<usize>,
     /// For each task, how many it still waits for.
     waits: Vec<usize>,
     /// For each buffer, how many uses are still to come, and whether it has been used.
@@ -38,22 +39,28 @@ struct Cost {
 /// The same tasks, which have no control flow, in an order with a low peak.
 pub(super) fn for_least_memory(schedule: &Schedule) -> Schedule {
     const WIDEST_BEAM: usize = 64;
-    /// Each prefix is copied for each task, so a long schedule gets a narrower beam.
+    /// Each prefix but one may be copied for each task, so a long schedule gets a narrower beam.
     const MOST_COPIES: usize = 20_000;
+    /// Of the tasks that could come next, the earliest so many are weighed.
+    const MOST_MOVES: usize = 256;
     let (problem, start) = Problem::of(schedule);
     let width = (MOST_COPIES / schedule.tasks.len().max(1)).clamp(1, WIDEST_BEAM);
     let mut beam = vec![start];
     for _ in &schedule.tasks {
         let mut moves = Vec::new();
-        for prefix in &beam {
-            moves.extend(
-                prefix.ready.iter().map(|&task| (problem.cost(prefix, task), task, prefix)),
-            );
+        for (from, prefix) in beam.iter().enumerate() {
+            let tasks = prefix.ready.iter().take(MOST_MOVES);
+            moves.extend(tasks.map(|&task| (problem.cost(prefix, task), task, from)));
         }
         moves.sort_by_key(|&(cost, task, _)| (cost.peak, cost.live, task));
         let mut seen = HashSet::new();
-        let distinct = moves.into_iter().filter(|(cost, ..)| seen.insert(cost.done)).take(width);
-        beam = distinct.map(|(cost, task, prefix)| problem.extend(prefix, task, cost)).collect();
+        moves.retain(|(cost, ..)| seen.len() < width && seen.insert(cost.done));
+        let extend = |(at, &(cost, task, from)): (usize, &(Cost, usize, usize))| {
+            let is_shared = moves[at + 1..].iter().any(|later| later.2 == from);
+            let prefix = if is_shared { beam[from].clone() } else { take(&mut beam[from]) };
+            problem.extend(prefix, task, cost)
+        };
+        beam = moves.iter().enumerate().map(extend).collect();
     }
     let mut ordered = schedule.clone();
     ordered.tasks = beam[0].order.iter().map(|&task| schedule.tasks[task].clone()).collect();
@@ -108,10 +115,10 @@ impl<'a> Problem<'a> {
         Cost { peak: peak.max(live + born), live: live + born - dead, done }
     }
 
-    fn extend(&self, prefix: &Prefix, task: usize, cost: Cost) -> Prefix {
-        let mut next = Prefix { cost, ..prefix.clone() };
+    fn extend(&self, prefix: Prefix, task: usize, cost: Cost) -> Prefix {
+        let mut next = Prefix { cost, ..prefix };
         next.order.push(task);
-        next.ready.retain(|&other| other != task);
+        next.ready.remove(&task);
         for &buffer in &self.buffers[task] {
             next.uses[buffer] = (next.uses[buffer].0 - 1, true);
         }

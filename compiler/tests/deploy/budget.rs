@@ -142,3 +142,45 @@ fn a_budget_that_cannot_be_met_names_the_peak_step() {
     options.max_flash = Some(ByteSize(104 << 10));
     assert_eq!(plan(&case, &options).arena_bytes, 2176);
 }
+
+/// The bytes that a refusal says the model needs.
+fn need(case: &Case, options: &Options) -> usize {
+    let error = compile(&case.graph, options).unwrap_err();
+    let words = error.message().strip_prefix("the model needs ").unwrap();
+    words.split(' ').next().unwrap().parse().unwrap()
+}
+
+/// Convolutions whose windows make scratch space count for more than their tensors.
+fn wide_windows(seed: &mut u64) -> Case {
+    let mut case = Case::default();
+    let shape = [1, 8 + draw(seed, 4), 5 + draw(seed, 4), 9 + draw(seed, 9)];
+    let mut x = case.floats(&shape, Dense);
+    for _ in 0..2 {
+        let (size, dilation) = (3 + draw(seed, 3), 1 + draw(seed, 2));
+        let (reach, stride) = ((size - 1) * dilation, 1 + draw(seed, 3) / 2);
+        let axis = [size, stride, dilation, reach / 2, reach - reach / 2];
+        x = conv(&mut case, x, axis, 9 + draw(seed, 9), 1);
+        x = case.graph.hard_swish(x).unwrap();
+    }
+    case.output(x);
+    case
+}
+
+#[test]
+fn a_budget_is_met_exactly_if_it_is_no_less_than_the_need_that_is_named() {
+    let mut seed = 2;
+    for round in 0..10 {
+        let case = if round % 5 == 0 { chain(&mut seed) } else { wide_windows(&mut seed) };
+        let isa = [Isa::Avx2, Isa::Portable, Isa::Neon][round % 3];
+        let (least, free) = (need(&case, &with_ram(isa, 1)), plan(&case, &options(isa, 1)));
+        assert_eq!(need(&case, &with_ram(isa, least - 1)), least, "round {round}");
+        let slack = free.arena_bytes + 64 - least;
+        for most in [0, 1, 2, 4, 6].map(|eighths| least + slack * eighths / 8) {
+            assert!(plan(&case, &with_ram(isa, most)).arena_bytes < most, "round {round}");
+        }
+        let mut both = with_ram(isa, least + slack / 2);
+        both.max_flash = Some(ByteSize(1));
+        both.max_flash = Some(ByteSize(need(&case, &both)));
+        plan(&case, &both);
+    }
+}
