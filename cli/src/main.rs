@@ -1,5 +1,6 @@
 //! The `hardwire` command: compiles and runs a model in this process, with no need for rustc.
 
+mod allocator;
 mod args;
 mod bench;
 mod build;

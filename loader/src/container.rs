@@ -71,6 +71,8 @@ impl<'a> Document<'a> {
     }
 
     fn read_json(bytes: &[u8]) -> Result<Self> {
+        // The text is parsed, and written again into a growing string for its checksum.
+        crate::memory::check_room(bytes.len().saturating_mul(4))?;
         let mut file = parse(bytes)?;
         ensure!(file["format"] == JSON_FORMAT, Damaged, "this JSON is not a saved plan");
         check_version(file["version"].as_u64().unwrap_or(0))?;

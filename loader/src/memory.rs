@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use hardwire_runtime::cpu::pages;
 
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 
 /// The alignment of the arena and of the weights.
 pub(crate) const ALIGN: usize = 64;
@@ -25,7 +25,7 @@ unsafe impl Sync for Memory {}
 impl Memory {
     /// A plan can ask for any size, so a lack of memory is an error and not an abort.
     pub fn zeroed(length: usize) -> Result<Self> {
-        let lacking = || error!(Resources, "cannot allocate {length} bytes");
+        let lacking = || lacking(length);
         let layout = Layout::from_size_align(length.max(1), pages::alignment(length, ALIGN));
         let layout = layout.map_err(|_| lacking())?.pad_to_align();
         // SAFETY: the size is not zero.
@@ -68,4 +68,15 @@ impl Drop for Memory {
             unsafe { alloc::dealloc(self.start.as_ptr(), layout) }
         }
     }
+}
+
+/// Checks that this much could be allocated now, before code that would abort without it.
+pub(crate) fn check_room(length: usize) -> Result<()> {
+    let mut room = Vec::<u8>::new();
+    // The optimiser would remove an allocation that nothing uses.
+    std::hint::black_box(&mut room).try_reserve_exact(length).map_err(|_| lacking(length))
+}
+
+fn lacking(length: usize) -> Error {
+    error!(Resources, "out of memory: cannot allocate {length} bytes")
 }

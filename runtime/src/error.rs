@@ -73,6 +73,8 @@ pub enum ErrorKind {
     Custom,
     /// The operating system gives no huge pages.
     HugePages,
+    /// The model's memory could not be allocated.
+    Memory,
 }
 
 impl Error {

@@ -16,7 +16,7 @@ mod tensor;
 
 pub use element::Element;
 pub use error::{Cause, Error, ErrorKind};
-#[cfg(feature = "std")]
-pub use storage::zeroed_box;
 pub use storage::{Static, Zeroed};
+#[cfg(feature = "std")]
+pub use storage::{try_zeroed_box, zeroed_box};
 pub use tensor::Tensor;

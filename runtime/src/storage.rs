@@ -19,6 +19,24 @@ pub fn zeroed_box<T: Zeroed>() -> std::boxed::Box<T> {
     unsafe { std::boxed::Box::new_zeroed().assume_init() }
 }
 
+/// [`zeroed_box`], or an error if the memory cannot be had.
+#[cfg(feature = "std")]
+#[doc(hidden)]
+pub fn try_zeroed_box<T: Zeroed>() -> Result<std::boxed::Box<T>, crate::Error> {
+    let layout = core::alloc::Layout::new::<T>();
+    if layout.size() == 0 {
+        return Ok(zeroed_box());
+    }
+    // SAFETY: the size is not zero.
+    let value = unsafe { std::alloc::alloc_zeroed(layout) }.cast::<T>();
+    if value.is_null() {
+        let error = crate::Error::new(crate::ErrorKind::Memory, "out of memory: the model needs ");
+        return Err(error.with(&format_args!("{} bytes", layout.size())));
+    }
+    // SAFETY: the global allocator made it with the layout of a `T`, and zero bytes are one.
+    Ok(unsafe { std::boxed::Box::from_raw(value) })
+}
+
 /// A model or a tensor in a `static`, which gives out one unique reference.
 ///
 /// Its image is all zeros, so it lies in `.bss` and takes no flash.

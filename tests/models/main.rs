@@ -5,6 +5,7 @@ mod custom;
 mod field;
 mod fuzz;
 mod imported;
+mod memory;
 mod options;
 mod processor;
 mod quantised;

@@ -8,6 +8,7 @@ mod declared;
 mod drivers;
 mod faulty_kernels;
 mod formats;
+mod memory;
 mod names;
 mod new;
 mod page;

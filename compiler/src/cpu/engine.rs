@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use hardwire_kernels::cpu::{self as kernels, InstructionSet};
 use hardwire_runtime::cpu::{Hooks, Pool, Schedule, Step, Stop, pages};
+use memmap2::MmapMut;
 
 use super::code::{Action, Code};
 use crate::instance::Engine;
-use crate::{Compiled, Error, Plan, Result};
+use crate::{ByteSize, Compiled, Error, Plan, Result};
 
 /// Loads a plan to run in this process.
 pub(crate) fn engine<'a>(
@@ -27,9 +28,10 @@ pub(crate) fn engine<'a>(
     let parts = |step: &Step<'_>| if let Step::Kernel(_, _, parts) = *step { parts } else { 1 };
     let pool = Pool::new(steps.iter().map(parts).max().unwrap_or(1))
         .map_err(|error| Error::new(format!("cannot start the model's threads: {error}")))?;
-    let mut weights = Aligned::zeroed(compiled.weights.len());
+    let mut weights = Aligned::zeroed(compiled.weights.len(), "weights")?;
     weights.bytes().copy_from_slice(&compiled.weights);
-    let (arena, inputs) = (Aligned::zeroed(plan.arena_bytes), vec![0; plan.inputs.block.len()]);
+    let arena = Aligned::zeroed(plan.arena_bytes, "arena")?;
+    let inputs = Aligned::zeroed(plan.inputs.block.len(), "inputs")?;
     let mut engine = CpuEngine { plan, isa, steps, pool, weights, arena, inputs };
     engine.reset()?;
     Ok(Box::new(engine))
@@ -53,17 +55,22 @@ fn step(action: &Action) -> Step<'_> {
 /// Bytes that start at a multiple of [`Compiled::ALIGN`]. The weights have to be copied here in any
 /// case, so many of them go on huge pages where the system has those.
 struct Aligned {
-    memory: Vec<u8>,
+    memory: MmapMut,
     used: Range<usize>,
 }
 
 impl Aligned {
-    fn zeroed(length: usize) -> Self {
+    fn zeroed(length: usize, purpose: &str) -> Result<Self> {
+        let lacking = |_| {
+            let size = ByteSize(length);
+            Error::new(format!("out of memory: cannot allocate {size} for the model's {purpose}"))
+                .with_help("free some memory, raise the limit, or use a smaller model or input")
+        };
         let align = pages::alignment(length, Compiled::ALIGN);
-        let memory = vec![0; length.next_multiple_of(align) + align];
+        let memory = MmapMut::map_anon(length.next_multiple_of(align) + align).map_err(lacking)?;
         _ = pages::prefer_huge(memory.as_ptr_range());
         let start = memory.as_ptr().addr().next_multiple_of(align) - memory.as_ptr().addr();
-        Self { memory, used: start..start + length }
+        Ok(Self { memory, used: start..start + length })
     }
 
     fn bytes(&mut self) -> &mut [u8] {
@@ -78,12 +85,12 @@ struct CpuEngine<'a> {
     pool: Pool,
     weights: Aligned,
     arena: Aligned,
-    inputs: Vec<u8>,
+    inputs: Aligned,
 }
 
 impl CpuEngine<'_> {
     fn load_inputs(&mut self) {
-        self.arena.bytes()[self.plan.inputs.block.clone()].copy_from_slice(&self.inputs);
+        self.arena.bytes()[self.plan.inputs.block.clone()].copy_from_slice(self.inputs.bytes());
     }
 
     fn execute(&mut self, hooks: Hooks<'_>) -> Result<()> {
@@ -102,7 +109,7 @@ impl CpuEngine<'_> {
 
 impl Engine for CpuEngine<'_> {
     fn set_inputs(&mut self, block: &[u8]) -> Result<()> {
-        self.inputs.copy_from_slice(block);
+        self.inputs.bytes().copy_from_slice(block);
         Ok(())
     }
 

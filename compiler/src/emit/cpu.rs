@@ -93,7 +93,7 @@ fn boxed(threads: usize) -> TokenStream {
         quote! {
             /// [`Self::try_boxed`], with a choice of where the threads run and how they wait.
             pub fn try_boxed_with(options: hw::PoolOptions<'_>) -> Result<hw::Box<Self>, hw::Error> {
-                let mut model = hw::zeroed_box::<Self>();
+                let mut model = hw::try_zeroed_box::<Self>()?;
                 model.0.threads.start_with(#threads, options)?;
                 model.0.start(&__PROGRAM).map(|()| model)
             }
@@ -112,10 +112,10 @@ fn boxed(threads: usize) -> TokenStream {
             }
         }
 
-        /// [`Self::boxed`], or an error if the processor lacks the instructions or a thread
-        /// cannot start.
+        /// [`Self::boxed`], or an error if the processor lacks the instructions, memory runs
+        /// out or a thread cannot start.
         pub fn try_boxed() -> Result<hw::Box<Self>, hw::Error> {
-            let mut model = hw::zeroed_box::<Self>();
+            let mut model = hw::try_zeroed_box::<Self>()?;
             model.0.start(&__PROGRAM).map(|()| model)
         }
 

@@ -10,6 +10,7 @@ mod fuzz;
 mod gallery;
 mod guards;
 mod loading;
+mod memory;
 mod stored;
 #[expect(dead_code, reason = "the kernel tests use the rest")]
 #[path = "../cpu/support.rs"]
