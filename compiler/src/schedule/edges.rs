@@ -41,10 +41,9 @@ impl Writers {
     }
 
     fn of(&self, read: Range<usize>) -> impl Iterator<Item = usize> {
-        let whole = self.meeting(read.clone());
-        let meets =
-            move |(span, _): &(Range<usize>, _)| span.start < read.end && read.start < span.end;
-        whole.chain(self.strided.iter().cloned().filter(meets)).map(|(_, writer)| writer)
+        let whole = self.meeting(read.clone()).map(|(_, writer)| writer);
+        let meets = move |span: &Range<usize>| span.start < read.end && read.start < span.end;
+        whole.chain(self.strided.iter().filter(move |it| meets(&it.0)).map(|it| it.1))
     }
 
     fn add(&mut self, writer: usize, view: &View) {
