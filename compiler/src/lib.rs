@@ -31,6 +31,8 @@ mod pipeline;
 pub mod plan;
 mod precision;
 pub mod quantise;
+#[doc(hidden)]
+pub mod reference;
 #[cfg(feature = "run")]
 #[doc(hidden)]
 pub mod saved;

@@ -3,11 +3,15 @@
 use hardwire_kernels::self_test::{checksum, rank};
 
 use crate::error::ensure;
-use crate::ir::{DType, Graph, Op, Scalar, Tensor, TensorType};
+use crate::ir::{DType, Graph, Scalar, Tensor, TensorType};
 use crate::limits::MAX_SELF_TEST_MACS;
 use crate::plan::Ports;
+use crate::reference::{Allowance, Engine, Reference};
 use crate::weights::Weights;
-use crate::{Error, Options, Plan, Precision, Result, evaluate, precision, quantise};
+use crate::{Error, Options, Plan, Result, precision, quantise};
+
+/// What a float may be off by besides rounding, over its output's largest magnitude.
+const TOLERANCE: f64 = 1e-3;
 
 /// The owned form of [`hardwire_kernels::self_test::SelfTest`].
 #[derive(Clone, Debug)]
@@ -30,95 +34,113 @@ pub(crate) fn prepare(
     let refuse = |error: Error| error.at("no self-test can be made").with_help("leave it out");
     // The answer is that of the quantised model, which may be far from the original's on noise.
     let graph = precision::mark_kept(graph, options)?;
-    let graph = &quantise::prepare(&graph, options, &mut Vec::new())?;
-    let inputs: Vec<Tensor> =
-        (plan.inputs.ports.iter().zip(1..)).map(|(port, seed)| seeded(&port.ty, seed)).collect();
-    let answers = reference(graph, plan, &inputs).map_err(refuse)?;
-    let share = tolerance(graph, options);
-    let (low, high): (Vec<_>, Vec<_>) = answers.iter().map(|answer| bounds(answer, share)).unzip();
-    let compared = plan.outputs.ports.iter().zip(&answers);
-    let outputs = compared.map(|(port, answer)| (port.offset, port.ty.dtype, answer.elements()));
+    let graph = quantise::prepare(&graph, options, &mut Vec::new())?;
+    let (inputs, allowed) = question(graph, plan, options).map_err(refuse)?;
+    let ranges = ranges(&allowed).map_err(refuse)?;
+    let mut blocks = [(); 2].map(|()| vec![0; plan.outputs.block.len()]);
+    let mut outputs = Vec::new();
+    for (port, ranges) in plan.outputs.ports.iter().zip(ranges) {
+        let (dtype, size) = (port.ty.dtype, port.ty.dtype.size());
+        outputs.push((port.offset, dtype, ranges.len()));
+        for (at, range) in ranges.into_iter().enumerate() {
+            for (block, code) in blocks.iter_mut().zip(encoded(range, dtype)) {
+                block[port.offset + at * size..][..size]
+                    .copy_from_slice(&code.to_le_bytes()[..size]);
+            }
+        }
+    }
     let input = weights.add_bytes(&block(&plan.inputs, &inputs));
-    let bounds = [low, high].map(|bound| weights.add_bytes(&block(&plan.outputs, &bound)));
-    Ok(SelfTest { checksum: checksum(weights.bytes()), input, bounds, outputs: outputs.collect() })
+    let bounds = blocks.map(|block| weights.add_bytes(&block));
+    Ok(SelfTest { checksum: checksum(weights.bytes()), input, bounds, outputs })
 }
 
-/// A tensor for each of the plan's outputs, the lengths of stacked ones included.
-fn reference(graph: &Graph, plan: &Plan, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+/// Seeded inputs, and what each output may then be. A near tie makes a test vague, so a small model
+/// tries a few seeds.
+fn question(graph: Graph, plan: &Plan, options: &Options) -> Result<(Vec<Tensor>, Vec<Allowance>)> {
+    const MOST_SEEDS: u64 = 6;
+    const MACS_TO_SPEND: u64 = 2_000_000;
+    const SHARP: f64 = 0.05;
     let macs = plan.macs();
     ensure!(
         macs <= MAX_SELF_TEST_MACS,
         "the model has {macs} multiply-adds, and the limit is {MAX_SELF_TEST_MACS}"
     );
-    let mut answers = evaluate(graph, inputs)?;
-    ensure!(
-        answers.iter().flat_map(Tensor::scalars).any(|value| value.to_f64().is_finite()),
-        "the seeded input gives no finite output"
-    );
-    for stacked in plan.outputs.ports.iter().filter_map(|port| port.length_of) {
-        answers.push(Tensor::splat(DType::I64, &[], answers[stacked].shape()[0]));
+    let work = macs + (plan.arena_bytes * plan.steps.len()) as u64;
+    let mut reference = Reference::of_prepared(graph, options, Engine::Evaluator);
+    let mut ask = |round: u64, whole| {
+        let ports = plan.inputs.ports.iter().zip(1 + (round << 32)..);
+        let inputs: Vec<Tensor> = ports.map(|(port, seed)| seeded(&port.ty, seed, whole)).collect();
+        reference.reset();
+        let allowed = reference.run(&inputs)?;
+        let all = allowed.iter().chain(allowed.iter().filter_map(Allowance::rows));
+        Ok((all.map(Allowance::looseness).fold(0.0, f64::max), inputs, allowed))
+    };
+    // Ones suit indices, counts and masks, unless an index has only one place to point at.
+    let mut ask = |round| -> Result<_> { ask(round, 1).or_else(|it| ask(round, 0).or(Err(it))) };
+    let mut best = ask(0)?;
+    for round in 1..(MACS_TO_SPEND / work.max(1)).min(MOST_SEEDS) {
+        if best.0 > SHARP
+            && let Ok(other) = ask(round)
+            && other.0 < best.0
+            && ranges(&other.2).is_ok()
+        {
+            best = other;
+        }
     }
-    Ok(answers)
+    Ok((best.1, best.2))
 }
 
-/// Floats from -1 to 1, any bytes, and otherwise ones, which suit indices, counts and masks.
-fn seeded(ty: &TensorType, mut state: u64) -> Tensor {
+/// The least and the greatest right value of an element, unless anything goes.
+type Range = Option<[Scalar; 2]>;
+
+/// The ranges of each of the plan's outputs, the lengths of stacked ones included.
+fn ranges(outputs: &[Allowance]) -> Result<Vec<Vec<Range>>> {
+    let all = outputs.iter().chain(outputs.iter().filter_map(Allowance::rows));
+    let ranges: Vec<Vec<Range>> = all.map(|allowance| allowance.bounds(TOLERANCE)).collect();
+    ensure!(
+        ranges[..outputs.len()].iter().flatten().any(Option::is_some),
+        "the seeded input gives no finite output"
+    );
+    Ok(ranges)
+}
+
+/// Floats from -1 to 1, any bytes, and otherwise the `whole` number.
+fn seeded(ty: &TensorType, mut state: u64, whole: i128) -> Tensor {
     let draw = |_| {
         state = state.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(0x1405_7b7e_f767_814f);
         match ty.dtype {
             DType::U8 | DType::I8 => Scalar::from(state >> 56),
             dtype if dtype.is_float() => Scalar::Float((state >> 40) as f64 / 8_388_608.0 - 1.0),
-            _ => Scalar::Int(1),
+            _ => Scalar::Int(whole),
         }
     };
     Tensor::from_scalars(ty.dtype, &ty.shape, (0..ty.elements()).map(draw))
 }
 
-/// The error that rounding may cause, as a share of an output's largest magnitude.
-fn tolerance(graph: &Graph, options: &Options) -> f64 {
-    let of_node = |value| match (&graph.node(value).op, graph.dtype(value)) {
-        (Op::Parameter | Op::Constant(_), _) => 0.0,
-        (_, dtype) if dtype.is_narrow() => 0.25,
-        (Op::Quantise(_), _) => 5e-2,
-        (_, DType::BF16) => 5e-2,
-        (_, DType::F16) => 2e-2,
-        _ => 0.0,
-    };
-    let of_precision = match options.precision {
-        Precision::F32 if options.fast_math => 1e-2,
-        Precision::F32 => 1e-3,
-        Precision::F16 | Precision::I8Weights | Precision::I4Weights => 2e-2,
-        _ => 5e-2,
-    };
-    graph.values().map(of_node).fold(of_precision, f64::max)
-}
-
-/// The least and the greatest right value of each element. Indices and `bool`s must be exact, and
-/// where the answer is not finite anything goes.
-fn bounds(answer: &Tensor, share: f64) -> (Tensor, Tensor) {
-    let dtype = answer.dtype();
-    let finite = answer.scalars().map(Scalar::to_f64).filter(|value| value.is_finite());
-    let largest = finite.fold(0.0, |most: f64, value| most.max(value.abs()));
-    let margin = match dtype {
-        DType::U8 | DType::I8 => (share * largest).round(),
-        _ if dtype.is_float() => share * if largest > 0.0 { largest } else { 1.0 },
-        _ => 0.0,
-    };
-    let (mut low, mut high) = (Vec::new(), Vec::new());
-    for value in answer.scalars() {
-        let near = |error: f64| Scalar::Float(value.to_f64() + error);
-        let mut codes = match value.to_f64().is_finite() {
-            true if margin == 0.0 => [value.to_bits(dtype); 3],
-            true => [near(-margin), value, near(margin)].map(|value| value.to_bits(dtype)),
-            false => [u64::MAX, 0, u64::MAX >> (65 - 8 * dtype.size())],
+/// The codes of least and of greatest [`rank`] in a range.
+fn encoded(range: Range, dtype: DType) -> [u64; 2] {
+    let (lowest, highest) = (Scalar::lowest(dtype), Scalar::highest(dtype));
+    let mut codes = match range {
+        // Ranks follow the values only in a type that fills its bytes, and has one zero.
+        Some([low, high]) if dtype.is_narrow() => {
+            let within = low.to_f64()..=high.to_f64();
+            let codes = 0..1 << dtype.bits();
+            codes
+                .filter(|&code| within.contains(&Scalar::from_bits(dtype, code).to_f64()))
+                .collect()
         }
-        .map(u64::to_le_bytes);
-        codes.sort_by_key(|code| rank(dtype, code));
-        low.extend_from_slice(&codes[0][..dtype.size()]);
-        high.extend_from_slice(&codes[2][..dtype.size()]);
+        Some(ends) => Vec::from(ends.map(|end| {
+            let clamped = end.to_f64().clamp(lowest.to_f64(), highest.to_f64());
+            if let Scalar::Int(_) = end { end } else { clamped.into() }.to_bits(dtype)
+        })),
+        None => Vec::new(),
+    };
+    if codes.is_empty() {
+        let all_but_sign = u64::MAX >> (65 - 8 * dtype.size());
+        codes = vec![0, u64::MAX, all_but_sign, !all_but_sign];
     }
-    let tensor = |bytes| Tensor::from_bytes(answer.ty(), bytes).expect("each element has a bound");
-    (tensor(low), tensor(high))
+    codes.sort_by_key(|code| rank(dtype, &code.to_le_bytes()));
+    [codes[0], codes[codes.len() - 1]]
 }
 
 fn block(ports: &Ports, tensors: &[Tensor]) -> Vec<u8> {

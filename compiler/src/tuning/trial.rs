@@ -6,56 +6,42 @@ use std::time::{Duration, Instant};
 use super::Table;
 use crate::error::ensure;
 use crate::ir::{Graph, Tensor};
+use crate::reference::{Allowance, F32_TOLERANCE, Reference};
 use crate::{Compiled, Config, Instance, Options, Result, compile};
 
 /// Settings by kernel id.
 pub(super) type Picks = BTreeMap<String, Config>;
 
-/// A model with inputs and the right answer to them.
+/// A model with inputs and the right answers to them.
 pub(super) struct Bench<'a> {
     graph: &'a Graph,
     options: &'a Options,
     inputs: &'a [Tensor],
-    expected: Vec<Tensor>,
-    tolerance: f64,
+    expected: Vec<Allowance>,
     /// The runs that one measurement takes.
     runs: usize,
 }
 
 impl<'a> Bench<'a> {
-    /// Takes the answer from this processor in full precision, and the tolerance from how far the
-    /// cost model's own schedule is from it: rounding grows differently in every network.
+    /// Rounding grows differently in every network, so what is right comes from the model itself.
     pub fn new(graph: &'a Graph, options: &'a Options, inputs: &'a [Tensor]) -> Result<Self> {
-        const LEAST_TOLERANCE: f64 = 1e-4;
-        const MOST_ERROR: f64 = 0.25;
         const MEASURING_TIME: Duration = Duration::from_millis(60);
 
-        let threads = std::thread::available_parallelism()
-            .map_or(1, usize::from)
-            .min(crate::limits::MAX_THREADS);
-        let exact = compile(graph, &Options { threads, ..Options::default() })?;
-        let expected = Instance::new(&exact)?.run(inputs)?;
         let untuned = compile(
             graph,
             &Options { tuning: Table::new(), require_tuning: false, ..options.clone() },
         )?;
         let mut instance = Instance::new(&untuned)?;
-        let error = distance(&instance.run(inputs)?, &expected);
+        let expected = Reference::new(graph, options)?.run(inputs)?;
+        let error = share(&instance.run(inputs)?, &expected);
         ensure!(
-            error <= MOST_ERROR,
-            "the untuned model is {error:.1e} from its answer in f32, so candidates cannot be checked"
+            error <= 1.0,
+            "the untuned model is off by {error:.1} times what rounding allows, so candidates cannot be checked"
         );
         let started = Instant::now();
         instance.rerun()?;
         let runs = (MEASURING_TIME.div_duration_f64(started.elapsed()) as usize).clamp(3, 200);
-        Ok(Self {
-            graph,
-            options,
-            inputs,
-            expected,
-            tolerance: LEAST_TOLERANCE.max(3.0 * error),
-            runs,
-        })
+        Ok(Self { graph, options, inputs, expected, runs })
     }
 
     pub fn compile(&self, picks: &Picks) -> Result<Compiled> {
@@ -68,12 +54,8 @@ impl<'a> Bench<'a> {
     /// An instance that has given the right answer.
     fn checked<'c>(&self, compiled: &'c Compiled) -> Result<Instance<'c>> {
         let mut instance = Instance::new(compiled)?;
-        let error = distance(&instance.run(self.inputs)?, &self.expected);
-        ensure!(
-            error <= self.tolerance,
-            "its answer is off by {error:.1e}, where {:.1e} is allowed",
-            self.tolerance
-        );
+        let error = share(&instance.run(self.inputs)?, &self.expected);
+        ensure!(error <= 1.0, "its answer is off by {error:.1} times what rounding allows");
         Ok(instance)
     }
 
@@ -103,20 +85,10 @@ impl<'a> Bench<'a> {
     }
 }
 
-/// The worst relative L2 distance among the outputs. NaN and infinity must match exactly.
-fn distance(found: &[Tensor], expected: &[Tensor]) -> f64 {
-    let of_output = |(found, expected): (&Tensor, &Tensor)| {
-        let (mut error, mut size) = (0.0, f64::MIN_POSITIVE);
-        for (a, b) in found.to_f64s().into_iter().zip(expected.to_f64s()) {
-            if a.is_finite() && b.is_finite() {
-                (error, size) = (error + (a - b) * (a - b), size + b * b);
-            } else if a != b && !(a.is_nan() && b.is_nan()) {
-                return f64::INFINITY;
-            }
-        }
-        if found.ty() == expected.ty() { (error / size).sqrt() } else { f64::INFINITY }
-    };
-    found.iter().zip(expected).map(of_output).fold(0.0, f64::max)
+/// The worst error among the outputs, as a share of what is allowed.
+fn share(found: &[Tensor], expected: &[Allowance]) -> f64 {
+    let shares = found.iter().zip(expected).map(|(it, allowed)| allowed.share(it, F32_TOLERANCE));
+    shares.fold(0.0, f64::max)
 }
 
 #[cfg(test)]
@@ -132,8 +104,9 @@ mod tests {
         let (options, inputs) = (Options::default(), [Tensor::new(&[2], &[3f32, 4.0])]);
         let mut bench = Bench::new(&graph, &options, &inputs).unwrap();
         assert!(bench.profile(&Picks::new()).is_ok());
-        for (wrong, reason) in [(4.01, "off by 2.0e-3"), (f32::NAN, "off by inf")] {
-            bench.expected = vec![Tensor::new(&[2], &[3f32, wrong])];
+        for (wrong, reason) in [(4.01, "what rounding allows"), (f32::NAN, "off by inf")] {
+            let other = [Tensor::new(&[2], &[3f32, wrong])];
+            bench.expected = Reference::new(&graph, &options).unwrap().run(&other).unwrap();
             let error = bench.profile(&Picks::new()).unwrap_err();
             assert!(error.message().contains(reason), "{error}");
         }

@@ -11,6 +11,7 @@ mod gallery;
 mod guards;
 mod loading;
 mod memory;
+mod self_test;
 mod stored;
 #[expect(dead_code, reason = "the kernel tests use the rest")]
 #[path = "../cpu/support.rs"]

@@ -1,0 +1,101 @@
+//! One operation, on one set of operands after another.
+
+use super::elements::{numbers, tensor};
+use crate::ir::{DType, Graph, Op, Tensor, TensorType};
+use crate::{Result, evaluate};
+
+/// What computes the operations.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Engine {
+    /// The evaluator, which gives the same bits on every machine.
+    Evaluator,
+    /// For large operations, this processor's `f32` kernels, where the compiler can run them. No
+    /// kernel of a lower precision takes part.
+    Kernels,
+}
+
+impl Engine {
+    /// Whether a kernel computes an operation with this many terms for each element of its result.
+    pub(super) fn uses_kernel(self, op: &Op, ty: &TensorType, terms: usize) -> bool {
+        /// Less is done sooner than a kernel is chosen.
+        const LEAST_WORK: usize = 1 << 14;
+        let moves =
+            op.is_view() || matches!(op, Op::Bitcast(_) | Op::Concat(_) | Op::Gather { .. });
+        let is_large = ty.elements().saturating_mul(terms) >= LEAST_WORK;
+        cfg!(feature = "run") && self == Self::Kernels && !moves && is_large
+    }
+
+    /// The result of `op` for each set of operands. Those that are `fixed` are in all the sets.
+    pub(super) fn apply(
+        self,
+        op: &Op,
+        ty: &TensorType,
+        fixed: &[bool],
+        mut sets: impl Iterator<Item = Vec<Tensor>>,
+    ) -> Result<Vec<Tensor>> {
+        let first = sets.next().expect("there is a set");
+        let on_kernel = self.uses_kernel(op, ty, terms(op, &first, ty));
+        let (op, zeros) = if on_kernel { on_floats(op) } else { (op.clone(), None) };
+        let prepared = |at: usize, operand: &Tensor| match zeros {
+            Some(zeros) => {
+                let centred = numbers(operand).into_iter().map(|code| code - f64::from(zeros[at]));
+                tensor(&TensorType::new(DType::F32, operand.shape()), centred)
+            }
+            None => operand.clone(),
+        };
+        // A kernel packs its constants once. With nothing but constants, the builder would fold it.
+        let is_constant = |at: usize| on_kernel && at > 0 && fixed[at];
+        let (mut graph, mut values) = (Graph::new(), Vec::new());
+        for (at, operand) in first.iter().enumerate() {
+            let dtype = zeros.map_or(operand.dtype(), |_| DType::F32);
+            values.push(match is_constant(at) {
+                true => graph.constant(prepared(at, operand)),
+                false => graph.input("", TensorType::new(dtype, operand.shape()))?,
+            });
+        }
+        let result = graph.push(op, &values)?;
+        graph.output("", result);
+        let sets = std::iter::once(first).chain(sets).map(|set| {
+            let inputs = set.iter().enumerate().filter(|&(at, _)| !is_constant(at));
+            inputs.map(|(at, operand)| prepared(at, operand)).collect::<Vec<_>>()
+        });
+        let typed = |outputs: Vec<Tensor>| match &outputs[0] {
+            output if output.dtype() == ty.dtype => output.clone(),
+            sums => tensor(ty, numbers(sums).into_iter()),
+        };
+        #[cfg(feature = "run")]
+        if on_kernel {
+            let options = crate::Options { optimise: false, ..crate::Options::default() };
+            let compiled = crate::compile(&graph, &options)?;
+            let mut instance = crate::Instance::new(&compiled)?;
+            return sets.map(|inputs| instance.run(&inputs).map(typed)).collect();
+        }
+        sets.map(|inputs| evaluate(&graph, &inputs).map(typed)).collect()
+    }
+}
+
+/// The operation on `f32`, with the zeros to take from its factors if they are codes.
+fn on_floats(op: &Op) -> (Op, Option<[i32; 2]>) {
+    match *op {
+        Op::QuantisedMatMul { zeros } => (Op::MatMul, Some(zeros)),
+        Op::QuantisedConv { ref window, groups, zeros } => {
+            (Op::Conv { window: window.clone(), groups }, Some(zeros))
+        }
+        _ => (op.clone(), None),
+    }
+}
+
+/// How many terms go into each element of the result.
+pub(super) fn terms(op: &Op, operands: &[Tensor], ty: &TensorType) -> usize {
+    let last = |at: usize| operands[at].shape().last().copied().unwrap_or(1);
+    match op {
+        Op::MatMul | Op::QuantisedMatMul { .. } => last(0),
+        Op::Softmax { .. } | Op::Norm { .. } | Op::Scan(_) | Op::Sort { .. } => last(0),
+        Op::Conv { .. } | Op::QuantisedConv { .. } => operands[1].shape()[1..].iter().product(),
+        Op::Pool { window, .. } => window.iter().map(|axis| axis.size).product(),
+        Op::Reduce { .. } => operands[0].elements() / ty.elements().max(1),
+        Op::Attention(_) => last(0) + operands[1].shape()[1],
+        Op::Scatter(_) => operands[1].elements(),
+        _ => 1,
+    }
+}
