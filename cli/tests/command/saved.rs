@@ -78,3 +78,24 @@ fn builds_that_race_or_are_killed_leave_a_whole_plan() {
         assert!(whole.contains(&fs::read(scene.path("net.plan")).unwrap()));
     }
 }
+
+#[test]
+fn a_lowered_plan_is_judged_by_the_model_in_the_folder() {
+    let Some(scene) = Scene::new("rounding.networks") else { return };
+    scene.expect(0, "build touchy --precision bf16 --out net.plan");
+    assert_mentions(
+        &scene.expect(0, "verify touchy --model net.plan").stdout,
+        &["within rounding"],
+    );
+    fs::remove_file(scene.path("touchy/model.onnx")).unwrap();
+    let outcome = scene.expect(1, "verify touchy --model net.plan");
+    assert_mentions(&(outcome.stdout + &outcome.stderr), &["tolerance 2e-2", "has no graph"]);
+
+    scene.expect(0, "calibrate labels --data labels --ranges net.ranges");
+    for (status, model) in [(0, "labels"), (1, "labels/wrong_lane.onnx")] {
+        scene.expect(0, &format!("calibrate {model} --data labels --ranges own.ranges"));
+        scene
+            .expect(0, &format!("build {model} --precision i8 --ranges own.ranges --out net.plan"));
+        scene.expect(status, "verify labels --model net.plan --ranges net.ranges");
+    }
+}

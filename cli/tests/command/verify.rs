@@ -46,3 +46,83 @@ fn missing_data_is_never_a_pass() {
     assert_mentions(&outcome.stdout, &["1 passed, 0 failed, 2 could not be run"]);
     assert_mentions(&scene.expect(2, "verify .").stderr, &["no data set"]);
 }
+
+/// Every way to round more than `f32` does. The ranges are in `net.ranges`.
+const LOWERED: [&str; 7] = [
+    "--precision f16",
+    "--precision bf16",
+    "--precision i8 --ranges net.ranges",
+    "--precision fp8 --ranges net.ranges",
+    "--precision i8_weights",
+    "--precision i4_weights",
+    "--fast-math",
+];
+
+#[test]
+fn right_results_pass_at_every_precision_and_say_by_what_rule() {
+    let Some(scene) = Scene::new("rounding.networks") else { return };
+    for folder in ["scores", "labels", "choices", "touchy"] {
+        scene.expect(0, &format!("calibrate {folder} --data {folder} --ranges net.ranges"));
+        for options in LOWERED {
+            let outcome = scene.expect(0, &format!("verify {folder} {options}"));
+            assert!(!outcome.stderr.contains("is not known"), "{outcome:#?}");
+        }
+    }
+    let report = |status, arguments| scene.expect(status, arguments).stdout;
+    assert_mentions(&report(0, "verify scores"), &["tolerance 1e-4"]);
+    let touchy = report(0, "verify touchy --precision bf16");
+    assert_mentions(&touchy, &["; within rounding", "layer by layer: 8 values"]);
+    let fixed = report(1, "verify touchy --precision bf16 --tolerance 2e-2");
+    assert_mentions(&fixed, &["tolerance 2e-2"]);
+    assert_mentions(&report(0, "verify choices --precision bf16"), &["differ; within rounding"]);
+    report(1, "verify choices --precision bf16 --outputs codes --tolerance 1");
+}
+
+#[test]
+fn a_small_fault_fails_however_much_the_precision_loses() {
+    let Some(scene) = Scene::new("rounding.networks") else { return };
+    for folder in ["scores", "labels"] {
+        for fault in ["no_bias", "no_tail", "wrong_lane"] {
+            let model = format!("{folder}/{fault}.onnx");
+            scene.expect(0, &format!("calibrate {model} --data {folder} --ranges net.ranges"));
+            for options in &LOWERED[..4] {
+                scene.expect(1, &format!("verify {folder} --model {model} {options}"));
+            }
+        }
+    }
+}
+
+#[test]
+fn quantised_files_pass_and_their_faulty_twins_fail() {
+    let Some(scene) = Scene::new("rounding.quantised") else { return };
+    for folder in ["QDQ", "QOperator", "dynamic"] {
+        scene.expect(0, &format!("verify {folder} --target portable"));
+        for set in 1..3 {
+            std::fs::remove_dir_all(scene.path(&format!("{folder}/test_data_set_{set}"))).unwrap();
+        }
+        let faults = ["wrong_zero", "wrong_lane", "no_bias"];
+        for fault in &faults[..if folder == "dynamic" { 2 } else { 3 }] {
+            scene.expect(1, &format!("verify {folder} --model {folder}/{fault}.onnx"));
+        }
+    }
+}
+
+#[test]
+fn states_are_carried_through_a_sequence_and_never_between_independent_data_sets() {
+    let Some(scene) = Scene::new("rounding.sequences") else { return };
+    for (status, arguments, parts) in [
+        (0, "row", &["as one sequence", "12 passed"][..]),
+        (0, "row --carry-state --precision bf16", &["within rounding", "12 passed"]),
+        (1, "row --reset-state", &["each from the first states", "1 passed, 11 failed"]),
+        (0, "apart", &["each from the first states", "12 passed"]),
+        (0, "apart --precision bf16", &["each from the first states", "12 passed"]),
+        (1, "apart --carry-state", &["1 passed, 11 failed"]),
+        (0, "row apart row", &["36 passed"]),
+        (1, "swapped", &["as one sequence", "FAIL  swapped/test_data_set_9", "9 passed"]),
+        (2, "resized --carry-state", &["10 passed, 0 failed, 2 could not be run"]),
+    ] {
+        let outcome = scene.expect(status, &format!("verify {arguments} --state old=new"));
+        assert_mentions(&outcome.stdout, parts);
+    }
+    scene.expect(0, "verify row resized --carry-state");
+}
