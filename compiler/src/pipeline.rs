@@ -54,6 +54,7 @@ fn plan(
 ) -> Result<Plan> {
     let graph = precision::mark_kept(graph, options)?;
     let graph = quantise::prepare(&graph, options, warnings)?;
+    let graph = crate::self_test::with_scores(graph, options)?;
     let (mut schedule, mut blocks) = lower::lower(&graph, options)?;
     warnings.append(&mut schedule.warnings);
     let failures = schedule.failures.clone();
@@ -66,7 +67,7 @@ fn plan(
     Ok(Plan {
         initial_state: initial_state(&graph, &blocks.states, weights),
         inputs: blocks.inputs,
-        outputs: blocks.outputs,
+        outputs: crate::self_test::without_scores(blocks.outputs, options),
         states: blocks.states,
         arena_bytes: placement.arena_bytes,
         peak_live_bytes: placement.peak_live_bytes,

@@ -106,10 +106,19 @@ impl Plan {
 /// Tensors that lie together in the arena like the fields of a `repr(C)` struct.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ports {
-    /// The bytes of the arena that the struct takes.
+    /// The bytes of the arena that the struct takes, and after it any scores for the self-test.
     pub block: Range<usize>,
     /// Its fields, in the graph's order. The lengths of stacked outputs follow the outputs.
     pub ports: Vec<Port>,
+}
+
+impl Ports {
+    /// The size of the struct.
+    pub(crate) fn bytes(&self) -> usize {
+        let end = self.ports.iter().map(|port| port.offset + port.ty.bytes()).max();
+        let align = self.ports.iter().map(|port| port.ty.dtype.size()).max();
+        end.unwrap_or(0).next_multiple_of(align.unwrap_or(1))
+    }
 }
 
 /// An input, an output or a state.

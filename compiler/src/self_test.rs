@@ -6,9 +6,9 @@ use crate::error::ensure;
 use crate::ir::{DType, Graph, Scalar, Tensor, TensorType};
 use crate::limits::MAX_SELF_TEST_MACS;
 use crate::plan::Ports;
-use crate::reference::{Allowance, Engine, Reference};
+use crate::reference::{Allowance, Engine, Reference, hidden_scores};
 use crate::weights::Weights;
-use crate::{Error, Options, Plan, Result, precision, quantise};
+use crate::{Config, Error, Options, Plan, Result, precision, quantise};
 
 /// What a float may be off by besides rounding, over its output's largest magnitude.
 const TOLERANCE: f64 = 1e-3;
@@ -20,6 +20,45 @@ pub struct SelfTest {
     pub input: usize,
     pub bounds: [usize; 2],
     pub outputs: Vec<(usize, DType, usize)>,
+    pub scores: [usize; 2],
+}
+
+/// A label can stay right though the kernels are wrong, so a model with a self-test also leaves
+/// some of the scores behind its labels. They end the block of outputs, and are no port.
+///
+/// Only lengths come after the outputs, so they pass for the length of one that is empty.
+pub(crate) fn with_scores(mut graph: Graph, options: &Options) -> Result<Graph> {
+    const MOST_TENSORS: usize = 4;
+    const MOST_OF_EACH: usize = 128;
+    if !options.self_test {
+        return Ok(graph);
+    }
+    graph.set_name("self-test");
+    graph.set_config(Config::default());
+    let mut parts = Vec::new();
+    for scores in hidden_scores(&graph).into_iter().take(MOST_TENSORS) {
+        // A step with no factor of any size meets every column and lane. The last element is a tail's.
+        let count = graph.ty(scores).elements();
+        let mut step = count.div_ceil(MOST_OF_EACH);
+        while (2..=step).any(|it| step.is_multiple_of(it) && (2 * count).is_multiple_of(it)) {
+            step += 1;
+        }
+        let all = graph.reshape(scores, &[count])?;
+        let some = graph.slice(all, 0, (count - 1) % step, count.div_ceil(step), step as isize)?;
+        parts.push(graph.cast(some, DType::F32)?);
+    }
+    let nothing = graph.constant(Tensor::splat(DType::U8, &[0], 0));
+    let scores = if parts.is_empty() { nothing } else { graph.concat(&parts, 0)? };
+    graph.stacked_output("self-test", nothing, scores);
+    Ok(graph)
+}
+
+/// Takes the two ports that [`with_scores`] added out of the list.
+pub(crate) fn without_scores(mut outputs: Ports, options: &Options) -> Ports {
+    if let Some(scores) = outputs.ports.pop_if(|_| options.self_test) {
+        outputs.ports.remove(scores.length_of.expect("they pass for a length"));
+    }
+    outputs
 }
 
 /// Adds the test of `plan` to the weights, which must not change afterwards.
@@ -34,24 +73,27 @@ pub(crate) fn prepare(
     let refuse = |error: Error| error.at("no self-test can be made").with_help("leave it out");
     // The answer is that of the quantised model, which may be far from the original's on noise.
     let graph = precision::mark_kept(graph, options)?;
-    let graph = quantise::prepare(&graph, options, &mut Vec::new())?;
+    let graph = with_scores(quantise::prepare(&graph, options, &mut Vec::new())?, options)?;
     let (inputs, allowed) = question(graph, plan, options).map_err(refuse)?;
     let ranges = ranges(&allowed).map_err(refuse)?;
     let mut blocks = [(); 2].map(|()| vec![0; plan.outputs.block.len()]);
     let mut outputs = Vec::new();
-    for (port, ranges) in plan.outputs.ports.iter().zip(ranges) {
-        let (dtype, size) = (port.ty.dtype, port.ty.dtype.size());
-        outputs.push((port.offset, dtype, ranges.len()));
+    let ends = plan.outputs.ports.iter().map(|port| port.offset + port.ty.bytes());
+    let scores = (ends.max().unwrap_or(0).next_multiple_of(DType::F32.size()), DType::F32);
+    let places = plan.outputs.ports.iter().map(|port| (port.offset, port.ty.dtype));
+    for ((offset, dtype), ranges) in places.chain([scores]).zip(ranges) {
+        let size = dtype.size();
+        outputs.push((offset, dtype, ranges.len()));
         for (at, range) in ranges.into_iter().enumerate() {
             for (block, code) in blocks.iter_mut().zip(encoded(range, dtype)) {
-                block[port.offset + at * size..][..size]
-                    .copy_from_slice(&code.to_le_bytes()[..size]);
+                block[offset + at * size..][..size].copy_from_slice(&code.to_le_bytes()[..size]);
             }
         }
     }
     let input = weights.add_bytes(&block(&plan.inputs, &inputs));
     let bounds = blocks.map(|block| weights.add_bytes(&block));
-    Ok(SelfTest { checksum: checksum(weights.bytes()), input, bounds, outputs })
+    let scores = outputs.pop().filter(|it| it.2 > 0).map_or([0; 2], |(at, _, count)| [at, count]);
+    Ok(SelfTest { checksum: checksum(weights.bytes()), input, bounds, outputs, scores })
 }
 
 /// Seeded inputs, and what each output may then be. A near tie makes a test vague, so a small model
@@ -93,12 +135,14 @@ fn question(graph: Graph, plan: &Plan, options: &Options) -> Result<(Vec<Tensor>
 /// The least and the greatest right value of an element, unless anything goes.
 type Range = Option<[Scalar; 2]>;
 
-/// The ranges of each of the plan's outputs, the lengths of stacked ones included.
-fn ranges(outputs: &[Allowance]) -> Result<Vec<Vec<Range>>> {
-    let all = outputs.iter().chain(outputs.iter().filter_map(Allowance::rows));
+/// The ranges of each of the plan's outputs, the lengths of stacked ones included, and then
+/// those of the scores.
+fn ranges(allowed: &[Allowance]) -> Result<Vec<Vec<Range>>> {
+    let outputs = &allowed[..allowed.len() - 1];
+    let all = outputs.iter().chain(allowed.iter().filter_map(Allowance::rows));
     let ranges: Vec<Vec<Range>> = all.map(|allowance| allowance.bounds(TOLERANCE)).collect();
     ensure!(
-        ranges[..outputs.len()].iter().flatten().any(Option::is_some),
+        ranges[..outputs.len()].iter().chain(ranges.last()).flatten().any(Option::is_some),
         "the seeded input gives no finite output"
     );
     Ok(ranges)

@@ -15,6 +15,8 @@ pub struct SelfTest<'a> {
     pub bounds: [usize; 2],
     /// The offset in a block, the type and the number of elements of each output.
     pub outputs: &'a [(usize, DType, usize)],
+    /// The offset in a block, and the number, of some `f32` scores from which labels were chosen.
+    pub scores: [usize; 2],
 }
 
 /// Why a self-test failed.
@@ -32,6 +34,8 @@ pub enum SelfTestError {
         /// The position in it, in row-major order.
         element: usize,
     },
+    /// The scores from which the answer was chosen are wrong.
+    Scores,
 }
 
 impl fmt::Display for SelfTestError {
@@ -40,6 +44,7 @@ impl fmt::Display for SelfTestError {
         match self {
             Self::Weights => f.write_str("the weights have changed since the build"),
             Self::Run => f.write_str("the model could not run"),
+            Self::Scores => f.write_str("the scores behind the answer are wrong"),
             Self::Answer { output, element } => {
                 write!(f, "element {element} of output {output} is wrong")
             }
@@ -62,12 +67,16 @@ impl SelfTest<'_> {
 
     /// Checks the block of outputs after a run from the first state. It takes only integer compares.
     pub fn judge(&self, weights: &[u8], outputs: &[u8]) -> Result<(), SelfTestError> {
-        for (output, &(offset, dtype, elements)) in self.outputs.iter().enumerate() {
+        let scores = [(self.scores[0], DType::F32, self.scores[1])];
+        for (output, &(offset, dtype, elements)) in self.outputs.iter().chain(&scores).enumerate() {
             for element in 0..elements {
                 let at = offset + element * dtype.size();
                 let [low, high] = self.bounds.map(|block| rank(dtype, &weights[block + at..]));
                 if !(low..=high).contains(&rank(dtype, &outputs[at..])) {
-                    return Err(SelfTestError::Answer { output, element });
+                    return Err(match output < self.outputs.len() {
+                        true => SelfTestError::Answer { output, element },
+                        false => SelfTestError::Scores,
+                    });
                 }
             }
         }

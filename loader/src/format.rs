@@ -122,4 +122,7 @@ pub struct SelfTest {
     pub bounds: [usize; 2],
     /// How many elements of each output are compared.
     pub elements: Vec<usize>,
+    /// The offset in the block of outputs, and the number, of the scores that are compared too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scores: Option<[usize; 2]>,
 }

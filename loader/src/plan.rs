@@ -139,9 +139,10 @@ impl Plan {
 
     #[doc(hidden)]
     pub fn self_test(&self) -> Option<SelfTest<'_>> {
-        let &format::SelfTest { checksum, input, bounds, .. } =
+        let &format::SelfTest { checksum, input, bounds, scores, .. } =
             self.0.manifest.self_test.as_ref()?;
-        Some(SelfTest { checksum, input, bounds, outputs: &self.0.compared })
+        let scores = scores.unwrap_or_default();
+        Some(SelfTest { checksum, input, bounds, outputs: &self.0.compared, scores })
     }
 
     /// The manifest, the steps, and the blobs in the file's order.
@@ -202,6 +203,7 @@ fn read_self_test(
     let compared = outputs.iter().zip(&test.elements);
     let sound = fits(test.input, manifest.inputs.bytes, weight_bytes)
         && test.bounds.iter().all(|&at| fits(at, manifest.outputs.bytes, weight_bytes))
+        && test.scores.is_none_or(|[at, n]| fits(at, n.saturating_mul(4), manifest.outputs.bytes))
         && test.elements.len() == outputs.len()
         && compared.clone().all(|(port, &count)| count <= port.bytes() / port.dtype.size());
     ensure!(sound, Damaged, "the self-test does not fit the ports and the weights");

@@ -27,3 +27,17 @@ fn a_model_that_works_in_place_fits_its_budget_and_passes_its_self_test() {
     assert_eq!(model.self_test(), Ok(()));
     assert_eq!(*model.run(&input), first);
 }
+
+#[hardwire::model(weights = random(3), self_test = true, precision = bf16, N = [1, 2])]
+mod classifier {
+    fn forward(w: Weights, x: Tensor<f32, N, 32>) -> Tensor<i64, N> {
+        x.linear(w.hidden, 32).relu().linear(w.head, 10).argmax(1)
+    }
+}
+
+#[test]
+fn the_scores_that_a_self_test_checks_are_no_part_of_the_output() {
+    let mut model = classifier::Model::boxed();
+    assert_eq!(model.self_test(), Ok(()));
+    assert_eq!(size_of_val(model.run(&classifier::Input::<2>::random(1))), 16);
+}

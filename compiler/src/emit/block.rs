@@ -148,7 +148,7 @@ impl<'a> Block<'a> {
     /// Has rustc confirm that the type lies as the plan expects.
     pub fn check(&self, plan: usize, sizes: &[usize]) -> TokenStream {
         let (ty, place) = (self.at(plan, sizes), self.places[plan]);
-        let bytes = place.block.len();
+        let bytes = place.bytes();
         let offsets = self.fields.iter().zip(&place.ports).skip(1).map(|(field, port)| {
             let (name, offset) = (&field.name, port.offset);
             quote!(hw::const_assert_eq!(::core::mem::offset_of!(#ty, #name), #offset);)

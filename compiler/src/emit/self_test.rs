@@ -50,8 +50,9 @@ fn signature() -> TokenStream {
 fn method(builds: &[Compiled], start: TokenStream, reset: TokenStream) -> Option<TokenStream> {
     let tests = builds.iter().map(|build| build.self_test.as_ref().map(literal));
     let (tests, signature) = (tests.collect::<Option<Vec<_>>>()?, signature());
-    let plan = &builds[0].plans[0];
-    let (input_bytes, output_bytes) = (plan.inputs.block.len(), plan.outputs.block.len());
+    let input_bytes = builds[0].plans[0].inputs.block.len();
+    let output_bytes = builds.iter().map(|build| build.plans[0].outputs.block.len());
+    let output_bytes = quote!([#(#output_bytes),*][index]);
     Some(quote! {
         #signature {
             static TESTS: &[hw::kernels::self_test::SelfTest<'static>] = &[#(#tests),*];
@@ -69,7 +70,8 @@ fn method(builds: &[Compiled], start: TokenStream, reset: TokenStream) -> Option
     })
 }
 
-fn literal(SelfTest { checksum, input, bounds: [low, high], outputs }: &SelfTest) -> TokenStream {
+fn literal(test: &SelfTest) -> TokenStream {
+    let SelfTest { checksum, input, bounds: [low, high], outputs, scores } = test;
     let outputs = outputs.iter().map(|(offset, dtype, elements)| {
         let dtype = format_ident!("{}", format!("{dtype:?}"));
         quote!((#offset, hw::kernels::DType::#dtype, #elements))
@@ -79,5 +81,6 @@ fn literal(SelfTest { checksum, input, bounds: [low, high], outputs }: &SelfTest
         input: #input,
         bounds: [#low, #high],
         outputs: &[#(#outputs),*],
+        scores: [#(#scores),*],
     })
 }

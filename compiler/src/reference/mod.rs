@@ -21,6 +21,7 @@ use std::rc::Rc;
 pub use allowance::Allowance;
 pub(crate) use apply::Engine;
 use estimate::Estimate;
+pub(crate) use taps::hidden_scores;
 use walk::Walk;
 
 use crate::error::ensure;

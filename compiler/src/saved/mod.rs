@@ -26,6 +26,7 @@ pub fn document<'a>(compiled: &'a Compiled, options: &Options) -> Result<Documen
         input: test.input,
         bounds: test.bounds,
         elements: test.outputs.iter().map(|&(_, _, elements)| elements).collect(),
+        scores: Some(test.scores).filter(|&[_, count]| count > 0),
     });
     let manifest = Manifest {
         target: compiled.target.to_string(),
@@ -73,6 +74,7 @@ pub fn restore(saved: &hardwire_loader::Plan) -> Result<Compiled> {
         input: test.input,
         bounds: test.bounds,
         outputs: test.outputs.to_vec(),
+        scores: test.scores,
     });
     let (weights, plans) = (weights.to_vec(), vec![plan]);
     Ok(Compiled { target, weights, plans, warnings: Vec::new(), self_test }.sealed())

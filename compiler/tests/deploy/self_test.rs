@@ -161,7 +161,7 @@ fn a_sound_model_passes_whatever_its_outputs() {
 fn a_faulty_kernel_fails() {
     use Fault::*;
     let mut missed = Vec::new();
-    for (at, (name, head)) in HEADS[..1].iter().enumerate() {
+    for (at, (name, head)) in HEADS[..5].iter().enumerate() {
         for (step, precision) in PRECISIONS[..4].iter().copied().enumerate() {
             let seed = at + step;
             let sound = plan(seed, *head, precision, None);

@@ -155,7 +155,7 @@ impl Network {
     /// Starts a plan on its block of inputs. One with branches or loops returns after the last.
     ///
     /// # Safety
-    /// The plan's block of outputs is an `O`.
+    /// The plan's block of outputs starts with an `O`.
     pub unsafe fn submit<O>(&mut self, plan: usize) -> Result<Pending<'_, O>, Error> {
         self.start(plan, None)?;
         // SAFETY: the caller vouches for the type.
@@ -165,7 +165,7 @@ impl Network {
     /// Starts a plan on buffers that are already on the device.
     ///
     /// # Safety
-    /// The plan's block of inputs is an `I`, and its block of outputs is an `O`.
+    /// The plan's block of inputs is an `I`, and its block of outputs starts with an `O`.
     pub unsafe fn submit_on_device<'a, I, O>(
         &'a mut self,
         plan: usize,
@@ -174,7 +174,7 @@ impl Network {
     ) -> Result<Pending<'a, ()>, Error> {
         self.check_owner(&input.memory, "input")?;
         self.check_owner(&output.memory, "output")?;
-        self.start(plan, Some([&input.memory, &output.memory]))?;
+        self.start(plan, Some(([&input.memory, &output.memory], size_of::<O>())))?;
         // SAFETY: any address holds a `()`.
         Ok(unsafe { Pending::new(self) })
     }
@@ -203,11 +203,11 @@ impl Network {
     }
 
     /// If it fails, it leaves nothing in flight.
-    fn start(&mut self, plan: usize, buffers: Option<[&Arc<Owned>; 2]>) -> Result<(), Error> {
+    fn start(&mut self, plan: usize, buffers: Option<Buffers<&Arc<Owned>>>) -> Result<(), Error> {
         self.settle()?;
-        let kept = buffers.map_or([None, None], |both| both.map(|x| Some(x.clone())));
+        let kept = buffers.map_or([None, None], |(both, _)| both.map(|x| Some(x.clone())));
         self.in_flight = Some((plan, kept));
-        let addresses = buffers.map(|both| both.map(|buffer| buffer.address()));
+        let addresses = buffers.map(|(both, bytes)| (both.map(|it| it.address()), bytes));
         self.plans[plan].enqueue(&self.resident, addresses).or_else(|error| {
             self.settle()?;
             Err(error)
@@ -225,13 +225,16 @@ impl Network {
     }
 }
 
+/// An input and an output on the device, and the size of the output, which its block may exceed.
+type Buffers<T> = ([T; 2], usize);
+
 impl LoadedPlan {
     fn verdict(&self, failure: Option<(usize, Cause)>) -> Result<(), Error> {
         failure.map_or(Ok(()), |(at, cause)| Err(Error::failure(at, &self.failures[at], cause)))
     }
 
     /// `buffers` are the inputs and the outputs on the device, if they are not the host's.
-    fn enqueue(&self, resident: &Resident, buffers: Option<[Address; 2]>) -> Result<(), Error> {
+    fn enqueue(&self, resident: &Resident, buffers: Option<Buffers<Address>>) -> Result<(), Error> {
         let (driver, stream) = (resident.gpu.enter()?, resident.stream.as_raw());
         let at = |block: &Range<usize>| resident.arena() + block.start as Address;
         let copy = |to, from, bytes| match bytes {
@@ -240,10 +243,10 @@ impl LoadedPlan {
             _ => unsafe { driver.copy(to, from, bytes, stream) },
         };
         let run = |recording: &Recording| self.verdict(recording.submit(resident, driver)?);
-        let Some([input, output]) = buffers else { return run(&self.hosted) };
+        let Some(([input, output], bytes)) = buffers else { return run(&self.hosted) };
         copy(at(&self.inputs), input, self.inputs.len())?;
         run(&self.bare)?;
-        copy(output, at(&self.outputs), self.outputs.len())
+        copy(output, at(&self.outputs), bytes)
     }
 }
 
