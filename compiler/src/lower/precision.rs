@@ -3,8 +3,8 @@
 //! On a GPU, what a product multiplies or writes is stored in 16 bits: that is nearly all the traffic.
 //! Masks, statistics and whatever else lies between other tasks keep their range.
 
-use crate::ir::{DType, Scalar, Tensor};
-use crate::schedule::{Kind, Operand, Program, Schedule, Task};
+use crate::ir::{BinaryOp, DType, Scalar, Tensor};
+use crate::schedule::{Expr, Kind, Operand, Program, Schedule, Task};
 use crate::{LayerKind, Options, Target, precision};
 
 /// Returns a warning for each layer that stays in `f32` because its constants do not fit.
@@ -61,7 +61,7 @@ pub(crate) fn narrow_products(
                 factors.chain([&task.output]).for_each(|view| beside_product[view.buffer.0] = true);
             }
             // What a quantised product writes as floats, if calibration found that it fits.
-            None if task.zeros.is_some() => {
+            None if task.zeros.is_some() && rescales(task) => {
                 let peak = options.ranges.as_ref().and_then(|ranges| ranges.peak(&task.name));
                 let fits = |peak: f32| Scalar::from(4.0 * peak).cast(half).to_f64().is_finite();
                 beside_product[task.output.buffer.0] |= peak.is_some_and(fits);
@@ -102,6 +102,12 @@ fn layer(task: &Task) -> Option<(LayerKind, usize)> {
             .then_some((LayerKind::Embedding, 1)),
         _ => None,
     }
+}
+
+/// Whether a quantised product scales its sums itself. Until then they are far out of their range.
+fn rescales(task: &Task) -> bool {
+    let mut instructions = task.program.iter().flat_map(|program| &program.instructions);
+    instructions.any(|it| matches!(it.expr, Expr::Binary(BinaryOp::Mul, ..)))
 }
 
 fn narrow_table(task: &mut Task, half: DType) {

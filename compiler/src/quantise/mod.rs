@@ -24,7 +24,7 @@ pub use ranges::{Method, Ranges};
 pub(crate) use weights::dequantised;
 
 use crate::ir::{DType, Graph};
-use crate::{Options, Precision, Result, Target, passes};
+use crate::{Error, Options, Precision, Result, Target, passes};
 
 /// Optimises a graph, lowers it to the chosen precision and finds its quantised products.
 pub(crate) fn prepare(
@@ -40,9 +40,11 @@ pub(crate) fn prepare(
         // Whether `run` can fail is part of a model's type, so no option changes it.
         false => passes::drop_needless_checks(source)?.into_owned(),
     };
+    // Four-bit weights are rounded in blocks, which a later split would cut.
+    let split = |graph: Graph| Ok::<_, Error>(passes::skip_absent_taps(&graph)?.unwrap_or(graph));
+    let graph = if options.precision == Precision::I4Weights { split(graph)? } else { graph };
     let graph = insert::lower_precision(source, graph, options, warnings)?;
-    let graph = if optimise { codes::use_codes(graph, &options.target)? } else { graph };
-    Ok(passes::skip_absent_taps(&graph)?.unwrap_or(graph))
+    split(if optimise { codes::use_codes(graph, &options.target)? } else { graph })
 }
 
 /// The type in which a target's kernels take 8-bit integer activations.

@@ -148,6 +148,42 @@ fn each_precision_costs_what_its_bits_predict() {
     }
 }
 
+/// Its phases have different taps, and so become several products.
+#[test]
+fn a_transposed_convolution_keeps_its_blocks_of_four_bit_weights() {
+    let mut case = Case::default();
+    let x = case.random(F32, &[1, 20, 5, 5]);
+    let x = case.given(x);
+    // Taps of very different sizes show a block that has another's scale.
+    let sizes = (0..9).map(|tap| 0.5f32.powi(tap)).collect::<Vec<_>>();
+    let sizes = case.graph.constant(Tensor::new(&[3, 3], &sizes));
+    let weight = case.constant(F32, &[20, 8, 3, 3]);
+    let weight = case.graph.mul(weight, sizes).unwrap();
+    let y = case.graph.conv_transpose(x, weight, None, &[window([3, 2, 1, 0, 0]); 2], &[0, 0], 1);
+    case.output(y.unwrap());
+    for isa in isas() {
+        let outputs = case.run(&lowered(&case, isa, Precision::I4Weights)).1;
+        let error = relative_error(&outputs[0], &exact(&case));
+        assert!((0.01..0.15).contains(&error), "{error} on {}", isa.name());
+    }
+}
+
+#[test]
+fn sums_that_are_not_yet_scaled_stay_out_of_f16() {
+    let mut case = Case::default();
+    let x = case.random(F32, &[4, 64]);
+    let x = case.given(x);
+    let y = linear(&mut case, "shared", x, 64);
+    case.output(y);
+    for precision in [Precision::I8, Precision::Fp8] {
+        let mut options = lowered(&case, Isa::Portable, precision);
+        (options.target, options.optimise) = ("gfx942".parse().unwrap(), false);
+        let compiled = compile(&case.graph, &options).unwrap();
+        let product = compiled.plans[0].steps.iter().find(|step| step.macs > 0).unwrap();
+        assert!(product.output.dtype.size() == 4, "{precision}: {product:?}");
+    }
+}
+
 #[test]
 fn weights_take_a_quarter_or_about_a_sixth() {
     let mut case = Case::default();
