@@ -95,12 +95,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1.0, help="of each engine in a round")
     parser.add_argument("--hardwire", type=Path, default=built, help="the built command")
-    parser.add_argument("--target", help="default: this processor")
+    parser.add_argument("--target", default="native")
     arguments = parser.parse_args()
     if not arguments.hardwire.is_file():
         parser.error(f"{arguments.hardwire} is missing: cargo build --release -p hardwire-cli")
     command = [str(arguments.hardwire.resolve())]
-    command += [f"--target={arguments.target}"] if arguments.target else []
+    command += [f"--target={arguments.target}"]
 
     peers = f"ONNX Runtime {version('onnxruntime')} | OpenVINO {version('openvino')}"
     print(f"Milliseconds (error), threads: {arguments.threads}, {arguments.rounds} rounds\n")

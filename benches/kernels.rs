@@ -142,9 +142,10 @@ fn kernels(criterion: &mut Criterion) {
         let output = build(&mut layer);
         layer.graph.output("y", output);
         let mut group = criterion.benchmark_group(kernel);
-        for isa in [Isa::Portable, Isa::Neon, Isa::Avx2, Isa::Avx512]
-            .into_iter()
-            .filter(|isa| isa.is_present())
+        for isa in
+            [Isa::named("portable"), Isa::named("neon"), Isa::named("avx2"), Isa::named("avx512")]
+                .into_iter()
+                .filter(|isa| isa.is_present())
         {
             let mut options = Options::default();
             (options.target, options.config) = (Target::Cpu(isa), layer.config.clone());
@@ -158,7 +159,7 @@ fn kernels(criterion: &mut Criterion) {
                 macs => Throughput::Elements(2 * macs),
             });
             // A profile leaves out the copy of the inputs.
-            group.bench_function(BenchmarkId::new(isa.name(), case), |bencher| {
+            group.bench_function(BenchmarkId::new(isa.name, case), |bencher| {
                 bencher
                     .iter_custom(|runs| (0..runs).map(|_| instance.profile(1).unwrap()[0]).sum());
             });

@@ -35,12 +35,11 @@ pub mod vocabulary;
 
 pub use half::{bf16, f16};
 pub use hardwire_kernels::narrow::{f8e4m3fn, f8e4m3fnuz, f8e5m2, f8e5m2fnuz};
-pub use hardwire_kernels::self_test::SelfTestError;
 pub use hardwire_macros::model;
-pub use hardwire_runtime::cpu::machine::Observed;
+pub use hardwire_program::self_test::SelfTestError;
 #[cfg(feature = "std")]
 pub use hardwire_runtime::cpu::{Idle, PoolOptions};
-pub use hardwire_runtime::{Element, Error, ErrorKind, Static, Tensor};
+pub use hardwire_runtime::{Element, Error, ErrorKind, Observed, Static, Tensor};
 pub use static_assertions::const_assert;
 
 #[cfg(feature = "gpu")]
@@ -83,13 +82,16 @@ pub mod __private {
     pub use std::boxed::Box;
 
     pub use half::{bf16, f16};
+    pub use hardwire_kernels::cpu::{Function, Kernel};
     pub use hardwire_kernels::narrow::*;
-    pub use hardwire_kernels::self_test::SelfTestError;
+    pub use hardwire_kernels::targets::{Probe, Processor};
     pub use hardwire_macros::compile;
-    pub use hardwire_runtime::cpu::*;
+    pub use hardwire_program as program;
+    pub use hardwire_program::self_test::SelfTestError;
+    #[cfg(feature = "std")]
+    pub use hardwire_runtime::cpu::PoolOptions;
     pub use hardwire_runtime::*;
     pub use static_assertions::const_assert_eq;
-    pub use {hardwire_kernels as kernels, hardwire_runtime as runtime};
 
     #[repr(C, align(64))]
     pub struct Aligned<const BYTES: usize>(pub [u8; BYTES]);

@@ -1,31 +1,12 @@
 //! A run allocates nothing, on any thread. This has its own binary, since it counts for the process.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicUsize, Ordering};
+mod counting;
+
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use counting::IN_PROCESS;
 use hardwire::Tensor;
-
-static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: it passes everything on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, Ordering::SeqCst);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 #[hardwire::model(weights = random(1), threads = 3, N = [1, 4])]
 mod net {
@@ -58,7 +39,7 @@ fn main() {
     let (mut net, mut batch) = (net::Model::boxed(), net::Input::<4>::boxed());
     batch.fill_random(1);
     assert!(threads().is_none_or(|count| count == 3));
-    let before = ALLOCATIONS.load(Ordering::SeqCst);
+    let before = IN_PROCESS.load(Ordering::SeqCst);
     assert!(before > 0);
     for _ in 0..3 {
         net.reset();
@@ -71,6 +52,6 @@ fn main() {
         assert!(net.run(&*batch).is_err());
         assert!(net.run_slices([9], &[]).is_err());
     }
-    assert_eq!(ALLOCATIONS.load(Ordering::SeqCst), before);
+    assert_eq!(IN_PROCESS.load(Ordering::SeqCst), before);
     println!("no allocation in 15 runs on 3 threads");
 }

@@ -1,5 +1,6 @@
 //! The options of every command that compiles.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -8,11 +9,14 @@ use hardwire_compiler::import::ImportOptions;
 use hardwire_compiler::ir::Scalar;
 use hardwire_compiler::limits::MAX_THREADS;
 use hardwire_compiler::quantise::Ranges;
+use hardwire_compiler::sizes::Open;
 use hardwire_compiler::tuning::Table;
-use hardwire_compiler::{ByteSize, DType, LayerKind, Options, Precision, Result, Target, Tensor};
+use hardwire_compiler::{
+    ByteSize, DType, Error, Isa, LayerKind, Options, Precision, Result, Target, Tensor,
+};
 
-use crate::inputs::Inputs;
-use crate::tensor_file;
+use crate::tensors::Inputs;
+use crate::tensors::tensor_file;
 
 /// What MODEL can be, for `--help`.
 pub const MODEL_HELP: &str = "An ONNX file, a TensorFlow GraphDef, a saved plan, a Rust file with a declaration \
@@ -30,8 +34,8 @@ pub struct CompileArgs {
 /// What decides the code. Each overrides a declaration's own setting.
 #[derive(clap::Args, Clone, Default, PartialEq)]
 pub struct CodeArgs {
-    /// An instruction set such as avx2 or portable, or a GPU such as sm_90 or gfx942 [default: this CPU]
-    #[arg(long)]
+    /// An instruction set such as avx2 or portable, or a GPU such as sm_90 or gfx942; native is this CPU's fastest [default: what a crate takes]
+    #[arg(long, value_parser = target)]
     pub target: Option<Target>,
     /// CPU threads [default: 1]
     #[arg(long, value_name = "N")]
@@ -110,9 +114,12 @@ pub struct ImportArgs {
     /// Fix the shape of an input
     #[arg(long, value_name = "NAME=1x3x224x224", value_parser = named::<Shape>)]
     pub shape: Vec<(String, Shape)>,
-    /// Fix every open dimension of this name
-    #[arg(long, value_name = "NAME=N", value_parser = named::<usize>)]
-    pub dim: Vec<(String, usize)>,
+    /// Fix every open dimension of this name, or give it a schedule for each of several sizes
+    #[arg(long, value_name = "NAME=N[,N..]", value_parser = named::<Sizes>)]
+    pub dim: Vec<(String, Sizes)>,
+    /// Let these dimensions be padded to their next size, although they are no batch
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub pad: Vec<String>,
     /// Fix every other open dimension
     #[arg(long, value_name = "N")]
     pub default_dim: Option<usize>,
@@ -139,7 +146,7 @@ impl ImportArgs {
         let mut options = ImportOptions::default();
         options.samples.clone_from(inputs);
         options.shapes = self.shape.iter().map(|(name, to)| (name.clone(), to.0.clone())).collect();
-        options.dims = self.dim.iter().cloned().collect();
+        options.dims = self.dim.iter().map(|(name, sizes)| (name.clone(), sizes.0[0])).collect();
         options.default_dim = self.default_dim;
         for (name, value) in &self.bind {
             let stored = || tensor_file::read_one(value.as_ref(), name)?.tensor;
@@ -152,6 +159,23 @@ impl ImportArgs {
         options.default_loop_capacity = self.loop_capacity.unwrap_or(options.default_loop_capacity);
         options.max_loop_capacity = self.max_loop_capacity.unwrap_or(options.max_loop_capacity);
         Ok(options)
+    }
+
+    /// The dimensions that have several sizes.
+    pub fn open(&self) -> Result<Vec<Open>> {
+        let several = self.dim.iter().filter(|(_, sizes)| sizes.0.len() > 1);
+        let open = several.map(|(name, Sizes(sizes))| Open {
+            name: name.clone(),
+            least: sizes[0],
+            sizes: sizes.clone(),
+            is_range: false,
+            may_pad: self.pad.contains(name),
+        });
+        let open: Vec<Open> = open.collect();
+        match self.pad.iter().find(|name| open.iter().all(|it| it.name != **name)) {
+            Some(name) => Err(Error::new(format!("--pad {name} needs --dim {name}=A,B"))),
+            None => Ok(open),
+        }
     }
 
     /// Whether an input of the file is bound or a state, so that a run does not take it.
@@ -171,6 +195,23 @@ impl FromStr for Shape {
         let sizes = text.split_terminator(['x', ',']).map(str::parse);
         sizes.collect::<Result<_, _>>().map(Self).or(Err("write the sizes like 1x3x224x224"))
     }
+}
+
+/// Sizes written as `8` or `1,8,32`. They are ascending, and there is one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sizes(pub Vec<usize>);
+
+impl FromStr for Sizes {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let sizes = text.split(',').map(str::parse).collect::<Result<BTreeSet<_>, _>>()?;
+        Ok(Self(sizes.into_iter().collect()))
+    }
+}
+
+fn target(name: &str) -> Result<Target> {
+    if name == "native" { Ok(Target::Cpu(Isa::host())) } else { name.parse() }
 }
 
 /// Splits `NAME=VALUE` at the last `=`, since a name can hold any character.

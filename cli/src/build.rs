@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use hardwire_compiler::{Error, Result, files, saved};
+use hardwire_kernels::cpu::KERNELS;
 use hardwire_loader::Plan;
 
 use crate::args::{CompileArgs, MODEL_HELP};
@@ -62,24 +63,24 @@ pub fn build(args: &Args) -> Result<Status> {
     }
     let model = Model::open(&args.model)?;
     let inputs = args.inputs.read(&model, &args.compile.import)?;
-    let network = model.runnable(&args.compile, &inputs)?;
+    let network = match model.is_saved() {
+        true => model.runnable(&args.compile, &inputs)?,
+        false => model.network_with(&args.compile, &inputs, true)?,
+    };
     if !model.is_saved() {
         network.protect("--out", &args.out)?;
     }
     let compiled = network.compile()?;
     let document =
         saved::document(&compiled, &network.options).map_err(|error| error.at(&network.name))?;
-    let file = if emit == Emit::Json { document.to_json().into() } else { document.to_binary() };
-    let plan = Plan::from_bytes(&file).map_err(|error| {
-        saved::plain(error)
-            .at(&network.name)
-            .with_help("this is a fault in Hardwire; please report it")
-    })?;
+    let file =
+        if emit == Emit::Json { vec![document.to_json().into()] } else { document.to_binary() };
     let written = if emit == Emit::C {
         let name = c_library::name(args.name.as_deref(), &args.model)?;
-        c_library::of_plan(&name, &plan, &file, &args.out, &args.library)?
+        let plan = Plan::new(document, &KERNELS).map_err(saved::plain)?;
+        c_library::of_plan(&name, &plan, &file.concat(), &args.out, &args.library)?
     } else {
-        files::write_atomically(&args.out, &file)?;
+        files::write_pieces(&args.out, &file)?;
         vec![args.out.clone()]
     };
     list(&written)

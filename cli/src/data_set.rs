@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use hardwire_compiler::{Error, Result, Tensor, files};
 
 use crate::args::ImportArgs;
-use crate::inputs::Inputs;
-use crate::slots::Slots;
-use crate::{tensor_file, terminal};
+use crate::tensors::Inputs;
+use crate::tensors::slots::Slots;
+use crate::tensors::tensor_file;
+use crate::terminal;
 
 /// A folder of inputs, with the outputs that they must give.
 pub struct DataSet {

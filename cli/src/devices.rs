@@ -53,7 +53,7 @@ fn facts(index: usize) -> std::result::Result<Facts, gpu::Error> {
         ("name", json!(gpu.name())),
         ("vendor", lower_case(&gpu.vendor())),
         ("architecture", json!(gpu.architecture())),
-        ("supported", json!(Target::GPUS.contains(&gpu.architecture()))),
+        ("supported", json!(gpu.architecture().parse::<Target>().is_ok())),
         ("compute_capability", json!(format!("{major}.{minor}"))),
         ("compute_mode", lower_case(&attributes.compute_mode)),
         ("pci", json!(format!("{domain:04x}:{bus:02x}:{device:02x}"))),

@@ -1,18 +1,15 @@
-//! The tensors that a model is run on: from the command line, from a folder, or made up.
+//! The tensors that a model is run on: from the command line, or from a folder.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use hardwire_compiler::{Error, Result, Tensor, TensorType};
+use hardwire_compiler::Result;
 
 use crate::args::ImportArgs;
 use crate::data_set::DataSet;
 use crate::model::Model;
-use crate::slots::{Slots, described};
-use crate::tensor_file;
-
-/// Tensors by the name of the input that each is for.
-pub type Inputs = BTreeMap<String, Tensor>;
+use crate::tensors::slots::Slots;
+use crate::tensors::tensor_file;
+use crate::tensors::{Inputs, every};
 
 /// The `--input` option.
 #[derive(clap::Args)]
@@ -47,28 +44,8 @@ impl InputArgs {
     }
 }
 
-/// The tensors by name, unless an input has none.
-pub fn every(names: &[String], tensors: Vec<Option<Tensor>>) -> Result<Inputs> {
-    let missing = |name| {
-        Error::new(format!("input `{name}` is not given")).with_help(described("input", names))
-    };
-    let named = |(name, tensor): (&String, Option<Tensor>)| {
-        Ok((name.clone(), tensor.ok_or_else(|| missing(name.clone()))?))
-    };
-    names.iter().zip(tensors).map(named).collect()
-}
-
 /// Splits `NAME=FILE` after the longest name of a port that fits, since either part may hold a `=`.
 fn split_name<'a>(argument: &'a str, slots: &Slots) -> Option<(usize, &'a str)> {
     let mut signs = argument.rmatch_indices('=');
     signs.find_map(|(at, _)| Some((slots.port(&argument[..at])?, &argument[at + 1..])))
-}
-
-/// An input to time a model on: floats spread over -1 to 1, or ones, which suit masks and indices.
-pub fn synthetic(ty: &TensorType) -> Tensor {
-    if !ty.dtype.is_float() {
-        return Tensor::splat(ty.dtype, &ty.shape, 1);
-    }
-    let spread = |at: usize| (at as f64 * std::f64::consts::SQRT_2).fract() * 2.0 - 1.0;
-    Tensor::from_scalars(ty.dtype, &ty.shape, (1..=ty.elements()).map(spread))
 }

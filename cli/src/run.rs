@@ -8,7 +8,8 @@ use hardwire_compiler::{Error, Instance, Result, files};
 use crate::args::{CompileArgs, MODEL_HELP};
 use crate::inputs::InputArgs;
 use crate::model::Model;
-use crate::{Status, npy, terminal};
+use crate::tensors::npy;
+use crate::{Status, terminal};
 
 /// The command's arguments.
 #[derive(clap::Args)]

@@ -9,10 +9,10 @@ use hardwire_compiler::{Error, Graph, Result, Tensor, TensorType, files};
 
 use crate::args::ImportArgs;
 use crate::data_set::{DataSet, tensor_stem};
-use crate::inputs::{self, Inputs};
 use crate::model::Model;
-use crate::slots::Slots;
-use crate::tensor_file::{self, Array};
+use crate::tensors::slots::Slots;
+use crate::tensors::tensor_file::{self, Array};
+use crate::tensors::{self, Inputs};
 use crate::terminal::{self, listed};
 
 const LAYOUT: &str = "put a .npy, .npz or .pb file in it for each sample; for a model of several \
@@ -150,7 +150,7 @@ fn in_file(path: &Path, names: &[String]) -> Result<Vec<Inputs>> {
             let mut slots = Slots::new("input", names);
             slots.add(path, arrays)?;
             Ok(vec![
-                inputs::every(names, slots.finish()?).map_err(|error| error.at(path.display()))?,
+                tensors::every(names, slots.finish()?).map_err(|error| error.at(path.display()))?,
             ])
         }
     }
@@ -170,7 +170,7 @@ fn by_name(folder: &Path, names: &[String]) -> Result<Option<Inputs>> {
     for (port, path) in named {
         slots.name(port, tensor_file::read_one(path, &names[port])?)?;
     }
-    inputs::every(names, slots.finish()?).map(Some).map_err(|error| error.at(folder.display()))
+    tensors::every(names, slots.finish()?).map(Some).map_err(|error| error.at(folder.display()))
 }
 
 /// One sample, or several that are joined or stacked along the first dimension.

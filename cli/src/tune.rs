@@ -7,8 +7,9 @@ use hardwire_compiler::tuning::{Gain, Mode, Progress, Report, Table, Tuner};
 use hardwire_compiler::{Error, Result};
 
 use crate::args::{CompileArgs, MODEL_HELP};
-use crate::inputs::{self, InputArgs};
+use crate::inputs::InputArgs;
 use crate::model::Model;
+use crate::tensors;
 use crate::{Status, terminal};
 
 /// The arguments of `tune`.
@@ -41,7 +42,7 @@ pub fn tune(args: &Args) -> Result<Status> {
     for port in network.graph.inputs() {
         inputs
             .entry(port.name.clone())
-            .or_insert_with(|| inputs::synthetic(network.graph.ty(port.value)));
+            .or_insert_with(|| tensors::synthetic(network.graph.ty(port.value)));
     }
     let mut tuner = Tuner::new(args.mode);
     (tuner.retune, tuner.save_to) = (args.retune, Some(path.clone()));

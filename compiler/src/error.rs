@@ -68,3 +68,8 @@ macro_rules! ensure {
 }
 
 pub(crate) use {bail, ensure};
+
+/// An error with a remedy.
+pub(crate) fn refusal(message: impl Into<String>, help: impl Into<String>) -> Error {
+    Error::new(message).with_help(help)
+}

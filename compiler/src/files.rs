@@ -27,6 +27,11 @@ pub fn map(path: &Path) -> Result<Bytes> {
 
 /// Replaces a file in one step: a reader sees the old contents or the new, never a part.
 pub fn write_atomically(path: &Path, contents: &[u8]) -> Result<()> {
+    write_pieces(path, &[contents])
+}
+
+/// The same for contents that come in pieces.
+pub fn write_pieces(path: &Path, pieces: &[impl AsRef<[u8]>]) -> Result<()> {
     let write = || {
         // Renaming onto a device or a pipe would remove it.
         if std::fs::metadata(path).is_ok_and(|old| !old.is_file() && !old.is_dir()) {
@@ -37,7 +42,7 @@ pub fn write_atomically(path: &Path, contents: &[u8]) -> Result<()> {
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
         let mut file = builder.tempfile_in(folder.unwrap_or(Path::new(".")))?;
-        file.write_all(contents)?;
+        pieces.iter().try_for_each(|piece| file.write_all(piece.as_ref()))?;
         file.persist(path).map(drop).map_err(|error| error.error)
     };
     write().map_err(|error| Error::new(format!("cannot write {}: {error}", path.display())))

@@ -3,43 +3,35 @@
 //! The `hardwire` macros and command are built on this crate. Use it directly in a build script,
 //! or to build a [`Graph`] by program.
 
-mod budget;
-mod builder;
-mod choose;
-#[doc(hidden)]
-pub mod cpu;
-pub mod declared;
-#[doc(hidden)]
-pub mod emit;
+// The layers, from the bottom. Each imports only those before it; tests/layers.rs enforces that.
 mod error;
-mod eval;
 #[doc(hidden)]
 pub mod files;
-#[doc(hidden)]
-pub mod gpu;
-pub mod import;
-#[cfg(feature = "run")]
-mod instance;
-pub mod ir;
 pub mod limits;
-mod lower;
-mod memory;
 mod names;
+
+mod graph;
+
 mod options;
+
+mod front;
+
 mod passes;
-mod pipeline;
-pub mod plan;
-mod precision;
-pub mod quantise;
+
 #[doc(hidden)]
 pub mod reference;
-#[cfg(feature = "run")]
-#[doc(hidden)]
-pub mod saved;
+
 mod schedule;
-mod self_test;
-pub mod tuning;
-mod weights;
+
+mod back;
+
+pub mod plan;
+
+#[cfg(feature = "run")]
+mod measure;
+
+#[doc(hidden)]
+pub mod emit;
 
 /// The manual's pages, so that their code is tested.
 #[cfg(all(doctest, feature = "run"))]
@@ -47,15 +39,39 @@ mod weights;
 #[doc = include_str!("../../docs/importing.md")]
 struct Manual;
 
-pub use budget::ByteSize;
-pub use builder::{AttentionOptions, BatchNorm, PadMode, Rounding};
+#[doc(hidden)]
+pub use back::gpu;
 pub use emit::{build_script, generate};
 pub use error::{Error, Result};
-pub use eval::evaluate;
+pub use front::{declared, import};
+pub use graph::builder::{AttentionOptions, BatchNorm, PadMode, Rounding};
+pub use graph::eval::evaluate;
+pub use graph::ir::{DType, Graph, Tensor, TensorType, Value};
+#[doc(hidden)]
+pub use graph::sizes;
+pub use graph::{Config, ir};
+pub use options::{ByteSize, Isa, LayerKind, Options, Precision, Target};
+pub use plan::compiled::Compiled;
 #[cfg(feature = "run")]
-pub use instance::Instance;
-pub use ir::{DType, Graph, Tensor, TensorType, Value};
-pub use options::{Config, Isa, Options, Target};
-pub use pipeline::{compile, compile_all};
-pub use plan::{Compiled, Plan};
-pub use precision::{LayerKind, Precision};
+pub use plan::instance::Instance;
+#[doc(hidden)]
+pub use plan::pipeline::compile_sized;
+pub use plan::pipeline::{compile, compile_all};
+#[cfg(feature = "run")]
+#[doc(hidden)]
+pub use plan::saved;
+pub use schedule::records::Plan;
+
+/// The ranges of an eight-bit model, and how to find and judge them.
+pub mod quantise {
+    #[cfg(feature = "run")]
+    pub use crate::measure::{Accuracy, LayerError, calibrate};
+    pub use crate::options::{Method, Ranges};
+}
+
+/// Measured kernel choices: the table that a build reads, and the tuner that writes it.
+pub mod tuning {
+    #[cfg(feature = "run")]
+    pub use crate::measure::{Gain, Mode, Progress, Report, Tuner};
+    pub use crate::options::Table;
+}

@@ -39,11 +39,19 @@ pub(crate) fn nearest<'a>(
     scored.min().map(|(_, name)| name)
 }
 
+/// The help that offers that name.
+pub(crate) fn suggestion<'a>(
+    written: &str,
+    names: impl IntoIterator<Item = &'a str>,
+) -> Option<String> {
+    nearest(written, names).map(|name| format!("did you mean {}?", quoted(name)))
+}
+
 /// An error for a name that is not among `known`, with the nearest one or else all of them.
 pub(crate) fn unknown(message: String, name: &str, known: &[&str]) -> Error {
     let error = Error::new(message);
-    match nearest(name, known.iter().copied()) {
-        Some(nearest) => error.with_help(format!("did you mean {}?", quoted(nearest))),
+    match suggestion(name, known.iter().copied()) {
+        Some(help) => error.with_help(help),
         None if known.is_empty() => error,
         None => error.with_help(format!("the choices are {}", listed(known))),
     }

@@ -1,5 +1,6 @@
 // AMD's matrix cores: MFMA on CDNA and WMMA on RDNA, each as an intrinsic and as assembly.
 
+#ifdef __AMDGCN__
 namespace hw {
 
 template <class T, int N> using Vector = T __attribute__((ext_vector_type(N)));
@@ -129,3 +130,4 @@ struct AssemblyFma {
 };
 
 }  // namespace hw
+#endif

@@ -1,9 +1,11 @@
 //! The tensors that go into a run and come out of it, whose types are checked as it runs.
 
 use half::{bf16, f16};
+use hardwire_kernels::DType;
+use hardwire_program::Port;
+use hardwire_runtime::{Engine, Layout};
 
-use crate::error::{Result, ensure, error};
-use crate::{DType, Port};
+use crate::error::{Error, Result, ensure, error};
 
 /// A type that a port can hold: a primitive number, `half`'s `f16` or `bf16`, or `bool`.
 pub trait Element: sealed::Sealed + Copy {
@@ -38,7 +40,7 @@ impl<'a, T: Element> From<&'a [T]> for Input<'a> {
     fn from(elements: &'a [T]) -> Self {
         let (start, length) = (elements.as_ptr().cast(), size_of_val(elements));
         // SAFETY: no element type has padding.
-        Self { dtype: Some(T::DTYPE), bytes: unsafe { std::slice::from_raw_parts(start, length) } }
+        Self { dtype: Some(T::DTYPE), bytes: unsafe { core::slice::from_raw_parts(start, length) } }
     }
 }
 
@@ -48,20 +50,12 @@ impl<'a> Input<'a> {
         Self { dtype: None, bytes }
     }
 
-    pub(crate) fn bytes_for(self, port: &Port) -> Result<&'a [u8]> {
-        let Port { name, dtype, shape, .. } = port;
-        let (given, needed, found) = (self.dtype.unwrap_or(*dtype), port.bytes(), self.bytes.len());
-        ensure!(given == *dtype, Argument, "input {name:?} is {dtype}, not {given}");
-        ensure!(
-            found == needed,
-            Argument,
-            "input {name:?} is {dtype}{shape:?}, which takes {needed} bytes, not {found}"
-        );
-        ensure!(
-            holds(*dtype, self.bytes),
-            Argument,
-            "input {name:?} has a bool that is not 0 or 1"
-        );
+    fn bytes_for(self, layout: &Layout<'_>, port: &Port) -> Result<&'a [u8]> {
+        let (name, dtype, needed) = (layout.name(port), port.dtype.get(), layout.bytes(port));
+        let (given, found) = (self.dtype.unwrap_or(dtype), self.bytes.len());
+        ensure!(given == dtype, Argument, "input `{name}` is {dtype}, not {given}");
+        ensure!(found == needed, Argument, "input `{name}` takes {needed} bytes, not {found}");
+        ensure!(holds(dtype, self.bytes), Argument, "input `{name}` has a bool that is not 0 or 1");
         Ok(self.bytes)
     }
 }
@@ -70,35 +64,64 @@ fn holds(dtype: DType, bytes: &[u8]) -> bool {
     dtype != DType::Bool || bytes.iter().all(|&byte| byte <= 1)
 }
 
+/// Runs once on a slice for each input.
+pub(crate) fn run<'a, E: Engine<Error: Into<Error>>>(
+    engine: &mut E,
+    layout: &Layout<'_>,
+    inputs: impl ExactSizeIterator<Item = Input<'a>>,
+) -> Result<()> {
+    let (needed, given) = (layout.inputs().len(), inputs.len());
+    ensure!(needed == given, Argument, "the model takes {needed} inputs, not {given}");
+    for (index, (port, input)) in layout.inputs().iter().zip(inputs).enumerate() {
+        layout.write(engine.inputs(layout.index()), index, input.bytes_for(layout, port)?)?;
+    }
+    engine.run(layout, None).map_err(Into::into)
+}
+
+/// Runs the test that `--self-test` stored.
+pub(crate) fn self_test(engine: &mut impl Engine) -> Result<()> {
+    let has_one = !engine.program().contents().self_test.is_empty();
+    ensure!(has_one, Argument, "the plan has no self-test; build it with `--self-test`");
+    engine.self_test().map_err(|error| error!(SelfTest, "{error}"))
+}
+
 /// What a run gave, which lasts until the next.
 #[derive(Clone, Copy, Debug)]
 pub struct Outputs<'a> {
-    pub(crate) ports: &'a [Port],
+    pub(crate) layout: Layout<'a>,
     pub(crate) block: &'a [u8],
 }
 
 impl<'a> Outputs<'a> {
     /// The elements of an output. A loop's stacked output is trimmed to its true length.
     pub fn get<T: Element>(&self, index: usize) -> Result<&'a [T]> {
-        let (bytes, Port { name, dtype, .. }) = (self.bytes(index)?, &self.ports[index]);
-        ensure!(T::DTYPE == *dtype, Argument, "output {name:?} is {dtype}, not {}", T::DTYPE);
-        ensure!(holds(*dtype, bytes), Failed, "output {name:?} has a bool that is not 0 or 1");
+        let (bytes, port) = (self.bytes(index)?, self.port(index)?);
+        let (name, dtype) = (self.layout.name(port), port.dtype.get());
+        ensure!(T::DTYPE == dtype, Argument, "output `{name}` is {dtype}, not {}", T::DTYPE);
+        ensure!(holds(dtype, bytes), Failed, "output `{name}` has a bool that is not 0 or 1");
         let count = bytes.len() / size_of::<T>();
-        // SAFETY: ports were verified to be aligned, and the bytes are values of the type.
-        Ok(unsafe { std::slice::from_raw_parts(bytes.as_ptr().cast(), count) })
+        // SAFETY: the verifier found each port aligned, and the bytes are values of the type.
+        Ok(unsafe { core::slice::from_raw_parts(bytes.as_ptr().cast(), count) })
     }
 
     /// The same as bytes, whatever the type.
     pub fn bytes(&self, index: usize) -> Result<&'a [u8]> {
+        let bytes = self.shape(index)?.product::<usize>() * self.port(index)?.dtype.get().size();
+        Ok(&self.layout.read(self.block, index)[..bytes])
+    }
+
+    /// The size of each dimension of what [`Self::get`] gives, outermost first.
+    pub fn shape(&self, index: usize) -> Result<impl Iterator<Item = usize> + use<'a>> {
+        let shape = self.layout.shape(self.port(index)?);
+        let length = self.layout.outputs().iter().position(|it| it.length_of.get() == Some(index));
+        let length = length.and_then(|at| self.layout.read(self.block, at).first_chunk());
+        let rows = length.map(|&bytes| usize::try_from(i64::from_le_bytes(bytes)).unwrap_or(0));
+        let most = rows.into_iter().chain(core::iter::repeat(usize::MAX));
+        Ok(shape.zip(most).map(|(size, most)| size.min(most)))
+    }
+
+    fn port(&self, index: usize) -> Result<&'a Port> {
         let missing = || error!(Argument, "the model has no output {index}");
-        let port = self.ports.get(index).ok_or_else(missing)?;
-        let bytes = &self.block[port.place.clone()];
-        let length = self.ports.iter().find(|other| other.length_of == Some(index));
-        let Some(length) = length.and_then(|port| self.block[port.place.clone()].first_chunk())
-        else {
-            return Ok(bytes);
-        };
-        let rows = i64::from_le_bytes(*length).clamp(0, port.shape[0] as i64) as usize;
-        Ok(&bytes[..bytes.len() / port.shape[0].max(1) * rows])
+        self.layout.outputs().get(index).ok_or_else(missing)
     }
 }

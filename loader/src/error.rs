@@ -1,17 +1,23 @@
 //! Why a plan was refused, or a run failed.
 
-use std::fmt;
+use core::fmt::{self, Write};
 
-use hardwire_runtime::gpu;
+use hardwire_program::Flaw;
+
+#[cfg(feature = "std")]
+type Message = String;
+/// A longer message is cut.
+#[cfg(not(feature = "std"))]
+type Message = heapless::String<116, u8>;
 
 /// What went wrong, with a message for a person.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     kind: ErrorKind,
-    message: String,
+    message: Message,
 }
 
-pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+pub(crate) type Result<T, E = Error> = core::result::Result<T, E>;
 
 /// The kinds of [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,11 +42,14 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string() }
+    pub(crate) fn new(kind: ErrorKind, text: impl fmt::Display) -> Self {
+        let mut message = Message::new();
+        _ = write!(message, "{text}");
+        Self { kind, message }
     }
 
     /// Says where it went wrong.
+    #[cfg(feature = "std")]
     pub(crate) fn at(self, place: impl fmt::Display) -> Self {
         Self { message: format!("{place}: {}", self.message), ..self }
     }
@@ -48,7 +57,10 @@ impl Error {
     /// For a name that only a later release can have written.
     pub(crate) fn unknown(what: impl fmt::Display) -> Self {
         let own = env!("CARGO_PKG_VERSION");
-        Self::new(ErrorKind::Newer, format!("loader {own} does not know {what}; update the loader"))
+        Self::new(
+            ErrorKind::Newer,
+            format_args!("loader {own} does not know {what}; update the loader"),
+        )
     }
 
     /// What kind of thing went wrong.
@@ -57,12 +69,39 @@ impl Error {
     }
 }
 
-impl From<gpu::Error> for Error {
-    fn from(error: gpu::Error) -> Self {
-        use gpu::ErrorKind::*;
+impl From<Flaw> for Error {
+    fn from(flaw: Flaw) -> Self {
+        match flaw {
+            Flaw::UnknownTarget => Self::unknown("the plan's target"),
+            Flaw::UnknownKernel(_) => Self::unknown("one of the plan's kernels"),
+            Flaw::Broken { .. } => {
+                Self::new(ErrorKind::Damaged, format_args!("the plan is faulty: {flaw}"))
+            }
+        }
+    }
+}
+
+impl From<hardwire_runtime::Error> for Error {
+    fn from(error: hardwire_runtime::Error) -> Self {
+        use hardwire_runtime::ErrorKind::*;
+        let kind = match error.kind() {
+            LoopCapacity | Index | Assertion => ErrorKind::Failed,
+            Size => ErrorKind::Argument,
+            _ => ErrorKind::Resources,
+        };
+        Self::new(kind, error)
+    }
+}
+
+#[cfg(feature = "std")]
+impl From<hardwire_runtime::gpu::Error> for Error {
+    fn from(error: hardwire_runtime::gpu::Error) -> Self {
+        use hardwire_runtime::gpu::ErrorKind::*;
         let kind = match error.kind() {
             NoDriver | BrokenDriver | NoDevice | WrongArchitecture => ErrorKind::WrongTarget,
-            Failed(_) | Index | Assertion => ErrorKind::Failed,
+            Failed(_) | Cpu(hardwire_runtime::ErrorKind::LoopCapacity) | Index | Assertion => {
+                ErrorKind::Failed
+            }
             _ => ErrorKind::Resources,
         };
         Self::new(kind, error)
@@ -75,12 +114,12 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl core::error::Error for Error {}
 
 /// An [`Error`] of a kind, with a formatted message.
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {
-        $crate::Error::new($crate::ErrorKind::$kind, format_args!($($message)+))
+        $crate::error::Error::new($crate::error::ErrorKind::$kind, format_args!($($message)+))
     };
 }
 

@@ -1,19 +1,43 @@
 //! A plan that is ready to run.
 
 use std::fmt;
+use std::mem::transmute;
 
-use hardwire_runtime::gpu::{Gpu, Wait};
+use hardwire_kernels::cpu::Function;
+use hardwire_program::Program;
+use hardwire_runtime::cpu::{self, Machine, Pooled, Threads};
+use hardwire_runtime::gpu::{self, Either, Gpu, Network, Wait};
+use hardwire_runtime::{Engine, Layout};
 
-use crate::engine::{Catalogue, Engine};
-use crate::error::{Result, ensure, error};
+use crate::data::{self, Input, Outputs};
+use crate::error::Result;
+use crate::link::link;
 use crate::memory::Memory;
-use crate::{Input, Outputs, Plan};
+use crate::plan::Plan;
 
 /// A plan with an arena, states and threads of its own. A run that succeeds allocates nothing.
 pub struct Instance {
     /// It borrows from the plan, so it is dropped first.
-    engine: Engine,
+    device: Box<Device>,
+    sizes: Vec<usize>,
     plan: Plan,
+}
+
+enum Device {
+    Cpu { build: cpu::Build, arena: Memory, threads: Pooled, _functions: Vec<Function> },
+    Gpu(Network),
+}
+
+impl Device {
+    fn engine(&mut self) -> Either<'_> {
+        match self {
+            Self::Cpu { build, arena, threads, .. } => {
+                let machine = Machine::new(build, arena.as_mut(), threads);
+                Either::Cpu(machine.expect("the processor and the arena were checked"))
+            }
+            Self::Gpu(network) => Either::Gpu(network),
+        }
+    }
 }
 
 impl Instance {
@@ -24,8 +48,8 @@ impl Instance {
     /// forgeries: a plan is a program, and one for a GPU holds machine code. Trust it as far as you
     /// would a shared library from the same place.
     pub unsafe fn new(plan: &Plan) -> Result<Self> {
-        // SAFETY: the caller's promise.
-        unsafe { Self::with(plan, &Catalogue::ALL, || Memory::zeroed(plan.arena_bytes())) }
+        // SAFETY: the command wrote the plan.
+        unsafe { Self::with(plan, None, None) }
     }
 
     /// The same on a GPU of your choice. A plan for a processor still runs on this one.
@@ -33,27 +57,68 @@ impl Instance {
     /// # Safety
     /// As for [`Self::new`].
     pub unsafe fn on_gpu(plan: &Plan, gpu: &Gpu) -> Result<Self> {
-        let arena = || Memory::zeroed(plan.arena_bytes());
-        // SAFETY: the caller's promise, and the instance keeps the plan.
-        let engine = unsafe { Engine::new(plan, &Catalogue::ALL, arena, || Ok(gpu.clone())) }?;
-        Ok(Self { engine, plan: plan.clone() })
+        // SAFETY: the command wrote the plan.
+        unsafe { Self::with(plan, None, Some(gpu.clone())) }
     }
 
     /// # Safety
-    /// As for [`Self::new`], and the arena has the plan's size.
+    /// As for [`Self::new`], and an arena has the plan's size.
     pub(crate) unsafe fn with(
         plan: &Plan,
-        catalogue: &Catalogue,
-        arena: impl FnOnce() -> Result<Memory>,
+        arena: Option<Memory>,
+        gpu: Option<Gpu>,
     ) -> Result<Self> {
-        // SAFETY: the caller's promise, and the instance keeps the plan.
-        let engine = unsafe { Engine::new(plan, catalogue, arena, || Gpu::open(0, Wait::Auto)) }?;
-        Ok(Self { engine, plan: plan.clone() })
+        // SAFETY: the instance keeps the plan, whose parts never move, and makes the text of each
+        // error its own.
+        let (program, code) = unsafe {
+            let code = plan.document().code.each_ref().map(|bundle| &bundle[..]);
+            transmute::<(Program<'_>, [&[u8]; 2]), (Program<'static>, [&'static [u8]; 2])>((
+                plan.program(),
+                code,
+            ))
+        };
+        let device = if plan.is_for_gpu() {
+            let gpu = gpu.map_or_else(|| Gpu::open(0, Wait::Auto), Ok)?;
+            // SAFETY: the command wrote the kernels, and a plan has no custom calls.
+            Device::Gpu(Network::load(&gpu, &unsafe { gpu::Build::new(program, code, &[]) })?)
+        } else {
+            let (probe, functions) = link(program, plan.kernels())?;
+            let (functions, mut threads) = (Vec::from_iter(functions), Pooled::default());
+            threads.start(program.contents().threads)?;
+            // SAFETY: `link` gave the probe and the functions, and the device keeps their vector.
+            let build = unsafe {
+                cpu::Build::new(program, probe, &*std::ptr::from_ref(&functions[..]), &[])
+            };
+            let arena = arena.map_or_else(|| Memory::zeroed(plan.arena_bytes()), Ok)?;
+            Device::Cpu { build, arena, threads, _functions: functions }
+        };
+        let sizes = program.list(program.schedules()[0].sizes).to_vec();
+        let mut instance = Self { device: device.into(), sizes, plan: plan.clone() };
+        instance.reset().map(|()| instance)
     }
 
     /// The plan that it runs.
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    /// # Safety
+    /// Nothing `'static` that the engine gives, errors included, is kept longer than the instance.
+    #[doc(hidden)]
+    pub unsafe fn engine(&mut self) -> Either<'_> {
+        self.device.engine()
+    }
+
+    /// Sets the size of each of [`Plan::dimensions`] for the runs that follow. They start as the
+    /// least that has a schedule. A size without one is padded, as in a built binary.
+    pub fn resize(&mut self, sizes: &[usize]) -> Result<()> {
+        Layout::choose(self.device.engine().program(), sizes)?;
+        self.sizes.copy_from_slice(sizes);
+        Ok(())
+    }
+
+    pub(crate) fn layout(&mut self) -> Result<Layout<'_>> {
+        Ok(Layout::choose(self.device.engine().program(), &self.sizes)?)
     }
 
     /// Runs once on a slice for each input, in the plan's order.
@@ -65,35 +130,33 @@ impl Instance {
         &mut self,
         inputs: impl ExactSizeIterator<Item = Input<'a>>,
     ) -> Result<Outputs<'_>> {
-        let (ports, block) = (self.plan.inputs(), self.engine.inputs(&self.plan));
-        let (needed, given) = (ports.len(), inputs.len());
-        ensure!(needed == given, Argument, "the model takes {needed} inputs, not {given}");
-        for (port, input) in ports.iter().zip(inputs) {
-            block[port.place.clone()].copy_from_slice(input.bytes_for(port)?);
-        }
-        Ok(Outputs { ports: self.plan.outputs(), block: self.engine.run(&self.plan)? })
+        let mut engine = self.device.engine();
+        let layout = Layout::choose(engine.program(), &self.sizes)?;
+        data::run(&mut engine, &layout, inputs)?;
+        let place = engine.program().schedules()[layout.index()].outputs.range();
+        let block = match &mut *self.device {
+            Device::Cpu { arena, .. } => &arena.as_mut()[place],
+            Device::Gpu(network) => network.outputs(layout.index()),
+        };
+        Ok(Outputs { layout, block })
     }
 
     /// Gives the states their first values.
     pub fn reset(&mut self) -> Result<()> {
-        self.engine.reset(&self.plan)
+        Ok(self.device.engine().reset()?)
     }
 
     /// Checks the weights in host memory, runs the input that `--self-test` stored, and compares
     /// the answer with the reference. It leaves the states reset.
     pub fn self_test(&mut self) -> Result<()> {
-        let Self { engine, plan } = self;
-        let lacking = || error!(Argument, "the plan has no self-test; build it with `--self-test`");
-        let (test, weights) = (plan.self_test().ok_or_else(lacking)?, plan.0.weights.bytes());
-        let failed = |error| error!(SelfTest, "{error}");
-        engine.reset(plan)?;
-        test.prepare(weights, engine.inputs(plan)).map_err(failed)?;
-        let verdict = match engine.run(plan) {
-            Ok(outputs) => test.judge(weights, outputs).map_err(failed),
-            Err(error) => Err(error!(SelfTest, "the self-test failed: {error}")),
-        };
-        let reset = engine.reset(plan);
-        verdict.and(reset)
+        data::self_test(&mut self.device.engine())
+    }
+
+    /// Moves the weights and the arena to huge pages, as a built model's method of this name does.
+    /// On a GPU it does nothing.
+    pub fn use_huge_pages(&mut self) -> Result<()> {
+        let Either::Cpu(mut machine) = self.device.engine() else { return Ok(()) };
+        Ok(machine.use_huge_pages(false)?)
     }
 }
 

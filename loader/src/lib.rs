@@ -1,5 +1,5 @@
 //! Verifies and runs the plans that `hardwire build` saves, so that a program can take a new model
-//! without being rebuilt. It holds every kernel, and none of the compiler.
+//! without being rebuilt. It holds none of the compiler. Without `std`, use [`bare`].
 //!
 //! ```no_run
 //! use hardwire_loader::{Instance, Plan};
@@ -12,45 +12,43 @@
 //! let scores: &[f32] = outputs.get(0)?;
 //! # Ok::<(), hardwire_loader::Error>(())
 //! ```
+#![cfg_attr(not(feature = "std"), no_std)]
 
-#[doc(hidden)]
-pub mod c;
-mod coherence;
-#[expect(missing_docs, reason = "public only through `internal`")]
-mod container;
+pub mod bare;
 mod data;
-#[expect(missing_docs, reason = "public only through `internal`")]
-mod engine;
 mod error;
-#[doc(hidden)]
-pub mod format;
-mod instance;
-mod memory;
-mod parameters;
-mod plan;
-mod signatures;
-#[expect(missing_docs, reason = "public only through `internal`")]
-mod steps;
+mod file;
+mod link;
 
 pub use data::{Element, Input, Outputs};
 pub use error::{Error, ErrorKind};
 pub use hardwire_kernels::DType;
-pub use hardwire_runtime::gpu;
-pub use instance::Instance;
-pub use plan::{Plan, Port};
+
+#[cfg(feature = "std")]
+#[doc(hidden)]
+pub mod c;
+#[cfg(feature = "std")]
+#[doc(hidden)]
+pub mod document;
+#[cfg(feature = "std")]
+mod instance;
+#[cfg(feature = "std")]
+mod manifest;
+#[cfg(feature = "std")]
+mod memory;
+#[cfg(feature = "std")]
+mod migrate;
+#[cfg(feature = "std")]
+mod plan;
+
+#[cfg(feature = "std")]
+pub use {
+    hardwire_runtime::gpu,
+    instance::Instance,
+    plan::{Plan, Port},
+};
 
 /// The manual's page, so that its code is tested.
-#[cfg(doctest)]
+#[cfg(all(doctest, feature = "std"))]
 #[doc = include_str!("../../docs/plans.md")]
 struct Manual;
-
-/// What the compiler needs to write a plan and to read it back, and a C library to embed one.
-#[doc(hidden)]
-pub mod internal {
-    pub use hardwire_kernels::cpu as kernels;
-
-    pub use crate::container::{Document, VERSION};
-    pub use crate::engine::Catalogue;
-    pub use crate::signatures::Signature;
-    pub use crate::steps::{Action, Steps, save_gpu_step, save_kernel_step};
-}

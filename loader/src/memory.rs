@@ -3,12 +3,10 @@
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
 
-use hardwire_runtime::cpu::pages;
+use bytes::Bytes;
+use hardwire_program::ALIGN;
 
 use crate::error::{Error, Result, error};
-
-/// The alignment of the arena and of the weights.
-pub(crate) const ALIGN: usize = 64;
 
 /// Initialised bytes that start at a multiple of [`ALIGN`].
 pub(crate) struct Memory {
@@ -26,37 +24,29 @@ impl Memory {
     /// A plan can ask for any size, so a lack of memory is an error and not an abort.
     pub fn zeroed(length: usize) -> Result<Self> {
         let lacking = || lacking(length);
-        let layout = Layout::from_size_align(length.max(1), pages::alignment(length, ALIGN));
-        let layout = layout.map_err(|_| lacking())?.pad_to_align();
+        let layout = Layout::from_size_align(length.max(1), ALIGN).map_err(|_| lacking())?;
         // SAFETY: the size is not zero.
-        let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(lacking)?;
-        let first = start.as_ptr().cast_const();
-        _ = pages::prefer_huge(first..first.wrapping_add(layout.size()));
-        // SAFETY: they have just been allocated.
-        unsafe { start.write_bytes(0, length) };
+        let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(lacking)?;
         Ok(Self { start, length, owned: Some(layout) })
     }
 
-    pub fn copy_of(bytes: &[u8]) -> Result<Self> {
-        let mut memory = Self::zeroed(bytes.len())?;
-        memory.bytes_mut().copy_from_slice(bytes);
-        Ok(memory)
-    }
-
     /// # Safety
-    /// The bytes are aligned and initialised, and outlive the result. If it is ever used to write,
-    /// they are writable and nothing else uses them.
+    /// The bytes are aligned and initialised, and are the result's alone for as long as it lives.
     pub unsafe fn lent(bytes: NonNull<[u8]>) -> Self {
         Self { start: bytes.cast(), length: bytes.len(), owned: None }
     }
+}
 
-    pub fn bytes(&self) -> &[u8] {
-        // SAFETY: the type's invariant.
+impl AsRef<[u8]> for Memory {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the bytes are initialised, and are this value's alone.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.length) }
     }
+}
 
-    pub fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: the type's invariant, and the promise to `lent`.
+impl AsMut<[u8]> for Memory {
+    fn as_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.length) }
     }
 }
@@ -79,4 +69,16 @@ pub(crate) fn check_room(length: usize) -> Result<()> {
 
 fn lacking(length: usize) -> Error {
     error!(Resources, "out of memory: cannot allocate {length} bytes")
+}
+
+/// An aligned copy.
+pub(crate) fn copy(bytes: &[u8]) -> Result<Bytes> {
+    let mut memory = Memory::zeroed(bytes.len())?;
+    memory.as_mut().copy_from_slice(bytes);
+    Ok(Bytes::from_owner(memory))
+}
+
+/// The same bytes, which are copied only if they are not aligned.
+pub(crate) fn aligned(bytes: Bytes) -> Result<Bytes> {
+    if bytes.as_ptr().addr().is_multiple_of(ALIGN) { Ok(bytes) } else { copy(&bytes) }
 }

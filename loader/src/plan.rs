@@ -1,37 +1,33 @@
 //! A saved plan that has passed every check.
 
-use std::borrow::Cow;
 use std::fmt;
-use std::ops::Range;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use hardwire_kernels::DType;
-use hardwire_kernels::self_test::SelfTest;
+use hardwire_kernels::cpu::{KERNELS, Kernel};
+use hardwire_kernels::hip::objects;
+use hardwire_kernels::targets::Gpu;
+use hardwire_program::{Block, Program, Step};
 
-use crate::Error;
-use crate::container::Document;
-use crate::engine::Catalogue;
+use crate::document::Document;
 use crate::error::{Result, ensure, error};
-use crate::format::{self, Block, Manifest};
-use crate::memory::{ALIGN, Memory};
-use crate::parameters::LIMIT;
-use crate::steps::{Bounds, Steps};
+use crate::link::link;
+use crate::memory::{self, Memory};
 
 /// A verified model with its weights. Clones, and all its instances, share one copy.
 #[derive(Clone)]
-pub struct Plan(pub(crate) Arc<Contents>);
+pub struct Plan(Arc<Contents>);
 
-pub(crate) struct Contents {
-    pub manifest: Manifest,
-    pub inputs: Vec<Port>,
-    pub outputs: Vec<Port>,
-    pub steps: Steps,
-    pub weights: Memory,
-    pub objects: Vec<u8>,
-    pub support: Vec<u8>,
-    /// What the self-test compares, if there is one.
-    compared: Vec<(usize, DType, usize)>,
+struct Contents {
+    document: Document,
+    /// Those that the program around it links.
+    kernels: &'static [Kernel],
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
 }
 
 /// An input or an output.
@@ -46,110 +42,133 @@ pub struct Port {
     pub shape: Vec<usize>,
     /// If this `i64` is the true length of a loop's stacked output, that output's index.
     pub length_of: Option<usize>,
-    /// Its bytes in its block.
-    pub(crate) place: Range<usize>,
 }
 
 impl Port {
     /// The size of its elements together.
     pub fn bytes(&self) -> usize {
-        self.place.len()
+        self.dtype.size() * self.shape.iter().product::<usize>()
     }
 }
 
 impl Plan {
-    /// Reads and verifies a file, binary or JSON.
+    /// Reads and verifies a file, binary or JSON. A binary one then runs where it was read to.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let bytes = std::fs::read(path)
-            .map_err(|error| error!(Io, "cannot read {}: {error}", path.display()))?;
-        Self::from_bytes(&bytes).map_err(|error| error.at(path.display()))
+        Self::from_file(path.as_ref(), |mut file| {
+            let length = file.metadata()?.len().try_into().unwrap_or(usize::MAX);
+            let mut bytes = match Memory::zeroed(length) {
+                Ok(bytes) => bytes,
+                Err(error) => return Ok(Err(error)),
+            };
+            file.read_exact(bytes.as_mut())?;
+            // A pipe has no length.
+            let mut rest = Vec::new();
+            Ok(Ok(match file.read_to_end(&mut rest)? {
+                0 => Bytes::from_owner(bytes),
+                _ => [bytes.as_ref(), &rest].concat().into(),
+            }))
+        })
     }
 
-    /// Verifies the contents of a file, binary or JSON, and copies what it needs.
+    /// Maps and verifies a file. Processes that map one binary plan share its weights.
+    ///
+    /// # Safety
+    /// Nothing writes to the file while the plan lives. Replace it by renaming another over it.
+    pub unsafe fn map(path: impl AsRef<Path>) -> Result<Self> {
+        // SAFETY: the file does not change.
+        let map = |file: File| unsafe { memmap2::Mmap::map(&file) };
+        Self::from_file(path.as_ref(), |file| Ok(Ok(Bytes::from_owner(map(file)?))))
+    }
+
+    fn from_file(
+        path: &Path,
+        read: impl Fn(File) -> std::io::Result<Result<Bytes>>,
+    ) -> Result<Self> {
+        let bytes = File::open(path).and_then(read);
+        let bytes = bytes.map_err(|error| error!(Io, "cannot read {}: {error}", path.display()))?;
+        bytes
+            .and_then(|bytes| Self::read(&bytes, &KERNELS))
+            .map_err(|error| error.at(path.display()))
+    }
+
+    /// Verifies the contents of a file, binary or JSON, and keeps a copy.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        Self::verify(Document::read(bytes)?, Memory::copy_of)
+        Self::read(&memory::copy(bytes)?, &KERNELS)
     }
 
-    /// The same, but aligned weights in a binary file are used where they are.
-    pub(crate) fn from_static(bytes: &'static [u8]) -> Result<Self> {
-        let document = Document::read(bytes)?;
-        match document.blobs[0] {
-            Cow::Borrowed(weights) if weights.as_ptr().addr().is_multiple_of(ALIGN) => {
-                // SAFETY: they are aligned and static, and weights are never written.
-                Self::verify(document, |_| Ok(unsafe { Memory::lent(weights.into()) }))
+    #[doc(hidden)]
+    pub fn read(file: &Bytes, kernels: &'static [Kernel]) -> Result<Self> {
+        Self::new(Document::read(file, kernels)?, kernels)
+    }
+
+    #[doc(hidden)]
+    pub fn new(document: Document, kernels: &'static [Kernel]) -> Result<Self> {
+        let program = document.program.get();
+        let keys: std::collections::BTreeSet<u64> =
+            objects(&document.code[0]).map(|it| it.0).collect();
+        for step in program.schedules().iter().flat_map(|it| program.list(it.steps)) {
+            if let Step::Launch { launch } = *step {
+                let has_code = keys.contains(&(program.one(launch).kernel.get() as u64));
+                ensure!(has_code, Damaged, "the code of a GPU kernel is missing");
             }
-            _ => Self::verify(document, Memory::copy_of),
         }
-    }
-
-    fn verify(document: Document<'_>, keep: impl Fn(&[u8]) -> Result<Memory>) -> Result<Self> {
-        ensure!(cfg!(target_endian = "little"), WrongTarget, "plans are little-endian");
-        let Document { manifest, blobs: [weights, objects, support] } = document;
-        let Manifest { arena_bytes, state_bytes, .. } = manifest;
-        let sound = arena_bytes < LIMIT as usize && state_bytes <= arena_bytes;
-        ensure!(sound, Damaged, "the arena cannot have {arena_bytes} bytes");
-        let initial = manifest.initial_state.is_none_or(|at| fits(at, state_bytes, weights.len()));
-        ensure!(initial, Damaged, "the first state lies outside the weights");
-        let inputs = read_ports(&manifest.inputs, arena_bytes)?;
-        let outputs = read_ports(&manifest.outputs, arena_bytes)?;
-        let compared = (manifest.self_test.as_ref())
-            .map(|test| read_self_test(test, &manifest, &outputs, weights.len()));
-        let compared = compared.transpose()?.unwrap_or_default();
-        let bounds = Bounds { manifest: &manifest, weights: &weights, objects: &objects };
-        let (steps, weights) = (bounds.read_steps()?, keep(&weights)?);
-        let (objects, support) = (objects.into_owned(), support.into_owned());
-        let contents =
-            Contents { manifest, inputs, outputs, steps, weights, objects, support, compared };
-        Ok(Self(Arc::new(contents)))
+        ensure!(program.contents().custom_calls == 0, Damaged, "the plan calls a custom operator");
+        let first = &program.schedules()[0];
+        let [inputs, outputs] = [&first.inputs, &first.outputs].map(|block| ports(program, block));
+        Ok(Self(Arc::new(Contents { document, kernels, inputs, outputs })))
     }
 
     /// The instruction set or the GPU that it runs on, such as `avx2` or `gfx942`.
     pub fn target(&self) -> &str {
-        &self.0.manifest.target
+        self.program().target()
     }
 
-    /// Its inputs, in order.
+    /// Its inputs, in order, at the least of its sizes.
     pub fn inputs(&self) -> &[Port] {
         &self.0.inputs
     }
 
-    /// Its outputs, in order, and then the lengths of the stacked ones.
+    /// Its outputs likewise, and then the lengths of the stacked ones.
     pub fn outputs(&self) -> &[Port] {
         &self.0.outputs
     }
 
+    /// The name of each dimension that can change from run to run, in the order that `resize` takes.
+    pub fn dimensions(&self) -> impl Iterator<Item = &str> {
+        let program = self.program();
+        program.list(program.contents().dimensions).iter().map(move |it| program.text(it.name))
+    }
+
     /// The working memory of each instance.
     pub fn arena_bytes(&self) -> usize {
-        self.0.manifest.arena_bytes
+        self.program().contents().arena_bytes
     }
 
     /// Checks that this processor can run it. A GPU is checked when an instance is made.
     pub fn check(&self) -> Result<()> {
-        match &self.0.steps {
-            Steps::Cpu(actions) => Catalogue::ALL.link(self.target(), actions).map(drop),
-            Steps::Gpu(..) => Ok(()),
-        }
+        if self.is_for_gpu() { Ok(()) } else { link(self.program(), self.0.kernels).map(drop) }
     }
 
     /// Whether it was built with `--self-test`.
     pub fn has_self_test(&self) -> bool {
-        self.0.manifest.self_test.is_some()
+        !self.program().contents().self_test.is_empty()
     }
 
     #[doc(hidden)]
-    pub fn self_test(&self) -> Option<SelfTest<'_>> {
-        let &format::SelfTest { checksum, input, bounds, scores, .. } =
-            self.0.manifest.self_test.as_ref()?;
-        let scores = scores.unwrap_or_default();
-        Some(SelfTest { checksum, input, bounds, outputs: &self.0.compared, scores })
+    pub fn document(&self) -> &Document {
+        &self.0.document
     }
 
-    /// The manifest, the steps, and the blobs in the file's order.
-    #[doc(hidden)]
-    pub fn parts(&self) -> (&Manifest, &Steps, [&[u8]; 3]) {
-        let Contents { manifest, steps, weights, objects, support, .. } = &*self.0;
-        (manifest, steps, [weights.bytes(), objects, support])
+    pub(crate) fn program(&self) -> Program<'_> {
+        self.0.document.program.get()
+    }
+
+    pub(crate) fn kernels(&self) -> &'static [Kernel] {
+        self.0.kernels
+    }
+
+    pub(crate) fn is_for_gpu(&self) -> bool {
+        Gpu::named(self.target()).is_some()
     }
 }
 
@@ -161,51 +180,12 @@ impl fmt::Debug for Plan {
     }
 }
 
-impl Block {
-    pub(crate) fn range(&self) -> Range<usize> {
-        self.offset..self.offset + self.bytes
-    }
-}
-
-fn fits(offset: usize, length: usize, room: usize) -> bool {
-    offset.checked_add(length).is_some_and(|end| end <= room)
-}
-
-fn read_ports(block: &Block, arena_bytes: usize) -> Result<Vec<Port>> {
-    ensure!(fits(block.offset, block.bytes, arena_bytes), Damaged, "ports lie outside the arena");
-    let mut ports: Vec<Port> = Vec::new();
-    for format::Port { name, dtype, shape, offset, length_of } in block.ports.iter().cloned() {
-        let unknown = || Error::unknown(format_args!("the element type {dtype:?}"));
-        let dtype = DType::from_name(&dtype).ok_or_else(unknown)?;
-        // A dimension of 0 must not hide an overflow among the others.
-        let most = shape.iter().try_fold(dtype.size(), |bytes, &n| bytes.checked_mul(n.max(1)));
-        let bytes = most.map(|bytes| if shape.contains(&0) { 0 } else { bytes });
-        let aligned = (block.offset | offset).is_multiple_of(dtype.size());
-        let Some(bytes) = bytes.filter(|&bytes| aligned && fits(offset, bytes, block.bytes)) else {
-            return Err(error!(Damaged, "the port {name:?} does not fit its place"));
-        };
-        let measures = |stacked: usize| {
-            (dtype, bytes) == (DType::I64, 8)
-                && ports.get(stacked).is_some_and(|port| !port.shape.is_empty())
-        };
-        ensure!(length_of.is_none_or(measures), Damaged, "the port {name:?} is not a length");
-        ports.push(Port { name, dtype, shape, length_of, place: offset..offset + bytes });
-    }
-    Ok(ports)
-}
-
-fn read_self_test(
-    test: &format::SelfTest,
-    manifest: &Manifest,
-    outputs: &[Port],
-    weight_bytes: usize,
-) -> Result<Vec<(usize, DType, usize)>> {
-    let compared = outputs.iter().zip(&test.elements);
-    let sound = fits(test.input, manifest.inputs.bytes, weight_bytes)
-        && test.bounds.iter().all(|&at| fits(at, manifest.outputs.bytes, weight_bytes))
-        && test.scores.is_none_or(|[at, n]| fits(at, n.saturating_mul(4), manifest.outputs.bytes))
-        && test.elements.len() == outputs.len()
-        && compared.clone().all(|(port, &count)| count <= port.bytes() / port.dtype.size());
-    ensure!(sound, Damaged, "the self-test does not fit the ports and the weights");
-    Ok(compared.map(|(port, &count)| (port.place.start, port.dtype, count)).collect())
+fn ports(program: Program<'_>, block: &Block) -> Vec<Port> {
+    let port = |port: &hardwire_program::Port| Port {
+        name: program.text(port.name).to_owned(),
+        dtype: port.dtype.get(),
+        shape: program.list(port.shape).to_vec(),
+        length_of: port.length_of.get(),
+    };
+    program.list(block.ports).iter().map(port).collect()
 }

@@ -50,3 +50,18 @@ pub(crate) fn random_bits(seed: u64, index: u64) -> u64 {
     bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     bits ^ (bits >> 31)
 }
+
+/// The bytes of some elements.
+#[doc(hidden)]
+pub fn as_bytes<T: Element>(elements: &[T]) -> &[u8] {
+    // SAFETY: no element type has padding.
+    unsafe { core::slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements)) }
+}
+
+/// # Safety
+/// The bytes are aligned values of the type, and stay as they are for `'a`.
+#[doc(hidden)]
+pub unsafe fn from_bytes<'a, T: Element>(bytes: &[u8]) -> &'a [T] {
+    // SAFETY: they hold that many.
+    unsafe { core::slice::from_raw_parts(bytes.as_ptr().cast(), bytes.len() / size_of::<T>()) }
+}

@@ -6,16 +6,18 @@ extern crate std;
 
 pub mod cpu;
 mod element;
+mod engine;
 mod error;
 #[cfg(feature = "gpu")]
 pub mod gpu;
-#[doc(hidden)]
-pub mod ports;
+mod ports;
 mod storage;
 mod tensor;
 
-pub use element::Element;
+pub use element::{Element, as_bytes, from_bytes};
+pub use engine::{Engine, Observed, Observer};
 pub use error::{Cause, Error, ErrorKind};
+pub use ports::Layout;
 pub use storage::{Static, Zeroed};
 #[cfg(feature = "std")]
 pub use storage::{try_zeroed_box, zeroed_box};

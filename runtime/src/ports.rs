@@ -1,242 +1,218 @@
 //! Fits inputs and outputs of any allowed size to the schedule that runs them.
 //!
-//! The caller's tensors lie in a block like the fields of a `repr(C)` struct. Inputs are spread
-//! out in place to the schedule's sizes, and outputs are gathered back in place.
+//! Each tensor starts at its port's offset, dense. An input is then spread out in place to the
+//! schedule's sizes, and an output is gathered back.
+
+use hardwire_program::{Port, Program, Schedule, Staircase};
 
 use crate::{Error, ErrorKind};
 
-/// What a model accepts.
-#[derive(Debug)]
-pub struct Interface {
-    /// The dimensions that can change from run to run.
-    pub dimensions: &'static [Dimension],
-    /// One for each schedule, the smallest first.
-    pub layouts: &'static [Layout],
-}
-
-/// A dimension that can change from run to run.
-#[derive(Debug)]
-pub struct Dimension {
-    /// The message for a size that it cannot have, up to that size.
-    pub refusal: &'static str,
-    /// The least size that is padded to the next one up, if any is.
-    pub padded_from: Option<usize>,
-}
-
-/// The ports of one schedule.
-#[derive(Debug)]
-pub struct Layout {
-    /// The size of each dimension.
-    pub sizes: &'static [usize],
-    /// The inputs, in order.
-    pub inputs: &'static [Port],
-    /// The outputs, in order.
-    pub outputs: &'static [Port],
-}
-
-/// One input or output.
-#[derive(Debug)]
-pub struct Port {
-    /// As the user writes it.
-    pub name: &'static str,
-    /// The bytes of the element that pads it.
-    pub fill: &'static [u8],
-    /// Whether its first axis is padded with copies of the first row instead.
-    pub repeats: bool,
-    /// The size of each axis in the schedule, and how it follows a dimension.
-    pub axes: &'static [Axis],
-}
-
-type Axis = (usize, Option<Staircase>);
-
-/// An axis that is `rise` shorter for each whole `run` by which a dimension is below `top`.
+/// A schedule, and sizes of the dimensions that it can run.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
-#[expect(missing_docs, reason = "the type describes its fields")]
-pub struct Staircase {
-    pub dimension: usize,
-    pub top: usize,
-    pub run: usize,
-    pub rise: usize,
+pub struct Layout<'a> {
+    program: Program<'static>,
+    index: usize,
+    schedule: &'static Schedule,
+    sizes: &'a [usize],
 }
 
-impl Interface {
+impl<'a> Layout<'a> {
+    /// A schedule at its own sizes.
+    pub fn of(program: Program<'static>, index: usize) -> Self {
+        let schedule = &program.schedules()[index];
+        Self { program, index, schedule, sizes: program.list(schedule.sizes) }
+    }
+
     /// The smallest schedule that can run these sizes.
-    pub fn plan(&self, sizes: &[usize]) -> Result<usize, Error> {
-        let fits = |layout: &Layout, at: usize| match self.dimensions[at].padded_from {
-            Some(least) => (least..=layout.sizes[at]).contains(&sizes[at]),
-            None => layout.sizes[at] == sizes[at],
+    pub fn choose(program: Program<'static>, sizes: &'a [usize]) -> Result<Self, Error> {
+        let dimensions = program.list(program.contents().dimensions);
+        if sizes.len() != dimensions.len() {
+            let detail = format_args!("{} open dimensions, not {}", dimensions.len(), sizes.len());
+            return Err(Error::new(ErrorKind::Size, "the model has ").with(&detail));
+        }
+        let fits = |schedule: &Schedule, at: usize| {
+            let most = program.list(schedule.sizes)[at];
+            (dimensions[at].padded_from.get().unwrap_or(most)..=most).contains(&sizes[at])
         };
-        let all = || 0..sizes.len();
-        self.layouts.iter().position(|layout| all().all(|at| fits(layout, at))).ok_or_else(|| {
-            let is_unfit = |&at: &usize| !self.layouts.iter().any(|layout| fits(layout, at));
+        let (schedules, all) = (program.schedules(), || 0..sizes.len());
+        let Some(index) = schedules.iter().position(|it| all().all(|at| fits(it, at))) else {
+            let is_unfit = |&at: &usize| !schedules.iter().any(|schedule| fits(schedule, at));
             let at = all().find(is_unfit).unwrap_or_default();
-            Error::new(ErrorKind::Size, self.dimensions[at].refusal).with(&sizes[at])
+            let refusal = program.text(dimensions[at].refusal);
+            return Err(Error::new(ErrorKind::Size, refusal).with(&sizes[at]));
+        };
+        Ok(Self { sizes, ..Self::of(program, index) })
+    }
+
+    /// The schedule's index.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// The ports of the inputs.
+    pub fn inputs(&self) -> &'static [Port] {
+        self.program.list(self.schedule.inputs.ports)
+    }
+
+    /// The ports of the outputs.
+    pub fn outputs(&self) -> &'static [Port] {
+        self.program.list(self.schedule.outputs.ports)
+    }
+
+    /// A port's name.
+    pub fn name(&self, port: &Port) -> &'static str {
+        self.program.text(port.name)
+    }
+
+    /// The shape that a port has at these sizes.
+    pub fn shape(&self, port: &Port) -> impl Iterator<Item = usize> + Clone + use<'a> {
+        let (staircases, sizes) = (self.program.list(port.staircases), self.sizes);
+        self.program.list(port.shape).iter().enumerate().map(move |(axis, &padded)| {
+            let lost = |&Staircase { dimension, top, run, rise, .. }| {
+                ((top - sizes[dimension]) / run).saturating_mul(rise)
+            };
+            padded.saturating_sub(staircases.iter().find(|it| it.axis == axis).map_or(0, lost))
         })
     }
-}
 
-impl Layout {
-    /// Refuses sizes that would need padding.
-    pub fn check_exact(&self, sizes: &[usize]) -> Result<(), Error> {
-        if sizes == self.sizes {
-            return Ok(());
-        }
-        let detail =
-            format_args!("{sizes:?} to {:?}; call `run`, or pad them yourself", self.sizes);
-        Err(Error::new(ErrorKind::Size, "this way to run does not pad the sizes ").with(&detail))
+    /// The bytes that a port has at these sizes.
+    pub fn bytes(&self, port: &Port) -> usize {
+        port.dtype.get().size() * self.shape(port).product::<usize>()
     }
 
-    /// Copies one input to its place among the caller's tensors.
-    ///
-    /// # Safety
-    /// `block` is this schedule's inputs, which can run `sizes`, and `T` is that input's type.
-    pub unsafe fn write<T>(
-        &self,
-        block: *mut u8,
-        sizes: &[usize],
-        input: usize,
-        elements: &[T],
-    ) -> Result<(), Error> {
-        let (port, given) = (&self.inputs[input], elements.len());
-        let needed = count(port.axes, sizes);
-        if given != needed {
-            let detail = format_args!("`{}` needs {needed} elements, but has {given}", port.name);
+    fn is_exact(&self) -> bool {
+        self.sizes == self.program.list(self.schedule.sizes)
+    }
+
+    /// Refuses sizes that would need padding.
+    pub fn check_exact(&self) -> Result<(), Error> {
+        let (sizes, own) = (self.sizes, self.program.list(self.schedule.sizes));
+        let detail = format_args!("{sizes:?} to {own:?}; call `run`, or pad them yourself");
+        let refusal = Error::new(ErrorKind::Size, "this way to run does not pad the sizes ");
+        if self.is_exact() { Ok(()) } else { Err(refusal.with(&detail)) }
+    }
+
+    /// Copies one input to its place in the block of inputs.
+    pub fn write(&self, block: &mut [u8], input: usize, bytes: &[u8]) -> Result<(), Error> {
+        let port = &self.inputs()[input];
+        if bytes.len() != self.bytes(port) {
+            let [needed, given] =
+                [self.bytes(port), bytes.len()].map(|it| it / port.dtype.get().size());
+            let detail =
+                format_args!("`{}` needs {needed} elements, but has {given}", self.name(port));
             return Err(Error::new(ErrorKind::Size, "input ").with(&detail));
         }
-        // SAFETY: the caller's tensors are no larger than the schedule's.
-        unsafe {
-            let start = block.add(offset(self.inputs, input, sizes));
-            start.cast::<T>().copy_from_nonoverlapping(elements.as_ptr(), given);
-        }
+        block[port.offset..][..bytes.len()].copy_from_slice(bytes);
         Ok(())
     }
 
-    /// One of the outputs that [`Self::gather`] left.
-    ///
-    /// # Safety
-    /// `block` holds them for `'a`, and `T` is that output's type.
-    pub unsafe fn read<'a, T>(&self, block: *const u8, sizes: &[usize], output: usize) -> &'a [T] {
-        let (start, port) = (offset(self.outputs, output, sizes), &self.outputs[output]);
-        // SAFETY: the caller's promise.
-        unsafe { core::slice::from_raw_parts(block.add(start).cast(), count(port.axes, sizes)) }
+    /// One output of a run, in its block.
+    pub fn read<'b>(&self, block: &'b [u8], output: usize) -> &'b [u8] {
+        let port = &self.outputs()[output];
+        &block[port.offset..][..self.bytes(port)]
     }
 
-    /// Pads the inputs to the schedule's sizes. It also zeroes the gaps between them, which a
-    /// struct leaves uninitialised and later steps reuse.
-    ///
-    /// # Safety
-    /// `block` is this schedule's inputs, which can run `sizes`, and holds inputs of those sizes.
-    pub unsafe fn spread(&self, block: *mut u8, sizes: &[usize]) {
-        let ports = self.inputs;
-        let align = ports.iter().map(|port| port.fill.len()).max().unwrap_or(1);
-        let mut next = end(ports, self.sizes).next_multiple_of(align);
+    /// Moves the fields of the caller's struct of inputs, which starts the block, to their ports. It
+    /// also zeroes the gaps between them, which a struct leaves uninitialised and later steps reuse.
+    pub fn unpack(&self, block: &mut [u8]) {
+        let (ports, mut next) = (self.inputs(), block.len());
         for (at, port) in ports.iter().enumerate().rev() {
-            let (from, to) = (offset(ports, at, sizes), offset(ports, at, self.sizes));
-            let gap = to + port.bytes(port.axes, self.sizes);
-            // SAFETY: each port moves up, within the block, after those above it have moved.
-            unsafe {
-                block.add(gap).write_bytes(0, next - gap);
-                port.spread(port.axes, sizes, block.add(from), block.add(to));
-                let Rows { given: (rows, _), padded: (all_rows, stride) } =
-                    port.rows(port.axes, sizes);
-                for row in (rows..all_rows).filter(|_| port.repeats) {
-                    block.add(to + row * stride).copy_from_nonoverlapping(block.add(to), stride);
-                }
+            let (from, bytes) = (self.field_offset(ports, at), self.bytes(port));
+            if from != port.offset {
+                block.copy_within(from..from + bytes, port.offset);
             }
-            next = to;
+            block[port.offset + bytes..next].fill(0);
+            next = port.offset;
         }
     }
 
-    /// Cuts the padding from the outputs.
-    ///
-    /// # Safety
-    /// `block` is this schedule's outputs, which can run `sizes`.
-    pub unsafe fn gather(&self, block: *mut u8, sizes: &[usize]) {
-        let ports = if sizes == self.sizes { &[] } else { self.outputs };
-        for (at, port) in ports.iter().enumerate() {
-            let (from, to) = (offset(ports, at, self.sizes), offset(ports, at, sizes));
-            // SAFETY: each port moves down, within the block, after those below it have moved.
-            unsafe { port.gather(port.axes, sizes, block.add(from), block.add(to)) };
+    /// Moves the outputs together, so that the caller's struct starts the block.
+    pub fn pack(&self, block: &mut [u8]) {
+        let ports = if self.is_exact() { &[] } else { self.outputs() };
+        for (at, port) in ports.iter().enumerate().skip(1) {
+            block.copy_within(
+                port.offset..port.offset + self.bytes(port),
+                self.field_offset(ports, at),
+            );
+        }
+    }
+
+    /// Where a port lies in a `repr(C)` struct of tensors of these sizes.
+    fn field_offset(&self, ports: &[Port], at: usize) -> usize {
+        let start = |end: usize, port: &Port| end.next_multiple_of(port.dtype.get().size());
+        if self.is_exact() {
+            return ports[at].offset;
+        }
+        start(
+            ports[..at].iter().fold(0, |end, port| start(end, port) + self.bytes(port)),
+            &ports[at],
+        )
+    }
+
+    pub(crate) fn pad(&self, block: &mut [u8]) {
+        for port in self.inputs().iter().filter(|_| !self.is_exact()) {
+            self.spread(port, 0, block, [port.offset; 2]);
+            let Rows { given: (rows, _), padded: (all_rows, stride) } = self.rows(port, 0);
+            for row in (rows..all_rows).filter(|_| port.repeats.get()) {
+                block.copy_within(port.offset..port.offset + stride, port.offset + row * stride);
+            }
+        }
+    }
+
+    pub(crate) fn trim(&self, block: &mut [u8]) {
+        for port in self.outputs().iter().filter(|_| !self.is_exact()) {
+            self.gather(port, 0, block, [port.offset; 2]);
+        }
+    }
+
+    fn rows(&self, port: &Port, axis: usize) -> Rows {
+        let rows = |mut shape: &mut dyn Iterator<Item = usize>| {
+            let count = shape.nth(axis).unwrap_or(1);
+            (count, port.dtype.get().size() * (&mut shape).product::<usize>())
+        };
+        let padded = rows(&mut self.program.list(port.shape).iter().copied());
+        Rows { given: rows(&mut self.shape(port)), padded }
+    }
+
+    /// The padding lies above every element that has yet to move.
+    fn spread(&self, port: &Port, axis: usize, block: &mut [u8], [from, to]: [usize; 2]) {
+        let Rows { given: (rows, width), padded: (all_rows, stride) } = self.rows(port, axis);
+        let padding = &mut block[to + rows * stride..to + all_rows * stride];
+        match (port.fill.get(), port.dtype.get().size()) {
+            (0, _) => padding.fill(0),
+            (bits, size) => {
+                padding
+                    .chunks_mut(size)
+                    .for_each(|it| it.copy_from_slice(&bits.to_le_bytes()[..size]));
+            }
+        }
+        if width != stride {
+            for row in (0..rows).rev() {
+                self.spread(port, axis + 1, block, [from + row * width, to + row * stride]);
+            }
+        } else if from != to {
+            block.copy_within(from..from + rows * width, to);
+        }
+    }
+
+    /// Each row lands below every element that has yet to move.
+    fn gather(&self, port: &Port, axis: usize, block: &mut [u8], [from, to]: [usize; 2]) {
+        let Rows { given: (rows, width), padded: (_, stride) } = self.rows(port, axis);
+        if width != stride {
+            for row in 0..rows {
+                self.gather(port, axis + 1, block, [from + row * stride, to + row * width]);
+            }
+        } else if from != to {
+            block.copy_within(from..from + rows * width, to);
         }
     }
 }
 
-/// The first axis of part of a port.
+/// One axis of a port.
 struct Rows {
     /// The caller's rows, and the bytes of each.
     given: (usize, usize),
     /// The schedule's.
     padded: (usize, usize),
-}
-
-impl Port {
-    fn bytes(&self, axes: &[Axis], sizes: &[usize]) -> usize {
-        self.fill.len() * count(axes, sizes)
-    }
-
-    fn rows(&self, axes: &[Axis], sizes: &[usize]) -> Rows {
-        let (first, inner) = axes.split_at(axes.len().min(1));
-        let rows = |sizes| (count(first, sizes), self.bytes(inner, sizes));
-        Rows { given: rows(sizes), padded: rows(&[]) }
-    }
-
-    /// # Safety
-    /// `from` has the caller's elements, and `to`, which is not below it, has room for the padded.
-    unsafe fn spread(&self, axes: &[Axis], sizes: &[usize], from: *mut u8, to: *mut u8) {
-        let Rows { given: (rows, width), padded: (all_rows, stride) } = self.rows(axes, sizes);
-        // SAFETY: the padding lies above every element that has yet to move.
-        unsafe {
-            let (padding, bytes) = (to.add(rows * stride), (all_rows - rows) * stride);
-            if self.fill.iter().all(|&byte| byte == 0) {
-                padding.write_bytes(0, bytes);
-            } else {
-                (0..bytes)
-                    .zip(self.fill.iter().cycle())
-                    .for_each(|(at, &x)| padding.add(at).write(x));
-            }
-            if width != stride {
-                for row in (0..rows).rev() {
-                    self.spread(&axes[1..], sizes, from.add(row * width), to.add(row * stride));
-                }
-            } else if from != to {
-                to.copy_from(from, rows * width);
-            }
-        }
-    }
-
-    /// # Safety
-    /// `from` has the padded elements, and `to` is not above it.
-    unsafe fn gather(&self, axes: &[Axis], sizes: &[usize], from: *mut u8, to: *mut u8) {
-        let Rows { given: (rows, width), padded: (_, stride) } = self.rows(axes, sizes);
-        // SAFETY: each row lands below every element that has yet to move.
-        unsafe {
-            if width != stride {
-                for row in 0..rows {
-                    self.gather(&axes[1..], sizes, from.add(row * stride), to.add(row * width));
-                }
-            } else if from != to {
-                to.copy_from(from, rows * width);
-            }
-        }
-    }
-}
-
-/// The elements along some axes. Without `sizes`, they are the schedule's.
-fn count(axes: &[Axis], sizes: &[usize]) -> usize {
-    let size = |&(padded, stairs): &Axis| {
-        let lost = |it: Staircase| Some((it.top - sizes.get(it.dimension)?) / it.run * it.rise);
-        padded.saturating_sub(stairs.and_then(lost).unwrap_or(0))
-    };
-    axes.iter().map(size).product()
-}
-
-fn end(ports: &[Port], sizes: &[usize]) -> usize {
-    let after = |end: usize, port: &Port| {
-        end.next_multiple_of(port.fill.len()) + port.bytes(port.axes, sizes)
-    };
-    ports.iter().fold(0, after)
-}
-
-fn offset(ports: &[Port], at: usize, sizes: &[usize]) -> usize {
-    end(&ports[..at], sizes).next_multiple_of(ports[at].fill.len())
 }

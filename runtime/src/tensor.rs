@@ -203,20 +203,6 @@ unsafe impl<
 {
 }
 
-#[cfg(feature = "gpu")]
-// SAFETY: every element type is a number or a boolean.
-unsafe impl<
-    T: Element,
-    const A: usize,
-    const B: usize,
-    const C: usize,
-    const D: usize,
-    const E: usize,
-    const F: usize,
-> crate::gpu::DeviceData for Tensor<T, A, B, C, D, E, F>
-{
-}
-
 /// A shape without its trailing ones.
 fn trimmed(shape: &[usize]) -> &[usize] {
     &shape[..shape.iter().rposition(|&size| size != 1).map_or(1, |last| last + 1)]

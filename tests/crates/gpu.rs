@@ -19,6 +19,7 @@ fn one_binary_runs_on_either_vendors_gpu_or_on_the_processor() {
     let user = UserCrate::new("on-gpu");
     user.add_build_script();
     user.copy("tests/crates/gpu/program.rs", "src/main.rs");
+    user.copy("tests/counting/mod.rs", "src/counting.rs");
     user.copy("tests/crates/gpu/kernels.hip", "kernels.hip");
     // rustdoc cannot compile the manual's GPU example, which needs a build script.
     let manual = include_str!("../../docs/generated.md").split("```rust,ignore\n").nth(1).unwrap();

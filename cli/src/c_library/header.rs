@@ -12,6 +12,9 @@ pub(super) fn of_plan(name: &str, plan: &Plan) -> String {
         quoted(plan.target()),
         c::memory_bytes(plan),
     );
+    for (index, name) in plan.dimensions().enumerate() {
+        _ = writeln!(body, "#define {upper}_DIMENSION_{index}_NAME {}", quoted(name));
+    }
     for (kind, ports) in [("INPUT", plan.inputs()), ("OUTPUT", plan.outputs())] {
         _ = writeln!(body, "\n#define {upper}_{kind}_COUNT {}", ports.len());
         for (index, port @ Port { name, dtype, shape, .. }) in ports.iter().enumerate() {

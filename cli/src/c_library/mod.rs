@@ -3,12 +3,11 @@
 mod cargo;
 mod header;
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use hardwire_compiler::{Error, Result, files};
+use hardwire_kernels::cpu::Kernel;
 use hardwire_loader::Plan;
-use hardwire_loader::internal::{Action, Steps};
 
 use crate::origin::OriginArgs;
 
@@ -49,26 +48,12 @@ pub fn of_plan(
     folder: &Path,
     args: &LibraryArgs,
 ) -> Result<Vec<PathBuf>> {
-    let mut calls = BTreeSet::new();
-    let mut instruction_set = "None".to_owned();
-    if let Steps::Cpu(actions) = plan.parts().1 {
-        calls.extend(actions.iter().filter_map(|action| match action {
-            Action::Call { module, kernel, .. } => Some((module.as_str(), kernel.as_str())),
-            _ => None,
-        }));
-        instruction_set = format!("Some(kernels::{}::ISA)", identifier(plan.target())?);
-    }
-    let mut arms = String::new();
-    for (module, kernel) in calls {
-        let path = format!("kernels::{}::{}", identifier(module)?, identifier(kernel)?);
-        arms += &format!("({module:?}, {kernel:?}) => Some({path}),\n");
-    }
-    let source = format!(
-        "use hardwire_loader::internal::*;\n\
-         hardwire_loader::export_embedded!({name:?}, \"model.plan\", Catalogue {{\n\
-         instruction_set: |_| {instruction_set},\n\
-         kernel: |module, name| match (module, name) {{\n{arms}_ => None }} }});\n"
-    );
+    let program = plan.document().program.get();
+    let kernels =
+        program.list(program.contents().kernels).iter().filter_map(|&id| Kernel::find(id));
+    let kernels = Vec::from_iter(kernels.map(|kernel| format!("\"{kernel}\""))).join(", ");
+    let source =
+        format!("hardwire_loader::export_embedded!({name:?}, \"model.plan\", {kernels});\n");
     let sources = [("lib.rs", source.as_bytes()), ("model.plan", file)];
     let libraries = cargo::build(name, &sources, args).map_err(|error| match &args.triple {
         Some(triple) => {
@@ -84,12 +69,6 @@ pub fn of_plan(
 pub fn of_loader(folder: &Path, args: &LibraryArgs) -> Result<Vec<PathBuf>> {
     let sources = [("lib.rs", &b"hardwire_loader::export_loader!();\n"[..])];
     install("hardwire", header::of_loader(), cargo::build("hardwire", &sources, args)?, folder)
-}
-
-/// A saved plan can hold any text, and only a plain name may become code.
-fn identifier(name: &str) -> Result<&str> {
-    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    is_plain.then_some(name).ok_or_else(|| Error::new(format!("there is no kernel {name:?}")))
 }
 
 /// Nothing is written until everything is built, and each file is replaced in one step.

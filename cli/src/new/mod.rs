@@ -8,8 +8,9 @@ use hardwire_compiler::{Error, Options, Result, Target, compile, declared};
 use crate::args::CompileArgs;
 use crate::inputs::InputArgs;
 use crate::model::Model;
+use crate::model::declaration;
 use crate::origin::OriginArgs;
-use crate::{Status, declaration, terminal};
+use crate::{Status, terminal};
 
 /// The command's arguments.
 #[derive(clap::Args)]

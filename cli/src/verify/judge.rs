@@ -5,9 +5,9 @@ use std::cell::OnceCell;
 use hardwire_compiler::reference::{self, Allowance, F32_TOLERANCE, Reference};
 use hardwire_compiler::{Compiled, Error, Instance, Options, Precision, Result, Tensor, compile};
 
-use crate::compare::Difference;
 use crate::model::Network;
 use crate::terminal::{self, plural};
+use crate::verify::compare::Difference;
 
 /// Whether a check passed, and what it found.
 pub type Line = (bool, String);

@@ -1,5 +1,6 @@
 //! `hardwire verify`.
 
+mod compare;
 mod judge;
 mod sequence;
 
@@ -9,11 +10,12 @@ use hardwire_compiler::{Error, Result};
 use hardwire_loader::{ErrorKind, Instance as Loaded};
 
 use self::sequence::{Checker, Report};
+use crate::Status;
 use crate::args::CompileArgs;
 use crate::data_set::DataSet;
 use crate::model::Model;
+use crate::model::saved;
 use crate::terminal::{self, printable};
-use crate::{Status, saved};
 
 /// The command's arguments.
 #[derive(clap::Args)]

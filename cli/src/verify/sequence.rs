@@ -10,8 +10,8 @@ use super::judge::{Judge, Line};
 use crate::Status;
 use crate::args::{CodeArgs, CompileArgs, ImportArgs};
 use crate::data_set::DataSet;
-use crate::inputs::Inputs;
 use crate::model::{Model, Network};
+use crate::tensors::Inputs;
 
 /// What came of one data set.
 pub struct Report(pub Result<Vec<Line>>);

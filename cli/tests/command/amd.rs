@@ -35,7 +35,7 @@ pub fn simulated(scene: &Scene, gpus: &str, arguments: &str, with: &[(&str, &str
 #[test]
 fn a_transformer_verifies_on_every_target_with_matrix_cores_and_no_spills() {
     let Some(scene) = scene("transformer") else { return };
-    for gpu in Target::GPUS.iter().filter(|name| name.starts_with("gfx")) {
+    for gpu in Target::all().map(|it| it.name()).filter(|name| name.starts_with("gfx")) {
         let run = |command: &str| {
             let arguments = format!("{command} transformer --target {gpu} --precision f16");
             let outcome = simulated(&scene, gpu, &arguments, &[]);

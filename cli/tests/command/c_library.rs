@@ -34,6 +34,8 @@ fn tool(scene: &Scene, line: &str) -> Command {
 fn libraries_work_from_c_and_from_python() {
     let Some(scene) = Scene::new("counter").filter(|_| has_program("cc")) else { return };
     scene.python("odd_names");
+    scene.python("dense");
+    scene.expect(0, "build dense/model.onnx --dim N=2,8 --out dense.plan");
     let counter = "counter.onnx --state total=sum --self-test";
     scene.expect(0, &format!("build {counter} --out counter.plan"));
     let builds = [&format!("build {counter} --emit c"), "build odd --emit c --threads 2", "loader"];

@@ -119,10 +119,34 @@ static void loads_saved_plans(void) {
     free(own);
 }
 
+/* `dense` has schedules for 2 and 8 rows of 4, and gives 3 scores and a label for each. */
+static void takes_several_sizes(void) {
+    hardwire_plan *plan;
+    hardwire_info info;
+    hardwire_model *model;
+    CHECK(hardwire_map("dense.plan", &plan) == HARDWIRE_OK && !hardwire_describe(plan, &info));
+    void *own = aligned_alloc(HARDWIRE_ALIGNMENT, info.memory_bytes);
+    CHECK(hardwire_create(plan, own, info.memory_bytes, &model) == HARDWIRE_OK);
+    size_t rows = 9, shape[2];
+    CHECK(hardwire_resize(model, &rows, 1) == HARDWIRE_BAD_ARGUMENT);
+    rows = 5;
+    CHECK(!hardwire_resize(model, &rows, 1) && !hardwire_output_shape(model, 0, shape));
+    CHECK(shape[0] == 5 && shape[1] == 3);
+    float zeros[5][4] = {{0}}, scores[5][3];
+    long long best[5];
+    hardwire_input inputs[] = {{zeros, sizeof zeros}, {x, sizeof x}};
+    hardwire_output outputs[] = {{scores, sizeof scores}, {best, sizeof best}};
+    CHECK(hardwire_run(model, inputs, 2, outputs, 2) == HARDWIRE_OK);
+    CHECK(scores[4][2] == -3 && best[4] == 0);
+    CHECK(!hardwire_destroy(model) && !hardwire_close(plan));
+    free(own);
+}
+
 int main(void) {
     describes_its_ports();
     runs_and_resets();
     refuses_bad_pointers_and_sizes();
     loads_saved_plans();
+    takes_several_sizes();
     puts("passed");
 }

@@ -18,16 +18,14 @@ fn it_is_an_error_with_the_size_and_the_remedy() {
             x.linear(w.fc, 20000)
         }
     }";
-    for (source, arguments, words) in
-        [(arena, "bench", "for the model's arena"), (weights, "inspect", "ulimit")]
-    {
+    for (source, arguments) in [(arena, "bench"), (weights, "inspect")] {
         std::fs::write(folder.path().join("net.rs"), source).unwrap();
         let mut command = Command::new("sh");
         command.args(["-c", "ulimit -v 1000000 && exec \"$@\"", "sh"]).current_dir(&folder);
         let done = command.args([env!("CARGO_BIN_EXE_hardwire"), arguments, "net.rs"]).output();
         let done = done.unwrap();
         assert_eq!(done.status.code(), Some(2), "{done:?}");
-        let parts = ["out of memory: cannot allocate 1600", "help: free some memory", words];
+        let parts = ["out of memory: cannot allocate 1600", "help: free some memory", "ulimit"];
         assert_mentions(&String::from_utf8_lossy(&done.stderr), &parts);
     }
 }

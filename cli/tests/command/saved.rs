@@ -20,8 +20,9 @@ fn a_saved_plan_stands_for_its_model_in_every_command() {
     scene.expect(0, "build dense --self-test --out tested.plan");
     assert_mentions(&scene.expect(0, "verify tested.plan").stdout, &["self-test", "1 passed"]);
     scene.expect(0, "build net.json --out again.plan");
+    scene.expect(0, "build again.plan --out again.json");
     assert!(
-        fs::read(scene.path("again.plan")).unwrap() == fs::read(scene.path("net.plan")).unwrap()
+        fs::read(scene.path("again.json")).unwrap() == fs::read(scene.path("net.json")).unwrap()
     );
 }
 
@@ -30,7 +31,7 @@ fn a_plan_that_is_spoilt_or_misused_is_refused() {
     let Some(scene) = Scene::new("dense") else { return };
     scene.expect(0, "build dense --dim N=5 --input x.npy shift.npy --out net.plan");
     let plan = fs::read(scene.path("net.plan")).unwrap();
-    let changed = |at: usize| [&plan[..at], &[plan[at] ^ 2], &plan[at + 1..]].concat();
+    let changed = |at: usize| [&plan[..at], &[plan[at] ^ 1], &plan[at + 1..]].concat();
     fs::write(scene.path("cut.plan"), &plan[..plan.len() - 1]).unwrap();
     fs::write(scene.path("flipped.plan"), changed(plan.len() - 70)).unwrap();
     fs::write(scene.path("later.plan"), changed(8)).unwrap();
@@ -98,4 +99,15 @@ fn a_lowered_plan_is_judged_by_the_model_in_the_folder() {
             .expect(0, &format!("build {model} --precision i8 --ranges own.ranges --out net.plan"));
         scene.expect(status, "verify labels --model net.plan --ranges net.ranges");
     }
+}
+
+#[test]
+fn one_plan_takes_every_size_up_to_its_greatest() {
+    let Some(scene) = Scene::new("dense") else { return };
+    scene.expect(0, "build dense/model.onnx --dim N=1,8 --out net.plan");
+    // The data sets have 2 and 5 rows, so they run padded.
+    assert_mentions(&scene.expect(0, "verify dense --model net.plan").stdout, &["1 passed"]);
+    scene.expect(0, "build dense/model.onnx --dim N=1,4 --out small.plan");
+    let refusal = scene.expect(2, "run small.plan --input x.npy shift.npy --output-dir out").stderr;
+    assert_mentions(&refusal, &["`N`", "5"]);
 }

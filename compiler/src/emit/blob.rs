@@ -87,7 +87,7 @@ fn store(model: &Model, role: &str, symbol: &str, bytes: &[u8]) -> crate::Result
     let is_test = std::env::args_os().any(|argument| argument == "--test");
     let variant = family.clone() + &hash(format!("{} {is_test}", model.arguments));
     let path = folder.join(format!("{variant}{symbol}.bin"));
-    if !std::fs::read(&path).is_ok_and(|stored| stored == bytes) {
+    if !crate::files::map(&path).is_ok_and(|stored| stored == bytes) {
         write_atomically(&path, bytes)?;
     }
     let mut in_use = IN_THIS_CRATE.lock().unwrap_or_else(|poisoned| poisoned.into_inner());

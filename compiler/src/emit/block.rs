@@ -3,11 +3,12 @@
 use proc_macro2::{Ident, Literal, TokenStream};
 use quote::{format_ident, quote};
 
-use super::names::{documented, identifier};
-use super::optional;
-use crate::declared::{Dimension, Extent, Interface, Staircase, refusal};
+use crate::declared::{documented, identifier};
+use crate::error::refusal;
+use crate::graph::sizes::{Extent, Interface};
 use crate::ir::{DType, TensorType};
-use crate::{Result, Tensor, plan};
+use crate::schedule::records as plan;
+use crate::{Plan, Result};
 
 /// The dimensions of `hardwire::Tensor`.
 const TYPE_RANK: usize = 6;
@@ -18,8 +19,8 @@ pub(super) struct Block<'a> {
     /// Its place in each plan.
     pub places: Vec<&'a plan::Ports>,
     pub fields: Vec<Field>,
-    /// See [`Interface::staircases`]. Inputs have none.
-    staircases: &'a [Vec<Vec<Option<Staircase>>>],
+    is_input: bool,
+    interface: &'a Interface,
     /// Each const parameter: its name, and the first port and axis that it sizes.
     parameters: Vec<(Ident, usize, usize)>,
 }
@@ -27,23 +28,18 @@ pub(super) struct Block<'a> {
 pub(super) struct Field {
     pub name: Ident,
     pub dtype: DType,
-    extents: Vec<Extent>,
     /// The const parameter that sizes each axis, if it varies.
     parameters: Vec<Option<Ident>>,
 }
 
 impl<'a> Block<'a> {
-    pub fn new(
-        name: &str,
-        places: Vec<&'a plan::Ports>,
-        extents: &[Vec<Extent>],
-        staircases: &'a [Vec<Vec<Option<Staircase>>>],
-        dimensions: &[Dimension],
-    ) -> Result<Self> {
+    pub fn new(is_input: bool, plans: &'a [Plan], interface: &'a Interface) -> Result<Self> {
+        let places: Vec<_> =
+            plans.iter().map(|it| if is_input { &it.inputs } else { &it.outputs }).collect();
         let (mut fields, mut taken) = (Vec::new(), Vec::new());
         let mut parameters: Vec<(usize, (Ident, usize, usize))> = Vec::new();
         for (at, port) in places[0].ports.iter().enumerate() {
-            let extents = extents.get(at).cloned().unwrap_or_default();
+            let extents = interface.extents(is_input, at);
             if extents.len() > TYPE_RANK && extents.iter().any(|extent| *extent != Extent::Fixed) {
                 let message =
                     format!("`{}` has over {TYPE_RANK} dimensions, and one is open", port.name);
@@ -53,7 +49,7 @@ impl<'a> Block<'a> {
             let parameter = |(axis, extent): (usize, &Extent)| {
                 let (order, name) = match *extent {
                     Extent::Fixed => return None,
-                    Extent::Dimension(index) => (index, dimensions[index].name.clone()),
+                    Extent::Dimension(index) => (index, interface.dimensions[index].name.clone()),
                     Extent::Derived => {
                         (usize::MAX, format!("{}_AXIS_{axis}", field.to_uppercase()))
                     }
@@ -66,30 +62,20 @@ impl<'a> Block<'a> {
             };
             let parameters = extents.iter().enumerate().map(parameter).collect();
             let name = format_ident!("{field}");
-            fields.push(Field { name, dtype: port.ty.dtype, extents, parameters });
+            fields.push(Field { name, dtype: port.ty.dtype, parameters });
             taken.push(field);
         }
         parameters.sort_by_key(|&(order, _)| order);
         let parameters = parameters.into_iter().map(|(_, parameter)| parameter).collect();
-        Ok(Self { name: format_ident!("{name}"), places, fields, staircases, parameters })
-    }
-
-    /// How an axis follows a dimension, if it does.
-    fn staircase(&self, plan: usize, port: usize, axis: usize) -> Option<Staircase> {
-        match self.fields[port].extents[axis] {
-            Extent::Fixed => None,
-            Extent::Dimension(index) => {
-                Some(Staircase::exact(index, self.places[plan].ports[port].ty.shape[axis]))
-            }
-            Extent::Derived => self.staircases.get(plan)?[port][axis],
-        }
+        let name = if is_input { format_ident!("Input") } else { format_ident!("Output") };
+        Ok(Self { name, places, fields, is_input, interface, parameters })
     }
 
     /// The type that a plan takes or gives at these sizes.
     pub fn at(&self, plan: usize, sizes: &[usize]) -> TokenStream {
         let arguments = self.parameters.iter().map(|&(_, port, axis)| {
             let padded = self.places[plan].ports[port].ty.shape[axis];
-            let stairs = self.staircase(plan, port, axis);
+            let stairs = self.interface.staircase(self.is_input, [plan, port, axis], padded);
             Literal::usize_unsuffixed(
                 stairs.map_or(padded, |it| it.size(padded, sizes[it.dimension])),
             )
@@ -154,28 +140,6 @@ impl<'a> Block<'a> {
             quote!(hw::const_assert_eq!(::core::mem::offset_of!(#ty, #name), #offset);)
         });
         quote!(hw::const_assert_eq!(::core::mem::size_of::<#ty>(), #bytes); #(#offsets)*)
-    }
-
-    /// With `can_fail`, a batch is padded with its first row, since zeros might fail a check.
-    pub fn table(&self, plan: usize, interface: &Interface, can_fail: bool) -> TokenStream {
-        let ports = self.fields.iter().zip(&self.places[plan].ports).enumerate();
-        let ports = ports.map(|(at, (field, port))| {
-            let zero = || vec![0; field.dtype.size()];
-            let fill = interface.fills.get(&port.name).filter(|_| self.name == "Input");
-            let fill = fill.map_or_else(zero, |fill: &Tensor| fill.to_bytes().to_vec());
-            let axes = (0..field.extents.len()).map(|axis| {
-                let stairs = self.staircase(plan, at, axis).map(|Staircase { dimension, top, run, rise }| {
-                    quote!(hw::ports::Staircase { dimension: #dimension, top: #top, run: #run, rise: #rise })
-                });
-                let (padded, stairs) = (port.ty.shape[axis], optional(stairs));
-                quote!((#padded, #stairs))
-            });
-            let repeats = matches!(field.extents.first(), Some(&Extent::Dimension(index))
-                if can_fail && interface.dimensions[index].is_batch);
-            let name = field.name.to_string();
-            quote!(hw::ports::Port { name: #name, fill: &[#(#fill),*], repeats: #repeats, axes: &[#(#axes),*] })
-        });
-        quote!(&[#(#ports),*])
     }
 }
 

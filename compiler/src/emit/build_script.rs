@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::compile_for;
+use crate::back::gpu;
 use crate::declared::source::{self, Conditions};
 use crate::declared::{Declaration, refusal};
 use crate::files::write_atomically;
-use crate::{Compiled, Error, Result, Target, gpu};
+use crate::{Compiled, Error, Result, Target};
 
 /// Finds the crate's models, and compiles their GPU kernels. Call it from `build.rs`.
 ///
@@ -52,8 +53,8 @@ fn build(declaration: &Declaration, root: &Path, folder: &Path) -> Vec<PathBuf> 
     let mut files = Vec::new();
     for target in targets {
         let Ok(compiled) = compile_for(&declared, target) else { continue };
-        files.push(gpu::build_objects(&compiled, folder).unwrap_or_else(|error| {
-            let path = folder.join(gpu::objects_name(&compiled)).with_extension("error");
+        files.push(compiled.build_objects(folder).unwrap_or_else(|error| {
+            let path = folder.join(compiled.objects_name()).with_extension("error");
             write_atomically(&path, error.to_string().as_bytes()).unwrap_or_else(|e| panic!("{e}"));
             try_again(folder);
             path
@@ -65,7 +66,7 @@ fn build(declaration: &Declaration, root: &Path, folder: &Path) -> Vec<PathBuf> 
 /// Compiles the kernels of a model that the script itself goes on to print.
 pub(super) fn build_now(compiled: &Compiled) -> Result<()> {
     let folder = folder().filter(|_| std::env::var_os("DOCS_RS").is_none());
-    folder.map_or(Ok(()), |folder| gpu::build_objects(compiled, &folder).map(drop))
+    folder.map_or(Ok(()), |folder| compiled.build_objects(&folder).map(drop))
 }
 
 /// Has Cargo run the script at the next build too: a file or a compiler may be there by then.
@@ -116,7 +117,7 @@ pub(super) fn objects(compiled: &Compiled) -> Result<Vec<u8>> {
              and put this in build.rs: `fn main() { hardwire_compiler::build_script(); }`",
         ));
     };
-    let path = folder.join(gpu::objects_name(compiled));
+    let path = folder.join(compiled.objects_name());
     if let Ok(reason) = std::fs::read_to_string(path.with_extension("error")) {
         return Err(Error::new(reason));
     }

@@ -6,8 +6,7 @@ use syn::spanned::Spanned;
 
 use super::Model;
 use super::block::tensor;
-use crate::Compiled;
-use crate::cpu::CustomCall;
+use crate::back::draft::CustomCall;
 use crate::declared::refusal;
 use crate::ir::{Custom, TensorType};
 
@@ -41,7 +40,7 @@ pub(super) fn beside_gpu(model: &Model, call: &CustomCall) -> TokenStream {
         let (mut staged, mut end) = (call.clone(), 0);
         let mut stage = |(offset, ty): &mut (usize, TensorType)| {
             let (device, host, bytes) = (std::mem::replace(offset, end), end, ty.bytes());
-            end += bytes.next_multiple_of(Compiled::ALIGN);
+            end += bytes.next_multiple_of(hardwire_program::ALIGN);
             (bytes > 0)
                 .then(|| quote!(hw::gpu::Staged { device: #device, host: #host, bytes: #bytes }))
         };

@@ -5,13 +5,12 @@ use quote::quote;
 
 use super::ports::Ports;
 use super::running::Running;
-use super::{Model, cpu, gpu, self_test};
+use super::{Model, cpu, gpu};
 
 pub(super) fn model(model: &Model, ports: &Ports) -> syn::Result<TokenStream> {
     let on_cpu = cpu::model(model, ports, quote!(CpuModel))?;
     let on_gpu = gpu::model(model, ports, quote!(GpuModel))?;
     let methods = Running { ports, error: quote!(hw::gpu::Error), fallible: true }.methods();
-    let self_test = model.declared.options.self_test.then(self_test::on_either);
     Ok(quote! {
         #on_cpu
         #on_gpu
@@ -28,7 +27,7 @@ pub(super) fn model(model: &Model, ports: &Ports) -> syn::Result<TokenStream> {
         impl Model {
             /// Loads the model on the first GPU that it was compiled for, or else on the processor.
             pub fn open(wait: hw::gpu::Wait) -> Result<Self, hw::gpu::Error> {
-                match hw::gpu::Gpu::first_for(__BUILDS, wait)? {
+                match hw::gpu::Gpu::first_for(__GPUS, wait)? {
                     Some(gpu) => Self::load(&gpu),
                     None => Ok(Self::Cpu(CpuModel::try_boxed()?)),
                 }
@@ -36,21 +35,17 @@ pub(super) fn model(model: &Model, ports: &Ports) -> syn::Result<TokenStream> {
 
             /// Loads the model on this GPU, or on the processor if it was not compiled for it.
             pub fn load(gpu: &hw::gpu::Gpu) -> Result<Self, hw::gpu::Error> {
-                match gpu.choose(__BUILDS) {
+                match gpu.choose(__GPUS) {
                     Ok(_) => GpuModel::load(gpu).map(Self::Gpu),
                     Err(_) => Ok(Self::Cpu(CpuModel::try_boxed()?)),
                 }
             }
 
             #methods
-            #self_test
 
             /// Gives the states their first values.
             pub fn reset(&mut self) -> Result<(), hw::gpu::Error> {
-                match self {
-                    Self::Gpu(model) => model.reset(),
-                    Self::Cpu(model) => Ok(model.reset()),
-                }
+                self.__engine().reset()
             }
 
             /// The GPU architecture or the instruction set that it runs on.
@@ -61,28 +56,14 @@ pub(super) fn model(model: &Model, ports: &Ports) -> syn::Result<TokenStream> {
                 }
             }
 
-            fn __inputs(&mut self, plan: usize) -> *mut u8 {
-                match self {
-                    Self::Gpu(model) => model.__inputs(plan),
-                    Self::Cpu(model) => model.__inputs(plan),
-                }
+            fn __start(&mut self) -> Result<(), hw::Error> {
+                Ok(())
             }
 
-            fn __steps(&mut self, plan: usize) -> &'static [[&'static str; 3]] {
+            fn __engine(&mut self) -> hw::gpu::Either<'_> {
                 match self {
-                    Self::Gpu(model) => model.__steps(plan),
-                    Self::Cpu(model) => model.__steps(plan),
-                }
-            }
-
-            unsafe fn __run(
-                &mut self,
-                plan: usize,
-                observer: Option<&mut dyn FnMut(usize)>,
-            ) -> Result<*mut u8, hw::gpu::Error> {
-                match self {
-                    Self::Gpu(model) => unsafe { model.__run(plan, observer) },
-                    Self::Cpu(model) => Ok(unsafe { model.__run(plan, observer) }?),
+                    Self::Gpu(model) => hw::gpu::Either::Gpu(model.__engine()),
+                    Self::Cpu(model) => hw::gpu::Either::Cpu(model.__engine()),
                 }
             }
         }

@@ -13,8 +13,8 @@ use crate::{Error, Graph, Options, Result, Target};
 /// Compiles a graph in a build script, and writes the module `name` to `$OUT_DIR/NAME.rs`.
 ///
 /// The module has all that `#[hardwire::model]` generates. The crate takes it in with
-/// `include!(concat!(env!("OUT_DIR"), "/NAME.rs"));`. Set the target in `options`: their default is
-/// the processor that the script runs on.
+/// `include!(concat!(env!("OUT_DIR"), "/NAME.rs"));`. Set the target in `options`: their default
+/// suits the machine that the script runs on.
 pub fn generate(name: &str, graph: &Graph, options: &Options) -> Result<()> {
     let platform = Platform::of_build_script()?;
     let module: ItemMod = syn::parse_str(&format!("pub mod {name} {{}}"))

@@ -5,7 +5,7 @@ use quote::quote;
 
 use super::ports::Ports;
 use super::running::{Running, Typed};
-use super::{Model, blob, build_script, custom, self_test, summary};
+use super::{Model, blob, build_script, custom, program, summary};
 use crate::Compiled;
 use crate::declared::spanned;
 
@@ -14,52 +14,40 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
     for build in &model.gpus {
         let target = &build.target;
         let objects = blob::embed(model, &format!("objects_{target}"), &objects(model, build)?)?;
-        let weights = blob::weights(model, build)?;
-        items.extend([objects.items, weights.items]);
-        let calls =
-            |plan| crate::gpu::host_calls(plan).iter().map(|x| custom::beside_gpu(model, x));
-        let calls: Vec<Vec<_>> = build.plans.iter().map(|plan| calls(plan).collect()).collect();
-        let (runtime, support) = (quote!(hw::gpu), quote!(hw::SUPPORT_KERNELS));
-        builds.push(crate::gpu::description(
-            build,
-            &runtime,
-            &weights.bytes,
-            &objects.bytes,
-            &support,
-            &calls,
-        ));
+        let ((weights, program), bundle) = (program::program(model, build)?, objects.bytes);
+        items.extend([objects.items, weights]);
+        let calls = build.code.custom_calls.iter().map(|call| custom::beside_gpu(model, call));
+        builds.push(quote!(unsafe {
+            const CUSTOM: &[hw::gpu::HostCall] = &[#(#calls),*];
+            hw::gpu::Build::new(#program, [#bundle, hw::SUPPORT_KERNELS], CUSTOM)
+        }));
     }
     let methods = Running { ports, error: quote!(hw::gpu::Error), fallible: true }.methods();
-    let steps = summary::steps(&model.gpus);
-    let self_test = self_test::on_gpu(&model.gpus);
     let (schedule, submissions) = (summary::schedule(&model.gpus[0]), submissions(ports));
     Ok(quote! {
         #items
-        static __BUILDS: &[hw::gpu::Description<'static>] = &[#(#builds),*];
+        static __GPUS: &[hw::gpu::Build] = &[#(#builds),*];
 
         /// The network on a GPU, with its weights, its arena and a recorded graph of its kernels.
         ///
         #[doc = #schedule]
         pub struct #name {
             network: hw::gpu::Network,
-            build: &'static hw::gpu::Description<'static>,
         }
 
         impl #name {
             /// Checks the GPU's architecture, uploads the weights and records the graph.
             pub fn load(gpu: &hw::gpu::Gpu) -> Result<Self, hw::gpu::Error> {
-                let build = gpu.choose(__BUILDS)?;
-                Ok(Self { network: unsafe { hw::gpu::Network::load(gpu, build) }?, build })
+                Ok(Self { network: hw::gpu::Network::load(gpu, gpu.choose(__GPUS)?)? })
             }
 
             /// A second instance over the same weights, with its own stream, arena and states.
             pub fn another(&self) -> Result<Self, hw::gpu::Error> {
-                Ok(Self { network: unsafe { self.network.another(self.build) }?, build: self.build })
+                Ok(Self { network: self.network.another()? })
             }
 
             #methods
             #submissions
-            #self_test
 
             /// Gives the states their first values.
             pub fn reset(&mut self) -> Result<(), hw::gpu::Error> {
@@ -68,7 +56,7 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
 
             /// The architecture of its GPU.
             pub fn target(&self) -> &'static str {
-                self.build.architecture
+                self.network.program().target()
             }
 
             /// The GPU that it is on.
@@ -86,24 +74,12 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
                 self.network.set_stream(stream)
             }
 
-            fn __inputs(&mut self, plan: usize) -> *mut u8 {
-                self.network.inputs(plan).as_mut_ptr()
+            fn __start(&mut self) -> Result<(), hw::Error> {
+                Ok(())
             }
 
-            fn __steps(&mut self, plan: usize) -> &'static [[&'static str; 3]] {
-                (#steps)[__BUILDS.iter().take_while(|it| it.architecture != self.target()).count()][plan]
-            }
-
-            unsafe fn __run(
-                &mut self,
-                plan: usize,
-                observer: Option<&mut dyn FnMut(usize)>,
-            ) -> Result<*mut u8, hw::gpu::Error> {
-                match observer {
-                    Some(observer) => unsafe { self.network.run_observed(self.build, plan, observer) }?,
-                    None => _ = self.network.run(plan)?,
-                }
-                Ok(self.network.outputs(plan).as_mut_ptr())
+            fn __engine(&mut self) -> &mut hw::gpu::Network {
+                &mut self.network
             }
         }
 
@@ -118,10 +94,9 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
 /// The ways to run that leave the host free, or the tensors on the device. They do not pad.
 fn submissions(ports: &Ports) -> TokenStream {
     let typed = Typed::new(ports);
-    let Typed { generics, input, output, plan, sizes } = &typed;
-    let load = typed.load(ports);
-    let is_padded = ports.dimensions().iter().any(|dimension| dimension.padded_from.is_some());
-    let exact = is_padded.then(|| quote!(__INTERFACE.layouts[#plan].check_exact(#sizes)?;));
+    let Typed { generics, input, output, start, .. } = &typed;
+    let load = typed.load();
+    let exact = ports.is_padded().then(|| quote!(layout.check_exact()?;));
     let buffers = quote! {
         input: &'a hw::gpu::DeviceBuffer<#input>,
         output: &'a mut hw::gpu::DeviceBuffer<#output>
@@ -133,9 +108,10 @@ fn submissions(ports: &Ports) -> TokenStream {
             &mut self,
             input: &#input,
         ) -> Result<hw::gpu::Pending<'_, #output>, hw::gpu::Error> {
+            #start
             #exact
             #load
-            unsafe { self.network.submit(#plan) }
+            unsafe { engine.submit(plan) }
         }
 
         /// Runs on tensors that are already on the GPU, and leaves the answer there.
@@ -148,8 +124,9 @@ fn submissions(ports: &Ports) -> TokenStream {
             &'a mut self,
             #buffers,
         ) -> Result<hw::gpu::Pending<'a, ()>, hw::gpu::Error> {
+            #start
             #exact
-            unsafe { self.network.submit_on_device(#plan, input, output) }
+            unsafe { engine.submit_on_device(plan, input, output) }
         }
     }
 }

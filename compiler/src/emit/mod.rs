@@ -9,11 +9,10 @@ mod either;
 mod generate;
 mod gpu;
 mod links;
-mod names;
 mod platform;
 mod ports;
+mod program;
 mod running;
-mod self_test;
 mod summary;
 
 use proc_macro2::TokenStream;
@@ -22,12 +21,11 @@ use syn::ItemMod;
 
 pub use self::build_script::build_script;
 pub use self::generate::generate;
-pub(crate) use self::names::identifier;
 use self::platform::Platform;
 pub use self::platform::facade;
 use self::ports::Ports;
 use crate::declared::{Declaration, Declared, spanned};
-use crate::{Compiled, Error, Target, compile_all};
+use crate::{Compiled, Error, Target, compile_sized};
 
 /// Expands the facade's call: its path, the facts of the build, the arguments and the module.
 pub fn expand(input: TokenStream) -> TokenStream {
@@ -124,14 +122,17 @@ impl<'a> Model<'a> {
         };
         let (root, types, constants) =
             (&self.platform.root, ports.items(), summary::constants(self));
-        let exported = self.declaration.module.exported_constants();
+        let (exported, steps) =
+            (self.declaration.module.exported_constants(), summary::steps(self));
         let (tracking, warnings) = (self.tracking(), self.warnings());
         Ok(quote! {
             use #root::__private as hw;
+            use hw::Engine as _;
             #(#exported)*
             #types
             #constants
             #models
+            #steps
             #tracking
             #warnings
         })
@@ -171,12 +172,5 @@ fn compile_for(declared: &Declared, target: Target) -> crate::Result<Compiled> {
         options.threads = 1;
     }
     options.target = target;
-    compile_all(&declared.graphs, &options)
-}
-
-fn optional(value: Option<impl quote::ToTokens>) -> TokenStream {
-    match value {
-        Some(value) => quote!(::core::option::Option::Some(#value)),
-        None => quote!(::core::option::Option::None),
-    }
+    compile_sized(&declared.graphs, &declared.interface, &options)
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use hardwire_kernels::targets::Architecture;
 use proc_macro_crate::{FoundCrate, crate_name};
 use proc_macro2::{Group, TokenStream};
 use syn::LitStr;
@@ -83,10 +84,12 @@ impl Platform {
             return Err(spanned(at, &refusal(format!("{target} needs the `gpu` feature"), help)));
         }
         let is_listed = |isa: Isa| settings.targets.iter().any(|(x, _)| *x == Target::Cpu(isa));
-        let mut cpus: Vec<Isa> = Isa::ALL.iter().rev().copied().filter(|&x| is_listed(x)).collect();
+        let mut cpus: Vec<Isa> = Isa::all().rev().filter(|&x| is_listed(x)).collect();
         cpus.retain(|&isa| self.can_have(isa));
         if settings.targets.is_empty() {
-            cpus.push(self.default_isa());
+            cpus.push(Isa::default_for(self.architecture(), |name| {
+                self.has("target_feature", name)
+            }));
         }
         if let Some((target, at)) = settings.targets.iter().find(|(target, _)| !is_gpu(target))
             && cpus.is_empty()
@@ -112,22 +115,16 @@ impl Platform {
 
     /// Whether the kernels of an instruction set exist on this architecture.
     pub fn can_have(&self, isa: Isa) -> bool {
-        let is =
-            |arch, feature| self.has("target_arch", arch) && self.has("target_feature", feature);
-        match isa.floats() {
-            Isa::Portable => true,
-            Isa::Neon => is("aarch64", "neon"),
-            _ => is("x86_64", "sse2"),
-        }
+        isa.builds_for(self.architecture())
     }
 
-    /// Plain x86-64 promises only SSE2, but nearly every such processor has AVX2.
-    fn default_isa(&self) -> Isa {
-        let promised =
-            [(Isa::Avx512Vnni, "avx512vnni"), (Isa::Avx512, "avx512f"), (Isa::NeonDot, "dotprod")];
-        let promised =
-            promised.into_iter().filter(|(_, feature)| self.has("target_feature", feature));
-        let mut candidates = promised.map(|(isa, _)| isa).chain([Isa::Avx2, Isa::Neon]);
-        candidates.find(|&isa| self.can_have(isa)).unwrap_or(Isa::Portable)
+    fn architecture(&self) -> Architecture {
+        let is =
+            |name, feature| self.has("target_arch", name) && self.has("target_feature", feature);
+        match (is("x86_64", "sse2"), is("aarch64", "neon")) {
+            (true, _) => Architecture::X86,
+            (_, true) => Architecture::Arm,
+            _ => Architecture::Other,
+        }
     }
 }

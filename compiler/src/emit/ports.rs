@@ -3,18 +3,17 @@
 use proc_macro2::TokenStream;
 use quote::quote;
 
+use super::Model;
 use super::block::Block;
-use super::{Model, optional};
 use crate::Result;
-use crate::declared::Dimension;
-use crate::plan::{self, Plan};
+use crate::graph::sizes::Dimension;
 
 /// Beyond this many combinations of sizes, only those with a schedule of their own get a type.
 const MAX_TYPED_SIZES: usize = 512;
 
 /// A model's ports.
 pub(super) struct Ports<'a> {
-    model: &'a Model<'a>,
+    pub model: &'a Model<'a>,
     pub inputs: Block<'a>,
     pub outputs: Block<'a>,
 }
@@ -22,13 +21,8 @@ pub(super) struct Ports<'a> {
 impl<'a> Ports<'a> {
     pub fn new(model: &'a Model) -> Result<Self> {
         let (plans, interface) = (&model.first().plans, &model.declared.interface);
-        let block = |name, place: fn(&Plan) -> &plan::Ports, extents, staircases| {
-            let places = plans.iter().map(place).collect();
-            Block::new(name, places, extents, staircases, &interface.dimensions)
-        };
-        let inputs = block("Input", |plan| &plan.inputs, &interface.inputs, &[][..])?;
-        let outputs =
-            block("Output", |plan| &plan.outputs, &interface.outputs, &interface.staircases)?;
+        let (inputs, outputs) =
+            (Block::new(true, plans, interface)?, Block::new(false, plans, interface)?);
         Ok(Self { model, inputs, outputs })
     }
 
@@ -36,8 +30,13 @@ impl<'a> Ports<'a> {
         &self.model.declared.interface.dimensions
     }
 
-    /// Whether a run must go through the tables of `__INTERFACE`.
-    pub fn needs_tables(&self) -> bool {
+    /// Whether some sizes run on a larger schedule.
+    pub fn is_padded(&self) -> bool {
+        self.dimensions().iter().any(|dimension| dimension.padded_from.is_some())
+    }
+
+    /// Whether copying an `Input` may leave its tensors out of place, or bytes uninitialised.
+    pub fn needs_layout(&self) -> bool {
         let place = self.inputs.places[0];
         let has_gaps =
             place.ports.iter().map(|port| port.ty.bytes()).sum::<usize>() < place.block.len();
@@ -50,9 +49,8 @@ impl<'a> Ports<'a> {
         let checks = (0..self.inputs.places.len()).flat_map(|plan| {
             [&self.inputs, &self.outputs].map(|block| block.check(plan, &self.sizes_of(plan)))
         });
-        let tables = self.needs_tables().then(|| self.tables());
         let any_input = (!self.dimensions().is_empty()).then(|| self.any_input());
-        quote!(#inputs #outputs #(#checks)* #tables #any_input)
+        quote!(#inputs #outputs #(#checks)* #any_input)
     }
 
     fn sizes_of(&self, plan: usize) -> Vec<usize> {
@@ -62,13 +60,13 @@ impl<'a> Ports<'a> {
     /// The trait that gives each allowed `Input` its schedule and its `Output`.
     fn any_input(&self) -> TokenStream {
         let (dimensions, plans) = (self.dimensions(), self.inputs.places.len());
-        let count = dimensions.iter().fold(1, |count, x| allowed(x).count().saturating_mul(count));
+        let count = dimensions.iter().fold(1, |count, x| x.allowed().count().saturating_mul(count));
         let mut combinations: Vec<Vec<usize>> =
             (0..plans).map(|plan| self.sizes_of(plan)).collect();
         if count <= MAX_TYPED_SIZES {
             combinations = dimensions.iter().fold(vec![Vec::new()], |known, dimension| {
                 let longer = |size| known.iter().map(move |start| [start, &[size][..]].concat());
-                allowed(dimension).flat_map(longer).collect()
+                dimension.allowed().flat_map(longer).collect()
             });
         }
         let implementations = combinations.iter().map(|sizes| {
@@ -77,11 +75,10 @@ impl<'a> Ports<'a> {
             let [input, output] = [&self.inputs, &self.outputs].map(|block| block.at(plan, sizes));
             quote!(unsafe impl AnyInput for #input {
                 type Output = #output;
-                const PLAN: usize = #plan;
                 const SIZES: &'static [usize] = &[#(#sizes),*];
             })
         });
-        let described: Vec<String> = dimensions.iter().map(describe).collect();
+        let described: Vec<String> = dimensions.iter().map(Dimension::describe).collect();
         let message = format!("`{}` was not compiled for `{{Self}}`", self.model.declared.name);
         let mut note = format!("{}; the attribute sets the sizes", described.join(", and "));
         if count > MAX_TYPED_SIZES {
@@ -99,51 +96,9 @@ impl<'a> Ports<'a> {
                 /// The [`Output`] of the same sizes.
                 type Output: 'static;
                 #[doc(hidden)]
-                const PLAN: usize;
-                #[doc(hidden)]
                 const SIZES: &'static [usize];
             }
             #(#[diagnostic::do_not_recommend] #implementations)*
-        }
-    }
-
-    fn tables(&self) -> TokenStream {
-        let dimensions = self.dimensions().iter().map(|dimension| {
-            let refusal = format!("{}, but was given ", describe(dimension));
-            let padded_from = optional(dimension.padded_from);
-            quote!(hw::ports::Dimension { refusal: #refusal, padded_from: #padded_from })
-        });
-        let interface = &self.model.declared.interface;
-        let layouts = (0..self.inputs.places.len()).map(|plan| {
-            let sizes = self.sizes_of(plan);
-            let can_fail = !self.model.first().plans[plan].failures.is_empty();
-            let [inputs, outputs] =
-                [&self.inputs, &self.outputs].map(|x| x.table(plan, interface, can_fail));
-            quote!(hw::ports::Layout { sizes: &[#(#sizes),*], inputs: #inputs, outputs: #outputs })
-        });
-        quote! {
-            static __INTERFACE: hw::ports::Interface =
-                hw::ports::Interface { dimensions: &[#(#dimensions),*], layouts: &[#(#layouts),*] };
-        }
-    }
-}
-
-/// Every size that a dimension can have, ascending.
-fn allowed(dimension: &Dimension) -> Box<dyn Iterator<Item = usize>> {
-    let sizes = std::collections::BTreeSet::from_iter(dimension.sizes.iter().copied());
-    match dimension.padded_from.zip(sizes.last()) {
-        Some((least, &greatest)) => Box::new(least..=greatest),
-        None => Box::new(sizes.into_iter()),
-    }
-}
-
-fn describe(dimension: &Dimension) -> String {
-    let name = &dimension.name;
-    match dimension.padded_from.zip(dimension.sizes.last()) {
-        Some((least, greatest)) => format!("`{name}` can be {least} to {greatest}"),
-        None => {
-            let sizes: Vec<String> = allowed(dimension).map(|size| size.to_string()).collect();
-            format!("`{name}` can be {}", sizes.join(" or "))
         }
     }
 }

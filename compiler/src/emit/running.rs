@@ -1,7 +1,6 @@
 //! The methods that run a model, which are the same on every target.
 //!
-//! Each target's `Model` supplies `__inputs(plan)` and `__run(plan, observer)`, which give the
-//! addresses of the blocks of ports, and `__steps(plan)`, which describes the steps.
+//! Each target's `Model` supplies `__engine()`, and `__start()` to check that it can.
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
@@ -15,66 +14,79 @@ pub(super) struct Typed {
     pub generics: TokenStream,
     pub input: TokenStream,
     pub output: TokenStream,
-    pub plan: TokenStream,
-    pub sizes: TokenStream,
+    /// Statements that name the `engine`, its `plan` for the input and, if it has any use, its `layout`.
+    pub start: TokenStream,
+    /// One that moves the input from the start of the block to its ports.
+    unpack: Option<TokenStream>,
 }
 
 impl Typed {
     /// With one size the methods are not generic, which keeps their type errors clear.
     pub fn new(ports: &Ports) -> Self {
-        let (generics, input, output, plan, sizes) = match ports.dimensions() {
-            [] => (quote!(), quote!(Input), quote!(Output), quote!(0), quote!(&[])),
-            _ => (
-                quote!(<I: AnyInput>),
-                quote!(I),
-                quote!(I::Output),
-                quote!(I::PLAN),
-                quote!(I::SIZES),
-            ),
+        let unpack = ports.needs_layout().then(|| quote!(layout.unpack(engine.inputs(plan));));
+        let (generics, input, output, choice) = match ports.dimensions() {
+            [] => {
+                let layout = unpack
+                    .as_ref()
+                    .map(|_| quote!(let layout = hw::Layout::of(engine.program(), 0);));
+                (quote!(), quote!(Input), quote!(Output), quote!(let plan = 0; #layout))
+            }
+            _ => {
+                let choice = quote! {
+                    let Ok(layout) = hw::Layout::choose(engine.program(), I::SIZES) else { ::core::unreachable!() };
+                    let plan = layout.index();
+                };
+                (quote!(<I: AnyInput>), quote!(I), quote!(I::Output), choice)
+            }
         };
-        Self { generics, input, output, plan, sizes }
+        let start = quote!(#[allow(unused_mut)] let mut engine = self.__engine(); #choice);
+        Self { generics, input, output, start, unpack }
     }
 
     /// Statements that put `input` into the block of inputs.
-    pub fn load(&self, ports: &Ports) -> TokenStream {
-        let Self { input, plan, .. } = self;
-        let spread = self.spread(ports);
+    pub fn load(&self) -> TokenStream {
+        let Self { input, unpack, .. } = self;
         quote! {
-            let block = self.__inputs(#plan);
-            unsafe { block.cast::<#input>().copy_from_nonoverlapping(input, 1) };
-            #spread
+            unsafe { engine.inputs(plan).as_mut_ptr().cast::<#input>().copy_from_nonoverlapping(input, 1) };
+            #unpack
         }
-    }
-
-    fn spread(&self, ports: &Ports) -> Option<TokenStream> {
-        let Self { plan, sizes, .. } = self;
-        ports
-            .needs_tables()
-            .then(|| quote!(unsafe { __INTERFACE.layouts[#plan].spread(block, #sizes) };))
     }
 }
 
 /// What the methods of one kind of model have in common.
 pub(super) struct Running<'a> {
     pub ports: &'a Ports<'a>,
-    /// The type of the error that `__run` returns.
+    /// The type of the engine's error.
     pub error: TokenStream,
-    /// Whether `__run` can return one.
+    /// Whether a run can return one.
     pub fallible: bool,
 }
 
 impl Running<'_> {
-    /// `run`, `run_with`, `run_observed` and, for open dimensions, `run_slices`.
+    /// `run`, `run_with`, `run_observed` and, where they apply, `run_slices` and `self_test`.
     pub fn methods(&self) -> TokenStream {
         let typed = Typed::new(self.ports);
-        let Typed { generics, input, plan, .. } = &typed;
-        let (result, load) = (self.result(&typed), typed.load(self.ports));
-        let (spread, finish) = (typed.spread(self.ports), self.finish(&typed, quote!(None)));
-        let observed = self.finish(&typed, quote!(Some(&mut report)));
+        let Typed { generics, input, output, start, unpack } = &typed;
+        let (error, load) = (&self.error, typed.load());
+        let result =
+            if self.fallible { quote!(Result<&#output, #error>) } else { quote!(&#output) };
+        let (finish, observed) =
+            (self.finish(quote!(None)), self.finish(quote!(Some(&mut report))));
         let slices = (!self.ports.dimensions().is_empty()).then(|| self.run_slices());
+        let self_test = self.ports.model.declared.options.self_test.then(|| {
+            quote! {
+                /// Checks the weights against their checksum, runs a seeded input, and compares the
+                /// answer with the one that was worked out in the build. It leaves the states reset.
+                pub fn self_test(&mut self) -> Result<(), hw::SelfTestError> {
+                    self.__start().map_err(|_| hw::SelfTestError::Run)?;
+                    self.__engine().self_test()
+                }
+            }
+        });
         quote! {
             /// Runs the model once. It allocates nothing, and the answer lasts until the next run.
             pub fn run #generics(&mut self, input: &#input) -> #result {
+                #start
                 #load
                 #finish
             }
@@ -83,10 +95,11 @@ impl Running<'_> {
             ///
             /// Each element starts as zero.
             pub fn run_with #generics(&mut self, fill: impl FnOnce(&mut #input)) -> #result {
-                let block = self.__inputs(#plan);
-                unsafe { block.cast::<#input>().write_bytes(0, 1) };
-                fill(unsafe { &mut *block.cast() });
-                #spread
+                #start
+                let block = engine.inputs(plan);
+                block.fill(0);
+                fill(unsafe { &mut *block.as_mut_ptr().cast() });
+                #unpack
                 #finish
             }
 
@@ -94,38 +107,32 @@ impl Running<'_> {
             pub fn run_observed #generics(
                 &mut self,
                 input: &#input,
-                mut observer: impl FnMut(hw::machine::Observed),
+                mut observer: impl FnMut(hw::Observed),
             ) -> #result {
-                let steps = self.__steps(#plan);
-                let mut report = |at: usize| observer(hw::machine::Observed::new(at, steps[at]));
+                #start
+                let steps = __steps(engine.program().target(), plan);
+                let mut report = |at: usize| observer(hw::Observed::new(at, steps[at]));
                 #load
                 #observed
             }
 
             #slices
+            #self_test
         }
     }
 
-    /// The type that a run returns.
-    fn result(&self, Typed { output, .. }: &Typed) -> TokenStream {
-        let error = &self.error;
-        if self.fallible { quote!(Result<&#output, #error>) } else { quote!(&#output) }
-    }
-
     /// Statements that run a plan whose inputs are in place, and give the result.
-    fn finish(&self, Typed { plan, sizes, .. }: &Typed, observer: TokenStream) -> TokenStream {
-        let is_padded = self.ports.dimensions().iter().any(|x| x.padded_from.is_some());
-        let gather =
-            is_padded.then(|| quote!(unsafe { __INTERFACE.layouts[#plan].gather(block, #sizes) };));
-        let (run, outputs) =
-            (quote!(self.__run(#plan, #observer)), quote!(unsafe { &*block.cast() }));
+    fn finish(&self, observer: TokenStream) -> TokenStream {
+        let (run, pack) = match self.ports.is_padded() {
+            true => {
+                (quote!(engine.run(&layout, #observer)), quote!(layout.pack(engine.outputs(plan));))
+            }
+            false => (quote!(engine.execute(plan, #observer)), quote!()),
+        };
+        let outputs = quote!(unsafe { &*engine.outputs(plan).as_ptr().cast() });
         match self.fallible {
-            true => quote!(let block = unsafe { #run }?; #gather Ok(#outputs)),
-            false => quote! {
-                let Ok(block) = (unsafe { #run }) else { ::core::unreachable!() };
-                #gather
-                #outputs
-            },
+            true => quote!(#run?; #pack Ok(#outputs)),
+            false => quote!(let Ok(()) = #run else { ::core::unreachable!() }; #pack #outputs),
         }
     }
 
@@ -136,7 +143,7 @@ impl Running<'_> {
         let order =
             format!("`sizes` holds {}. Each slice is in row-major order.", order.join(", then "));
         let count = dimensions.len();
-        let reserved = ["sizes", "plan", "layout", "block"];
+        let reserved = ["sizes", "plan", "layout", "engine", "block"];
         let names =
             inputs.iter().map(|field| match reserved.iter().any(|name| field.name == name) {
                 true => format_ident!("{}_", field.name),
@@ -155,15 +162,14 @@ impl Running<'_> {
                 sizes: [usize; #count],
                 #(#names: &[#taken]),*
             ) -> Result<(#(&[#given]),*), #error> {
-                let plan = __INTERFACE.plan(&sizes)?;
-                let (layout, block) = (&__INTERFACE.layouts[plan], self.__inputs(plan));
-                unsafe {
-                    #(layout.write(block, &sizes, #positions, #names)?;)*
-                    layout.spread(block, &sizes);
-                    let block = self.__run(plan, None)?;
-                    layout.gather(block, &sizes);
-                    Ok((#(layout.read(block, &sizes, #results)),*))
-                }
+                #[allow(unused_mut)]
+                let mut engine = self.__engine();
+                let layout = hw::Layout::choose(engine.program(), &sizes)?;
+                let block = engine.inputs(layout.index());
+                #(layout.write(block, #positions, hw::as_bytes(#names))?;)*
+                engine.run(&layout, None)?;
+                let block = engine.outputs(layout.index());
+                Ok((#(unsafe { hw::from_bytes(layout.read(block, #results)) }),*))
             }
         }
     }

@@ -4,8 +4,8 @@ use proc_macro2::TokenStream;
 use quote::quote;
 
 use super::Model;
-use super::names::documented;
-use crate::plan::Step;
+use crate::declared::documented;
+use crate::schedule::records::StepInfo;
 use crate::{Compiled, Plan};
 
 /// Each is a constant of the module, and of `Model` too.
@@ -29,21 +29,24 @@ pub(super) fn constants(model: &Model) -> TokenStream {
     quote!(#constants impl Model { #constants })
 }
 
-/// The name, the kernel and the settings of each step, by build and plan. Only a program that
-/// observes its runs links them.
-pub(super) fn steps(builds: &[Compiled]) -> TokenStream {
-    let step = |Step { name, kernel, choice, .. }: &Step| {
+/// A function that gives the name, the kernel and the settings of each step of a target's plan. Only
+/// a program that observes its runs links it.
+pub(super) fn steps(model: &Model) -> TokenStream {
+    let step = |StepInfo { name, kernel, choice, .. }: &StepInfo| {
         let config = choice.config().to_string();
         quote!([#name, #kernel, #config])
     };
-    let list = |items: Vec<TokenStream>| quote!(&[#(#items),*]);
-    let plan = |plan: &Plan| list(plan.steps.iter().map(step).collect());
-    let all =
-        list(builds.iter().map(|build| list(build.plans.iter().map(plan).collect())).collect());
-    quote!({
-        static STEPS: &[&[&[[&str; 3]]]] = #all;
-        STEPS
-    })
+    let arms = model.builds().flat_map(|build| {
+        build.plans.iter().enumerate().map(move |(index, plan)| {
+            let (target, steps) = (build.target.name(), plan.steps.iter().map(step));
+            quote!((#target, #index) => &[#(#steps),*],)
+        })
+    });
+    quote! {
+        fn __steps(target: &str, plan: usize) -> &'static [[&'static str; 3]] {
+            match (target, plan) { #(#arms)* _ => &[] }
+        }
+    }
 }
 
 /// The steps of a build's largest plan, as a table.

@@ -3,23 +3,19 @@
 mod attention;
 mod bounds;
 mod demand;
-#[cfg(feature = "run")]
-mod detach;
 mod functions;
 mod group_norm;
 mod layout;
 mod order;
-mod phases;
-mod rebuild;
+pub(crate) mod quantise;
 mod siblings;
 mod simplify;
 mod weights;
 
 pub(crate) use bounds::drop_needless_checks;
-pub(crate) use phases::skip_absent_taps;
-pub(crate) use rebuild::{Rebuild, rebuild};
 
 use crate::Result;
+use crate::graph::{Rebuild, rebuild};
 use crate::ir::Graph;
 
 impl Graph {

@@ -23,7 +23,7 @@ impl Graph {
                 open.extend(self.node(value).inputs.iter().rev().map(|&input| (input, false)));
             }
         }
-        super::rebuild::rebuild_in_order(self, order, |_, _| Ok(None))
+        crate::graph::rebuild_in_order(self, order, |_, _| Ok(None))
     }
 
     /// Adds a copy of `callee` on these operands, and returns its outputs.

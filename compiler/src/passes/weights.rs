@@ -23,7 +23,7 @@ fn feeds_a_step(graph: &Graph) -> Vec<bool> {
     for value in graph.values().rev() {
         let node = graph.node(value);
         let tests_for_nan = matches!(node.inputs[..], [a, b] if a == b);
-        let passes_on = node.op.is_step() && !tests_for_nan
+        let passes_on = node.op.jumps() && !tests_for_nan
             || feeds[value.index()] && (node.op.is_elementwise() || node.op.is_view());
         node.inputs.iter().for_each(|x| feeds[x.index()] |= passes_on);
     }

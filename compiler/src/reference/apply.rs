@@ -4,15 +4,14 @@ use super::elements::{numbers, tensor};
 use crate::ir::{DType, Graph, Op, Tensor, TensorType};
 use crate::{Result, evaluate};
 
-/// What computes the operations.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Engine {
-    /// The evaluator, which gives the same bits on every machine.
-    Evaluator,
-    /// For large operations, this processor's `f32` kernels, where the compiler can run them. No
-    /// kernel of a lower precision takes part.
-    Kernels,
-}
+/// Compiles a graph, and runs it on each set of inputs.
+pub(crate) type Runner =
+    fn(&Graph, &mut dyn Iterator<Item = Vec<Tensor>>) -> Result<Vec<Vec<Tensor>>>;
+
+/// What computes large operations. Without one, it is the evaluator, which gives the same bits on
+/// every machine.
+#[derive(Clone, Copy)]
+pub(crate) struct Engine(pub Option<Runner>);
 
 impl Engine {
     /// Whether a kernel computes an operation with this many terms for each element of its result.
@@ -22,7 +21,7 @@ impl Engine {
         let moves =
             op.is_view() || matches!(op, Op::Bitcast(_) | Op::Concat(_) | Op::Gather { .. });
         let is_large = ty.elements().saturating_mul(terms) >= LEAST_WORK;
-        cfg!(feature = "run") && self == Self::Kernels && !moves && is_large
+        self.0.is_some() && !moves && is_large
     }
 
     /// The result of `op` for each set of operands. Those that are `fixed` are in all the sets.
@@ -55,7 +54,7 @@ impl Engine {
         }
         let result = graph.push(op, &values)?;
         graph.output("", result);
-        let sets = std::iter::once(first).chain(sets).map(|set| {
+        let mut sets = std::iter::once(first).chain(sets).map(|set| {
             let inputs = set.iter().enumerate().filter(|&(at, _)| !is_constant(at));
             inputs.map(|(at, operand)| prepared(at, operand)).collect::<Vec<_>>()
         });
@@ -63,12 +62,8 @@ impl Engine {
             output if output.dtype() == ty.dtype => output.clone(),
             sums => tensor(ty, numbers(sums).into_iter()),
         };
-        #[cfg(feature = "run")]
-        if on_kernel {
-            let options = crate::Options { optimise: false, ..crate::Options::default() };
-            let compiled = crate::compile(&graph, &options)?;
-            let mut instance = crate::Instance::new(&compiled)?;
-            return sets.map(|inputs| instance.run(&inputs).map(typed)).collect();
+        if let Some(run) = self.0.filter(|_| on_kernel) {
+            return Ok(run(&graph, &mut sets)?.into_iter().map(typed).collect());
         }
         sets.map(|inputs| evaluate(&graph, &inputs).map(typed)).collect()
     }

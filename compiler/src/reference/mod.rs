@@ -26,7 +26,7 @@ use walk::Walk;
 
 use crate::error::ensure;
 use crate::ir::{DType, Graph, Node, Op, Tensor, UnaryOp};
-use crate::{Options, Precision, Result, Target, precision, quantise};
+use crate::{Options, Precision, Result, Target};
 
 /// The error that an `f32` model is allowed in any case, over an output's largest magnitude.
 pub const F32_TOLERANCE: f64 = 1e-4;
@@ -41,13 +41,6 @@ pub struct Reference {
 }
 
 impl Reference {
-    /// The model as `options` lower it. Large operations run on this processor's `f32` kernels.
-    pub fn new(graph: &Graph, options: &Options) -> Result<Self> {
-        let graph = precision::mark_kept(graph, options)?;
-        let graph = quantise::prepare(&graph, options, &mut Vec::new())?;
-        Ok(Self::of_prepared(graph, options, Engine::Kernels))
-    }
-
     pub(crate) fn of_prepared(graph: Graph, options: &Options, engine: Engine) -> Self {
         // In `f32`, a large model's noise is so far above its real errors that two trials will do.
         let elements: usize = graph.values().map(|value| graph.ty(value).elements()).sum();

@@ -163,7 +163,7 @@ impl<'a> Sources<'a> {
                 Op::Softmax { .. } => 1.0,
                 _ => 1.0 / 16384.0,
             };
-            let absolute = steps * f64::from(grid.step);
+            let absolute = steps * f64::from(grid.scale);
             operands[0] = Noise { absolute, ..Noise::relative(4.0 * unit_roundoff(DType::F32)) };
         } else if dtype.is_float() {
             result = self.of_function(node);

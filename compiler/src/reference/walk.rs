@@ -10,8 +10,9 @@ use super::estimate::Estimate;
 use super::noise::{Noise, Sources};
 use super::{rivals, stairs, ties};
 use crate::error::bail;
+use crate::graph::eval;
 use crate::ir::{Graph, Op, Tensor, TensorType, Value};
-use crate::{Options, Result, eval};
+use crate::{Options, Result};
 
 pub(super) type Estimates = Vec<Rc<Estimate>>;
 

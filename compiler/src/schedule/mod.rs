@@ -2,19 +2,23 @@
 //!
 //! Views have gone into strides, and elementwise operations into programs. A back end reshapes
 //! the list to suit its kernels with [`Schedule::rewrite`], places the buffers with
-//! [`crate::memory::place`], and packs the constants.
+//! [`crate::schedule::memory::place`], and packs the constants.
 
 mod edges;
+mod elementwise;
+pub(crate) mod lower;
+pub(crate) mod memory;
 mod operand;
-mod program;
 mod quantised;
+pub(crate) mod records;
 mod rewrite;
 mod task;
 
+pub(crate) use elementwise::{Elementwise, Expr, Instruction};
+pub(crate) use lower::Kind;
 pub(crate) use operand::{BufferId, Operand, View};
-pub(crate) use program::{Expr, Instruction, Program};
 pub(crate) use rewrite::Rewriter;
-pub(crate) use task::{Control, Kind, Task};
+pub(crate) use task::{Control, Task};
 
 use crate::ir::{Layout, TensorType};
 

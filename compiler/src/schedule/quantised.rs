@@ -1,6 +1,6 @@
 //! Quantised tasks, spelled out for a back end that has no kernel for them.
 
-use super::{Expr, Instruction, Operand, Program, Rewriter, Task};
+use super::{Elementwise, Expr, Instruction, Operand, Rewriter, Task};
 use crate::ir::{BinaryOp, DType, Grid, Scalar, Tensor, TensorType, UnaryOp};
 
 impl Task {
@@ -27,7 +27,7 @@ impl Rewriter<'_> {
                     let distinct = codes.with(codes.layout.unbroadcast());
                     let copy =
                         self.buffer(&TensorType::new(task.dtype, &distinct.layout.shape[..]));
-                    let mut program = Program::copy(distinct.into(), task.dtype);
+                    let mut program = Elementwise::copy(distinct.into(), task.dtype);
                     if zero != 0 {
                         program.then_with(BinaryOp::Sub, program.instructions.len() - 1, zero);
                     }
@@ -40,10 +40,10 @@ impl Rewriter<'_> {
     }
 }
 
-impl Program {
+impl Elementwise {
     /// Gives `u8` codes as `i8` or the reverse, in the same order.
     pub fn recoding(codes: Operand, dtype: DType) -> Self {
-        let (grid, from) = (Grid { dtype: DType::I8, step: 1.0, zero: 0 }, codes.dtype());
+        let (grid, from) = (Grid { dtype: DType::I8, scale: 1.0, zero: 0 }, codes.dtype());
         let mut program = Self::copy(codes, from);
         if from != dtype {
             let units = program.then(Expr::Dequantise(grid.recoded(from), 0), DType::F32);
@@ -92,7 +92,7 @@ impl Program {
     }
 
     fn quantise(&mut self, grid: Grid, x: usize) -> usize {
-        let mut code = self.then_with(BinaryOp::Mul, x, grid.step.recip());
+        let mut code = self.then_with(BinaryOp::Mul, x, grid.scale.recip());
         if grid.dtype.is_float() {
             let codes = Grid::codes(grid.dtype);
             code = self.then_with(BinaryOp::Max, code, *codes.start());
@@ -111,7 +111,7 @@ impl Program {
         if grid.zero != 0 {
             units = self.then_with(BinaryOp::Sub, units, grid.zero);
         }
-        self.then_with(BinaryOp::Mul, units, grid.step)
+        self.then_with(BinaryOp::Mul, units, grid.scale)
     }
 
     fn then(&mut self, expr: Expr, dtype: DType) -> usize {

@@ -1,6 +1,6 @@
 //! Tools for a back end to fit a schedule to its kernels.
 
-use super::{BufferId, Expr, Kind, Program, Schedule, Task, View};
+use super::{BufferId, Elementwise, Expr, Kind, Schedule, Task, View};
 use crate::Result;
 use crate::ir::{DType, TensorType};
 
@@ -49,7 +49,7 @@ impl Rewriter<'_> {
     pub fn copy_input(&mut self, task: &mut Task, input: usize, dtype: DType) {
         let source = task.inputs[input].clone();
         let copy = self.buffer(&TensorType::new(dtype, source.shape()));
-        self.push(Task::map(task.name.clone(), Program::copy(source, dtype), copy.clone()));
+        self.push(Task::map(task.name.clone(), Elementwise::copy(source, dtype), copy.clone()));
         task.inputs[input] = copy.into();
     }
 
@@ -65,7 +65,7 @@ impl Rewriter<'_> {
                 debug_assert!(epilogue.instructions.iter().any(|i| i.expr == Expr::Computed));
                 epilogue.reading(bare.into())
             }
-            None => Program::copy(bare.into(), output.dtype),
+            None => Elementwise::copy(bare.into(), output.dtype),
         };
         Task::map(task.name.clone(), program, output)
     }

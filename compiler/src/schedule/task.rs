@@ -1,15 +1,11 @@
 //! One unit of work.
 
-use std::fmt;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::{BufferId, Operand, Program, View};
+use super::{BufferId, Elementwise, Kind, Operand, View};
 use crate::Config;
-use crate::ir::{
-    Combine, Custom, DType, Layout, NormKind, PoolKind, ReduceOp, Scoring, WindowAxis,
-};
-use crate::plan::{Choice, Step};
+use crate::ir::{DType, Layout};
+use crate::schedule::records::{Choice, StepInfo};
 
 /// A computation, and the elementwise program that finishes its result.
 ///
@@ -28,68 +24,13 @@ pub(crate) struct Task {
     /// and computes [`Self::sum_type`]. Padding adds nothing. `dtype` is the first input's.
     pub zeros: Option<[i32; 2]>,
     /// The body of a map, or the optional epilogue of any kind from `MatMul` to `Gather`.
-    pub program: Option<Program>,
+    pub program: Option<Elementwise>,
     /// Dense, unless this is a map or its back end asked for more. Control tasks have an empty one.
     pub output: View,
     /// Further buffers that the task uses, such as a back end's scratch space.
     pub scratch: Vec<BufferId>,
     /// The user's choices for its kernel.
     pub config: Config,
-}
-
-/// What a task computes. Each means what the [`crate::ir::Op`] of its name does, on fixed ranks.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Kind {
-    /// No inputs: the program alone, at any rank.
-    Map,
-    /// `[a: [batch.., m, k], b: [batch.., k, n]]` to `[batch.., m, n]`. Batch sizes are equal, and
-    /// a product with one matrix on the right has no batch.
-    MatMul,
-    /// `[x: [n, d, h, w, c], weight: [o, kd, kh, kw, c / groups]]` to `[n, d', h', w', o]`.
-    Conv {
-        window: [WindowAxis; 3],
-        groups: usize,
-    },
-    /// `[x: [n, d, h, w, c]]` to `[n, d', h', w', c]`.
-    Pool {
-        kind: PoolKind,
-        window: [WindowAxis; 3],
-    },
-    /// `[x: [outer, length, inner]]` to `[outer, inner]`.
-    Reduce(ReduceOp),
-    /// `[x: [rows, length]]` to the same shape.
-    Softmax {
-        log: bool,
-    },
-    /// `[x: [rows, length], scale: [length], bias: [length]]` to `[rows, length]`.
-    Norm {
-        kind: NormKind,
-        epsilon: f32,
-    },
-    /// `[q: [b, s, h, d], k: [b, t, h, d], v: [b, t, h, e], mask?: [b, h, s, t]]` to `[b, s, h, e]`.
-    Attention(Scoring),
-    /// `[data: [outer, length, inner], indices: [count]]` to `[outer, count, inner]`.
-    Gather,
-    /// `[indices: [m], updates: [m, w]]` into `[n, w]`, which already holds the data.
-    Scatter(Option<Combine>),
-    /// `[x: [rows, length]]` to the same shape.
-    Scan(Combine),
-    /// `[x: [rows, length]]` to `[rows, keep]` indices.
-    Sort {
-        descending: bool,
-    },
-    /// Ends the run with this entry of [`super::Schedule::failures`] if an element of
-    /// `[x: [count]]` is outside the range. It writes nothing.
-    Check {
-        range: RangeInclusive<i64>,
-        failure: usize,
-    },
-    /// Dense inputs to these dense results. The task's own output is empty.
-    Custom {
-        op: Arc<Custom>,
-        results: Vec<View>,
-    },
-    Control(Control),
 }
 
 /// A change of course. The conditional ones read `[flag: []]`, a `bool` in a buffer.
@@ -117,7 +58,7 @@ impl Task {
     }
 
     /// Fills `output` with the results of `program`.
-    pub fn map(name: Arc<str>, program: Program, output: View) -> Self {
+    pub fn map(name: Arc<str>, program: Elementwise, output: View) -> Self {
         let task = Self::new(name, Kind::Map, program.dtype(), Vec::new(), output);
         Self { program: Some(program), ..task }
     }
@@ -189,9 +130,9 @@ impl Task {
     }
 
     /// Describes the step that runs this task.
-    pub fn step(&self, kernel: impl Into<String>, choice: Choice) -> Step {
+    pub fn describe(&self, kernel: impl Into<String>, choice: Choice) -> StepInfo {
         let constants = self.operands().filter_map(Operand::as_constant);
-        Step {
+        StepInfo {
             name: self.name.to_string(),
             kernel: kernel.into(),
             operation: self.to_string(),
@@ -201,40 +142,5 @@ impl Task {
             bytes: self.bytes(),
             constant_bytes: constants.map(|it| it.unbroadcast().ty().bytes() as u64).sum(),
         }
-    }
-}
-
-/// Says what it computes, such as `conv 3x3, add, max`.
-impl fmt::Display for Task {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let taps = |[d, h, w]: &[WindowAxis; 3]| match d.size {
-            1 => format!("{}x{}", h.size, w.size),
-            _ => format!("{}x{}x{}", d.size, h.size, w.size),
-        };
-        let kind = match &self.kind {
-            Kind::Map => None,
-            Kind::MatMul => Some("matmul".to_owned()),
-            Kind::Conv { window, groups: 1 } => Some(format!("conv {}", taps(window))),
-            Kind::Conv { window, groups } => {
-                Some(format!("conv {} in {groups} groups", taps(window)))
-            }
-            Kind::Pool { kind, window } => Some(format!("{kind:?} pool {}", taps(window))),
-            Kind::Reduce(op) => Some(format!("reduce {op:?}")),
-            Kind::Softmax { log } => Some(if *log { "log softmax" } else { "softmax" }.to_owned()),
-            Kind::Norm { kind, .. } => Some(format!("{kind:?} norm")),
-            Kind::Attention { .. } => Some("attention".to_owned()),
-            Kind::Gather => Some("gather".to_owned()),
-            Kind::Scatter(_) => Some("scatter".to_owned()),
-            Kind::Scan(op) => Some(format!("scan {op:?}")),
-            Kind::Sort { .. } => Some("sort".to_owned()),
-            Kind::Check { range, .. } => Some(format!("check {range:?}")),
-            Kind::Custom { op, .. } => return write!(f, "custom {}", op.name),
-            Kind::Control(Control::Label(label)) => Some(format!("label {label}")),
-            Kind::Control(Control::Jump(label)) => Some(format!("jump to {label}")),
-            Kind::Control(Control::JumpUnless(label)) => Some(format!("jump to {label} unless")),
-            Kind::Control(Control::FailIf(_)) => Some("fail if".to_owned()),
-        };
-        let parts = kind.into_iter().chain(self.program.as_ref().map(Program::to_string));
-        f.write_str(&parts.collect::<Vec<_>>().join(", ").to_lowercase())
     }
 }

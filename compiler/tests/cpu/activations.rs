@@ -42,7 +42,8 @@ const SPELLINGS: &[Spelling] = &[
 ];
 
 fn kernels(case: &Case) -> Vec<String> {
-    let steps = compile(&case.graph, &options(Isa::Avx2, 1)).unwrap().plans.remove(0).steps;
+    let steps =
+        compile(&case.graph, &options(Isa::named("avx2"), 1)).unwrap().plans.remove(0).steps;
     steps.into_iter().map(|step| step.kernel).collect()
 }
 

@@ -13,7 +13,7 @@ const VARIABLE: &str = "HARDWIRE_NEON_RUNNER";
 static IDLE: Mutex<Vec<Child>> = Mutex::new(Vec::new());
 
 pub fn runs(isa: Isa) -> bool {
-    isa == Isa::Neon && !isa.is_present() && std::env::var_os(VARIABLE).is_some()
+    isa == Isa::named("neon") && !isa.is_present() && std::env::var_os(VARIABLE).is_some()
 }
 
 fn start() -> Child {
@@ -25,7 +25,7 @@ fn start() -> Child {
 
 pub fn run(compiled: &Compiled, options: &Options, inputs: &[Tensor]) -> Vec<Tensor> {
     let mut emulator = IDLE.lock().unwrap().pop().unwrap_or_else(start);
-    let plan = saved::document(compiled, options).unwrap().to_binary();
+    let plan = saved::document(compiled, options).unwrap().to_binary().concat();
     let requests = emulator.stdin.as_mut().unwrap();
     for message in [plan.into()].into_iter().chain(inputs.iter().map(Tensor::to_bytes)) {
         requests.write_all(&(message.len() as u32).to_le_bytes()).unwrap();
@@ -46,7 +46,7 @@ pub fn run(compiled: &Compiled, options: &Options, inputs: &[Tensor]) -> Vec<Ten
 
 #[test]
 fn neon_is_among_the_tested() {
-    if !crate::support::isas().any(|isa| isa == Isa::Neon) {
+    if !crate::support::isas().any(|isa| isa == Isa::named("neon")) {
         assert!(std::env::var_os("CI").is_none(), "{VARIABLE} is not set");
         _ = writeln!(std::io::stderr(), "skipped: NEON needs {VARIABLE}, which ./test sets");
     }

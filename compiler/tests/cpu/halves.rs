@@ -14,7 +14,8 @@ fn exact(case: &mut Case, shape: &[usize], is_constant: bool) -> Value {
 /// Checks every configuration of the first step. Returns the modules of the kernels that it used.
 fn check(case: &Case, config: &Config, tolerance: Option<f64>) -> Vec<String> {
     let (expected, mut used) = (evaluate(&case.graph, &case.inputs).unwrap(), Vec::new());
-    for isa in isas().chain([Isa::AmxEmulated].into_iter().filter(|isa| isa.is_present())) {
+    for isa in isas().chain([Isa::named("amx_emulated")].into_iter().filter(|isa| isa.is_present()))
+    {
         for precision in [Precision::F16, Precision::BF16] {
             let mut options = options(isa, 2);
             (options.precision, options.config) = (precision, config.clone());
@@ -33,7 +34,7 @@ fn check(case: &Case, config: &Config, tolerance: Option<f64>) -> Vec<String> {
 
 fn assert_uses_tiles(used: &[String], kernel: &str) {
     let emulated = used.contains(&format!("amx_bf16_emulated::{kernel}"));
-    assert_eq!(emulated, Isa::AmxEmulated.is_present(), "{used:?}");
+    assert_eq!(emulated, Isa::named("amx_emulated").is_present(), "{used:?}");
 }
 
 #[test]

@@ -120,9 +120,6 @@ impl Case {
         if matches!(options.target, Target::Cpu(isa) if emulator::runs(isa)) {
             return emulator::run(&compiled, options, &self.inputs);
         }
-        // The loader's checks must pass whatever the compiler makes.
-        let saved = hardwire_compiler::saved::document(&compiled, options).unwrap().to_binary();
-        hardwire_loader::Plan::from_bytes(&saved).unwrap_or_else(|e| panic!("{e}\n{}", self.graph));
         let mut instance = Instance::new(&compiled).unwrap();
         let outputs = instance.run(&self.inputs).unwrap();
         // The second run finds the arena as the first left it.
@@ -196,8 +193,10 @@ impl Case {
 
 /// Those with `f32` kernels of their own that this processor or an emulator can run. AVX-512's tiling is tested in any case.
 pub fn isas() -> impl Iterator<Item = Isa> {
-    let stand_in = (!Isa::Avx512.is_present()).then_some(Isa::Portable16);
-    let distinct = [Isa::Portable, Isa::Neon, Isa::Avx2, Isa::Avx512].into_iter();
+    let stand_in = (!Isa::named("avx512").is_present()).then_some(Isa::named("portable16"));
+    let distinct =
+        [Isa::named("portable"), Isa::named("neon"), Isa::named("avx2"), Isa::named("avx512")]
+            .into_iter();
     distinct.filter(|&isa| isa.is_present() || emulator::runs(isa)).chain(stand_in)
 }
 

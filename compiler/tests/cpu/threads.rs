@@ -39,13 +39,11 @@ fn every_run_has_the_same_bits_whether_workers_are_busy_or_asleep() {
 
 #[test]
 fn a_processor_without_the_instructions_gets_an_error() {
-    let absent: Vec<Isa> = Isa::ALL.iter().copied().filter(|isa| !isa.is_present()).collect();
+    let absent: Vec<Isa> = Isa::all().filter(|isa| !isa.is_present()).collect();
     assert!(!absent.is_empty(), "no processor has both AVX2 and NEON");
     for isa in absent {
         let compiled = compile(&layers().graph, &options(isa, 1)).unwrap();
         let error = Instance::new(&compiled).err().unwrap().to_string();
-        assert!(
-            error.contains(&format!("compiled for {}, which this processor lacks", isa.name()))
-        );
+        assert!(error.contains(&format!("`{}`, which this processor lacks", isa.name)));
     }
 }

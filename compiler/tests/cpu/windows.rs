@@ -69,7 +69,10 @@ fn a_picture_in_planes_is_read_where_it_lies() {
     let y = conv(&mut case, x, CONVS[3], Constant);
     case.finish(y, 3);
     check_every_candidate(&case, 2);
-    assert_eq!(compile(&case.graph, &options(Isa::Avx2, 1)).unwrap().plans[0].steps.len(), 1);
+    assert_eq!(
+        compile(&case.graph, &options(Isa::named("avx2"), 1)).unwrap().plans[0].steps.len(),
+        1
+    );
 }
 
 #[test]

@@ -60,7 +60,7 @@ fn chain(seed: &mut u64) -> Case {
 fn working_in_place_keeps_the_answer_at_every_budget_that_is_met() {
     let (mut seed, mut met) = (1, [0; 3]);
     for round in 0..12 {
-        let (case, isa) = (chain(&mut seed), [Isa::Portable, Isa::host()][round % 2]);
+        let (case, isa) = (chain(&mut seed), [Isa::named("portable"), Isa::host()][round % 2]);
         let free = plan(&case, &options(isa, 1)).arena_bytes;
         let expected = evaluate(&case.graph, &case.inputs).unwrap();
         for (count, percent) in met.iter_mut().zip([95, 80, 68]) {
@@ -89,10 +89,13 @@ fn a_chain_of_equal_layers_needs_little_more_than_one_of_them() {
         x = case.graph.relu(x).unwrap();
     }
     case.apply(Op::Reduce { op: ReduceOp::Mean, axes: vec![1, 2] }, &[x]);
-    let free = plan(&case, &options(Isa::Portable, 1));
+    let free = plan(&case, &options(Isa::named("portable"), 1));
     assert_eq!(free.arena_bytes, 2 * LAYER);
-    assert_eq!(plan(&case, &with_ram(Isa::Portable, 2 * LAYER + 64)).steps.len(), free.steps.len());
-    let tight = with_ram(Isa::Portable, LAYER * 4 / 3);
+    assert_eq!(
+        plan(&case, &with_ram(Isa::named("portable"), 2 * LAYER + 64)).steps.len(),
+        free.steps.len()
+    );
+    let tight = with_ram(Isa::named("portable"), LAYER * 4 / 3);
     case.compare(&tight, &evaluate(&case.graph, &case.inputs).unwrap(), None);
 }
 
@@ -112,7 +115,10 @@ fn the_branch_that_is_wide_for_a_while_goes_first() {
     let y = case.graph.gather(kept, best, 1).unwrap();
     case.output(y);
 
-    let (free, tight) = (plan(&case, &options(Isa::Portable, 1)), with_ram(Isa::Portable, 9 << 10));
+    let (free, tight) = (
+        plan(&case, &options(Isa::named("portable"), 1)),
+        with_ram(Isa::named("portable"), 9 << 10),
+    );
     assert!(free.arena_bytes >= 12 << 10, "{}", free.arena_bytes);
     assert_eq!(plan(&case, &tight).steps.len(), free.steps.len());
     case.compare(&tight, &evaluate(&case.graph, &case.inputs).unwrap(), None);
@@ -130,11 +136,11 @@ fn a_budget_that_cannot_be_met_names_the_peak_step() {
     case.output(x);
     let refusal = |options| compile(&case.graph, &options).unwrap_err().message().to_owned();
     assert_eq!(
-        refusal(with_ram(Isa::Portable, 2000)),
+        refusal(with_ram(Isa::named("portable"), 2000)),
         "the model needs 2240 bytes of RAM, but max_ram is 2000 bytes\n\
          peak at step 1, wide (matmul, max): 128 bytes in, 2048 bytes out"
     );
-    let mut options = with_ram(Isa::Portable, 2240);
+    let mut options = with_ram(Isa::named("portable"), 2240);
     options.max_flash = Some(ByteSize(64 << 10));
     let message = refusal(options.clone());
     assert!(message.contains("but max_flash is 65536 bytes"), "{message}");
@@ -171,7 +177,7 @@ fn a_budget_is_met_exactly_if_it_is_no_less_than_the_need_that_is_named() {
     let mut seed = 2;
     for round in 0..10 {
         let case = if round % 5 == 0 { chain(&mut seed) } else { wide_windows(&mut seed) };
-        let isa = [Isa::Avx2, Isa::Portable, Isa::Neon][round % 3];
+        let isa = [Isa::named("avx2"), Isa::named("portable"), Isa::named("neon")][round % 3];
         let (least, free) = (need(&case, &with_ram(isa, 1)), plan(&case, &options(isa, 1)));
         assert_eq!(need(&case, &with_ram(isa, least - 1)), least, "round {round}");
         let slack = free.arena_bytes + 64 - least;

@@ -1,40 +1,29 @@
 //! Plans that are cut off, changed, or meant for something else.
 
 use hardwire_compiler::{Isa, saved};
-use hardwire_loader::internal::Document;
+use hardwire_loader::document::Document;
 use hardwire_loader::{ErrorKind, Instance, Plan};
 use serde_json::{Value, json};
 
 use crate::gallery::stateful;
+use crate::opened::{Opened, seal};
 use crate::support::options;
 use crate::{document, draw};
 
-fn small() -> Document<'static> {
-    let mut options = options(Isa::Portable, 1);
+fn tested() -> hardwire_compiler::Options {
+    let mut options = options(Isa::named("portable"), 1);
     options.self_test = true;
-    let mut saved = document(&stateful(), &options);
-    saved.manifest.notes = Value::Null;
-    saved
+    options
 }
 
-/// A file with a right checksum around any manifest, laid out as the manual says.
-pub fn sealed(manifest: &Value, blobs: &[impl AsRef<[u8]>; 3]) -> Vec<u8> {
-    let manifest = manifest.to_string();
-    let sections = [manifest.as_ref(), blobs[0].as_ref(), blobs[1].as_ref(), blobs[2].as_ref()];
-    let mut file = b"\x89HWPLAN\n\x01\0\0\0crc!".to_vec();
-    file.extend(sections.iter().flat_map(|section| (section.len() as u64).to_le_bytes()));
-    for section in sections {
-        file.resize(file.len().next_multiple_of(64), 0);
-        file.extend(section);
-    }
-    let checksum = crc32fast::hash(&file[16..]);
-    file[12..16].copy_from_slice(&checksum.to_le_bytes());
-    file
+fn small() -> Document {
+    let Document { program, code, .. } = document(&stateful(), &tested());
+    Document::new(program, code, Value::Null)
 }
 
 #[test]
 fn every_cut_and_every_flipped_bit_of_a_binary_plan_is_refused() {
-    let mut file = small().to_binary();
+    let mut file = small().to_binary().concat();
     for length in 0..file.len() {
         assert!(Plan::from_bytes(&file[..length]).unwrap_err().to_string().contains("cut off"));
     }
@@ -62,34 +51,38 @@ fn json_may_be_reformatted_but_not_changed() {
 
 #[test]
 fn each_check_behind_the_checksum_refuses_what_it_should() {
-    use ErrorKind::{Damaged, Newer, WrongTarget};
-    let (saved, call) = (small(), "/steps/0/call");
-    let (manifest, output) = (json!(saved.manifest), format!("{call}/parameters/output"));
-    let jump = manifest["steps"].as_array().unwrap().iter().position(|it| it.get("jump").is_some());
+    use ErrorKind::{Damaged, Newer};
+    let (saved, first) = (Opened::of(&stateful(), &tested()), "/schedules/0");
+    let steps = saved.program["schedules"][0]["steps"].as_array().unwrap();
+    let jump = steps.iter().position(|step| step.get("Jump").is_some()).unwrap();
+    let call = format!("{first}/steps/0/Call");
+    let output = format!("{call}/parameters/output");
     for (pointer, value, kind, message) in [
-        ("/arena_bytes".into(), json!(16), Damaged, "outside the arena"),
-        ("/state_bytes".into(), json!(1 << 20), Damaged, "the arena cannot"),
+        ("/arena_bytes".into(), json!(16), Damaged, "the ports lie in the arena"),
+        ("/state_bytes".into(), json!(1 << 20), Damaged, "the states lie in the arena"),
         ("/initial_state".into(), json!(1 << 20), Damaged, "the first state"),
-        ("/inputs/ports/0/shape".into(), json!([1u64 << 62, 4]), Damaged, "does not fit"),
-        ("/outputs/ports/0/offset".into(), json!(1), Damaged, "does not fit"),
-        ("/outputs/ports/2/length_of".into(), json!(2), Damaged, "not a length"),
-        ("/self_test/elements/0".into(), json!(3), Damaged, "the self-test"),
-        ("/failures".into(), json!([]), Damaged, "there is no failure"),
-        (format!("/steps/{}/jump/to", jump.unwrap()), json!(0), Damaged, "no label"),
-        (format!("{call}/parts"), json!(0), Damaged, "0 parts"),
-        (format!("{output}/address"), json!({ "weights": 0 }), Damaged, "write to the weights"),
-        (format!("{output}/address"), json!({ "arena": 1 << 20 }), Damaged, "would touch"),
-        (format!("{output}/address"), json!({ "arena": 2 }), Damaged, "can start at byte 2"),
+        ("/threads".into(), json!(1000), Damaged, "MAX_THREADS"),
+        (format!("{first}/inputs/ports/0/shape"), json!([1u64 << 39, 1 << 30]), Damaged, "fits"),
+        (format!("{first}/outputs/ports/1/offset"), json!(9), Damaged, "each port fits"),
+        (format!("{first}/outputs/ports/2/length_of"), json!(2), Damaged, "a length is"),
+        ("/self_test/0/elements/0".into(), json!(3), Damaged, "the self-test"),
+        (format!("{first}/failures"), json!([]), Damaged, "each failure has a message"),
+        (format!("{first}/steps/{jump}/Jump/to"), json!(0), Damaged, "goes to a label"),
+        (format!("{call}/parts"), json!(0), Damaged, "contains(&parts)"),
+        (format!("{output}/address"), json!({ "weights": 0 }), Damaged, "not write the weights"),
+        (format!("{output}/address"), json!({ "arena": 1 << 20 }), Damaged, "its tensors lie in"),
+        (format!("{output}/address"), json!({ "arena": 2 }), Damaged, "is_multiple_of"),
         (format!("{output}/dtype"), json!("F128"), Newer, "\"F128\""),
         (output.clone(), json!({ "tiling": 1 }), Newer, "\"tiling\""),
-        (format!("{call}/kernel"), json!("fourier"), Newer, "fourier"),
-        ("/steps/0".into(), json!({ "fork": {} }), Newer, "`fork`"),
-        ("/target".into(), json!("rvv"), WrongTarget, "\"rvv\""),
-        ("/target".into(), json!("gfx942"), Damaged, "a GPU cannot run"),
+        ("/kernels/0".into(), json!("general::fourier"), Newer, "fourier"),
+        (format!("{first}/steps/0"), json!({ "Fork": {} }), Newer, "Fork"),
+        ("/target".into(), json!("rvv"), Newer, "target"),
+        ("/target".into(), json!("gfx942"), Damaged, "belongs to the target"),
     ] {
-        let mut changed = manifest.clone();
-        *changed.pointer_mut(&pointer).unwrap_or_else(|| panic!("{pointer} in {manifest}")) = value;
-        let plan = Plan::from_bytes(&sealed(&changed, &saved.blobs));
+        let mut changed = saved.clone();
+        let place = changed.program.pointer_mut(&pointer);
+        *place.unwrap_or_else(|| panic!("{pointer} in {}", saved.program)) = value;
+        let plan = Plan::from_bytes(&changed.file());
         // SAFETY: it is refused before anything runs.
         let error = plan.and_then(|plan| unsafe { Instance::new(&plan) }).unwrap_err();
         assert!(
@@ -133,15 +126,32 @@ pub fn mutate(value: &mut Value, seed: &mut u64) {
 #[test]
 fn mutated_manifests_never_make_the_loader_panic() {
     let (mut seed, mut verdicts) = (1, [0, 0]);
-    for saved in [document(&stateful(), &options(Isa::Portable, 1)), small()] {
-        let manifest = json!(saved.manifest);
-        for _ in 0..500 {
-            let mut changed = manifest.clone();
-            (0..=draw(&mut seed, 2)).for_each(|_| mutate(&mut changed, &mut seed));
-            let plan = Plan::from_bytes(&sealed(&changed, &saved.blobs));
-            verdicts[usize::from(plan.is_ok())] += 1;
-            _ = plan.map(|plan| (plan.check(), saved::restore(&plan)));
-        }
+    let saved = Opened::of(&stateful(), &tested());
+    for _ in 0..1000 {
+        let mut changed = saved.clone();
+        (0..=draw(&mut seed, 2)).for_each(|_| mutate(&mut changed.program, &mut seed));
+        let plan = Plan::from_bytes(&changed.file());
+        verdicts[usize::from(plan.is_ok())] += 1;
+        _ = plan.map(|plan| (plan.check(), saved::restore(&plan)));
     }
     assert!(verdicts.iter().all(|&count| count > 30), "{verdicts:?}");
+}
+
+#[test]
+fn mutated_words_never_make_the_loader_panic() {
+    let (file, mut seed, mut verdicts) = (small().to_binary().concat(), 1, [0, 0]);
+    let length = |section: usize| u64::from_le_bytes(file.as_chunks().0[2 + section]) as usize;
+    let start = (0..4).fold(64, |at, section| at + length(section).next_multiple_of(64));
+    for _ in 0..3000 {
+        let (mut changed, at) = (file.clone(), start + 4 * draw(&mut seed, length(4) / 4));
+        let word = &mut changed.as_chunks_mut().0[at / 4];
+        let mut value = json!(i32::from_le_bytes(*word));
+        mutate(&mut value, &mut seed);
+        *word = (value.as_i64().unwrap_or(-1) as i32).to_le_bytes();
+        seal(&mut changed);
+        let plan = Plan::from_bytes(&changed);
+        verdicts[usize::from(plan.is_ok())] += 1;
+        _ = plan.map(|plan| (plan.check(), saved::restore(&plan), plan.document().to_json()));
+    }
+    assert!(verdicts.iter().all(|&count| count > 100), "{verdicts:?}");
 }

@@ -1,38 +1,13 @@
 //! Many runs, and many instances at once.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use hardwire_compiler::Isa;
 use hardwire_loader::Instance;
 
+use crate::counting::ON_THREAD;
 use crate::exhibits::layers;
 use crate::support::Source::{Constant, Dense};
 use crate::support::{Case, options};
-use crate::{document, instance, run, run_unsaved};
-
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: the system's allocator does the work.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
+use crate::{file, instance, run, run_unsaved};
 
 #[test]
 fn a_million_runs_allocate_nothing_and_give_one_answer() {
@@ -44,14 +19,14 @@ fn a_million_runs_allocate_nothing_and_give_one_answer() {
     }
     let y = case.graph.softmax(x, 1).unwrap();
     case.output(y);
-    let mut model = instance(&document(&case.graph, &options(Isa::host(), 1)).to_binary());
+    let mut model = instance(&file(&case.graph, &options(Isa::host(), 1)));
     let first = run(&mut model, &case.inputs).swap_remove(0);
     let input = case.inputs[0].to_bytes();
-    let (inputs, before) = ([hardwire_loader::Input::from_bytes(&input)], ALLOCATIONS.get());
+    let (inputs, before) = ([hardwire_loader::Input::from_bytes(&input)], ON_THREAD.get());
     for _ in 0..1_000_000 {
         assert!(model.run(&inputs).unwrap().bytes(0).unwrap() == first);
     }
-    assert!(before > 0 && ALLOCATIONS.get() == before);
+    assert!(before > 0 && ON_THREAD.get() == before);
 }
 
 #[test]
@@ -61,7 +36,7 @@ fn eight_instances_on_eight_threads_agree() {
     let mut options = options(Isa::host(), 2);
     options.config = options.config.with("split", 2);
     let expected = run_unsaved(&case.graph, &options, &case.inputs);
-    let first = instance(&document(&case.graph, &options).to_binary());
+    let first = instance(&file(&case.graph, &options));
     let start = std::sync::Barrier::new(8);
     std::thread::scope(|scope| {
         for _ in 0..8 {

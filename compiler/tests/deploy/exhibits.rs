@@ -137,7 +137,7 @@ pub fn others(dtype: DType) -> Vec<Exhibit> {
 /// What calibration alone does not lead to: a sum of codes, a table, small weights, and two
 /// sides that vary.
 pub fn codes() -> Vec<Exhibit> {
-    let grid = |step, zero| Grid { dtype: DType::I8, step, zero };
+    let grid = |step, zero| Grid { dtype: DType::I8, scale: step, zero };
     let decoded = move |case: &mut Case, step| {
         let x = case.operand(DType::I8, &[3, 19], Dense);
         case.graph.push(Op::Dequantise(grid(step, 3)), &[x]).unwrap()

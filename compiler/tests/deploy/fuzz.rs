@@ -6,14 +6,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use hardwire_compiler::Isa;
 use hardwire_loader::Plan;
-use hardwire_loader::internal::Steps;
 use libc::{_exit, SIGALRM, alarm, fork, waitpid};
 use serde_json::{Value, json};
 
-use crate::damage::{mutate, sealed};
+use crate::damage::mutate;
+use crate::draw;
 use crate::gallery::rooms;
 use crate::guards::{Guard, run_guarded};
-use crate::{document, draw};
+use crate::opened::Opened;
 
 /// Whether `work` neither faults nor panics, in a process of its own. It may run out of time.
 fn survives(work: impl FnOnce()) -> bool {
@@ -50,34 +50,28 @@ fn places(value: &Value, path: String, all: &mut Vec<String>) {
 fn no_changed_step_that_is_accepted_strays_or_panics() {
     let rounds = std::env::var("HARDWIRE_FUZZ_ROUNDS").map_or(20, |text| text.parse().unwrap());
     let (mut seed, mut accepted, mut faults) = (1, 0, Vec::new());
-    let isas = [Isa::Portable, Isa::Avx2, Isa::host()].into_iter().filter(|isa| isa.is_present());
+    let isas = [Isa::named("portable"), Isa::named("avx2"), Isa::host()]
+        .into_iter()
+        .filter(|isa| isa.is_present());
     for room in isas.flat_map(rooms) {
-        let mut saved = document(&room.graph, &room.divided(1 + draw(&mut seed, 2)));
-        (saved.manifest.notes, saved.manifest.self_test) = (Value::Null, None);
-        (saved.manifest.inputs.ports, saved.manifest.outputs.ports) = Default::default();
-        let steps = std::mem::take(&mut saved.manifest.steps);
-        let mut manifest = json!(saved.manifest);
-        for step in steps.iter().map(|step| json!(step)) {
+        let mut saved = Opened::of(&room.graph, &room.divided(1 + draw(&mut seed, 2)));
+        let steps = saved.program["schedules"][0]["steps"].take();
+        saved.program["self_test"] = Value::Null;
+        for step in steps.as_array().unwrap() {
             let mut all = Vec::new();
-            places(&step, String::new(), &mut all);
+            places(step, String::new(), &mut all);
             for _ in 0..rounds {
                 let (mut changed, place) = (step.clone(), &all[draw(&mut seed, all.len())]);
                 mutate(changed.pointer_mut(place).unwrap(), &mut seed);
                 let [old, new] =
-                    [&step, &changed].map(|step| step.pointer(place).unwrap().to_string());
-                manifest["steps"] = json!([changed]);
-                let plan = Plan::from_bytes(&sealed(&manifest, &saved.blobs));
+                    [step, &changed].map(|step| step.pointer(place).unwrap().to_string());
+                saved.program["schedules"] = json!([{ "steps": [changed] }]);
+                let plan = Plan::from_bytes(&saved.file());
                 let Some(plan) = plan.ok().filter(|plan| plan.check().is_ok()) else { continue };
-                let (_, Steps::Cpu(actions), [weights, ..]) = plan.parts() else { unreachable!() };
-                let run = |guard| {
-                    run_guarded(&actions[0], &mut vec![1; plan.arena_bytes()], weights, guard)
-                };
+                let program = plan.document().program.get();
+                let run = |guard| run_guarded(program, &mut vec![1; plan.arena_bytes()], guard);
                 if !survives(|| _ = [Guard::PageBefore, Guard::PageAfter].map(run)) {
-                    let call = &step["call"];
-                    faults.push(format!(
-                        "{} {} {place}: {old} to {new}",
-                        call["module"], call["kernel"]
-                    ));
+                    faults.push(format!("{}: {place}: {old} to {new}", room.name));
                 }
                 accepted += 1;
             }

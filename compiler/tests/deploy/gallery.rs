@@ -8,6 +8,7 @@ use hardwire_compiler::quantise::{Method, calibrate};
 use hardwire_compiler::{
     Config, DType, Graph, Isa, Options, Precision, Target, Tensor, TensorType, compile,
 };
+use hardwire_kernels::targets::Processor;
 
 use crate::exhibits::{self, Exhibit};
 use crate::support::{Case, options};
@@ -35,8 +36,8 @@ impl Room {
 /// The models for an instruction set. An exhibit is shown again for each kernel or algorithm that
 /// other settings bring out of it.
 pub fn rooms(isa: Isa) -> &'static [Room] {
-    static ROOMS: [OnceLock<Vec<Room>>; 16] = [const { OnceLock::new() }; _];
-    ROOMS[isa as usize].get_or_init(|| {
+    static ROOMS: [OnceLock<Vec<Room>>; Processor::ALL.len()] = [const { OnceLock::new() }; _];
+    ROOMS[Processor::ALL.iter().position(|it| it.name == isa.name).unwrap()].get_or_init(|| {
         use Precision::*;
         let (mut rooms, mut shown) = (Vec::new(), BTreeSet::new());
         let mut show = |precision, exhibits: Vec<Exhibit>, always| {
@@ -55,7 +56,9 @@ pub fn rooms(isa: Isa) -> &'static [Room] {
             }
         };
         // The general kernels are the same for every instruction set.
-        for dtype in [DType::F32].into_iter().chain((isa == Isa::Portable).then_some(DType::F64)) {
+        for dtype in
+            [DType::F32].into_iter().chain((isa == Isa::named("portable")).then_some(DType::F64))
+        {
             show(F32, exhibits::products(dtype), dtype == DType::F32);
             show(F32, exhibits::others(dtype), true);
         }

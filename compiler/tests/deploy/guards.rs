@@ -9,13 +9,14 @@ use std::ops::Range;
 use std::process::Command;
 
 use hardwire_compiler::{Isa, Tensor};
-use hardwire_kernels::params::{Form, Table};
+use hardwire_kernels::cpu::{Context, Kernel};
+use hardwire_kernels::words::{Form, Inspection, Table};
 use hardwire_loader::Plan;
-use hardwire_loader::internal::{Action, Signature, Steps, kernels};
+use hardwire_program::{Program, Step};
 use memmap2::MmapMut;
 
 use crate::gallery::rooms;
-use crate::{document, instance, run};
+use crate::{file, instance, run};
 
 /// What catches a stray access.
 #[derive(Clone, Copy, PartialEq)]
@@ -67,7 +68,7 @@ fn addresses(form: &Form, mut at: usize, words: &[isize], found: &mut Vec<usize>
         Form::Address if words[at] != 0 => return found.push(at),
         Form::Array(item, length) => vec![item; length],
         Form::List(item) => vec![item; words[at + 1] as usize],
-        Form::Struct(fields) => fields.iter().map(|(_, field)| field).collect(),
+        Form::Struct(fields) => fields.iter().map(|field| &field.form).collect(),
         _ => return,
     };
     if let Form::List(_) = form {
@@ -79,14 +80,29 @@ fn addresses(form: &Form, mut at: usize, words: &[isize], found: &mut Vec<usize>
     }
 }
 
-/// Runs one call on islands, and copies what it wrote back to the arena.
-pub fn run_guarded(action: &Action, arena: &mut [u8], weights: &[u8], guard: Guard) {
-    let Action::Call { module, kernel, parts, words } = action else { return };
-    let (signature, mut spans) = (Signature::find(module, kernel).unwrap(), Vec::new());
-    // SAFETY: the loader laid the words out for this kernel.
-    (signature.touch)(unsafe { Table::new(words) }, &mut |access| {
+/// Runs each call of a program on islands, and copies what it wrote back to the arena.
+pub fn run_guarded(program: Program<'_>, arena: &mut [u8], guard: Guard) {
+    for step in program.list(program.schedules()[0].steps) {
+        let &Step::Call { kernel, parts, parameters } = step else { continue };
+        let kernel = Kernel::find(program.list(program.contents().kernels)[kernel]).unwrap();
+        call(kernel, parts, program.list(parameters), arena, program.image().weights, guard);
+    }
+}
+
+fn call(
+    kernel: &Kernel,
+    parts: usize,
+    words: &[isize],
+    arena: &mut [u8],
+    weights: &[u8],
+    guard: Guard,
+) {
+    let mut spans = Vec::new();
+    let access = &mut |access: hardwire_kernels::words::Access| {
         spans.push((access.in_arena, access.bytes.start as usize, access.bytes.end as usize));
-    });
+        Ok(())
+    };
+    Inspection { words, text: "", access }.run(kernel.form).unwrap();
     spans.sort_unstable();
     spans.dedup_by(|next, last| {
         let overlaps = next.0 == last.0 && next.1 < last.2;
@@ -99,8 +115,8 @@ pub fn run_guarded(action: &Action, arena: &mut [u8], weights: &[u8], guard: Gua
     let islands: Vec<Island> = spans.into_iter().map(island).collect();
 
     // Both bases are null, so an offset is an address.
-    let (mut moved, mut found) = (words.clone(), Vec::new());
-    addresses(&signature.form, words.len() - signature.form.words(), words, &mut found);
+    let (mut moved, mut found) = (words.to_vec(), Vec::new());
+    addresses(kernel.form, words.len() - kernel.form.words(), words, &mut found);
     for at in found {
         let (in_arena, offset) = (words[at] > 0, words[at].unsigned_abs() - 1);
         let holds = |it: &&Island| it.in_arena == in_arena && it.bytes.contains(&offset);
@@ -108,12 +124,12 @@ pub fn run_guarded(action: &Action, arena: &mut [u8], weights: &[u8], guard: Gua
         moved[at] =
             words[at].signum() * (islands.iter().find(holds).map_or(0, address) as isize + 1);
     }
-    let (function, null) = (kernels::kernel(module, kernel).unwrap(), std::ptr::null_mut());
+    let (function, null) = (kernel.function.unwrap(), std::ptr::null_mut());
     // SAFETY: the addresses lead to copies of all that the kernel reports.
     unsafe {
         let table = Table::new(&moved);
-        for part in 0..*parts {
-            function(&kernels::Context { arena: null, weights: null, table, part, parts: *parts });
+        for part in 0..parts {
+            function(&Context { arena: null, weights: null, table, part, parts });
         }
         for Island { bytes, start, .. } in islands.iter().filter(|island| island.in_arena) {
             arena[bytes.clone()].copy_from_slice(std::slice::from_raw_parts(*start, bytes.len()));
@@ -124,26 +140,27 @@ pub fn run_guarded(action: &Action, arena: &mut [u8], weights: &[u8], guard: Gua
 /// Runs a plan that has no control flow on islands, and compares it with the executor.
 fn check(file: &[u8], inputs: &[Tensor], guard: Guard) {
     let plan = Plan::from_bytes(file).unwrap();
-    let (manifest, Steps::Cpu(actions), [weights, ..]) = plan.parts() else { panic!("{plan:?}") };
-    let mut arena = vec![0; manifest.arena_bytes];
-    for (port, input) in manifest.inputs.ports.iter().zip(inputs) {
+    let program = plan.document().program.get();
+    let (schedule, mut arena) = (&program.schedules()[0], vec![0; plan.arena_bytes()]);
+    for (port, input) in program.list(schedule.inputs.ports).iter().zip(inputs) {
         let bytes = input.to_bytes();
-        arena[manifest.inputs.offset + port.offset..][..bytes.len()].copy_from_slice(&bytes);
+        arena[schedule.inputs.offset + port.offset..][..bytes.len()].copy_from_slice(&bytes);
     }
-    actions.iter().for_each(|action| run_guarded(action, &mut arena, weights, guard));
-    for (port, expected) in manifest.outputs.ports.iter().zip(run(&mut instance(file), inputs)) {
-        assert!(arena[manifest.outputs.offset + port.offset..].starts_with(&expected), "{port:?}");
+    run_guarded(program, &mut arena, guard);
+    let expected = run(&mut instance(file), inputs);
+    for (port, expected) in program.list(schedule.outputs.ports).iter().zip(expected) {
+        assert!(arena[schedule.outputs.offset + port.offset..].starts_with(&expected), "{plan:?}");
     }
 }
 
 fn isas() -> impl Iterator<Item = Isa> {
-    Isa::ALL.iter().copied().chain([Isa::Portable16]).filter(|isa| isa.is_present())
+    Isa::all().chain([Isa::named("portable16")]).filter(|isa| isa.is_present())
 }
 
 /// Each model's file and inputs: on one thread, and with every step divided between three.
 fn models(isas: impl Iterator<Item = Isa>) -> impl Iterator<Item = (Vec<u8>, Vec<Tensor>)> {
     isas.flat_map(rooms).flat_map(|room| {
-        let model = |options| (document(&room.graph, &options).to_binary(), room.inputs.clone());
+        let model = |options| (file(&room.graph, &options), room.inputs.clone());
         [room.options.clone(), room.divided(3)].map(model)
     })
 }
@@ -175,8 +192,10 @@ fn the_kernels_and_the_executor_pass_valgrind() {
         return;
     }
     // Valgrind has no AVX-512, but the same kernels run on sixteen lanes of plain Rust.
-    let emulated =
-        isas().filter(|isa| [Isa::Portable, Isa::Portable16, Isa::Avx2, Isa::Neon].contains(isa));
+    let emulated = isas().filter(|isa| {
+        [Isa::named("portable"), Isa::named("portable16"), Isa::named("avx2"), Isa::named("neon")]
+            .contains(isa)
+    });
     let folder = tempfile::tempdir().unwrap();
     for (index, (file, _)) in models(emulated).enumerate() {
         std::fs::write(folder.path().join(index.to_string()), file).unwrap();

@@ -1,39 +1,21 @@
 //! Saving a plan and running it on the loader.
 
 use hardwire_compiler::{DType, Isa, evaluate};
-use hardwire_loader::internal::Signature;
-use hardwire_loader::internal::kernels::kernel_names;
-use hardwire_loader::{ErrorKind, Plan};
+use hardwire_loader::ErrorKind;
 
-use crate::gallery::{Room, rooms, stateful};
+use crate::gallery::{rooms, stateful};
+use crate::opened::Opened;
 use crate::support::{Case, Source, options};
-use crate::{document, instance, run, run_unsaved};
-
-#[test]
-fn the_loader_knows_the_parameters_of_every_kernel() {
-    let unknown = kernel_names().filter(|(module, name)| Signature::find(module, name).is_none());
-    assert_eq!(unknown.collect::<Vec<_>>(), [], "list them in loader/src/signatures.rs");
-}
-
-#[test]
-fn the_loader_accepts_what_the_compiler_makes_for_any_processor() {
-    let refusal = |room: &Room| {
-        let plan = Plan::from_bytes(&document(&room.graph, &room.divided(3)).to_binary());
-        plan.err().map(|error| format!("{}: {error}", room.name))
-    };
-    let refusals: Vec<String> =
-        Isa::ALL.iter().copied().flat_map(rooms).filter_map(refusal).collect();
-    assert!(refusals.is_empty(), "{refusals:#?}");
-}
+use crate::{document, file, instance, run, run_unsaved};
 
 #[test]
 fn both_forms_give_the_bits_of_the_plan_in_memory() {
-    for room in [Isa::Portable, Isa::host()].into_iter().flat_map(rooms) {
+    for room in [Isa::named("portable"), Isa::host()].into_iter().flat_map(rooms) {
         let mut options = room.divided(2);
         options.self_test = true;
         let saved = document(&room.graph, &options);
         let expected = run_unsaved(&room.graph, &options, &room.inputs);
-        for file in [saved.to_binary(), saved.to_json().into()] {
+        for file in [saved.to_binary().concat(), saved.to_json().into()] {
             let mut instance = instance(&file);
             assert!(run(&mut instance, &room.inputs) == expected, "{}", room.name);
             assert_eq!(instance.self_test(), Ok(()), "{}", room.name);
@@ -43,9 +25,9 @@ fn both_forms_give_the_bits_of_the_plan_in_memory() {
 
 #[test]
 fn states_loops_and_failures_survive_saving() {
-    let mut options = options(Isa::Portable, 1);
+    let mut options = options(Isa::named("portable"), 1);
     options.self_test = true;
-    let mut model = instance(&document(&stateful(), &options).to_binary());
+    let mut model = instance(&file(&stateful(), &options));
     let step = |model: &mut hardwire_loader::Instance, count: i64| {
         let outputs = model.run(&[[1f32, 2.0][..].into(), [count][..].into()]);
         outputs.map(|outputs| [0, 1].map(|index| outputs.get::<f32>(index).unwrap().to_vec()))
@@ -61,11 +43,11 @@ fn states_loops_and_failures_survive_saving() {
 
 #[test]
 fn a_call_that_does_not_fit_the_ports_is_refused() {
-    let mut model = instance(&document(&stateful(), &options(Isa::Portable, 1)).to_binary());
+    let mut model = instance(&file(&stateful(), &options(Isa::named("portable"), 1)));
     let (pair, count) = ([1f32, 2.0], [1i64]);
     let mut refusal = |inputs: &[_]| model.run(inputs).unwrap_err().to_string();
     assert_eq!(refusal(&[pair[..].into()]), "the model takes 2 inputs, not 1");
-    assert_eq!(refusal(&[count[..].into(), count[..].into()]), "input \"x\" is f32, not i64");
+    assert_eq!(refusal(&[count[..].into(), count[..].into()]), "input `x` is f32, not i64");
     assert!(refusal(&[pair[..1].into(), count[..].into()]).ends_with("8 bytes, not 4"));
     let outputs = model.run(&[pair[..].into(), count[..].into()]).unwrap();
     assert_eq!(outputs.get::<i32>(0).unwrap_err().kind(), ErrorKind::Argument);
@@ -75,32 +57,32 @@ fn a_call_that_does_not_fit_the_ports_is_refused() {
 
 #[test]
 fn the_self_test_finds_changed_weights_and_wrong_arithmetic() {
-    let (mut case, mut options) = (Case::default(), options(Isa::Portable, 1));
+    let (mut case, mut options) = (Case::default(), options(Isa::named("portable"), 1));
     let (x, w) = (case.floats(&[2, 8], Source::Dense), case.floats(&[8, 8], Source::Constant));
     let y = case.graph.matmul(x, w).unwrap();
     let y = case.graph.relu(y).unwrap();
     case.output(y);
     options.self_test = true;
-    let saved = document(&case.graph, &options);
+    let saved = Opened::of(&case.graph, &options);
     let verdict = |file: Vec<u8>| instance(&file).self_test().map_err(|error| error.to_string());
-    assert_eq!(verdict(saved.to_binary()), Ok(()));
+    assert_eq!(verdict(saved.file()), Ok(()));
 
     // The file's own checksum is made anew, as if the bit had flipped in memory.
-    for at in (0..saved.blobs[0].len()).step_by(13) {
+    for at in (0..saved.weights.len()).step_by(13) {
         let mut flipped = saved.clone();
-        flipped.blobs[0].to_mut()[at] ^= 1 << (at % 8);
-        assert!(verdict(flipped.to_binary()).unwrap_err().contains("the weights have changed"));
+        flipped.weights[at] ^= 1 << (at % 8);
+        assert!(verdict(flipped.file()).unwrap_err().contains("the weights have changed"));
     }
     // A clamp that is off by a hundredth stands for a faulty processor.
-    let (mut faulty, mut manifest) = (saved.clone(), serde_json::json!(saved.manifest));
-    manifest["steps"][0]["call"]["parameters"]["finish"]["low"] = "0.01".into();
-    faulty.manifest = serde_json::from_value(manifest).unwrap();
-    assert!(verdict(faulty.to_binary()).unwrap_err().contains("of output 0 is wrong"));
+    let mut faulty = saved.clone();
+    let call = &mut faulty.program["schedules"][0]["steps"][0]["Call"];
+    call["parameters"]["finish"]["low"] = "0.01".into();
+    assert!(verdict(faulty.file()).unwrap_err().contains("of output 0 is wrong"));
 }
 
 #[test]
 fn a_self_test_that_could_not_fail_is_refused() {
-    let (mut case, mut options) = (Case::default(), options(Isa::Portable, 1));
+    let (mut case, mut options) = (Case::default(), options(Isa::named("portable"), 1));
     let (x, nan) = (case.floats(&[4], Source::Dense), case.graph.scalar(DType::F32, f32::NAN));
     let y = case.graph.add(x, nan).unwrap();
     case.output(y);

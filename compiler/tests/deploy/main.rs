@@ -1,6 +1,10 @@
 //! What a model needs in the field: budgets, self-tests, saved plans and endurance.
 
+mod bare;
 mod budget;
+mod catalogue;
+#[path = "../../../tests/counting/mod.rs"]
+mod counting;
 mod damage;
 #[path = "../cpu/emulator.rs"]
 mod emulator;
@@ -11,21 +15,26 @@ mod gallery;
 mod guards;
 mod loading;
 mod memory;
+mod opened;
 mod self_test;
+mod sizes;
 mod stored;
 #[expect(dead_code, reason = "the kernel tests use the rest")]
 #[path = "../cpu/support.rs"]
 mod support;
 
 use hardwire_compiler::{Graph, Options, Tensor, compile, saved};
-use hardwire_loader::internal::Document;
+use hardwire_loader::document::Document;
 use hardwire_loader::{Input, Instance, Plan};
 
 /// The contents of a saved plan.
-fn document(graph: &Graph, options: &Options) -> Document<'static> {
-    let compiled = compile(graph, options).unwrap();
-    let Document { manifest, blobs } = saved::document(&compiled, options).unwrap();
-    Document { manifest, blobs: blobs.map(|blob| blob.into_owned().into()) }
+fn document(graph: &Graph, options: &Options) -> Document {
+    saved::document(&compile(graph, options).unwrap(), options).unwrap()
+}
+
+/// Its binary file.
+fn file(graph: &Graph, options: &Options) -> Vec<u8> {
+    document(graph, options).to_binary().concat()
 }
 
 fn instance(file: &[u8]) -> Instance {

@@ -7,7 +7,7 @@ use hardwire_compiler::{DType, Graph, Instance, Isa, Tensor, TensorType, compile
 use hardwire_loader::{ErrorKind, Plan};
 use memmap2::MmapMut;
 
-use crate::document;
+use crate::file;
 use crate::support::options;
 
 /// More than the allocator keeps in reserve for a thread.
@@ -34,17 +34,17 @@ fn weights_or_an_arena_that_cannot_be_had_are_errors() {
         let done = command.output().unwrap();
         return assert!(String::from_utf8_lossy(&done.stdout).contains("1 passed"), "{done:?}");
     }
-    let (graphs, options) = ([model(LARGE, 1), model(2, LARGE)], options(Isa::Portable, 1));
+    let (graphs, options) =
+        ([model(LARGE, 1), model(2, LARGE)], options(Isa::named("portable"), 1));
     let compiled = graphs.each_ref().map(|graph| compile(graph, &options).unwrap());
-    let [heavy, wide] = graphs.map(|graph| document(&graph, &options).to_binary());
+    let [heavy, wide] = graphs.map(|graph| file(&graph, &options));
     let text = format!("{{\"weights\": \"{}\"}}", "A".repeat(LARGE));
 
     let mut ballast = Vec::from_iter(std::iter::from_fn(|| MmapMut::map_anon(8 << 20).ok()));
     ballast.pop();
-    for (compiled, purpose) in compiled.iter().zip(["weights", "arena"]) {
-        let message = Instance::new(compiled).err().unwrap().message().to_owned();
-        assert!(message.contains("cannot allocate 713") && message.ends_with(purpose), "{message}");
-    }
+    assert!(Instance::new(&compiled[0]).is_ok(), "the weights are not copied");
+    let error = Instance::new(&compiled[1]).err().unwrap();
+    assert!(error.message().contains("cannot allocate 713"), "{error}");
     // SAFETY: the compiler wrote it.
     let arena = unsafe { hardwire_loader::Instance::new(&Plan::from_bytes(&wide).unwrap()) }.err();
     for error in [arena, Plan::from_bytes(&heavy).err(), Plan::from_bytes(text.as_bytes()).err()] {

@@ -3,11 +3,12 @@
 use hardwire_compiler::ir::{BinaryOp, Grid, Loop, Op, ReduceOp, UnaryOp};
 use hardwire_compiler::quantise::{Method, calibrate};
 use hardwire_compiler::{DType, Graph, Isa, Precision, Result, Tensor, TensorType, Value};
-use hardwire_kernels::self_test::checksum;
-use hardwire_loader::internal::Document;
+use hardwire_program::self_test::checksum;
+use serde_json::json;
 
+use crate::opened::Opened;
 use crate::support::{Case, Source, options, window};
-use crate::{document, instance};
+use crate::{file, instance};
 
 const PRECISIONS: [Precision; 6] = {
     use Precision::*;
@@ -55,7 +56,7 @@ const HEADS: [(&str, Head); 8] = [
         output(graph, |graph| graph.reduce(ReduceOp::Sum, ones, &[0], false))
     }),
     ("codes", |graph, x| {
-        let grid = Grid { dtype: DType::U8, step: 0.01, zero: 128 };
+        let grid = Grid { dtype: DType::U8, scale: 0.01, zero: 128 };
         output(graph, |graph| graph.push(Op::Quantise(grid), &[x]))
     }),
     ("branch", |graph, x| {
@@ -98,7 +99,7 @@ fn tie(graph: &mut Graph, x: Value) -> Result<Value> {
 }
 
 /// The saved plan of two layers and a head, with its self-test.
-fn plan(seed: usize, head: Head, precision: Precision, fault: Option<Fault>) -> Document<'static> {
+fn plan(seed: usize, head: Head, precision: Precision, fault: Option<Fault>) -> Opened {
     const HIDDEN: usize = 12;
     let mut case = Case::default();
     case.random(DType::F32, &[seed]);
@@ -125,23 +126,23 @@ fn plan(seed: usize, head: Head, precision: Precision, fault: Option<Fault>) -> 
     let x = graph.reshape(x, &[64, HIDDEN]).and_then(|x| graph.linear(x, weights, Some(bias)));
     head(graph, x.unwrap()).unwrap();
 
-    let mut options = options([Isa::Portable, Isa::host()][seed % 2], 1);
+    let mut options = options([Isa::named("portable"), Isa::host()][seed % 2], 1);
     (options.self_test, options.precision) = (true, precision);
     options.fast_math = precision == Precision::F32 && seed % 4 < 2;
     if matches!(precision, Precision::I8 | Precision::Fp8) {
         options.ranges = Some(calibrate(graph, &[case.inputs], Method::MinMax).unwrap());
     }
-    document(graph, &options)
+    Opened::of(graph, &options)
 }
 
 /// Whether a model passes the self-test of its twin, as if its own kernels had gone wrong.
-fn passes_as(mut faulty: Document<'_>, sound: &Document<'_>) -> bool {
-    let (weights, test) = (faulty.blobs[0].to_mut(), faulty.manifest.self_test.as_mut().unwrap());
-    let answers = sound.manifest.self_test.clone().unwrap();
-    test.bounds = answers.bounds.map(|at| weights.len() + at);
-    weights.extend_from_slice(&sound.blobs[0]);
-    (test.checksum, test.elements) = (checksum(weights), answers.elements);
-    instance(&faulty.to_binary()).self_test().is_ok()
+fn passes_as(mut faulty: Opened, sound: &Opened) -> bool {
+    let (test, answers) = (&mut faulty.program["self_test"][0], &sound.program["self_test"][0]);
+    let moved = |at: usize| faulty.weights.len() as u64 + answers["bounds"][at].as_u64().unwrap();
+    (test["bounds"], test["elements"]) = (json!([0, 1].map(moved)), answers["elements"].clone());
+    faulty.weights.extend_from_slice(&sound.weights);
+    test["checksum"] = checksum(&faulty.weights).into();
+    instance(&faulty.file()).self_test().is_ok()
 }
 
 #[test]
@@ -150,7 +151,7 @@ fn a_sound_model_passes_whatever_its_outputs() {
         for (at, (name, head)) in HEADS.into_iter().enumerate() {
             for (step, precision) in PRECISIONS.into_iter().enumerate() {
                 let seed = 48 * round + at + step;
-                let verdict = instance(&plan(seed, head, precision, None).to_binary()).self_test();
+                let verdict = instance(&plan(seed, head, precision, None).file()).self_test();
                 assert_eq!(verdict, Ok(()), "{name} in {precision}, seed {seed}");
             }
         }
@@ -178,10 +179,10 @@ fn a_faulty_kernel_fails() {
 
 #[test]
 fn an_index_with_one_place_to_point_at_is_seeded_as_zero() {
-    let (mut case, mut options) = (Case::default(), options(Isa::Portable, 1));
+    let (mut case, mut options) = (Case::default(), options(Isa::named("portable"), 1));
     let (table, index) =
         (case.floats(&[1, 4], Source::Dense), case.input(Tensor::new(&[1], &[0i64])));
     output(&mut case.graph, |graph| graph.gather(table, index, 0)).unwrap();
     options.self_test = true;
-    assert_eq!(instance(&document(&case.graph, &options).to_binary()).self_test(), Ok(()));
+    assert_eq!(instance(&file(&case.graph, &options)).self_test(), Ok(()));
 }

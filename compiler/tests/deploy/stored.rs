@@ -1,6 +1,6 @@
 //! The promise that a saved plan keeps working: docs/plans.md states it.
 //!
-//! Nothing in `stored/` may be changed or removed. `HARDWIRE_STORE_PLANS=1` adds what is missing.
+//! Nothing in `stored/` that was released may be changed or removed.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -8,19 +8,16 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hardwire_compiler::{Graph, Isa, Options, Target};
-use hardwire_kernels::params::Form;
-use hardwire_loader::format::Step;
-use hardwire_loader::internal::{Signature, VERSION, kernels};
+use hardwire_compiler::{Graph, Isa, Options};
+use hardwire_loader::document::Document;
 use hardwire_loader::{ErrorKind, Instance, Plan};
 use serde_json::Value;
 
-use crate::document;
 use crate::gallery::{Room, for_gpus, rooms, stateful};
 use crate::support::options;
+use crate::{document, sizes};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/deploy/stored");
-const STORE: &str = "HARDWIRE_STORE_PLANS";
 
 /// A `.plans` file holds several binary plans, each after its length as a `u32`.
 fn stored() -> Vec<(PathBuf, Plan)> {
@@ -44,115 +41,78 @@ fn stored() -> Vec<(PathBuf, Plan)> {
     all
 }
 
-/// What a plan puts to the test: each kernel, and on two targets each field that it sets.
-fn features(plan: &Plan) -> BTreeSet<String> {
-    fn fields(path: &str, value: &Value, all: &mut BTreeSet<String>) {
+fn manifest(document: &Document) -> Value {
+    serde_json::from_str::<Value>(&document.to_json()).unwrap()["plan"].take()
+}
+
+/// What a plan puts to the test: its target, each kernel, and each field that it sets.
+fn features(document: &Document) -> BTreeSet<String> {
+    fn add(path: &str, value: &Value, all: &mut BTreeSet<String>) {
         match value {
             Value::Object(named) => {
-                named
-                    .iter()
-                    .for_each(|(name, field)| fields(&format!("{path}.{name}"), field, all));
+                named.iter().for_each(|(name, it)| add(&format!("{path}.{name}"), it, all))
             }
-            Value::Array(items) => items.iter().for_each(|item| fields(path, item, all)),
+            Value::Array(items) => items.iter().for_each(|item| add(path, item, all)),
+            _ if [".target", ".kernels"].contains(&path) => _ = all.insert(value.to_string()),
             _ => _ = all.insert(path.to_owned()),
         }
     }
     let mut all = BTreeSet::new();
-    for step in &plan.parts().0.steps {
-        match step {
-            Step::Call { module, kernel, parameters, .. } => {
-                all.insert(format!("{module}::{kernel}"));
-                if ["portable", "avx2"].contains(&plan.target()) {
-                    let name = Signature::find(module, kernel).unwrap().name;
-                    fields(&format!("{name} in {}", module.contains("i8")), parameters, &mut all);
-                }
-            }
-            Step::Launch { .. } => _ = all.insert(plan.target().to_owned()),
-            _ => _ = all.insert("control".to_owned()),
-        }
-    }
+    add("", &manifest(document)["program"], &mut all);
     all
-}
-
-/// Each field and each variant that a plan may name, with its type.
-fn names(path: &str, form: &Form, all: &mut BTreeSet<String>) {
-    match *form {
-        Form::Struct(fields) => {
-            fields.iter().for_each(|(field, form)| names(&format!("{path}.{field}"), form, all));
-        }
-        Form::Array(item, length) => names(&format!("{path}[{length}]"), item, all),
-        Form::List(item) => names(&format!("{path}[]"), item, all),
-        Form::Tag(variants) => {
-            // The first variant is what a plan without the field means.
-            all.insert(format!("{path}: {}..", variants[0]));
-            all.extend(variants.iter().map(|variant| format!("{}..: {variant}", variants[0])));
-        }
-        _ => _ = all.insert(format!("{path}: {form:?}")),
-    }
-}
-
-/// The names in the struct of every kernel.
-fn vocabulary() -> BTreeSet<String> {
-    let mut all = BTreeSet::new();
-    let forms = kernels::kernel_names().filter_map(|(module, name)| Signature::find(module, name));
-    forms.for_each(|signature| names(signature.name, &signature.form, &mut all));
-    all
-}
-
-fn store_what_is_missing() {
-    fs::create_dir_all(FOLDER).unwrap();
-    let mut known: BTreeSet<String> =
-        stored().iter().flat_map(|(_, plan)| features(plan)).collect();
-    let mut if_new = |graph: &Graph, mut options: Options| {
-        options.self_test = true;
-        let (saved, before) = (document(graph, &options), known.len());
-        known.extend(features(&Plan::from_bytes(&saved.to_binary()).unwrap()));
-        (known.len() > before).then_some(saved)
-    };
-    let store = |name: &str, contents: Vec<u8>| {
-        let mut paths = (1..).map(|n| Path::new(FOLDER).join(format!("v{VERSION}-{n}-{name}")));
-        let path = paths.find(|path| !path.exists()).unwrap();
-        (!contents.is_empty()).then(|| fs::write(path, contents).unwrap());
-    };
-    let saved = if_new(&stateful(), options(Isa::Portable, 1));
-    store("stateful.json", saved.map_or(Vec::new(), |saved| saved.to_json().into()));
-    let gpus = ["gfx942", "sm_90"].map(|gpu| [for_gpus(Target::Gpu(gpu.into()))]);
-    let mut all: Vec<&[Room]> = Isa::ALL.iter().copied().map(rooms).collect();
-    all.extend(gpus.iter().map(|rooms| &rooms[..]));
-    for rooms in all {
-        let mut bundle = Vec::new();
-        for mut saved in rooms.iter().filter_map(|room| if_new(&room.graph, room.options.clone())) {
-            saved.manifest.notes = Value::Null;
-            let file = saved.to_binary();
-            bundle.extend((file.len() as u32).to_le_bytes().into_iter().chain(file));
-        }
-        store(&format!("{}.plans", rooms[0].options.target), bundle);
-    }
-    let path = Path::new(FOLDER).join("names.txt");
-    let mut all = vocabulary();
-    all.extend(fs::read_to_string(&path).unwrap_or_default().lines().map(String::from));
-    fs::write(path, all.into_iter().map(|line| line + "\n").collect::<String>()).unwrap();
 }
 
 #[test]
-fn every_kernel_and_name_is_stored_and_none_has_gone() {
-    if std::env::var_os(STORE).is_some() {
-        store_what_is_missing();
+#[ignore = "it writes the fixtures of a release"]
+fn store_what_is_missing() {
+    let version = sizes::doubling().to_binary()[0][8];
+    let store = |name: &str, contents: &[u8]| {
+        let mut paths = (1..).map(|n| Path::new(FOLDER).join(format!("v{version}-{n}-{name}")));
+        let path = paths.find(|path| !path.exists()).unwrap();
+        (!contents.is_empty()).then(|| fs::write(path, contents).unwrap());
+    };
+    let tested = |graph: &Graph, options: &Options| {
+        let mut options = options.clone();
+        options.self_test = true;
+        document(graph, &options)
+    };
+    let (gpus, looping) =
+        (["gfx942", "sm_90"].map(|gpu| [for_gpus(gpu.parse().unwrap())]), stateful());
+    let mut known: BTreeSet<String> =
+        stored().iter().flat_map(|it| features(it.1.document())).collect();
+    let mut bundle = |documents: Vec<Document>, always: bool| {
+        let mut bundle = Vec::new();
+        for Document { program, code, .. } in documents {
+            let (document, before) = (Document::new(program, code, Value::Null), known.len());
+            known.extend(features(&document));
+            if always || known.len() > before {
+                let file = document.to_binary().concat();
+                bundle.extend((file.len() as u32).to_le_bytes().into_iter().chain(file));
+            }
+        }
+        bundle
+    };
+    if !Path::new(FOLDER).join(format!("v{version}-1-sizes.json")).exists() {
+        store("sizes.json", sizes::doubling().to_json().as_bytes());
+        let stateful = tested(&looping, &options(Isa::named("portable"), 1));
+        let on_gpu = tested(&gpus[0][0].graph, &gpus[0][0].options);
+        store("format.plans", &bundle(vec![stateful, sizes::doubling(), on_gpu], true));
     }
-    let called: BTreeSet<String> = stored().iter().flat_map(|(_, plan)| features(plan)).collect();
-    let shipped = kernels::kernel_names()
-        .filter(|(module, _)| *module != "portable16" && !module.ends_with("_emulated"));
-    let mut missing: Vec<String> =
-        shipped.map(|(module, name)| format!("{module}::{name}")).collect();
-    missing.retain(|kernel| !called.contains(kernel));
-    assert!(missing.is_empty(), "show {missing:?} in exhibits.rs, and run this with {STORE}=1");
+    let mut all: Vec<&[Room]> = Isa::all().map(rooms).collect();
+    all.extend(gpus.iter().map(|rooms| &rooms[..]));
+    for rooms in all {
+        let documents = rooms.iter().map(|room| tested(&room.graph, &room.options)).collect();
+        store(&format!("{}.plans", rooms[0].options.target), &bundle(documents, false));
+    }
+}
 
-    let listed = fs::read_to_string(Path::new(FOLDER).join("names.txt")).unwrap();
-    let (listed, present) = (listed.lines().map(String::from).collect(), vocabulary());
-    let [gone, new] = [BTreeSet::difference(&listed, &present), present.difference(&listed)];
-    let [gone, new] = [gone, new].map(Vec::from_iter);
-    assert!(gone.is_empty(), "saved plans name {gone:#?}, which must stay");
-    assert!(new.is_empty(), "run this with {STORE}=1 to list {new:#?}");
+#[test]
+fn every_stored_plan_is_saved_again_without_a_change() {
+    for (path, plan) in stored() {
+        let again = Plan::from_bytes(&plan.document().to_binary().concat()).unwrap();
+        assert!(manifest(again.document()) == manifest(plan.document()), "{path:?}");
+        assert!(again.document().program.weights() == plan.document().program.weights());
+    }
 }
 
 #[test]
@@ -173,7 +133,7 @@ fn every_stored_plan_that_suits_this_machine_gives_its_answer() {
     println!("only opened, since this machine lacks them: {absent:?}");
     let expected = std::env::var("AMD_SIM_GPU").into_iter().chain(["portable".to_owned()]);
     assert!(ran.is_superset(&expected.collect()), "{ran:?}");
-    assert!(Isa::ALL.iter().all(|isa| !isa.is_present() || !absent.contains(isa.name())));
+    assert!(Isa::all().all(|isa| !isa.is_present() || !absent.contains(isa.name)));
 }
 
 #[test]

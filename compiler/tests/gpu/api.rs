@@ -1,11 +1,13 @@
 //! Opening a GPU, asking about it, and checking a schedule against it.
 
+use hardwire_compiler::{DType, Graph, Precision, TensorType, compile};
+use hardwire_runtime::Engine;
 use hardwire_runtime::gpu::{
-    BankSize, CachePreference, ComputeMode, Description, ErrorKind, Gpu, Launch, Network, Plan,
-    Settings, Step, Vendor, Wait,
+    BankSize, Build, CachePreference, ComputeMode, ErrorKind, Gpu, Network, Settings, Vendor, Wait,
 };
 
-use crate::ways::{Totals, on_device, run};
+use crate::harness::{device, options};
+use crate::ways::{Totals, link, on_device, run};
 
 #[test]
 #[ignore = "needs a GPU"]
@@ -63,8 +65,7 @@ fn a_model_runs_under_every_setting() {
             // ROCm 6.2 answers with the whole memory.
             assert!([heap_bytes, gpu.attributes()?.memory_bytes].contains(&gpu.heap_bytes()?));
             assert_eq!(gpu.uses_graphs(), turn < 2);
-            // SAFETY: the compiler made the model.
-            let mut network = unsafe { Network::load(&gpu, model) }?;
+            let mut network = Network::load(&gpu, model)?;
             assert_eq!(run(&mut network, 1.0)?, Totals::default().after(1.0));
         }
         Ok(())
@@ -75,36 +76,40 @@ fn a_model_runs_under_every_setting() {
 #[ignore = "needs a GPU"]
 fn loading_refuses_a_schedule_that_the_gpu_cannot_run() {
     on_device(|gpu, model| {
-        let refusal = |model: &Description<'_>| {
-            // SAFETY: each of these models is refused before anything is launched.
-            let error = unsafe { Network::load(gpu, model) }.unwrap_err();
+        let refusal = |model: &Build| {
+            let error = Network::load(gpu, model).unwrap_err();
             (error.kind(), error.to_string())
         };
-        let Step::Launch(launch) = model.plans[0].steps[0] else { panic!("it is no launch") };
-        for (launch, words) in [
-            (Launch { threads: 2048, ..launch }, "2048 threads in a workgroup"),
-            (Launch { shared_bytes: 1 << 20, ..launch }, "1048576 bytes of shared memory"),
-            (Launch { blocks: u32::MAX, ..launch }, "4294967295 workgroups"),
-        ] {
-            let plans = &[Plan { steps: &[Step::Launch(launch)], ..model.plans[0].clone() }];
-            let (kind, message) = refusal(&Description { plans, ..*model });
-            assert_eq!(kind, ErrorKind::BeyondLimits);
-            assert!(message.starts_with(&format!("step 0 needs {words}")), "{message}");
-        }
-        assert_eq!(refusal(&Description { objects: &[], ..*model }).0, ErrorKind::MissingKernel);
+        let mut network = Network::load(gpu, model)?;
+        // SAFETY: it is refused before anything is launched.
+        let codeless = unsafe { Build::new(network.program(), [&[]; 2], &[]) };
+        assert_eq!(refusal(&codeless).0, ErrorKind::MissingKernel);
 
-        let (kind, message) = refusal(&Description { arena_bytes: 1 << 44, ..*model });
+        // Many large tensors that are all alive at once.
+        let mut graph = Graph::new();
+        let x = graph.input("x", TensorType::new(DType::F32, [1])).unwrap();
+        let wide = graph.broadcast(x, &[1 << 14, 1 << 16]).unwrap();
+        let mut layers = vec![wide];
+        (0..64).for_each(|at| layers.push(graph.softmax(layers[at], 1).unwrap()));
+        let back = |y, x| graph.add(x, y).and_then(|y| graph.softmax(y, 1)).unwrap();
+        let y = layers.into_iter().rev().reduce(back).unwrap();
+        let y = graph.reduce(hardwire_compiler::ir::ReduceOp::Max, y, &[1], false).unwrap();
+        graph.output("y", y);
+        let huge = compile(&graph, &options(&device(), Precision::F32)).unwrap();
+        let (kind, message) = refusal(&link(huge));
         assert_eq!(kind, ErrorKind::Driver(2));
         assert!(message.ends_with("out of memory (2)"), "{message}");
 
-        let foreign = Description { architecture: "gfx803", ..*model };
+        let other = if gpu.architecture() == "gfx90a" { "gfx942" } else { "gfx90a" };
+        let foreign = Box::leak(Box::new(crate::ways::totals(&other.parse().unwrap())));
+        // SAFETY: as above.
+        let foreign = unsafe { Build::new(foreign.program(), [&[]; 2], &[]) };
         let (kind, message) = refusal(&foreign);
         assert_eq!(kind, ErrorKind::WrongArchitecture);
-        assert!(message.contains("gfx803") && message.contains(gpu.architecture()), "{message}");
-        assert_eq!(gpu.choose(&[foreign, *model])?.architecture, gpu.architecture());
+        assert!(message.contains(other) && message.contains(gpu.architecture()), "{message}");
+        let both = [foreign, *model];
+        assert!(std::ptr::eq(gpu.choose(&both)?, &both[1]));
 
-        // SAFETY: the compiler made the model.
-        let mut network = unsafe { Network::load(gpu, model) }?;
         assert_eq!(run(&mut network, 1.0)?, Totals::default().after(1.0));
         Ok(())
     });

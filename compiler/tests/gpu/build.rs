@@ -3,23 +3,15 @@
 use std::process::Command;
 
 use hardwire_compiler::Precision::{F16, F32};
-use hardwire_compiler::plan::Code;
-use hardwire_compiler::{
-    Compiled, Config, DType, Graph, Instance, Target, TensorType, compile, gpu,
-};
-use hardwire_kernels::hip::{objects, support_key};
+use hardwire_compiler::{Config, DType, Graph, Instance, Target, TensorType, compile, gpu};
+use hardwire_kernels::hip::{KERNELS, objects, support_key};
 use hardwire_runtime::gpu::{ErrorKind, Gpu, Wait};
 
 use crate::harness::{Case, has_compiler, options};
-use crate::{cases, control, scalars};
+use crate::{cases, checks, control, scalars};
 
 fn target(name: &str) -> Target {
     name.parse().unwrap()
-}
-
-fn sources(compiled: &Compiled) -> Vec<String> {
-    let Code::Gpu(code) = compiled.plans[0].code() else { panic!("the plan is for a CPU") };
-    code.sources().collect()
 }
 
 /// `HARDWIRE_ALL_KERNELS=1` compiles every case that a GPU would run, and not a sample of them.
@@ -39,6 +31,7 @@ fn sample() -> Vec<Case> {
         .chain(some(cases::moves(), 2).chain(some(cases::typed_products(), 3)))
         .chain([cases::convolutions(F16).swap_remove(4)])
         .chain(types.iter().map(typed))
+        .chain([Case::new("lookup", checks::lookup(&checks::LOOKUPS[0]).0, F32)])
         .chain([Case {
             name: "loop".into(),
             graph: control::doubling().unwrap(),
@@ -49,8 +42,6 @@ fn sample() -> Vec<Case> {
 }
 
 fn every_family_compiles(name: &str) {
-    const FAMILIES: &str = "map gather scatter sort window small_window softmax norm scan reduce \
-                            product attention host";
     let target = target(name);
     if !has_compiler(&target) {
         return;
@@ -58,16 +49,19 @@ fn every_family_compiles(name: &str) {
     let (folder, mut seen) = (tempfile::tempdir().unwrap(), Vec::new());
     for case in sample() {
         let compiled = case.compile(&target, Config::default());
-        let built = gpu::build_objects(&compiled, folder.path());
+        let built = compiled.build_objects(folder.path());
         let bundle = std::fs::read(built.unwrap_or_else(|e| panic!("{}: {e}", case.name))).unwrap();
-        assert_eq!(objects(&bundle).count(), sources(&compiled).len());
+        assert_eq!(objects(&bundle).count(), compiled.sources().count());
         assert!(objects(&bundle).all(|(_, code)| code.starts_with(b"\x7fELF")));
         seen.extend(compiled.plans[0].steps.iter().map(|step| step.kernel.clone()));
     }
-    let hopper = ["hopper_product", "hopper_stem", "hopper_attention", "unfold"];
-    let own = if name == "sm_90" { &hopper[..] } else { &["flash_attention"] };
-    for family in FAMILIES.split(' ').chain(own.iter().copied()) {
-        assert!(seen.iter().any(|kernel| kernel == family), "no case reaches `{family}`");
+    // Only Hopper has its own kernels, which it prefers.
+    let is_foreign = |kernel: &str| match name {
+        "sm_90" => kernel == "flash_attention",
+        _ => kernel.starts_with("hopper_") || kernel == "unfold",
+    };
+    for kernel in KERNELS.iter().map(|it| it.name).filter(|it| !is_foreign(it)) {
+        assert!(seen.iter().any(|seen| seen == kernel), "no case reaches `{kernel}`");
     }
     assert!(objects(&gpu::support_objects()).any(|(key, _)| key == support_key(name)));
 }
@@ -84,11 +78,11 @@ fn every_family_compiles_for_amd() {
 
 #[test]
 fn objects_are_the_same_bytes_from_nothing_and_from_a_damaged_cache() {
-    for target in Target::GPUS.iter().map(|name| target(name)).filter(has_compiler) {
+    for target in Target::all().filter(|it| it.gpu().is_some()).filter(has_compiler) {
         let compiled = cases::moves()[0].compile(&target, Config::default());
         let build = |folder: &tempfile::TempDir| {
-            let path = gpu::build_objects(&compiled, folder.path()).unwrap();
-            assert!(path.ends_with(gpu::objects_name(&compiled)));
+            let path = compiled.build_objects(folder.path()).unwrap();
+            assert!(path.ends_with(compiled.objects_name()));
             std::fs::read(path).unwrap()
         };
         let [first, second] = [(); 2].map(|()| tempfile::tempdir().unwrap());
@@ -111,10 +105,10 @@ fn equal_layers_share_a_kernel_and_each_setting_changes_it() {
     graph.output("y", x);
     let case = Case::new("softmaxes", graph, F32);
     let plain = case.compile(&target, Config::default());
-    assert_eq!((plain.plans[0].steps.len(), sources(&plain).len()), (3, 1));
+    assert_eq!((plain.plans[0].steps.len(), plain.sources().count()), (3, 1));
     let others = plain.plans[0].steps[0].choice.candidates[1..].iter().cloned();
     for config in others.chain([Config::default().with("index", "u64")]) {
-        assert_ne!(gpu::objects_name(&case.compile(&target, config)), gpu::objects_name(&plain));
+        assert_ne!(case.compile(&target, config).objects_name(), plain.objects_name());
     }
 }
 

@@ -1,7 +1,7 @@
 //! The portable product on every type that matrix cores take.
 
 use hardwire_compiler::ir::{Op, Scalar, WindowAxis};
-use hardwire_compiler::{Config, DType, Graph, Precision, Tensor, TensorType, Value, gpu};
+use hardwire_compiler::{Config, DType, Graph, Precision, Tensor, TensorType, Value};
 
 use crate::harness::{Case, device, has_compiler};
 use crate::machine_code::{assert_right, listing, multiplies_on_cores};
@@ -99,7 +99,7 @@ fn compile_for_nvidia() {
     if has_compiler(&target) {
         for case in integers().iter().chain(&floats()).step_by(2) {
             let compiled = case.compile(&target, Config::default().with("algorithm", "portable"));
-            gpu::build_objects(&compiled, folder.path()).unwrap_or_else(|error| panic!("{error}"));
+            compiled.build_objects(folder.path()).unwrap_or_else(|error| panic!("{error}"));
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use hardwire_compiler::Config;
 use hardwire_compiler::Precision::{F16, F32};
+use hardwire_kernels::hip::KERNELS;
 
 use crate::cases;
 use crate::harness::device;
@@ -12,8 +13,6 @@ use crate::machine_code::assert_right;
 #[test]
 #[ignore = "needs a GPU"]
 fn every_family_agrees_with_the_evaluator() {
-    const FAMILIES: &str = "map gather scatter sort window small_window softmax norm scan reduce \
-                            product attention";
     let target = device();
     let groups = [
         cases::attentions(F16),
@@ -35,9 +34,12 @@ fn every_family_agrees_with_the_evaluator() {
             assert_right(case, &compiled);
         }
     }
-    // Hopper prefers its own kernel, and `device::attentions_f16` reaches the other there.
-    let flash = if target.to_string() == "sm_90" { "hopper_attention" } else { "flash_attention" };
-    for family in FAMILIES.split(' ').chain([flash]) {
-        assert!(reached.iter().any(|(kernel, _)| kernel == family), "no case reaches `{family}`");
+    // Hopper prefers its own kernels, and `device::attentions_f16` reaches the other there.
+    let is_tested_elsewhere = |kernel: &str| match kernel {
+        "flash_attention" => target.to_string() == "sm_90",
+        _ => kernel.starts_with("hopper_") || ["unfold", "check"].contains(&kernel),
+    };
+    for kernel in KERNELS.iter().map(|it| it.name).filter(|it| !is_tested_elsewhere(it)) {
+        assert!(reached.iter().any(|it| it.0 == kernel), "no case reaches `{kernel}`");
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use hardwire_compiler::ir::{Op, WindowAxis};
-use hardwire_compiler::{Compiled, Config, Graph, Precision, Result, compile, gpu};
+use hardwire_compiler::{Compiled, Config, Graph, Precision, Result, compile};
 
 use crate::harness::{Case, device, options};
 use crate::machine_code::{assert_right, listing, multiplies_on_cores};
@@ -61,7 +61,7 @@ fn each_changes_the_machine_code_and_not_the_results() {
             assert!(config.iter().all(|(key, value)| step.choice.config().get(key) == Some(value)));
         }
         assert_right(&case, &compiled);
-        let code = if amd { listing(&compiled) } else { gpu::objects_name(&compiled) };
+        let code = if amd { listing(&compiled) } else { compiled.objects_name() };
         if amd {
             assert_eq!(code.contains("buffer_load"), *settings != "addressing=pointer");
             assert_eq!(multiplies_on_cores(&code), !["cores=off", "fma=asm"].contains(settings));

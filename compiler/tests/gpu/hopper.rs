@@ -2,7 +2,7 @@
 
 use hardwire_compiler::Precision::{self, BF16, F16};
 use hardwire_compiler::ir::{Grid, NormKind, Op, UnaryOp, WindowAxis};
-use hardwire_compiler::{AttentionOptions, Config, DType, Graph, Result, Value, gpu};
+use hardwire_compiler::{AttentionOptions, Config, DType, Graph, Result, Value};
 
 use crate::cases::{axis, case, conv, linear, weight};
 use crate::cores;
@@ -109,8 +109,10 @@ fn attentions() -> Vec<Case> {
 fn quantised(dtype: DType, zero: i32, [channels, filters, groups]: [usize; 3]) -> Case {
     let name = format!("{dtype} with zero {zero} from {channels} to {filters} in {groups}");
     case(name, F16, &[2, 9, 10, channels], |graph, x| {
-        let (grid, stored) =
-            (|step| Grid { dtype, step, zero }, if dtype.is_float() { dtype } else { DType::I8 });
+        let (grid, stored) = (
+            |step| Grid { dtype, scale: step, zero },
+            if dtype.is_float() { dtype } else { DType::I8 },
+        );
         let shape = [filters, 3, 3, channels / groups];
         let weights = graph.constant(Random(3).tensor(&shape, 100.0).cast(stored));
         let codes = graph.push(Op::Quantise(grid(0.01)), &[x])?;
@@ -136,7 +138,7 @@ fn quantised(dtype: DType, zero: i32, [channels, filters, groups]: [usize; 3]) -
 fn quantised_norm() -> Case {
     case("quantised norm".into(), F16, &[75, 144], |graph, x| {
         let y = norm(graph, NormKind::Layer, x)?;
-        let grid = Grid { dtype: DType::I8, step: 0.07, zero: 0 };
+        let grid = Grid { dtype: DType::I8, scale: 0.07, zero: 0 };
         let codes = graph.push(Op::Quantise(grid), &[y])?;
         let weights = graph.constant(Random(5).tensor(&[144, 144], 100.0).cast(DType::I8));
         let sums = graph.push(Op::QuantisedMatMul { zeros: [0, 0] }, &[codes, weights])?;
@@ -221,8 +223,7 @@ fn each_kernel_is_chosen_and_compiles() {
     for (cases, kernel) in groups.iter().filter(|_| has_compiler(&target)) {
         assert!(kernels(&cases[0], Config::default()).contains(&kernel.to_string()), "{kernel}");
         for case in cases.iter().take(if every { usize::MAX } else { 1 }) {
-            let built =
-                gpu::build_objects(&case.compile(&target, Config::default()), folder.path());
+            let built = case.compile(&target, Config::default()).build_objects(folder.path());
             built.unwrap_or_else(|error| panic!("{}: {error}", case.name));
         }
     }

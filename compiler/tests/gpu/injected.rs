@@ -2,13 +2,13 @@
 
 use std::ffi::{CString, c_char};
 
-use hardwire_compiler::gpu::with_description;
+use hardwire_runtime::Engine;
 use hardwire_runtime::gpu::{
-    Description, DeviceBuffer, Error, ErrorKind, Gpu, Network, Settings, Stream, Wait,
+    Build, DeviceBuffer, Error, ErrorKind, Gpu, Network, Settings, Stream, Wait,
 };
 use libloading::Library;
 
-use crate::ways::{Row, Totals, contents, row, run, totals};
+use crate::ways::{Row, Totals, contents, link, row, run, totals};
 
 /// The functions that the stand-in has beyond HIP's.
 struct Controls(Library);
@@ -33,33 +33,29 @@ impl Controls {
     }
 }
 
-fn with_model(test: impl FnOnce(&Description<'_>, Controls)) {
-    let compiled = totals(&"gfx942".parse().unwrap());
-    with_description(&compiled, &compiled.plans[0], |model| test(model, Controls::open())).unwrap();
+fn with_model(test: impl FnOnce(&Build, Controls)) {
+    test(&link(totals(&"gfx942".parse().unwrap())), Controls::open());
 }
 
-fn load(index: usize, model: &Description<'_>) -> Result<Network, Error> {
-    // SAFETY: the compiler made the model.
-    unsafe { Network::load(&Gpu::open(index, Wait::Auto)?, model) }
+fn load(index: usize, model: &Build) -> Result<Network, Error> {
+    Network::load(&Gpu::open(index, Wait::Auto)?, model)
 }
 
 /// Uses all of the interface, and checks each result that it is given.
-fn whole_life(model: &Description<'_>) -> Result<(), Error> {
+fn whole_life(model: &Build) -> Result<(), Error> {
     let gpu = Gpu::open(0, Settings { heap_bytes: Some(1 << 20), ..Settings::default() })?;
     gpu.attributes()?;
     let (mut first, mut totals) = (load(0, model)?, Totals::default());
     assert_eq!(run(&mut first, 1.0)?, totals.after(1.0));
     let (x, mut y) = (DeviceBuffer::new(&gpu, &row(2.0))?, DeviceBuffer::<Row>::zeros(&gpu)?);
-    // SAFETY: both ports are a `Row`, and the instances are of this model.
-    unsafe {
-        first.submit_on_device(0, &x, &mut y)?.wait()?;
-        assert_eq!(contents(&y)?, totals.after(2.0));
-        let mut second = first.another(model)?;
-        second.set_stream(&Stream::new(&gpu)?)?;
-        assert_eq!(run(&mut second, 3.0)?, Totals::default().after(3.0));
-        second.time(&model.plans[0], 1)?;
-        second.profile(&model.plans[0], 1).map(drop)
-    }
+    // SAFETY: both ports are a `Row`.
+    unsafe { first.submit_on_device(0, &x, &mut y) }?.wait()?;
+    assert_eq!(contents(&y)?, totals.after(2.0));
+    let mut second = first.another()?;
+    second.set_stream(&Stream::new(&gpu)?)?;
+    assert_eq!(run(&mut second, 3.0)?, Totals::default().after(3.0));
+    second.time(0, 1)?;
+    second.profile(0, 1).map(drop)
 }
 
 #[test]
@@ -102,12 +98,12 @@ fn a_model_runs_again_after_a_launch_was_refused() {
 #[ignore = "`simulator::a_driver_that_fails` runs it"]
 fn another_instance_allocates_only_its_arena() {
     with_model(|model, controls| {
-        let (first, arena) =
-            (load(0, model).unwrap(), model.arena_bytes.next_multiple_of(256) + 256);
-        assert_eq!(controls.count("amd_sim_allocated"), model.weights.len() + arena);
-        // SAFETY: the first is of this model.
-        let _second = unsafe { first.another(model) }.unwrap();
-        assert_eq!(controls.count("amd_sim_allocated"), model.weights.len() + 2 * arena);
+        let first = load(0, model).unwrap();
+        let weights = first.program().image().weights.len();
+        let arena = first.program().contents().arena_bytes.next_multiple_of(256) + 256;
+        assert_eq!(controls.count("amd_sim_allocated"), weights + arena);
+        let _second = first.another().unwrap();
+        assert_eq!(controls.count("amd_sim_allocated"), weights + 2 * arena);
     });
 }
 

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::Command;
 
-use hardwire_compiler::{Compiled, evaluate, gpu};
+use hardwire_compiler::{Compiled, evaluate, saved};
 use hardwire_kernels::hip::objects;
 
 use crate::harness::Case;
@@ -20,9 +20,7 @@ pub fn listing(compiled: &Compiled) -> String {
         let mut file = tempfile::NamedTempFile::new().unwrap();
         file.write_all(object).map(|()| file.into_temp_path()).unwrap()
     };
-    let plan = &compiled.plans[0];
-    let files = gpu::with_description(compiled, plan, |it| objects(it.objects).map(file).collect());
-    let files: Vec<_> = files.unwrap();
+    let files = Vec::from_iter(objects(&saved::bundles(compiled).unwrap()[0]).map(file));
     let program = std::env::var("AMD_SIM_OBJDUMP").unwrap_or("llvm-objdump-22".into());
     let output = Command::new(program).arg("--disassemble").args(&files).output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();

@@ -2,8 +2,9 @@
 
 use std::array::from_fn;
 
-use hardwire_compiler::{Compiled, Graph, Precision, Target, compile, gpu};
-use hardwire_runtime::gpu::{Description, DeviceBuffer, Error, Gpu, Network, Stream, Wait};
+use hardwire_compiler::{Compiled, Graph, Precision, Target, compile, saved};
+use hardwire_runtime::Engine;
+use hardwire_runtime::gpu::{Build, DeviceBuffer, Error, Gpu, Network, Stream, Wait};
 
 use crate::harness::{device, options};
 use crate::support::{floats, input};
@@ -46,16 +47,20 @@ impl Totals {
     }
 }
 
-pub fn on_device(test: impl FnOnce(&Gpu, &Description<'_>) -> Result<(), Error>) {
+/// Links a model for the rest of the process.
+pub fn link(compiled: Compiled) -> Build {
+    let code = saved::bundles(&compiled).unwrap().map(|bundle| &*Vec::from(bundle).leak());
+    // SAFETY: the compiler made both, which are never freed.
+    unsafe { Build::new(Box::leak(Box::new(compiled)).program(), code, &[]) }
+}
+
+pub fn on_device(test: impl FnOnce(&Gpu, &Build) -> Result<(), Error>) {
     let target = device();
-    let (gpu, compiled) = (Gpu::open(0, Wait::Auto).unwrap(), totals(&target));
-    let outcome = gpu::with_description(&compiled, &compiled.plans[0], |model| test(&gpu, model));
-    outcome.unwrap().unwrap();
+    test(&Gpu::open(0, Wait::Auto).unwrap(), &link(totals(&target))).unwrap();
 }
 
 fn on_network(test: impl FnOnce(&Gpu, Network) -> Result<(), Error>) {
-    // SAFETY: the compiler made the model.
-    on_device(|gpu, model| test(gpu, unsafe { Network::load(gpu, model) }?));
+    on_device(|gpu, model| test(gpu, Network::load(gpu, model)?));
 }
 
 fn fill(network: &mut Network, seed: f32) {
@@ -64,7 +69,8 @@ fn fill(network: &mut Network, seed: f32) {
 
 pub fn run(network: &mut Network, seed: f32) -> Result<Row, Error> {
     fill(network, seed);
-    let words = network.run(0)?.as_chunks().0;
+    network.execute(0, None)?;
+    let words = network.outputs(0).as_chunks().0;
     Ok(from_fn(|at| f32::from_ne_bytes(words[at])))
 }
 
@@ -156,11 +162,9 @@ fn a_forgotten_run_keeps_its_buffers_and_its_inputs() {
 #[ignore = "needs a GPU"]
 fn instances_share_weights_but_not_states_on_any_thread() {
     on_device(|gpu, model| {
-        // SAFETY: the compiler made the model, and all three instances are of it.
-        let others = unsafe {
-            let first = Network::load(gpu, model)?;
-            [first.another(model)?, first.another(model)?]
-        };
+        let first = Network::load(gpu, model)?;
+        let others = [first.another()?, first.another()?];
+        drop(first);
         std::thread::scope(|scope| {
             for (seed, mut network) in [1.0, -5.0].into_iter().zip(others) {
                 scope.spawn(move || {

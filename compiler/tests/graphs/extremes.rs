@@ -13,7 +13,7 @@ fn each_way() -> impl Iterator<Item = Options> {
     let ways = [
         (true, Options::default().target),
         (false, Options::default().target),
-        (true, Target::Cpu(Isa::Portable)),
+        (true, Target::Cpu(Isa::named("portable"))),
     ];
     ways.into_iter().map(|(optimise, target)| {
         let mut options = Options::default();
@@ -145,13 +145,14 @@ fn fused_attention_hides_and_spreads_a_nan_as_its_parts_do() {
 }
 
 #[test]
-fn a_model_that_was_changed_after_compiling_does_not_load() {
-    let (mut graph, _) = checks::lookup(&checks::LOOKUPS[0]);
+fn changing_a_compiled_model_changes_nothing_that_runs() {
+    let (mut graph, input) = checks::lookup(&checks::LOOKUPS[0]);
+    let inputs = [input, Tensor::new(&[4], &[0i64, 4, 2, 1])];
     let table = graph.constant(Tensor::new(&[2], &[1.0f32, 2.0]));
     graph.output("table", table);
     let changes: [fn(&mut hardwire_compiler::Compiled); 5] = [
         |compiled| compiled.weights.clear(),
-        |compiled| compiled.weights[0] ^= 1,
+        |compiled| compiled.weights = vec![0; compiled.weights.len()].into(),
         |compiled| compiled.plans[0].arena_bytes = 8,
         |compiled| compiled.plans[0].outputs.block.end += 1 << 20,
         |compiled| compiled.plans[0].failures.clear(),
@@ -159,6 +160,6 @@ fn a_model_that_was_changed_after_compiling_does_not_load() {
     for change in changes {
         let mut compiled = compile(&graph, &Options::default()).unwrap();
         change(&mut compiled);
-        assert!(Instance::new(&compiled).err().unwrap().message().contains("were changed"));
+        assert_eq!(Instance::new(&compiled).unwrap().run(&inputs), evaluate(&graph, &inputs));
     }
 }

@@ -24,7 +24,7 @@ fn pairs_operators_and_dynamic_ranges_run_on_codes() {
         }
         let model = Model::open(&folder.join("model.onnx")).unwrap();
         let graph = model.import(&ImportOptions::default()).unwrap().graph;
-        for &isa in Isa::ALL {
+        for isa in Isa::all() {
             let mut options = Options::default();
             options.target = Target::Cpu(isa);
             for step in &compile(&graph, &options).unwrap().plans[0].steps {

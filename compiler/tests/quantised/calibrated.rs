@@ -94,7 +94,7 @@ fn activations_stay_codes_from_the_first_layer_to_the_last() {
     for isa in isas() {
         let (compiled, outputs) = case.run(&lowered(&case, isa, Precision::I8));
         let error = relative_error(&outputs[0], &expected);
-        assert!((1e-4..0.02).contains(&error), "{error} on {}", isa.name());
+        assert!((1e-4..0.02).contains(&error), "{error} on {}", isa.name);
         let (last, others) = compiled.plans[0].steps.split_last().unwrap();
         assert!(
             last.output.dtype == F32 && others.iter().all(|step| step.output.dtype.size() == 1)
@@ -107,8 +107,9 @@ fn activations_stay_codes_from_the_first_layer_to_the_last() {
 #[test]
 fn the_portable_path_needs_floats_only_at_the_ports() {
     let case = convolutional(1);
-    let used =
-        kernels(&compile(&case.graph, &lowered(&case, Isa::Portable, Precision::I8)).unwrap());
+    let used = kernels(
+        &compile(&case.graph, &lowered(&case, Isa::named("portable"), Precision::I8)).unwrap(),
+    );
     let inner = &used[1..used.len() - 1];
     let is_integer =
         |kernel: &String| kernel.starts_with("integer::") && !kernel.ends_with("floats");
@@ -164,7 +165,7 @@ fn a_transposed_convolution_keeps_its_blocks_of_four_bit_weights() {
     for isa in isas() {
         let outputs = case.run(&lowered(&case, isa, Precision::I4Weights)).1;
         let error = relative_error(&outputs[0], &exact(&case));
-        assert!((0.01..0.15).contains(&error), "{error} on {}", isa.name());
+        assert!((0.01..0.15).contains(&error), "{error} on {}", isa.name);
     }
 }
 
@@ -176,7 +177,7 @@ fn sums_that_are_not_yet_scaled_stay_out_of_f16() {
     let y = linear(&mut case, "shared", x, 64);
     case.output(y);
     for precision in [Precision::I8, Precision::Fp8] {
-        let mut options = lowered(&case, Isa::Portable, precision);
+        let mut options = lowered(&case, Isa::named("portable"), precision);
         (options.target, options.optimise) = ("gfx942".parse().unwrap(), false);
         let compiled = compile(&case.graph, &options).unwrap();
         let product = compiled.plans[0].steps.iter().find(|step| step.macs > 0).unwrap();
@@ -199,7 +200,7 @@ fn weights_take_a_quarter_or_about_a_sixth() {
             assert!(
                 bytes as f64 <= share * 4.0 * 512.0 * 256.0,
                 "{precision}: {bytes} on {}",
-                isa.name()
+                isa.name
             );
         }
     }
@@ -208,7 +209,7 @@ fn weights_take_a_quarter_or_about_a_sixth() {
 #[test]
 fn kept_layers_and_other_kinds_stay_in_floats() {
     let case = convolutional(1);
-    let all = lowered(&case, Isa::Portable, Precision::I8);
+    let all = lowered(&case, Isa::named("portable"), Precision::I8);
     let kept = all.clone().tap(|options| options.keep = vec!["stem".into(), "pro*".into()]);
     let only = all.clone().tap(|options| options.only = vec![LayerKind::Conv]);
     for (options, floats) in

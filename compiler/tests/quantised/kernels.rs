@@ -9,7 +9,7 @@ use hardwire_compiler::{DType, Isa, Tensor, Value};
 use crate::support::{Case, window};
 
 const fn grid(dtype: DType, step: f32, zero: i32) -> Grid {
-    Grid { dtype, step, zero }
+    Grid { dtype, scale: step, zero }
 }
 
 /// Follows sums with one of the kinds of epilogue, and makes that an output.
@@ -94,8 +94,11 @@ fn products_with_constant_weights() {
         used.extend(case.check());
     }
     assert_native(&used);
-    assert_eq!(used.contains("avx2_i8::code_product_paired_4x2"), Isa::Avx2.is_present());
-    assert_eq!(used.contains("amx_emulated::code_product_32x4"), Isa::Avx512Vnni.is_present());
+    assert_eq!(used.contains("avx2_i8::code_product_paired_4x2"), Isa::named("avx2").is_present());
+    assert_eq!(
+        used.contains("amx_emulated::code_product_32x4"),
+        Isa::named("avx512vnni").is_present()
+    );
 }
 
 #[test]
@@ -113,7 +116,7 @@ fn no_sum_saturates() {
         case.output(sums);
         assert_eq!(
             case.check().contains("avx2_i8::code_product_paired_4x2"),
-            Isa::Avx2.is_present()
+            Isa::named("avx2").is_present()
         );
     }
 }

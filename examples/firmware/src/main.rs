@@ -37,17 +37,9 @@ fn listen() -> u8 {
     for seed in 0..3 {
         // A microphone's features would be written here, straight into the arena.
         let scores = model.run_with(|features| features.fill_random(seed));
-        scores.as_slice().iter().for_each(|score| write_hex(score.to_bits()));
-        board::write(b"\n");
+        board::write_bits(scores.as_slice());
     }
     0
-}
-
-/// `core::fmt` would add kilobytes of code.
-fn write_hex(word: u32) {
-    let digit = |at: usize| b"0123456789abcdef"[(word >> (28 - 4 * at)) as usize & 15];
-    board::write(&core::array::from_fn::<u8, 8, _>(digit));
-    board::write(b" ");
 }
 
 #[cfg(not(any(target_os = "none", target_family = "wasm")))]

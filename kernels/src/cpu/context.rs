@@ -2,13 +2,15 @@
 
 use core::ops::Range;
 
-use crate::params::{Address, Table, View};
+use crate::params::View;
+use crate::words::{Address, Table};
 
 /// One part of one step.
 ///
-/// Every kernel has the same contract, which the compiler's verifier checks: the table holds the
-/// kernel's parameters, the memory that they report is initialised and lies in the arena or the
-/// weights, and nothing but the other parts of the step uses the arena meanwhile.
+/// Every kernel has the same contract, which the verifier of a program establishes: the table passed
+/// its inspection and the kernel's rule, and so each tensor lies in the arena or the weights, aligned,
+/// with those that are written in the arena. The machine adds that the processor has the instructions,
+/// that the arena is initialised, and that only the other parts of the step use it meanwhile.
 #[derive(Clone, Copy, Debug)]
 pub struct Context<'a> {
     /// The start of the arena.

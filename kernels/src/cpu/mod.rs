@@ -1,14 +1,10 @@
-//! The CPU kernels.
+//! The catalogue of CPU kernels.
 //!
-//! The `f32` kernels are written once over a vector trait, and each instruction set has a module of
-//! plain functions that instantiate them. A binary links only those that its schedules name.
-
-macro_rules! kernel_table {
-    ($($kernel:ident),*) => { &[$((stringify!($kernel), $kernel)),*] };
-}
+//! A kernel is its file, and its line below. A binary links only those that its programs call.
+#![cfg_attr(not(feature = "cpu"), allow(dead_code, unused_imports))]
 
 /// Implements a vector type's `outline` with these target features.
-#[cfg(target_arch = "x86_64")]
+#[cfg(x86)]
 macro_rules! outline {
     ($features:literal) => {
         #[inline(always)]
@@ -26,78 +22,159 @@ macro_rules! outline {
 }
 
 mod context;
-mod float;
-pub mod general;
-pub mod integer;
+#[macro_use]
+mod entry;
 mod isa;
-#[cfg(any(
-    all(target_arch = "x86_64", target_feature = "sse2"),
-    all(target_arch = "aarch64", target_feature = "neon")
-))]
-mod quantised;
 mod walk;
 
+/// Kernels on `f32`, over any vector. All of a kernel is inlined into a function that has the
+/// vector's instructions enabled: its entry point, or one that `Vector::outline` makes.
+#[cfg(feature = "cpu")]
+mod float {
+    mod activation;
+    pub mod affine;
+    pub mod attention;
+    mod band;
+    pub mod chain;
+    mod codes;
+    pub mod depthwise;
+    mod finish;
+    mod halves;
+    pub mod map;
+    mod math;
+    #[cfg_attr(not(x86), expect(dead_code, reason = "no unit"))]
+    pub mod matrix;
+    pub mod matrix_vector;
+    mod patches;
+    pub mod product;
+    pub mod rows;
+    mod shared;
+    pub mod sliding;
+    mod tile;
+    mod transforms;
+    pub mod transpose;
+    pub mod winograd;
+
+    use shared::*;
+
+    use super::Context;
+    use super::isa::{FlushDenormals, Vector};
+}
+
+/// Kernels for every element type and any strides, on every processor. Floats are summed in `f64`.
+#[cfg(feature = "cpu")]
+mod general {
+    pub mod indexing;
+    pub mod map;
+    mod number;
+    pub mod products;
+    pub mod rows;
+
+    use number::Number;
+
+    use super::Context;
+}
+
+/// Small kernels on `i8` codes in plain Rust, for microcontrollers. They need no scratch space, and
+/// give the same bits on every processor. Only those `with_floats` link floating-point code.
+#[cfg(feature = "cpu")]
+mod integer {
+    pub mod finish;
+    pub mod rescale;
+    pub mod windows;
+}
+
+/// Kernels on 8-bit codes, over any vector of 32-bit lanes. Sums are exact in `i32`, and are then
+/// rescaled in `f32` while they are still in registers.
+#[cfg(all(feature = "cpu", any(x86, arm)))]
+mod quantised {
+    pub mod depthwise;
+    pub mod elementwise;
+    pub mod lanes;
+    #[cfg(x86)]
+    pub mod matrix;
+    mod packing;
+    mod patches;
+    pub mod product;
+    pub mod tile;
+    pub mod weight_only;
+    mod writer;
+
+    use lanes::Lanes;
+
+    use super::Context;
+}
+
 pub use context::Context;
-pub use isa::*;
-#[cfg(any(
-    all(target_arch = "x86_64", target_feature = "sse2"),
-    all(target_arch = "aarch64", target_feature = "neon")
-))]
-pub use quantised::sets::*;
+pub use entry::{Family, Function, Kernel, Typed};
 
-/// A kernel's entry point. [`Context`] states its contract.
-pub type Kernel = unsafe fn(&Context<'_>);
+use crate::params::*;
 
-/// The instructions that a module's kernels use.
-#[derive(Clone, Copy, Debug)]
-pub struct InstructionSet {
-    /// The module's name.
-    pub name: &'static str,
-    /// Whether this processor has them.
-    pub is_present: fn() -> bool,
-    /// Exchanges the thread's configuration of its tile registers with a stored one, if the kernels
-    /// change it. Other libraries set theirs once and then rely on it, so a run must put it back.
-    pub exchange_tiles: Option<unsafe fn(&mut TileConfiguration)>,
+// A line is `family: Parameters::rule = body => sets; ..`. In a body, `V` is the set's vector, and `A`
+// and `B` are the sizes in brackets. `floats` stands for every set of `f32` vectors.
+catalogue! {
+    product: Product::check = float::product::product::<V> => floats;
+        float::product::matrix_product::<V, Unit> => amx_bf16, amx_bf16_emulated.
+    matrix_vector: Product::check_one_row = float::matrix_vector::matrix_vector::<V> => floats.
+    winograd: Winograd::check = float::winograd::winograd::<V> => floats.
+    chain: Chain::check = float::chain::chain::<V> => floats;
+        float::chain::matrix_chain::<V, Unit> => amx_bf16, amx_bf16_emulated.
+    attention: Attention::check = float::attention::attention::<V> => floats;
+        general::products::attention => general.
+    depthwise: Sliding::check_depthwise = float::sliding::depthwise::<V> => floats;
+        float::depthwise::depthwise_rows::<V, A, B> => floats [3 s 1, 3 s 2, 5 s 1, 5 s 2, 7 s 1].
+    pool: Sliding::check_pool = float::sliding::pool::<V> => floats.
+    sliding: Sliding::check = general::products::sliding => general.
+    matmul: MatMul::check = general::products::matmul => general.
+
+    map: Map::check = float::map::map::<V> => floats; general::map::map => general.
+    affine: Affine::check = float::affine::affine::<V> => floats.
+    transpose: Transposition::check = float::transpose::transpose_copy::<V> => floats.
+    copy: Transfer::check = general::indexing::copy => general.
+    gather: Gather::check = general::indexing::gather => general.
+    scatter: Scatter::check = general::indexing::scatter => general.
+
+    reduce: Reduce::check = float::rows::reduce::<V> => floats; general::rows::reduce => general.
+    softmax: Softmax::check = float::rows::softmax::<V> => floats; general::rows::softmax => general.
+    norm: Norm::check = float::rows::norm::<V> => floats; general::rows::norm => general.
+    scan: Scan::check = general::rows::scan => general.
+    sort: Sort::check = general::rows::sort => general.
+
+    code_product: CodeProduct::check = quantised::product::product::<V, Dots<A, B>> =>
+            avx2_i8 [6 x 2, 5 x 2, 1 x 4], avx512vnni [6 x 4, 7 x 3, 8 x 2, 8 x 1, 1 x 4],
+            neon_i8 [4 x 4, 1 x 4], neondot [6 x 4, 8 x 2, 1 x 4];
+        quantised::product::product::<V, quantised::matrix::Matrix<Unit, { 16 / B }, B>> =>
+            amx [32 x 2, 32 x 4], amx_emulated [32 x 2, 32 x 4];
+        |c, p| integer::windows::product(c, p, in_integers) => integer.
+    code_product_with_floats: CodeProduct::check =
+        |c, p| integer::windows::product(c, p, with_floats) => integer.
+    code_product_paired: CodeProduct::check_paired =
+        quantised::product::product::<V, quantised::lanes::paired::Paired> => avx2_i8 [4 x 2].
+    code_product_bytes: CodeProduct::check_bytes = quantised::product::product::<V, Bytes<A, B>> =>
+            avx2_i8 [5 x 2, 1 x 4], avx512vnni [8 x 2, 1 x 4], neon_i8 [5 x 4, 1 x 4];
+        integer::windows::weight_only::<8> => integer.
+    code_product_nibbles: CodeProduct::check_nibbles = quantised::product::product::<V, Nibbles<A, B>> =>
+            avx2_i8 [4 x 2, 1 x 4], avx512vnni [8 x 2, 1 x 4], neon_i8 [4 x 4, 1 x 4];
+        integer::windows::weight_only::<4> => integer.
+    code_depthwise: CodeDepthwise::check = quantised::depthwise::depthwise::<V, A, B> =>
+            avx2_i8 [4 x 2, 2 x 4], avx512vnni [4 x 4, 7 x 3, 7 x 2], neon_i8 [4 x 4], neondot [4 x 4];
+        |c, p| integer::windows::depthwise(c, p, in_integers) => integer.
+    code_depthwise_with_floats: CodeDepthwise::check =
+        |c, p| integer::windows::depthwise(c, p, with_floats) => integer.
+    code_pool: CodePool::check = quantised::elementwise::max_pool::<V, { 4 * V::LANES }> =>
+            avx2_i8, avx512vnni, neon_i8;
+        integer::windows::max_pool => integer.
+    rescale: Rescale::check = quantised::elementwise::rescale::<V, 2, 4> => avx2_i8;
+        quantised::elementwise::rescale::<V, 4, 4> => avx512vnni, neon_i8;
+        |c, p| integer::rescale::rescale_codes(c, p, in_integers) => integer.
+    rescale_with_floats: Rescale::check = integer::rescale::rescale_any => integer.
+    planes: Planes::check = quantised::elementwise::planes => avx2_i8, avx512vnni, neon_i8.
 }
 
-impl InstructionSet {
-    /// One whose kernels leave nothing of theirs on a thread.
-    pub const fn new(name: &'static str, is_present: fn() -> bool) -> Self {
-        Self { name, is_present, exchange_tiles: None }
-    }
-}
-
-/// The shapes of AMX's tile registers. All zeros means that they are not in use.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[repr(C, align(64))]
-pub struct TileConfiguration(pub [u64; 8]);
-
-/// The instruction set of this name, if this architecture has it.
-pub fn instruction_set(name: &str) -> Option<InstructionSet> {
-    modules().map(|&(set, _)| set).find(|set| set.name == name)
-}
-
-/// The kernel of this name in a module. Calling this links every kernel.
-pub fn kernel(module: &str, name: &str) -> Option<Kernel> {
-    let found = modules().find(|(set, _)| set.name == module);
-    let kernels = if module == "general" { general::KERNELS } else { found?.1 };
-    kernels.iter().find(|(known, _)| *known == name).map(|&(_, kernel)| kernel)
-}
-
-/// The module and the name of every kernel that this architecture has.
-pub fn kernel_names() -> impl Iterator<Item = (&'static str, &'static str)> {
-    let modules = modules().map(|&(set, kernels)| (set.name, kernels));
-    let modules = modules.chain([("general", general::KERNELS)]);
-    modules.flat_map(|(module, kernels)| kernels.iter().map(move |&(name, _)| (module, name)))
-}
-
-/// The kernels of each instruction set that this architecture has.
-fn modules() -> impl Iterator<Item = &'static (InstructionSet, &'static [(&'static str, Kernel)])> {
-    let all = isa::MODULES.iter().chain(&[(integer::ISA, integer::KERNELS)]);
-    #[cfg(any(
-        all(target_arch = "x86_64", target_feature = "sse2"),
-        all(target_arch = "aarch64", target_feature = "neon")
-    ))]
-    let all = all.chain(quantised::MODULES);
-    all
-}
+#[cfg(all(feature = "cpu", any(x86, arm)))]
+use quantised::{lanes::Lanes as _, tile::Dots, weight_only::Bytes, weight_only::Nibbles};
+#[cfg(feature = "cpu")]
+use {
+    integer::finish::{in_integers, with_floats},
+    isa::Vector as _,
+};

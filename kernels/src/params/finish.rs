@@ -1,7 +1,6 @@
 //! What is done to a sum on its way to the output.
 
-use super::words::words;
-use super::{Footprint, List, Parameters, Real, Tag, View};
+use super::*;
 
 /// A function of `x`, in which `line` is `slope * x + offset`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +23,8 @@ pub enum Curve {
     GeluTanh,
 }
 
+bytes!(Curve: Ramp Gate Leaky Elu Sigmoid Swish Tanh Gelu GeluTanh;);
+
 words! {
     /// `scale * curve(x) + shift`, in one pass.
     struct Activation {
@@ -40,7 +41,7 @@ words! {
     /// The bias, residual and clamp are applied in registers, and the activation while a block is in cache.
     struct Finish {
         /// `[row, column]`, with adjacent columns. For an image, `[pixel, channel]`.
-        output: View<2>,
+        output: View<2> = written,
         /// Optional, and readable up to a whole vector past the last column.
         bias: View<1>,
         /// Optional, with adjacent columns.
@@ -61,14 +62,20 @@ words! {
     }
 }
 
-impl Parameters for Finish {
-    fn touch(&self, footprint: &mut Footprint<'_>) {
-        footprint.reads(&self.bias).reads(&self.residual).writes(&self.output);
-    }
+/// Checks the epilogue of a result with these rows and columns.
+pub(super) fn finishes(finish: &Finish, call: &Call<'_>, shape: [usize; 2]) -> Verdict {
+    let Finish { output, bias, residual, .. } = finish;
+    require!(held_floats(output, call.held[1]), adjacent(output), output.shape == shape);
+    require!(!call.held[1] || steps_by(output, 0, shape[1]));
+    require!(bias.is_none() || rows(bias) && bias.shape[0] >= shape[1] + call.set.lanes);
+    require!(residual.is_none() || rows(residual) && residual.shape == shape);
+    Ok(())
 }
 
-impl Parameters for Affine {
-    fn touch(&self, footprint: &mut Footprint<'_>) {
-        self.finish.touch(footprint.reads(&self.x).reads(&self.factors));
+impl Affine {
+    pub fn check(&self, call: &Call<'_>) -> Verdict {
+        let (Self { x, factors, finish }, [tables, height, width]) = (self, self.x.shape);
+        require!(rows(x), factors.is_none() || rows(factors) && factors.shape == [tables, width]);
+        finishes(finish, call, [tables * height, width])
     }
 }

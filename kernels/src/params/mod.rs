@@ -1,38 +1,31 @@
-//! The parameter structs of the CPU kernels, and the memory that each one touches.
+//! The parameters of the CPU kernels, each struct with the rules that its kernels rely on.
 #![expect(missing_docs, reason = "fields and accessors are described where a name is not enough")]
 
+mod attention;
+mod chain;
+mod code_product;
+mod codes;
 mod finish;
-mod form;
-mod products;
-mod program;
-mod quantised;
+mod map;
+mod product;
 mod rows;
+pub(crate) mod rules;
 mod view;
-mod words;
+mod window;
 
-pub use finish::{Activation, Affine, Curve, Finish};
-pub use form::{Byte, Form};
-pub use products::{
-    Attention, Band, Chain, MatMul, Patches, Product, Run, Sliding, Stage, Window, Winograd,
-};
-pub use program::{Instruction, Opcode, Program, Transfer, Transposition};
-pub use quantised::*;
-pub use rows::{Gather, Norm, Reduce, Scan, Scatter, Softmax, Sort};
-pub use view::{Access, Axis, Footprint, Strided, View};
-pub use words::{Address, List, Real, Table, Tag, Words};
+pub use attention::*;
+pub use chain::*;
+pub use code_product::*;
+pub use codes::*;
+pub use finish::*;
+pub use map::*;
+pub use product::*;
+pub use rows::*;
+pub use rules::Call;
+use rules::*;
+pub use view::*;
+pub use window::*;
 
-/// The parameters of a kernel.
-pub trait Parameters: Words {
-    /// Reports all the memory that the kernel reads and writes.
-    fn touch(&self, footprint: &mut Footprint<'_>);
-}
-
-/// The most rows that a product keeps in 16 registers, with one, two and three vectors of columns.
-/// A tile of 4 by 3 would need them all, and the optimiser then spills its sums.
-pub const TILES_IN_16_REGISTERS: &[usize] = &[8, 6, 3];
-/// The same in 32 registers.
-pub const TILES_IN_32_REGISTERS: &[usize] = &[8, 8, 8, 6];
-/// The rows, the columns and the depth that a matrix unit takes at once.
-pub const MATRIX_SIDE: usize = 32;
-/// The vectors in a panel of a matrix-vector product.
-pub const VECTORS_FOR_ONE_ROW: usize = 8;
+pub use crate::words::{Address, List, Real, Tag};
+use crate::words::{Verdict, bytes};
+use crate::{Combine, DType, require, words};

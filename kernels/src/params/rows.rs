@@ -1,20 +1,19 @@
 //! Kernels that work along one axis.
 
-use super::words::words;
-use super::{Footprint, Parameters, Real, Tag, View};
-use crate::{Combine, ReduceOp};
+use super::*;
+use crate::ReduceOp;
 
 words! {
     /// `[outer, length, inner]` to `[outer, inner]`.
     struct Reduce {
         x: View<3>,
-        output: View<2>,
+        output: View<2> = written,
         op: Tag<ReduceOp>,
     }
 
     struct Softmax {
         x: View<2>,
-        output: View<2>,
+        output: View<2> = written,
         log: Tag<bool>,
         fast_math: Tag<bool>,
     }
@@ -23,7 +22,7 @@ words! {
         x: View<2>,
         scale: View<1>,
         bias: View<1>,
-        output: View<2>,
+        output: View<2> = written,
         /// Whether the mean is removed.
         centred: Tag<bool>,
         epsilon: Real,
@@ -31,53 +30,113 @@ words! {
 
     struct Scan {
         x: View<2>,
-        output: View<2>,
+        output: View<2> = written,
         op: Tag<Combine>,
     }
 
     struct Sort {
         x: View<2>,
-        output: View<2>,
+        output: View<2> = written,
         descending: Tag<bool>,
         /// `u64 [parts, length]`.
-        scratch: View<2>,
+        scratch: View<2> = written,
     }
 
     /// `[outer, length, inner]` to `[outer, indices, inner]` of the same type.
     struct Gather {
         data: View<3>,
         indices: View<1>,
-        output: View<3>,
+        output: View<3> = written,
     }
 
     struct Scatter {
         indices: View<1>,
         updates: View<2>,
-        output: View<2>,
+        output: View<2> = written,
         /// Whether an update is merged by `op`, or replaces its row.
         merges: Tag<bool>,
         op: Tag<Combine>,
     }
+
+    /// `[batch, m, k]` times `[batch, k, n]`, of any type.
+    struct MatMul {
+        a: View<3>,
+        b: View<3>,
+        output: View<3> = written,
+    }
 }
 
-macro_rules! footprints {
-    ($($type:ty: $($read:ident),* => $($written:ident),*;)*) => {$(
-        impl Parameters for $type {
-            fn touch(&self, footprint: &mut Footprint<'_>) {
-                footprint $(.reads(&self.$read))* $(.writes(&self.$written))*;
-            }
-        }
-    )*};
+impl Reduce {
+    pub fn check(&self, call: &Call<'_>) -> Verdict {
+        let (Self { x, output, .. }, [outer, _, inner]) = (self, self.x.shape);
+        require!(present(x), call.takes(output), output.shape == [outer, inner]);
+        let along = if inner == 1 { 1 } else { 2 };
+        require!(call.set.is_scalar || floats(x) && steps_by(x, along, 1));
+        Ok(())
+    }
 }
 
-footprints! {
-    Reduce: x => output;
-    Softmax: x => output;
-    Norm: x, scale, bias => output;
-    Scan: x => output;
-    Sort: x => output, scratch;
-    Gather: data, indices => output;
-    Scatter: indices, updates => output;
-    super::MatMul: a, b => output;
-    super::Attention: queries, keys, values, mask => output, scratch;
+impl Softmax {
+    pub fn check(&self, call: &Call<'_>) -> Verdict {
+        require!(call.takes(&self.x), call.takes(&self.output), self.x.shape == self.output.shape);
+        Ok(())
+    }
+}
+
+impl Norm {
+    pub fn check(&self, call: &Call<'_>) -> Verdict {
+        let Self { x, scale, bias, output, .. } = self;
+        require!(call.takes(x), call.takes(output), x.shape == output.shape);
+        require!([scale, bias].iter().all(|row| call.takes(row) && row.shape == [x.shape[1]]));
+        Ok(())
+    }
+}
+
+impl Scan {
+    pub fn check(&self, _: &Call<'_>) -> Verdict {
+        require!(present(&self.x), present(&self.output), self.x.shape == self.output.shape);
+        Ok(())
+    }
+}
+
+impl Sort {
+    pub fn check(&self, call: &Call<'_>) -> Verdict {
+        let Self { x, output, scratch, .. } = self;
+        require!(present(x), present(output), present(scratch));
+        require!(output.shape[0] == x.shape[0], output.shape[1] <= x.shape[1]);
+        require!(scratch.dtype.get().size() == 8, adjacent(scratch));
+        require!(
+            holds(scratch, [call.parts, x.shape[1]]),
+            scratch.strides[0] >= x.shape[1] as isize
+        );
+        Ok(())
+    }
+}
+
+impl Gather {
+    pub fn check(&self, _: &Call<'_>) -> Verdict {
+        let (Self { data, indices, output }, [outer, _, inner]) = (self, self.data.shape);
+        require!(present(data), present(indices), present(output), adjacent(output));
+        require!(output.shape == [outer, indices.shape[0], inner]);
+        require!(output.dtype.get() == data.dtype.get());
+        Ok(())
+    }
+}
+
+impl Scatter {
+    pub fn check(&self, _: &Call<'_>) -> Verdict {
+        let Self { indices, updates, output, .. } = self;
+        require!(present(indices), present(updates), present(output));
+        require!(updates.shape == [indices.shape[0], output.shape[1]]);
+        Ok(())
+    }
+}
+
+impl MatMul {
+    pub fn check(&self, _: &Call<'_>) -> Verdict {
+        let (Self { a, b, output }, [batches, height, depth]) = (self, self.a.shape);
+        require!(present(a), present(b), present(output));
+        require!(b.shape[..2] == [batches, depth], output.shape == [batches, height, b.shape[2]]);
+        Ok(())
+    }
 }

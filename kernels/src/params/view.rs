@@ -1,10 +1,6 @@
 //! Tensors in the arena or the weights.
 
-use core::ops::Range;
-
-use super::words::words;
-use super::{Address, List, Table, Tag};
-use crate::DType;
+use super::*;
 
 words! {
     /// A tensor of a fixed rank. Strides count elements.
@@ -48,56 +44,5 @@ impl<const RANK: usize> View<RANK> {
     #[inline(always)]
     pub fn is_none(&self) -> bool {
         self.address.is_none()
-    }
-}
-
-/// Bytes that a kernel may touch.
-#[derive(Clone, Debug)]
-pub struct Access {
-    pub in_arena: bool,
-    /// A faulty view may start below 0.
-    pub bytes: Range<isize>,
-    pub writes: bool,
-}
-
-/// Collects what a kernel touches.
-pub struct Footprint<'a> {
-    pub table: Table<'a>,
-    pub report: &'a mut dyn FnMut(Access),
-}
-
-impl Footprint<'_> {
-    pub(super) fn reads<const RANK: usize>(&mut self, view: &View<RANK>) -> &mut Self {
-        self.span(view.address, view.dtype, view.shape.into_iter().zip(view.strides), false)
-    }
-
-    pub(super) fn writes<const RANK: usize>(&mut self, view: &View<RANK>) -> &mut Self {
-        self.span(view.address, view.dtype, view.shape.into_iter().zip(view.strides), true)
-    }
-
-    pub(super) fn walks(&mut self, tensor: &Strided, writes: bool) -> &mut Self {
-        let axes = self.table.list(tensor.axes).iter().map(|axis| (axis.size, axis.stride));
-        self.span(tensor.address, tensor.dtype, axes, writes)
-    }
-
-    fn span(
-        &mut self,
-        address: Address,
-        dtype: Tag<DType>,
-        axes: impl Iterator<Item = (usize, isize)>,
-        writes: bool,
-    ) -> &mut Self {
-        if !address.is_none() {
-            let (start, element) = (address.offset() as isize, dtype.get().size() as isize);
-            // A saved plan can hold any numbers, and an overflow must not wrap back into bounds.
-            let mut bytes = start..start.saturating_add(element);
-            for (size, stride) in axes {
-                let reach = (size as isize - 1).saturating_mul(stride).saturating_mul(element);
-                bytes.start = bytes.start.saturating_add(reach.min(0));
-                bytes.end = bytes.end.saturating_add(reach.max(0));
-            }
-            (self.report)(Access { in_arena: address.in_arena(), bytes, writes });
-        }
-        self
     }
 }

@@ -24,6 +24,10 @@ macro_rules! export_model {
         $crate::export_functions! { $prefix:
             run(model: *mut Model, from: *const Buffer, m: usize, to: *const Buffer, n: usize) Status
                 = c::run(model, (from, m), (to, n));
+            resize(model: *mut Model, sizes: *const usize, count: usize) Status
+                = c::resize(model, sizes, count);
+            output_shape(model: *mut Model, index: usize, shape: *mut usize) Status
+                = c::output_shape(model, index, shape);
             reset(model: *mut Model) Status = c::reset(model);
             self_test(model: *mut Model) Status = c::self_test(model);
             destroy(model: *mut Model) Status = c::destroy(model);
@@ -36,12 +40,12 @@ macro_rules! export_model {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! export_embedded {
-    ($prefix:literal, $file:literal, $catalogue:expr) => {
+    ($prefix:literal, $file:literal, $($kernel:literal),*) => {
         #[repr(C, align(64))]
         struct Aligned<T: ?Sized>(T);
 
         static FILE: &Aligned<[u8]> = &Aligned(*include_bytes!($file));
-        static PLAN: c::Embedded = c::Embedded::new(&FILE.0, $catalogue);
+        static PLAN: c::Embedded = c::Embedded::new(&FILE.0, $crate::kernels![$($kernel),*]);
 
         $crate::export_model!($prefix);
         $crate::export_functions! { $prefix:
@@ -60,7 +64,9 @@ macro_rules! export_loader {
         $crate::export_model!("hardwire");
         $crate::export_functions! { "hardwire":
             open(path: *const ::std::ffi::c_char, plan: *mut *mut c::Loaded) Status
-                = c::open(path, plan);
+                = c::open(path, false, plan);
+            map(path: *const ::std::ffi::c_char, plan: *mut *mut c::Loaded) Status
+                = c::open(path, true, plan);
             read(data: *const u8, bytes: usize, plan: *mut *mut c::Loaded) Status
                 = c::read(data, bytes, plan);
             close(plan: *mut c::Loaded) Status = c::close(plan);

@@ -6,6 +6,9 @@ typedef struct hardwire_model hardwire_model;
 hardwire_status hardwire_open(const char *path, hardwire_plan **plan);
 hardwire_status hardwire_read(const void *data, size_t bytes, hardwire_plan **plan);
 
+/* The same without reading the file, which must not be written to until the plan and its models end. */
+hardwire_status hardwire_map(const char *path, hardwire_plan **plan);
+
 /* Frees a plan. Its models go on working. */
 hardwire_status hardwire_close(hardwire_plan *plan);
 

@@ -8,7 +8,7 @@ mod model;
 mod plan;
 mod status;
 
-pub use model::{Buffer, Model, create, destroy, reset, run, self_test};
+pub use model::{Buffer, Model, create, destroy, output_shape, reset, resize, run, self_test};
 pub use plan::{Embedded, Info, Loaded, close, describe, memory_bytes, open, read};
 pub use status::{Status, last_error};
 

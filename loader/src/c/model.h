@@ -4,6 +4,13 @@ hardwire_status PREFIX_run(PREFIX_model *model,
                            const hardwire_input *inputs, size_t input_count,
                            const hardwire_output *outputs, size_t output_count);
 
+/* Sets the size of each open dimension for the runs that follow. They start as the least that has a
+ * schedule, which is what the description gives. */
+hardwire_status PREFIX_resize(PREFIX_model *model, const size_t *sizes, size_t count);
+
+/* Writes the shape that an output has at those sizes. `shape` has room for the port's rank. */
+hardwire_status PREFIX_output_shape(PREFIX_model *model, size_t index, size_t *shape);
+
 /* Gives the states their first values. */
 hardwire_status PREFIX_reset(PREFIX_model *model);
 

@@ -4,10 +4,14 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use hardwire_program::{ALIGN, Port};
+use hardwire_runtime::Layout;
+
 use super::plan::{Loaded, memory_bytes};
 use super::status::{Refusal, Status, aligned_to, array, checked, guard};
-use crate::memory::{ALIGN, Memory};
-use crate::{Input, Instance, Port};
+use crate::data::Input;
+use crate::instance::Instance;
+use crate::memory::Memory;
 
 /// The room for a [`Model`], ahead of its arena. Headers hold this size, so it has some to spare.
 pub(super) const HEADER_BYTES: usize = 256;
@@ -43,7 +47,7 @@ pub unsafe fn create(
     guard(|| {
         let model = checked(model, "model")?;
         // SAFETY: the caller's promise.
-        let Loaded { plan, catalogue, .. } = unsafe {
+        let Loaded { plan, .. } = unsafe {
             model.write(ptr::null_mut());
             checked(plan, "plan")?.as_ref()
         };
@@ -57,7 +61,7 @@ pub unsafe fn create(
             memory.write_bytes(0, needed);
             let arena =
                 NonNull::slice_from_raw_parts(memory.add(HEADER_BYTES), needed - HEADER_BYTES);
-            let instance = Instance::with(plan, catalogue, || Ok(Memory::lent(arena)))?;
+            let instance = Instance::with(plan, Some(Memory::lent(arena)), None)?;
             memory.cast().write(Model { state: IDLE.into(), instance });
             model.write(memory.cast().as_ptr());
         }
@@ -101,7 +105,7 @@ unsafe fn enter(
 /// As for [`create`].
 unsafe fn buffers<'a>(
     (start, count): (*const Buffer, usize),
-    ports: &[Port],
+    (layout, ports): (&Layout<'_>, &[Port]),
     kind: &str,
 ) -> Result<&'a [Buffer], Refusal> {
     let refuse = |message| Err(Refusal(Status::BadArgument, message));
@@ -110,12 +114,14 @@ unsafe fn buffers<'a>(
     }
     // SAFETY: the caller's promise.
     let buffers = unsafe { array(start, count, kind) }?;
-    for (port @ Port { name, dtype, shape, .. }, buffer) in ports.iter().zip(buffers) {
-        let (needed, given) = (port.bytes(), buffer.bytes);
+    for (port, buffer) in ports.iter().zip(buffers) {
+        let (name, dtype) = (layout.name(port), port.dtype.get());
+        let (needed, given) = (layout.bytes(port), buffer.bytes);
         if needed > 0 {
             aligned_to(buffer.data, dtype.size(), name)?;
         }
         if given != needed {
+            let shape = Vec::from_iter(layout.shape(port));
             return refuse(format!("{name:?} is {dtype}{shape:?}: {needed} bytes, not {given}"));
         }
     }
@@ -133,14 +139,40 @@ pub unsafe fn run(
     unsafe {
         enter(model, IDLE, |instance| {
             let instance = &mut *instance;
-            let inputs = buffers(inputs, instance.plan().inputs(), "inputs")?;
-            let outputs = buffers(outputs, instance.plan().outputs(), "outputs")?;
+            let layout = instance.layout()?;
+            let inputs = buffers(inputs, (&layout, layout.inputs()), "inputs")?;
+            let outputs = buffers(outputs, (&layout, layout.outputs()), "outputs")?;
             let bytes = |input: &Buffer| array(input.data, input.bytes, "").unwrap_or_default();
             let results = instance.run_on(inputs.iter().map(bytes).map(Input::from_bytes))?;
             for (index, output) in outputs.iter().enumerate().filter(|it| it.1.bytes > 0) {
                 let result = results.bytes(index)?;
                 output.data.copy_from(result.as_ptr(), result.len());
                 output.data.add(result.len()).write_bytes(0, output.bytes - result.len());
+            }
+            Ok(())
+        })
+    }
+}
+
+/// # Safety
+/// As for [`create`].
+pub unsafe fn resize(model: *mut Model, sizes: *const usize, count: usize) -> Status {
+    // SAFETY: each pointer is checked, or is as the header describes it.
+    unsafe { enter(model, IDLE, |instance| Ok((*instance).resize(array(sizes, count, "sizes")?)?)) }
+}
+
+/// # Safety
+/// As for [`create`].
+pub unsafe fn output_shape(model: *mut Model, index: usize, shape: *mut usize) -> Status {
+    let missing = || Refusal(Status::BadArgument, format!("the model has no output {index}"));
+    // SAFETY: each pointer is checked, or is as the header describes it.
+    unsafe {
+        enter(model, IDLE, |instance| {
+            let layout = (*instance).layout()?;
+            for (axis, size) in
+                layout.shape(layout.outputs().get(index).ok_or_else(missing)?).enumerate()
+            {
+                checked(shape, "shape")?.add(axis).write(size);
             }
             Ok(())
         })

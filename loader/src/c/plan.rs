@@ -4,12 +4,13 @@ use std::ffi::{CStr, CString, c_char};
 use std::ptr;
 use std::sync::OnceLock;
 
+use hardwire_kernels::cpu::Kernel;
+use hardwire_program::ALIGN;
+
 use super::model::HEADER_BYTES;
 use super::status::{Refusal, Status, array, c_string, checked, guard};
-use crate::engine::Catalogue;
-use crate::memory::ALIGN;
-use crate::steps::Steps;
-use crate::{Error, Plan, Port};
+use crate::error::Error;
+use crate::plan::{Plan, Port};
 
 /// `hardwire_port`.
 #[repr(C)]
@@ -37,7 +38,6 @@ pub struct Info {
 /// `hardwire_plan`: a plan that suits this processor, if it is for one.
 pub struct Loaded {
     pub(super) plan: Plan,
-    pub(super) catalogue: Catalogue,
     info: Info,
     /// What `info` points into.
     _owned: (Vec<PortInfo>, Vec<CString>),
@@ -50,17 +50,12 @@ unsafe impl Sync for Loaded {}
 
 /// The memory that `create` needs: a multiple of its alignment, as `aligned_alloc` asks.
 pub fn memory_bytes(plan: &Plan) -> usize {
-    match plan.0.steps {
-        Steps::Cpu(_) => HEADER_BYTES + plan.arena_bytes().next_multiple_of(ALIGN),
-        Steps::Gpu(..) => HEADER_BYTES,
-    }
+    HEADER_BYTES + if plan.is_for_gpu() { 0 } else { plan.arena_bytes().next_multiple_of(ALIGN) }
 }
 
 impl Loaded {
-    fn new(plan: Plan, catalogue: Catalogue) -> Result<Self, Error> {
-        if let Steps::Cpu(actions) = &plan.0.steps {
-            catalogue.link(plan.target(), actions)?;
-        }
+    fn new(plan: Plan) -> Result<Self, Error> {
+        plan.check()?;
         let mut strings = Vec::new();
         let mut keep = |text: &str| strings.push_mut(c_string(text)).as_ptr();
         let describe = |port: &Port| PortInfo {
@@ -81,25 +76,25 @@ impl Loaded {
             output_count: outputs.len(),
             outputs: outputs.as_ptr(),
         };
-        Ok(Self { plan, catalogue, info, _owned: (ports, strings) })
+        Ok(Self { plan, info, _owned: (ports, strings) })
     }
 }
 
 /// A plan inside a library, which is verified when it is first used.
 pub struct Embedded {
     bytes: &'static [u8],
-    catalogue: Catalogue,
+    kernels: &'static [Kernel],
     loaded: OnceLock<Result<Loaded, Error>>,
 }
 
 impl Embedded {
-    pub const fn new(bytes: &'static [u8], catalogue: Catalogue) -> Self {
-        Self { bytes, catalogue, loaded: OnceLock::new() }
+    pub const fn new(bytes: &'static [u8], kernels: &'static [Kernel]) -> Self {
+        Self { bytes, kernels, loaded: OnceLock::new() }
     }
 
     /// Calls a function of this module with the plan, if it is sound.
     pub fn with(&self, call: impl FnOnce(*const Loaded) -> Status) -> Status {
-        let load = || Loaded::new(Plan::from_static(self.bytes)?, self.catalogue);
+        let load = || Loaded::new(Plan::read(&self.bytes.into(), self.kernels)?);
         let mut loaded = ptr::null();
         let status = guard(|| {
             loaded = self.loaded.get_or_init(load).as_ref().map_err(Error::clone)?;
@@ -117,7 +112,7 @@ unsafe fn hand_over(to: *mut *mut Loaded, load: impl FnOnce() -> Result<Plan, Re
         // SAFETY: the caller's promise.
         unsafe {
             to.write(ptr::null_mut());
-            to.write(Box::into_raw(Box::new(Loaded::new(load()?, Catalogue::ALL)?)));
+            to.write(Box::into_raw(Box::new(Loaded::new(load()?)?)));
         }
         Ok(())
     })
@@ -125,7 +120,7 @@ unsafe fn hand_over(to: *mut *mut Loaded, load: impl FnOnce() -> Result<Plan, Re
 
 /// # Safety
 /// Each pointer is null, misaligned, or as the header describes it.
-pub unsafe fn open(path: *const c_char, plan: *mut *mut Loaded) -> Status {
+pub unsafe fn open(path: *const c_char, is_mapped: bool, plan: *mut *mut Loaded) -> Status {
     let load = || {
         // SAFETY: the caller's promise.
         let path = unsafe { CStr::from_ptr(checked(path, "path")?.as_ptr()) };
@@ -133,7 +128,8 @@ pub unsafe fn open(path: *const c_char, plan: *mut *mut Loaded) -> Status {
         let path = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(path.to_bytes());
         #[cfg(not(unix))]
         let path = path.to_string_lossy().into_owned();
-        Ok(Plan::open(path)?)
+        // SAFETY: the header asks that a mapped file does not change.
+        Ok(if is_mapped { unsafe { Plan::map(path) } } else { Plan::open(path) }?)
     };
     // SAFETY: the caller's promise.
     unsafe { hand_over(plan, load) }

@@ -1,17 +1,11 @@
 //! Huge pages, which spare the processor most of its address translations.
 //!
 //! Only the whole huge pages within a range can be had; its two ends stay as they are.
-#![doc(hidden)]
 
 use std::io;
 use std::ops::Range;
 
 const HUGE_BYTES: usize = 2 << 20;
-
-/// The alignment for memory of this size: that of a huge page if it is worth one, or else `least`.
-pub fn alignment(bytes: usize, least: usize) -> usize {
-    if bytes >= HUGE_BYTES / 4 { HUGE_BYTES } else { least }
-}
 
 /// The start of each whole huge page.
 fn whole_pages(bytes: Range<*const u8>) -> impl Iterator<Item = *mut u8> {
@@ -28,11 +22,12 @@ pub fn prefer_huge(memory: Range<*const u8>) -> io::Result<()> {
 /// Other threads may read them meanwhile.
 ///
 /// # Safety
-/// The bytes are never written, and never given back to an allocator.
-pub unsafe fn move_to_huge(bytes: &'static [u8]) -> io::Result<()> {
+/// The bytes are not written meanwhile. If they `are_constant`, they never are.
+pub unsafe fn move_to_huge(bytes: &[u8], are_constant: bool) -> io::Result<()> {
     system::check()?;
-    // SAFETY: the caller's promise.
-    whole_pages(bytes.as_ptr_range()).try_for_each(|page| unsafe { system::replace(page) })
+    // SAFETY: each page lies within the bytes.
+    whole_pages(bytes.as_ptr_range())
+        .try_for_each(|page| unsafe { system::replace(page, are_constant) })
 }
 
 #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
@@ -81,8 +76,8 @@ mod system {
     }
 
     /// # Safety
-    /// A huge page of constant bytes starts there.
-    pub unsafe fn replace(page: *mut u8) -> io::Result<()> {
+    /// A huge page of bytes starts there, as for [`super::move_to_huge`].
+    pub unsafe fn replace(page: *mut u8, is_constant: bool) -> io::Result<()> {
         // SAFETY: the copy lies in a new mapping, and takes the place of equal bytes in one step.
         unsafe {
             let room =
@@ -95,7 +90,7 @@ mod system {
             munmap(copy.add(HUGE_BYTES), HUGE_BYTES - before);
             let moved = advise(copy).and_then(|()| {
                 copy.copy_from_nonoverlapping(page, HUGE_BYTES);
-                status(mprotect(copy, HUGE_BYTES, READ) == 0)?;
+                status(!is_constant || mprotect(copy, HUGE_BYTES, READ) == 0)?;
                 status(mremap(copy, HUGE_BYTES, HUGE_BYTES, TO_FIXED_ADDRESS, page) == page)
             });
             moved.inspect_err(|_| _ = munmap(copy, HUGE_BYTES))
@@ -115,7 +110,7 @@ mod system {
         check()
     }
 
-    pub unsafe fn replace(_: *mut u8) -> io::Result<()> {
+    pub unsafe fn replace(_: *mut u8, _: bool) -> io::Result<()> {
         check()
     }
 }

@@ -14,10 +14,9 @@ use std::time::{Duration, Instant};
 use std::vec::Vec;
 use std::{fmt, hint, io};
 
-use hardwire_kernels::cpu::{Context, Kernel};
+use hardwire_kernels::cpu::{Context, Function};
 
 use super::pinning::pin;
-use super::{Hooks, Schedule, Stop};
 
 /// What workers do between runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,7 +48,7 @@ struct Notice {
     /// A [`Round`].
     round: AtomicU64,
     /// Its lifetime really ends when all of its parts are done.
-    job: UnsafeCell<Option<(Kernel, Context<'static>)>>,
+    job: UnsafeCell<Option<(Function, Context<'static>)>>,
 }
 
 /// A count of the steps so far, and in the low bits the number of workers that the latest has parts for.
@@ -118,12 +117,7 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// Starts `threads - 1` workers: the thread that calls [`Self::run`] is the other.
-    pub fn new(threads: usize) -> io::Result<Self> {
-        Self::with_options(threads, PoolOptions::default())
-    }
-
-    /// The same, with a choice of how they wait and where they run.
+    /// Starts `threads - 1` workers: the thread that runs the model is the other.
     pub fn with_options(threads: usize, options: PoolOptions<'_>) -> io::Result<Self> {
         let seats = (1..threads.min(1 << Round::WORKER_BITS)).map(|_| Seat::default()).collect();
         let shared = Shared { notice: Apart::default(), seats, closed: AtomicBool::new(false) };
@@ -145,29 +139,9 @@ impl Pool {
         Ok(pool)
     }
 
-    /// Runs every step, dividing each between the threads.
-    ///
-    /// # Safety
-    /// As for [`Schedule::run`].
-    pub unsafe fn run(
-        &mut self,
-        schedule: &Schedule<'_>,
-        arena: *mut u8,
-        weights: *const u8,
-        hooks: Hooks<'_>,
-    ) -> Result<(), Stop> {
-        // SAFETY: the caller's promise, and `self` is borrowed exclusively.
-        unsafe {
-            schedule.execute(arena, weights, hooks, |kernel, context| match context.parts {
-                1 => kernel(&context),
-                _ => self.launch(kernel, context),
-            })
-        }
-    }
-
     /// # Safety
     /// The kernel can be called on each part of the context, and no other launch is under way.
-    unsafe fn launch(&self, kernel: Kernel, context: Context<'_>) {
+    pub(super) unsafe fn launch(&self, kernel: Function, context: Context<'_>) {
         let Shared { notice: Apart(notice), seats, .. } = &*self.shared;
         let seats = &seats[..seats.len().min(context.parts - 1)];
         let round = Round(notice.round.load(Relaxed)).next(seats.len());

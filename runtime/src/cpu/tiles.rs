@@ -1,6 +1,6 @@
 //! Leaves the calling thread's tile registers configured as they were found.
 
-use hardwire_kernels::cpu::{InstructionSet, TileConfiguration};
+use hardwire_kernels::targets::{Probe, TileConfiguration};
 
 /// The owner's configuration, while a run has the registers. Dropping it gives them back.
 pub(super) struct BorrowedTiles {
@@ -12,8 +12,11 @@ impl BorrowedTiles {
     /// # Safety
     /// The processor has these instructions.
     #[inline]
-    pub unsafe fn new(isa: &InstructionSet) -> Self {
-        let mut tiles = Self { exchange: isa.exchange_tiles, held: TileConfiguration::default() };
+    pub unsafe fn new(probe: &Probe) -> Self {
+        let mut tiles = Self {
+            exchange: probe.exchange_tiles.filter(|_| cfg!(target_arch = "x86_64")),
+            held: TileConfiguration::default(),
+        };
         tiles.exchange();
         tiles
     }
@@ -49,25 +52,20 @@ impl Drop for BorrowedTiles {
 mod tests {
     use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-    use hardwire_kernels::cpu::Context;
-
     use super::*;
-    use crate::cpu::{Hooks, Schedule, Step};
 
     #[test]
     fn the_users_code_never_sees_a_kernels_configuration() {
         static REGISTER: AtomicU64 = AtomicU64::new(7);
         let exchange =
             |stored: &mut TileConfiguration| stored.0[0] = REGISTER.swap(stored.0[0], Relaxed);
-        let isa =
-            InstructionSet { exchange_tiles: Some(exchange), ..InstructionSet::new("", || true) };
-        let kernel = Step::Kernel(|_: &Context<'_>| REGISTER.store(1, Relaxed), &[], 1);
-        let schedule = Schedule { isa, steps: &[kernel, Step::Custom { call: 0 }, kernel] };
-        let mut custom = |_| REGISTER.swap(8, Relaxed) == 7;
-        let hooks = Hooks { observer: None, custom: Some(&mut custom) };
-        // SAFETY: the steps touch no memory.
-        let outcome = unsafe { schedule.run(core::ptr::null_mut(), core::ptr::null(), hooks) };
-        assert_eq!(outcome, Ok(()));
+        let probe = Probe { exchange_tiles: Some(exchange), ..Probe::new(|| true) };
+        // SAFETY: this exchange needs no instructions.
+        let mut tiles = unsafe { BorrowedTiles::new(&probe) };
+        REGISTER.store(1, Relaxed);
+        assert_eq!(tiles.lend(|| REGISTER.swap(8, Relaxed)), 7);
+        assert_eq!(REGISTER.load(Relaxed), 1);
+        drop(tiles);
         assert_eq!(REGISTER.load(Relaxed), 8);
     }
 }

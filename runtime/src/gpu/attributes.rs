@@ -2,8 +2,9 @@
 
 use std::vec::Vec;
 
-use super::driver::Vendor;
-use super::{Description, Error, ErrorKind, Gpu, Launch, Step};
+use hardwire_program::{Launch, Step};
+
+use super::{Build, Error, ErrorKind, Gpu, Vendor};
 
 /// Who may use a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +80,13 @@ impl Gpu {
     fn attribute(&self, (nvidia, amd): Attribute) -> Result<u32, Error> {
         let (driver, mut value) = (self.enter()?, 0);
         // SAFETY: the device exists, and the pointer is to a local.
-        unsafe { driver.attribute(&mut value, driver.vendor.pick(nvidia, amd), self.ordinal()) }?;
+        unsafe {
+            driver.attribute(
+                &mut value,
+                super::driver::pick(driver.vendor, nvidia, amd),
+                self.ordinal(),
+            )
+        }?;
         // ROCm gives some limits of 2^32 - 1 in this signed integer.
         Ok(value.cast_unsigned())
     }
@@ -124,13 +131,10 @@ impl Gpu {
 
     /// Which of a model's builds is the one for this GPU's architecture.
     #[doc(hidden)]
-    pub fn choose<'a, 'b>(
-        &self,
-        builds: &'a [Description<'b>],
-    ) -> Result<&'a Description<'b>, Error> {
+    pub fn choose<'a>(&self, builds: &'a [Build]) -> Result<&'a Build, Error> {
         let found = self.architecture();
-        builds.iter().find(|build| build.architecture == found).ok_or_else(|| {
-            let built: Vec<&str> = builds.iter().map(|build| build.architecture).collect();
+        builds.iter().find(|build| build.program.target() == found).ok_or_else(|| {
+            let built: Vec<&str> = builds.iter().map(|build| build.program.target()).collect();
             let built = built.join(", ");
             let text = format_args!("this GPU is {found}, but the model is built for {built}");
             Error::new(ErrorKind::WrongArchitecture, text)
@@ -138,15 +142,18 @@ impl Gpu {
     }
 
     /// Checks a model's architecture and each of its launches against this GPU.
-    pub(super) fn admit(&self, model: &Description<'_>) -> Result<(), Error> {
-        self.choose(core::slice::from_ref(model))?;
+    pub(super) fn admit(&self, build: &Build) -> Result<(), Error> {
+        self.choose(core::slice::from_ref(build))?;
         let most_threads = self.attribute(THREADS_PER_BLOCK)?;
         let most_shared = self.attribute(SHARED_BYTES_PER_BLOCK)?;
         let widest_grid = self.attribute(GRID_WIDTH)?;
-        for (at, step) in model.plans.iter().flat_map(|plan| plan.steps.iter().enumerate()) {
-            let Step::Launch(Launch { blocks, threads, shared_bytes, .. }) = *step else {
-                continue;
-            };
+        let program = build.program;
+        let steps = program.schedules().iter().map(|schedule| program.list(schedule.steps));
+        for (at, step) in steps.flat_map(|steps| steps.iter().enumerate()) {
+            let &Step::Launch { launch } = step else { continue };
+            let &Launch { blocks, threads, shared_bytes, .. } = program.one(launch);
+            let [blocks, threads, shared_bytes] =
+                [blocks, threads, shared_bytes].map(|it| it as u32);
             // AMD counts a grid in threads, and in 32 bits.
             let countable = match self.vendor() {
                 Vendor::Amd => u32::MAX / threads,

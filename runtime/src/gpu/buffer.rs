@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::driver::{Driver, Handle};
 use super::resources::Owned;
 use super::{Error, Gpu};
+use crate::{Element, Tensor};
 
 /// A type that a [`DeviceBuffer`] can hold: a tensor, or a model's `Input` or `Output`.
 ///
@@ -16,6 +17,19 @@ pub unsafe trait DeviceData: 'static {}
 
 // SAFETY: they are only numbers.
 unsafe impl<const N: usize> DeviceData for [f32; N] {}
+
+// SAFETY: every element type is a number or a boolean.
+unsafe impl<
+    T: Element,
+    const A: usize,
+    const B: usize,
+    const C: usize,
+    const D: usize,
+    const E: usize,
+    const F: usize,
+> DeviceData for Tensor<T, A, B, C, D, E, F>
+{
+}
 
 /// A `T` on a GPU.
 ///

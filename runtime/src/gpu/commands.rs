@@ -1,16 +1,18 @@
-//! A stretch of a plan as calls of the driver's, recorded into a graph or kept as a list.
+//! A stretch of a schedule as calls of the driver's, recorded into a graph or kept as a list.
 
 use core::ffi::CStr;
 use std::vec::Vec;
+
+use hardwire_program::{Argument, Launch, Schedule, Step};
 
 use super::driver::{Address, Driver, Handle};
 use super::launch::{Call, Grid, Parameter, tensor_map};
 use super::record::Extras;
 use super::resident::Resident;
 use super::resources::Owned;
-use super::{Argument, Error, ErrorKind, Launch, Plan, Staged, Step};
+use super::{Error, ErrorKind, Staged};
 
-/// Something that a plan needs done.
+/// Something that a schedule needs done.
 pub(super) enum Work {
     Upload,
     Launch(usize),
@@ -34,21 +36,19 @@ pub(super) enum Command {
 }
 
 impl Commands {
-    /// # Safety
-    /// The plan is one of those that `resident` was loaded for.
-    pub unsafe fn new(
+    pub fn new(
         resident: &Resident,
-        plan: &Plan<'_>,
+        schedule: &Schedule,
         extras: Extras,
         work: &[Work],
     ) -> Result<Self, Error> {
         let driver = resident.gpu.enter()?;
-        let mut writer = Writer { resident, driver, plan, extras, kernel_ahead: false };
+        let mut writer = Writer { resident, driver, schedule, extras, kernel_ahead: false };
         let list = Self::List(work.iter().map(|it| writer.command(it)).collect::<Result<_, _>>()?);
         if work.is_empty() || !resident.gpu.uses_graphs() {
             return Ok(list);
         }
-        // SAFETY: the caller vouches for the plan.
+        // SAFETY: the commands were just made for this instance and its stream.
         let submit = || unsafe { list.submit(driver, resident.stream.as_raw()) };
         Owned::replay(&resident.stream.0, submit).map(Self::Graph)
     }
@@ -56,8 +56,8 @@ impl Commands {
     /// # Safety
     /// The stream is live, and so is the instance that these were made for.
     pub unsafe fn submit(&self, driver: &Driver, stream: Handle) -> Result<(), Error> {
-        // SAFETY: the compiler keeps every step within the arena and the weights, and the pinned
-        // blocks are as large as any plan's.
+        // SAFETY: the verifier found every argument within the arena and the weights, and the pinned
+        // blocks are as large as any schedule's.
         unsafe {
             let submit = |command: &Command| match *command {
                 Command::Kernel(ref call) => call.submit(driver, stream),
@@ -79,7 +79,7 @@ impl Commands {
 struct Writer<'a> {
     resident: &'a Resident,
     driver: &'a Driver,
-    plan: &'a Plan<'a>,
+    schedule: &'a Schedule,
     extras: Extras,
     kernel_ahead: bool,
 }
@@ -91,7 +91,7 @@ impl Writer<'_> {
     const THREADS: u32 = 256;
 
     fn command(&mut self, work: &Work) -> Result<Command, Error> {
-        let Self { resident, plan, extras, .. } = *self;
+        let Self { resident, schedule, extras, .. } = *self;
         let arena = |offset: usize| resident.arena() + offset as Address;
         let staging = |offset: usize| resident.staging() as Address + offset as Address;
         let stamp = |step: usize| match extras {
@@ -100,21 +100,24 @@ impl Writer<'_> {
         };
         let small = |bytes| resident.constants.support.is_some() && bytes <= Self::SMALL_PORT;
         Ok(match *work {
-            Work::Launch(step) => match &plan.steps[step] {
-                Step::Launch(launch) => self.launch(launch, stamp(step))?,
+            Work::Launch(step) => match resident.program().list(schedule.steps)[step] {
+                Step::Launch { launch } => {
+                    self.launch(resident.program().one(launch), stamp(step))?
+                }
                 _ => unreachable!("a segment holds only launches"),
             },
             Work::Stamp(step) => self.support(c"stamp", 1, &[stamp(step)])?,
             Work::Upload => {
-                let (device, host) = (arena(plan.inputs.start), resident.inputs() as Address);
-                match plan.inputs.len() {
+                let (device, host) = (arena(schedule.inputs.offset), resident.inputs() as Address);
+                match schedule.inputs.bytes {
                     bytes if small(bytes) => self.copy(device, host, bytes)?,
                     bytes => Command::Upload { device, host, bytes },
                 }
             }
             Work::Download => {
-                let (device, host) = (arena(plan.outputs.start), resident.outputs() as Address);
-                match plan.outputs.len() {
+                let (device, host) =
+                    (arena(schedule.outputs.offset), resident.outputs() as Address);
+                match schedule.outputs.bytes {
                     bytes if small(bytes) => self.copy(host, device, bytes)?,
                     bytes => Command::Download { device, host, bytes },
                 }
@@ -134,18 +137,21 @@ impl Writer<'_> {
     }
 
     fn launch(&mut self, launch: &Launch, stamp: Address) -> Result<Command, Error> {
-        let &Launch { kernel, blocks, threads, cluster, shared_bytes, .. } = launch;
-        let Self { resident, driver, plan, .. } = *self;
-        let parameter = |argument: &Argument| match argument {
-            Argument::Arena(offset) => Ok((resident.arena() + *offset as Address).into()),
-            Argument::Weights(offset) => Ok((resident.weights() + *offset as Address).into()),
+        let &Launch { kernel, blocks, threads, cluster, shared_bytes, arguments } = launch;
+        let Self { resident, driver, .. } = *self;
+        let parameter = |argument: &Argument| match *argument {
+            Argument::Arena { offset } => Ok((resident.arena() + offset as Address).into()),
+            Argument::Weights { offset } => Ok((resident.weights() + offset as Address).into()),
             Argument::Alarm => Ok(resident.alarm().into()),
-            Argument::Report(failure) => Ok((resident.report(*failure) as Address).into()),
-            Argument::Tiles(tiles) => tensor_map(driver, resident.arena(), tiles),
+            Argument::Report { failure } => Ok((resident.report(failure) as Address).into()),
+            Argument::Tiles { tiles } => tensor_map(driver, resident.arena(), tiles),
         };
-        let arguments = plan.arguments[launch.first_argument..][..launch.arguments].iter();
+        let arguments = resident.program().list(arguments).iter();
         let parameters = arguments.map(parameter).chain([Ok(stamp.into())]);
-        let module = resident.constants.modules.get(&kernel).ok_or_else(|| missing("a kernel"))?;
+        let module = resident.constants.modules.get(&(kernel.get() as u64));
+        let module = module.ok_or_else(|| missing("a kernel"))?;
+        let [blocks, threads, cluster, shared_bytes] =
+            [blocks, threads, cluster, shared_bytes].map(|count| count as u32);
         let grid = Grid { blocks, threads, cluster, shared_bytes };
         self.kernel(
             module,

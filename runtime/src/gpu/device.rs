@@ -5,8 +5,10 @@ use std::format;
 use std::string::String;
 use std::sync::Arc;
 
-use super::driver::{Driver, Handle, Vendor};
-use super::{Description, Error, ErrorKind, Settings, Wait, settings};
+use hardwire_kernels::targets;
+
+use super::driver::{Driver, Handle};
+use super::{Build, Error, ErrorKind, Settings, Vendor, Wait, settings};
 
 const VENDORS: [Vendor; 2] = [Vendor::Nvidia, Vendor::Amd];
 
@@ -46,10 +48,10 @@ impl Gpu {
     /// The first GPU that one of a model's builds is for, if the machine has any. A driver that the
     /// model could use, and that is installed but broken, is an error.
     #[doc(hidden)]
-    pub fn first_for(builds: &[Description<'_>], wait: Wait) -> Result<Option<Self>, Error> {
+    pub fn first_for(builds: &[Build], wait: Wait) -> Result<Option<Self>, Error> {
         let mut broken = Ok(None);
-        let is_wanted =
-            |&vendor: &Vendor| builds.iter().any(|it| Vendor::of(it.architecture) == vendor);
+        let records = builds.iter().filter_map(|it| targets::Gpu::named(it.program.target()));
+        let is_wanted = |&vendor: &Vendor| records.clone().any(|it| it.vendor == vendor);
         for vendor in VENDORS.into_iter().filter(is_wanted) {
             for index in 0.. {
                 match Self::open_among(&[vendor], index, &wait.into()) {

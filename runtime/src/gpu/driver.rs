@@ -4,31 +4,15 @@ use core::ffi::{CStr, c_char, c_void};
 
 use libloading::Library;
 
-use super::{Error, ErrorKind};
+use super::{Error, ErrorKind, Vendor};
 
 /// A context, stream, event, module, function or graph.
 pub(super) type Handle = *mut c_void;
 /// An address on the device.
 pub(super) type Address = u64;
 
-/// The maker of a GPU and of its driver.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Vendor {
-    /// Through the CUDA driver.
-    Nvidia,
-    /// Through ROCm's HIP runtime.
-    Amd,
-}
-
-impl Vendor {
-    pub(super) fn pick<T>(self, nvidia: T, amd: T) -> T {
-        if self == Self::Nvidia { nvidia } else { amd }
-    }
-
-    /// Whose GPUs have an architecture such as `sm_90` or `gfx942`.
-    pub(super) fn of(architecture: &str) -> Self {
-        if architecture.starts_with("gfx") { Self::Amd } else { Self::Nvidia }
-    }
+pub(super) fn pick<T>(vendor: Vendor, nvidia: T, amd: T) -> T {
+    if vendor == Vendor::Nvidia { nvidia } else { amd }
 }
 
 /// The function that words a status.
@@ -53,7 +37,7 @@ macro_rules! table {
 
         impl Driver {
             fn bind(vendor: Vendor, library: &'static Library) -> Result<Self, Error> {
-                let pick = |nvidia, amd| vendor.pick(nvidia, amd);
+                let pick = |nvidia, amd| pick(vendor, nvidia, amd);
                 // SAFETY: each signature is the one in the vendor's header.
                 unsafe {
                     let describe = match vendor {
@@ -71,7 +55,7 @@ macro_rules! table {
                 // SAFETY: the caller keeps to the vendor's rules for this function.
                 match unsafe { function($($parameter),*) } {
                     0 => Ok(()),
-                    code => Err(self.refusal(self.vendor.pick($nvidia, $amd), code)),
+                    code => Err(self.refusal(pick(self.vendor, $nvidia, $amd), code)),
                 }
             })*
         }

@@ -21,7 +21,7 @@ pub struct Error {
 enum Message {
     Short(ShortText),
     Static(&'static str, Cause),
-    Shared(Arc<str>, Option<Cause>),
+    Shared(Arc<str>),
 }
 
 /// The kinds of [`Error`].
@@ -42,7 +42,7 @@ pub enum ErrorKind {
     BeyondLimits,
     /// A stream or a buffer belongs to another GPU than the model.
     WrongDevice,
-    /// The description lacks the code of a kernel.
+    /// The build lacks the code of a kernel.
     MissingKernel,
     /// The driver refused a call, with this code.
     Driver(i32),
@@ -69,7 +69,7 @@ impl Error {
 
     /// An error outside a run, whose message may be as long as it needs.
     pub(super) fn at_length(kind: ErrorKind, text: fmt::Arguments<'_>) -> Self {
-        Self { kind, code: 0, message: Message::Shared(text.to_string().into(), None) }
+        Self { kind, code: 0, message: Message::Shared(text.to_string().into()) }
     }
 
     /// The same error with the driver's code of another.
@@ -78,13 +78,13 @@ impl Error {
     }
 
     /// The model's own failure of this index and text.
-    pub(super) fn failure(index: usize, text: &Arc<str>, cause: Cause) -> Self {
+    pub(super) fn failure(index: usize, text: &'static str, cause: Cause) -> Self {
         let kind = match cause {
             Cause::Loop => ErrorKind::Failed(index),
             Cause::Index(_) => ErrorKind::Index,
             Cause::Requirement => ErrorKind::Assertion,
         };
-        Self { kind, code: 0, message: Message::Shared(text.clone(), Some(cause)) }
+        Self { kind, code: 0, message: Message::Static(text, cause) }
     }
 
     /// The `hipError_t` or the `CUresult`, if the driver is what refused.
@@ -121,8 +121,7 @@ impl fmt::Display for Error {
         match &self.message {
             Message::Short(text) => f.write_str(text),
             Message::Static(text, cause) => write!(f, "{text}{cause}"),
-            Message::Shared(text, Some(cause)) => write!(f, "{text}{cause}"),
-            Message::Shared(text, None) => f.write_str(text),
+            Message::Shared(text) => f.write_str(text),
         }
     }
 }

@@ -53,7 +53,7 @@ impl HostCall {
     }
 
     /// # Safety
-    /// It belongs to the plan that is running on `resident`, and the operands' copies have arrived.
+    /// It belongs to the program that is running on `resident`, and the operands' copies have arrived.
     pub(super) unsafe fn make(&self, resident: &Resident) -> Result<(), Error> {
         // SAFETY: the copies have arrived, and the device leaves them alone until the next launch.
         unsafe { (self.function)(resident.staging(), resident.arena(), &resident.stream) }?;

@@ -3,8 +3,10 @@
 use core::ptr;
 use std::vec::Vec;
 
-use super::driver::{Address, Driver, Handle, Vendor};
-use super::{Error, Tiles};
+use hardwire_program::Tiles;
+
+use super::driver::{Address, Driver, Handle};
+use super::{Error, Vendor};
 
 /// The value of a kernel's parameter: a pointer in the first word, or a whole tensor map.
 #[derive(Clone, Copy)]
@@ -140,11 +142,11 @@ impl Call {
     }
 }
 
-/// Describes `tiles` to NVIDIA's copy engine, with rows swizzled over 128 bytes and zeros outside.
+/// Describes `tiles` to the TMA, with rows swizzled over 128 bytes and zeros outside.
 pub(super) fn tensor_map(
     driver: &Driver,
     arena: Address,
-    tiles: &Tiles,
+    tiles: Tiles,
 ) -> Result<Parameter, Error> {
     const F16: u32 = 6;
     const SWIZZLE_128: u32 = 3;
@@ -161,8 +163,10 @@ pub(super) fn tensor_map(
         &mut Parameter, u32, u32, Address, &[u64; 4], &[u64; 3], &[i32; 2], &[i32; 2], u32, u32,
         &[u32; 4], u32, u32, u32, u32,
     ) -> i32;
-    let Tiles { offset, sizes, strides, rows, window } = tiles;
-    let (start, mut map) = (arena + *offset as Address, Parameter::from(0));
+    let (sizes, strides) = (&tiles.sizes.map(|it| it as u64), &tiles.strides.map(|it| it as u64));
+    let (depth, rows) = (Tiles::DEPTH as u32, tiles.rows as u32);
+    let window = Some(tiles.sweep).filter(|sweep| sweep.stride != [0, 0]);
+    let (start, mut map) = (arena + tiles.offset as Address, Parameter::from(0));
     let rank = if sizes[2..] == [1, 1] { 2 } else { 4 };
     let name = if window.is_some() { "cuTensorMapEncodeIm2col" } else { "cuTensorMapEncodeTiled" };
     // SAFETY: the signatures are those in NVIDIA's header, and the calls only write `map`.
@@ -170,12 +174,13 @@ pub(super) fn tensor_map(
     let code = unsafe {
         match window {
             None => driver.lookup::<Matrix>(name)?(
-                &mut map, F16, rank, start, sizes, strides, &[Tiles::DEPTH, *rows, 1, 1], &[1; 4],
+                &mut map, F16, rank, start, sizes, strides, &[depth, rows, 1, 1], &[1; 4],
                 0, SWIZZLE_128, FETCH_128, 0,
             ),
             Some(sweep) => driver.lookup::<Image>(name)?(
-                &mut map, F16, 4, start, sizes, strides, &sweep.start, &sweep.end,
-                Tiles::DEPTH, *rows, &[1, sweep.stride[0], sweep.stride[1], 1],
+                &mut map, F16, 4, start, sizes, strides,
+                &sweep.start.map(|it| it as i32), &sweep.end.map(|it| it as i32),
+                depth, rows, &[1, sweep.stride[0] as u32, sweep.stride[1] as u32, 1],
                 0, SWIZZLE_128, FETCH_128, 0,
             ),
         }

@@ -4,24 +4,22 @@ use core::time::Duration;
 use std::vec;
 use std::vec::Vec;
 
+use hardwire_program::Step;
+
 use super::record::{Extras, Recording};
 use super::resources::Owned;
-use super::{Error, Network, Plan, Step};
+use super::{Error, Network};
 
 /// The first replays of a graph also upload it.
 const WARM_UP: usize = 3;
 
 impl Network {
     /// Times single replays without the copies of the ports, by device events.
-    ///
-    /// # Safety
-    /// `plan` is one of those that this was loaded with.
     #[doc(hidden)]
-    pub unsafe fn time(&mut self, plan: &Plan<'_>, runs: usize) -> Result<Vec<Duration>, Error> {
+    pub fn time(&mut self, schedule: usize, runs: usize) -> Result<Vec<Duration>, Error> {
         let resident = &self.resident;
         let (driver, stream) = (resident.gpu.enter()?, resident.stream.as_raw());
-        // SAFETY: the caller vouches for the plan.
-        let recording = unsafe { Recording::new(resident, plan, Extras::None) }?;
+        let recording = Recording::new(resident, schedule, Extras::None)?;
         let pair = |_| Ok([Owned::event(&resident.gpu)?, Owned::event(&resident.gpu)?]);
         let events = (0..WARM_UP + runs).map(pair).collect::<Result<Vec<_>, Error>>()?;
         // SAFETY: the events and the stream are live.
@@ -44,20 +42,17 @@ impl Network {
     ///
     /// The kernels read the clock themselves, so they overlap as in any other run. A step in a
     /// loop counts once, and one that is skipped takes no time.
-    ///
-    /// # Safety
-    /// `plan` is one of those that this was loaded with.
     #[doc(hidden)]
-    pub unsafe fn profile(&mut self, plan: &Plan<'_>, runs: usize) -> Result<Vec<Duration>, Error> {
+    pub fn profile(&mut self, schedule: usize, runs: usize) -> Result<Vec<Duration>, Error> {
         let resident = &self.resident;
         let (driver, stream) = (resident.gpu.enter()?, resident.stream.as_raw());
-        let slots = plan.steps.len() + 1;
+        let steps = resident.program().list(resident.program().schedules()[schedule].steps);
+        let slots = steps.len() + 1;
         let (bytes, runs) = (8 * slots, runs.max(1));
         let stamps = Owned::memory(&resident.gpu, bytes)?;
         let history = Owned::pinned(&resident.gpu, bytes * (WARM_UP + runs))?;
         let extras = Extras::Stamps(stamps.address());
-        // SAFETY: the caller vouches for the plan, and there is a stamp for each step and the end.
-        let recording = unsafe { Recording::new(resident, plan, extras) }?;
+        let recording = Recording::new(resident, schedule, extras)?;
         // SAFETY: each run has its own part of `history`.
         let submitted = (0..WARM_UP + runs).try_for_each(|run| unsafe {
             driver.fill(stamps.address(), 0, bytes, stream)?;
@@ -69,8 +64,8 @@ impl Network {
         // SAFETY: the memory is that long, aligned and initialised, and the device is idle.
         let history: &[u64] =
             unsafe { core::slice::from_raw_parts(history.handle.cast(), slots * (WARM_UP + runs)) };
-        let mut times = vec![Duration::ZERO; plan.steps.len()];
-        for (at, _) in (plan.steps.iter().enumerate()).filter(|s| matches!(s.1, Step::Launch(_))) {
+        let mut times = vec![Duration::ZERO; steps.len()];
+        for (at, _) in (steps.iter().enumerate()).filter(|s| matches!(s.1, Step::Launch { .. })) {
             let rows = history.chunks(slots).skip(WARM_UP);
             let mut spans: Vec<u64> = rows.map(|row| row[at + 1].saturating_sub(row[at])).collect();
             times[at] = Duration::from_nanos(*spans.select_nth_unstable(runs / 2).1);

@@ -1,17 +1,19 @@
-//! Turning a plan into graphs, and running them.
+//! Turning a schedule into graphs, and running them.
 //!
-//! A plan without control steps is one graph. Otherwise each stretch of launches is a graph, and
+//! A schedule without control steps is one graph. Otherwise each stretch of launches is a graph, and
 //! the host reads a flag between them.
 
 use std::vec::Vec;
 
+use hardwire_program::Step;
+
 use super::commands::{Commands, Work};
 use super::driver::{Address, Driver};
 use super::resident::Resident;
-use super::{Error, HostCall, Plan, Step};
-use crate::Cause;
+use super::{Error, HostCall};
+use crate::{Cause, Observer};
 
-/// What a recording does besides the plan's own kernels.
+/// What a recording does besides the schedule's own kernels.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Extras {
     None,
@@ -31,30 +33,31 @@ struct Segment {
     host: Option<HostCall>,
 }
 
-/// A plan, ready to replay.
+/// A schedule, ready to replay.
 pub(super) struct Recording(Vec<Segment>);
 
 impl Recording {
-    /// # Safety
-    /// The plan is one of those that `resident` was loaded for.
-    pub unsafe fn new(resident: &Resident, plan: &Plan<'_>, extras: Extras) -> Result<Self, Error> {
+    pub fn new(resident: &Resident, schedule: usize, extras: Extras) -> Result<Self, Error> {
+        let schedule = &resident.program().schedules()[schedule];
+        let steps = resident.program().list(schedule.steps);
         let mut segments = Vec::new();
         let mut first = 0;
         let has_ports = matches!(extras, Extras::Ports | Extras::Stepwise);
-        while let Some(rest) = plan.steps.get(first..) {
-            let launches = rest.iter().take_while(|step| matches!(step, Step::Launch(_))).count();
+        while let Some(rest) = steps.get(first..) {
+            let launches =
+                rest.iter().take_while(|step| matches!(step, Step::Launch { .. })).count();
             // A launch by itself is its segment's end too.
             let (last, end_at) = match launches {
                 1.. if extras == Extras::Stepwise => (first + 1, first),
                 _ => (first + launches, first + launches),
             };
-            let end = plan.steps.get(end_at).copied();
+            let end = steps.get(end_at).copied();
             let mut work = Vec::new();
-            if has_ports && first == 0 && !plan.inputs.is_empty() {
+            if has_ports && first == 0 && schedule.inputs.bytes > 0 {
                 work.push(Work::Upload);
             }
-            let host_at = |step: Option<usize>| match plan.steps.get(step?) {
-                Some(&Step::Host { call }) => Some(plan.host_calls[call]),
+            let host_at = |step: Option<usize>| match steps.get(step?) {
+                Some(&Step::Custom { call }) => Some(resident.constants.build.host_calls[call]),
                 _ => None,
             };
             let (before, host) = (host_at(first.checked_sub(1)), host_at(Some(end_at)));
@@ -68,13 +71,12 @@ impl Recording {
                 Some(Step::JumpUnless { flag, .. } | Step::FailIf { flag, .. }) => {
                     work.push(Work::Flag(flag));
                 }
-                None if has_ports && !plan.outputs.is_empty() => {
+                None if has_ports && schedule.outputs.bytes > 0 => {
                     work.push(Work::Download);
                 }
                 _ => {}
             }
-            // SAFETY: the caller vouches for the plan.
-            let commands = unsafe { Commands::new(resident, plan, extras, &work) }?;
+            let commands = Commands::new(resident, schedule, extras, &work)?;
             segments.push(Segment { first, commands, end, host });
             first = end_at + 1;
         }
@@ -96,7 +98,7 @@ impl Recording {
         &self,
         resident: &Resident,
         driver: &Driver,
-        mut observer: Option<&mut dyn FnMut(usize)>,
+        mut observer: Observer<'_>,
     ) -> Result<Option<(usize, Cause)>, Error> {
         let stream = resident.stream.as_raw();
         // SAFETY: it is read only while the device is idle, when nothing else touches it.
@@ -116,7 +118,7 @@ impl Recording {
                 }
             }
             if let Some(call) = &segment.host {
-                // SAFETY: the call is the plan's, and its operands have arrived.
+                // SAFETY: the call is the schedule's, and its operands have arrived.
                 unsafe { call.make(resident) }?;
             }
             at = match segment.end {

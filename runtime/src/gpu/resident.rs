@@ -5,41 +5,43 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hardwire_kernels::hip::{objects, support_key};
+use hardwire_program::{Program, Schedule};
 
 use super::driver::Address;
 use super::resources::Owned;
-use super::{Description, Error, Gpu, HostCall, Plan, Stream};
+use super::{Build, Error, Gpu, HostCall, Stream};
 use crate::Cause;
 
 /// The alignment of each pinned block.
 const ALIGN: usize = 256;
 
-/// See [`super::Argument::Report`].
+/// See [`hardwire_program::Argument::Report`].
 type Report = [i64; 2];
 
 /// What all instances of a model share.
 pub(super) struct Constants {
+    pub build: Build,
     pub modules: BTreeMap<u64, Owned>,
     pub support: Option<Owned>,
     weights: Owned,
 }
 
 impl Constants {
-    /// # Safety
-    /// `model` is as the compiler made it, for this stream's GPU.
-    pub unsafe fn load(stream: &Stream, model: &Description<'_>) -> Result<Self, Error> {
-        let (gpu, bytes) = (&stream.0.gpu, model.weights.len());
-        // SAFETY: the caller vouches for the objects.
+    pub fn load(stream: &Stream, build: &Build) -> Result<Self, Error> {
+        let (gpu, weights) = (&stream.0.gpu, build.program.image().weights);
+        let bytes = weights.len();
+        // SAFETY: `Build::new` was promised that the compiler wrote the objects.
         let module = |(key, code)| Ok((key, unsafe { Owned::module(gpu, code) }?));
-        let key = support_key(model.architecture);
-        let support = objects(model.support).find(|object| object.0 == key).map(module);
+        let key = support_key(build.program.target());
+        let support = objects(build.support).find(|object| object.0 == key).map(module);
         let constants = Self {
-            modules: objects(model.objects).map(module).collect::<Result<_, Error>>()?,
+            build: *build,
+            modules: objects(build.objects).map(module).collect::<Result<_, Error>>()?,
             support: support.transpose()?.map(|(_, module)| module),
             weights: Owned::memory(gpu, bytes)?,
         };
         if bytes > 0 {
-            let (to, from) = (constants.weights.address(), model.weights.as_ptr());
+            let (to, from) = (constants.weights.address(), weights.as_ptr());
             // SAFETY: both are that long, and the stream is idle before the weights go.
             unsafe { gpu.enter()?.upload(to, from, bytes, stream.as_raw()) }?;
         }
@@ -63,21 +65,20 @@ pub(super) struct Resident {
 }
 
 impl Resident {
-    pub fn new(
-        stream: Stream,
-        constants: Arc<Constants>,
-        model: &Description<'_>,
-    ) -> Result<Self, Error> {
-        let largest = |bytes: fn(&Plan<'_>) -> usize| {
-            model.plans.iter().map(bytes).max().unwrap_or(0).next_multiple_of(ALIGN)
+    pub fn new(stream: Stream, constants: Arc<Constants>) -> Result<Self, Error> {
+        let Build { program, host_calls, .. } = constants.build;
+        let largest = |bytes: fn(&Schedule) -> usize| {
+            program.schedules().iter().map(bytes).max().unwrap_or(0).next_multiple_of(ALIGN)
         };
-        let alarm_at = model.arena_bytes.next_multiple_of(ALIGN);
+        let alarm_at = program.contents().arena_bytes.next_multiple_of(ALIGN);
         let arena_bytes = alarm_at + ALIGN;
-        let (gpu, outputs_at) = (stream.0.gpu.clone(), ALIGN + largest(|plan| plan.inputs.len()));
+        let (gpu, outputs_at) = (stream.0.gpu.clone(), ALIGN + largest(|it| it.inputs.bytes));
         let arena = Owned::memory(&gpu, arena_bytes)?;
-        let staging_at = outputs_at + largest(|plan| plan.outputs.len());
-        let staged = largest(|plan| plan.host_calls.iter().map(HostCall::bytes).max().unwrap_or(0));
-        let failures = model.plans.iter().map(|plan| plan.failures.len()).max().unwrap_or(0);
+        let staging_at = outputs_at + largest(|it| it.outputs.bytes);
+        let staged =
+            host_calls.iter().map(HostCall::bytes).max().unwrap_or(0).next_multiple_of(ALIGN);
+        let failures = program.schedules().iter().map(|it| program.list(it.failures).len());
+        let failures = failures.max().unwrap_or(0);
         let reports = staging_at + staged..staging_at + staged + failures * size_of::<Report>();
         let pinned = Owned::pinned(&gpu, reports.end)?;
         // SAFETY: the arena is that long.
@@ -94,6 +95,10 @@ impl Resident {
             outputs_at,
             staging_at,
         })
+    }
+
+    pub fn program(&self) -> Program<'static> {
+        self.constants.build.program
     }
 
     pub fn arena(&self) -> Address {

@@ -2,8 +2,8 @@
 
 use std::vec::Vec;
 
-use super::driver::{Driver, Vendor};
-use super::{Error, ErrorKind};
+use super::driver::Driver;
+use super::{Error, ErrorKind, Vendor};
 
 /// How a thread waits for the GPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -105,7 +105,7 @@ impl Settings {
             self.cache.map_or(Ok(()), |cache| driver.set_cache_preference(cache as u32))?;
             self.bank_size.map_or(Ok(()), |size| driver.set_bank_size(size as u32))?;
             let Some(bytes) = self.heap_bytes else { return Ok(()) };
-            let name = driver.vendor.pick("cuCtxSetLimit", "hipDeviceSetLimit");
+            let name = super::driver::pick(driver.vendor, "cuCtxSetLimit", "hipDeviceSetLimit");
             match driver.lookup::<SetLimit>(name)?(HEAP_LIMIT, bytes) {
                 0 => Ok(()),
                 code => Err(driver.refusal(name, code)),

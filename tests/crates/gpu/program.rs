@@ -1,10 +1,11 @@
 //! Checks every way to run a model on whichever GPU there is, against the processor.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
+mod counting;
+
 use std::ffi::c_void;
 use std::sync::LazyLock;
 
+use counting::ON_THREAD;
 use hardwire::gpu::{DeviceBuffer, Error, ErrorKind, OnDevice, Stream, Vendor};
 use hardwire::{Gpu, Tensor, Wait};
 
@@ -34,27 +35,6 @@ mod custom {
     fn forward(x: Tensor<f32, 4>) -> Tensor<f32, 4> {
         let (mirrored, positive) = mirror(x * 2.0);
         first_half(add_to_first(mirrored, positive)) + mirrored * 100.0
-    }
-}
-
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: it passes everything on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(pointer, layout) }
     }
 }
 
@@ -126,9 +106,9 @@ fn custom_operators(gpu: &Gpu) -> Result<(), Error> {
     let (mut net, x) = (custom::Model::load(gpu)?, Row::from_fn(|at| at as f32 - 1.0));
     LazyLock::force(&COPY);
     for _ in 0..2 {
-        let before = ALLOCATIONS.get();
+        let before = ON_THREAD.get();
         assert_eq!(net.run(&x)?.as_slice(), EXPECTED);
-        assert_eq!(ALLOCATIONS.get(), before);
+        assert_eq!(ON_THREAD.get(), before);
         let mut steps = Vec::new();
         assert_eq!(net.run_observed(&x, |step| steps.push(step))?.as_slice(), EXPECTED);
         assert!(steps.iter().map(|step| step.index).eq(0..custom::STEPS));
@@ -146,12 +126,12 @@ fn custom_operators(gpu: &Gpu) -> Result<(), Error> {
 fn an_index_out_of_range(gpu: &Gpu) -> Result<(), Error> {
     let mut net = lookup::Model::load(gpu)?;
     let input = |at| lookup::Input { table: Row::from_fn(|at| at as f32), at: Tensor::splat(at) };
-    let before = ALLOCATIONS.get();
+    let before = ON_THREAD.get();
     let pending = net.submit(&input(4))?;
     while !pending.is_done()? {}
     let error = pending.wait().unwrap_err();
     assert_eq!(net.run(&input(-1))?.as_slice(), [3.0]);
-    assert_eq!(ALLOCATIONS.get(), before);
+    assert_eq!(ON_THREAD.get(), before);
     assert_eq!(error.kind(), ErrorKind::Index);
     assert!(error.to_string().ends_with("an index must be from -4 to 3, but is 4"), "{error}");
     Ok(())

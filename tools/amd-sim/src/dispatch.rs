@@ -5,11 +5,11 @@ use std::sync::Arc;
 use crate::Result;
 use crate::chip::Family;
 use crate::isa::SCRATCH_RESOURCE;
+use crate::isa::text::Place;
+use crate::isa::wave::{EXEC, Flow, Group, POISON, TTMP, Wave, join};
 use crate::lds::Lds;
 use crate::memory::{Kind, Memory};
 use crate::object::{Kernel, Object};
-use crate::text::Place;
-use crate::wave::{EXEC, Flow, Group, POISON, TTMP, Wave, join};
 
 /// A kernel of a loaded module.
 #[derive(Clone)]

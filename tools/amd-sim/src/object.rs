@@ -137,7 +137,9 @@ fn kernel(elf: &Elf<'_>, image: &[u8], metadata: &Value) -> Option<Kernel> {
     let arguments = metadata[".args"].as_array().into_iter().flatten();
     Some(Kernel {
         name: metadata[".name"].as_str()?.to_owned(),
-        entry: symbol.st_value.wrapping_add(crate::wave::join(descriptor.0[4], descriptor.0[5])),
+        entry: symbol
+            .st_value
+            .wrapping_add(crate::isa::wave::join(descriptor.0[4], descriptor.0[5])),
         descriptor,
         arguments: arguments.map(argument).collect::<Option<_>>()?,
         most_threads: metadata[".max_flat_workgroup_size"].as_u64()?,

@@ -1,5 +1,5 @@
 /* A small Cortex-M4. QEMU's mps2-an386 has more of both at the same addresses. */
 MEMORY {
-    FLASH : ORIGIN = 0x00000000, LENGTH = 64K
-    RAM : ORIGIN = 0x20000000, LENGTH = 24K
+    FLASH : ORIGIN = 0x00000000, LENGTH = 128K
+    RAM : ORIGIN = 0x20000000, LENGTH = 96K
 }

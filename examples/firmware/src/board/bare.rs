@@ -32,7 +32,7 @@ fn report_stack() {
         word = word.wrapping_add(1);
     }
     write(b"stack ");
-    crate::write_hex((top.addr() - word.addr()) as u32);
+    super::write_hex((top.addr() - word.addr()) as u32);
     write(b"\n");
 }
 

@@ -11,9 +11,9 @@ const BLOCK: usize = 2048;
 /// # Safety
 /// See [`Context`].
 #[inline(always)]
-pub unsafe fn affine<V: Vector>(context: &Context<'_>) {
+pub unsafe fn affine<V: Vector>(context: &Context<'_>, parameters: &Affine) {
     let _flush = FlushDenormals::new();
-    let Affine { x, factors, finish } = context.table.parameters();
+    let Affine { x, factors, finish } = parameters;
     let [tables, height, width] = x.shape;
     let writer = Writer::<V>::new(context, finish, Held::NEITHER);
     // Minus zero is what leaves every sum as it was.

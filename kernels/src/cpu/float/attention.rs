@@ -30,9 +30,8 @@ struct Head {
 /// # Safety
 /// See [`Context`]. Features are adjacent elements, and so are the keys of the mask.
 #[inline(always)]
-pub unsafe fn attention<V: Vector>(context: &Context<'_>) {
+pub unsafe fn attention<V: Vector>(context: &Context<'_>, attention: &Attention) {
     let _flush = FlushDenormals::new();
-    let attention: &Attention = context.table.parameters();
     let [batches, queries, heads, _] = attention.queries.shape;
     let sizes = [attention.keys.shape[1], attention.keys.shape[3], attention.values.shape[3]];
     let ([keys, values, scores], scores_stride) =

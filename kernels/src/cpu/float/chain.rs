@@ -13,26 +13,29 @@ use crate::params::{Chain, Sliding, Stage};
 /// # Safety
 /// See [`Context`]. The image is one plane, and each stage has room for what a strip needs of it.
 #[inline(always)]
-pub unsafe fn chain<V: Vector>(context: &Context<'_>) {
+pub unsafe fn chain<V: Vector>(context: &Context<'_>, chain: &Chain) {
     // SAFETY: the caller's promise.
-    unsafe { run::<V>(context, None) }
+    unsafe { run::<V>(context, chain, None) }
 }
 
 /// # Safety
 /// As for [`chain`].
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+#[cfg(x86)]
 #[inline(always)]
-pub unsafe fn matrix_chain<V: Vector, T: super::Tiles<V>>(context: &Context<'_>) {
+pub unsafe fn matrix_chain<V: Vector, T: super::matrix::Tiles<V>>(
+    context: &Context<'_>,
+    chain: &Chain,
+) {
     // SAFETY: the caller's promise.
-    unsafe { run::<V>(context, Some(Unit::of::<V, T>())) }
+    unsafe { run::<V>(context, chain, Some(Unit::of::<V, T>())) }
 }
 
 /// # Safety
 /// As for [`chain`], and there is a unit if a product is paired.
 #[inline(always)]
-unsafe fn run<V: Vector>(context: &Context<'_>, unit: Option<Unit>) {
+unsafe fn run<V: Vector>(context: &Context<'_>, parameters: &Chain, unit: Option<Unit>) {
     let _flush = FlushDenormals::new();
-    let Chain { stages, strip } = context.table.parameters();
+    let Chain { stages, strip } = parameters;
     let stages = context.table.list(*stages);
     // The lines that each stage holds, and those that it is to hold.
     let mut kept = [const { 0..0 }; Chain::MAX_STAGES];

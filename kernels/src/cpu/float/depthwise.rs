@@ -42,9 +42,9 @@ struct Column<'a> {
 #[inline(always)]
 pub unsafe fn depthwise_rows<V: Vector, const TAPS: usize, const STRIDE: usize>(
     context: &Context<'_>,
+    layer: &Sliding,
 ) {
     let _flush = FlushDenormals::new();
-    let layer: &Sliding = context.table.parameters();
     // SAFETY: the block is this part's share.
     unsafe { compute::<V, TAPS, STRIDE>(context, layer, Held::NEITHER, share::<V>(context, layer)) }
 }

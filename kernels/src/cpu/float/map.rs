@@ -10,14 +10,13 @@ use half::{bf16, f16};
 use super::{Context, Vector, codes, each_vector, halves, load_up_to, math, store_up_to};
 use crate::cpu::context::blocks;
 use crate::cpu::walk::{Stretch, walk};
-use crate::params::{Instruction, Opcode, Program, Strided};
+use crate::params::{Instruction, Map, Opcode, Strided};
 use crate::{BinaryOp, DType, UnaryOp};
 
 /// # Safety
 /// See [`Context`].
 #[inline(always)]
-pub unsafe fn map<V: Vector>(context: &Context<'_>) {
-    let program: &Program = context.table.parameters();
+pub unsafe fn map<V: Vector>(context: &Context<'_>, program: &Map) {
     let mut registers = Registers([MaybeUninit::uninit(); _]);
     for strip in blocks(context.share(program.elements), program.strip) {
         // SAFETY: the compiler fits the program's strips into the registers.
@@ -26,7 +25,7 @@ pub unsafe fn map<V: Vector>(context: &Context<'_>) {
 }
 
 #[repr(align(64))]
-struct Registers([MaybeUninit<f32>; Program::REGISTER_BYTES / size_of::<f32>()]);
+struct Registers([MaybeUninit<f32>; Map::REGISTER_BYTES / size_of::<f32>()]);
 
 /// Where a register's vectors are. One that is the same everywhere has a step of 0.
 #[derive(Clone, Copy)]
@@ -52,14 +51,14 @@ impl Source {
 #[inline(always)]
 unsafe fn run<V: Vector>(
     context: &Context<'_>,
-    program: &Program,
+    program: &Map,
     strip: Range<usize>,
     registers: *mut f32,
 ) {
     let instructions = context.table.list(program.instructions);
     let operands = context.table.list(program.operands);
     let vectors = strip.len().div_ceil(V::LANES);
-    let mut sources = [MaybeUninit::<Source>::uninit(); Program::MAX_REGISTERS];
+    let mut sources = [MaybeUninit::<Source>::uninit(); Map::MAX_REGISTERS];
     let direct = in_place::<V>(context, &program.output, &strip);
     let mut result = Source { next: registers, step: 0 };
     // SAFETY: an instruction reads only registers that earlier ones have set, in whole vectors.

@@ -28,9 +28,9 @@ struct Terms<'a> {
 /// See [`Context`]. Each batch has one row, there is one group, and the last panel's vectors are
 /// a power of two.
 #[inline(always)]
-pub unsafe fn matrix_vector<V: Vector>(context: &Context<'_>) {
+pub unsafe fn matrix_vector<V: Vector>(context: &Context<'_>, parameters: &Product) {
     let _flush = FlushDenormals::new();
-    let Product { a, b, columns, finish, column_parts, finite, .. } = context.table.parameters();
+    let Product { a, b, columns, finish, column_parts, finite, .. } = parameters;
     let [batches, _, count, depth, width] = b.shape;
     let [batches, panels] = context.grid_share([batches, count], *column_parts);
     let writer = Writer::<V>::new(context, finish, Held::NEITHER);

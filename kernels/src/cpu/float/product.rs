@@ -15,26 +15,28 @@ use crate::params::Product;
 /// # Safety
 /// See [`Context`].
 #[inline(always)]
-pub unsafe fn product<V: Vector>(context: &Context<'_>) {
+pub unsafe fn product<V: Vector>(context: &Context<'_>, product: &Product) {
     // SAFETY: the caller's promise.
-    unsafe { share::<V>(context, None) }
+    unsafe { share::<V>(context, product, None) }
 }
 
 /// # Safety
 /// See [`Context`].
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+#[cfg(x86)]
 #[inline(always)]
-pub unsafe fn matrix_product<V: Vector, T: super::Tiles<V>>(context: &Context<'_>) {
+pub unsafe fn matrix_product<V: Vector, T: super::matrix::Tiles<V>>(
+    context: &Context<'_>,
+    product: &Product,
+) {
     // SAFETY: the caller's promise.
-    unsafe { share::<V>(context, Some(Unit::of::<V, T>())) }
+    unsafe { share::<V>(context, product, Some(Unit::of::<V, T>())) }
 }
 
 /// # Safety
 /// See [`Context`]. There is a unit if the product is paired.
 #[inline(always)]
-unsafe fn share<V: Vector>(context: &Context<'_>, unit: Option<Unit>) {
+unsafe fn share<V: Vector>(context: &Context<'_>, product: &Product, unit: Option<Unit>) {
     let _flush = FlushDenormals::new();
-    let product: &Product = context.table.parameters();
     let size = [product.finish.output.shape[0], product.b.shape[1] * product.b.shape[2]];
     let [rows, panels] = context.grid_share(size, product.column_parts);
     // SAFETY: these rows and panels are this part's share.

@@ -105,9 +105,9 @@ unsafe fn exponentials<V: Vector>(
 /// # Safety
 /// See [`Context`]. Each row is adjacent elements.
 #[inline(always)]
-pub unsafe fn softmax<V: Vector>(context: &Context<'_>) {
+pub unsafe fn softmax<V: Vector>(context: &Context<'_>, parameters: &Softmax) {
     let _flush = FlushDenormals::new();
-    let Softmax { x, output, log, fast_math } = context.table.parameters();
+    let Softmax { x, output, log, fast_math } = parameters;
     let [rows, length] = x.shape;
     for row in context.share(rows) {
         let (from, to) = (context.floats(x, [row]), context.floats(output, [row]));
@@ -138,9 +138,9 @@ pub unsafe fn softmax<V: Vector>(context: &Context<'_>) {
 /// # Safety
 /// See [`Context`]. Each row, the scale and the bias are adjacent elements.
 #[inline(always)]
-pub unsafe fn norm<V: Vector>(context: &Context<'_>) {
+pub unsafe fn norm<V: Vector>(context: &Context<'_>, parameters: &Norm) {
     let _flush = FlushDenormals::new();
-    let Norm { x, scale, bias, output, centred, epsilon } = context.table.parameters();
+    let Norm { x, scale, bias, output, centred, epsilon } = parameters;
     let ([rows, length], count) = (x.shape, x.shape[1] as f32);
     let (scale, bias) = (context.floats(scale, []), context.floats(bias, []));
     finish::claim::<V>(context, output, &[context.share(rows), 0..length]);
@@ -182,24 +182,27 @@ pub unsafe fn norm<V: Vector>(context: &Context<'_>) {
 /// See [`Context`]. The last dimension that is longer than 1 is adjacent elements, and the
 /// operation is a sum, a mean, a minimum or a maximum.
 #[inline(always)]
-pub unsafe fn reduce<V: Vector>(context: &Context<'_>) {
+pub unsafe fn reduce<V: Vector>(context: &Context<'_>, parameters: &Reduce) {
     // SAFETY: the caller's promise.
     unsafe {
-        match context.table.parameters::<Reduce>().op.get().combine() {
+        match parameters.op.get().combine() {
             Combine::Max => reduce_by::<V>(
                 context,
+                parameters,
                 f32::NEG_INFINITY,
                 #[inline(always)]
                 |a, b| math::max(a, b),
             ),
             Combine::Min => reduce_by::<V>(
                 context,
+                parameters,
                 f32::INFINITY,
                 #[inline(always)]
                 |a, b| math::min(a, b),
             ),
             _ => reduce_by::<V>(
                 context,
+                parameters,
                 0.0,
                 #[inline(always)]
                 |a, b| a.add(b),
@@ -213,10 +216,11 @@ pub unsafe fn reduce<V: Vector>(context: &Context<'_>) {
 #[inline(always)]
 unsafe fn reduce_by<V: Vector>(
     context: &Context<'_>,
+    parameters: &Reduce,
     identity: f32,
     merge: impl Fn(V, V) -> V + Copy,
 ) {
-    let Reduce { x, output, op } = context.table.parameters();
+    let Reduce { x, output, op } = parameters;
     let [outer, length, inner] = x.shape;
     let divisor = if op.get() == ReduceOp::Mean { length as f32 } else { 1.0 };
     // SAFETY: the results are in this part's share.

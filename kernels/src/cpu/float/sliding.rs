@@ -31,9 +31,8 @@ pub(super) fn share<V: Vector>(context: &Context<'_>, layer: &Sliding) -> Block 
 /// # Safety
 /// See [`Context`]. The weights are padded to whole vectors of channels.
 #[inline(always)]
-pub unsafe fn depthwise<V: Vector>(context: &Context<'_>) {
+pub unsafe fn depthwise<V: Vector>(context: &Context<'_>, layer: &Sliding) {
     let _flush = FlushDenormals::new();
-    let layer: &Sliding = context.table.parameters();
     // SAFETY: the block is this part's share.
     unsafe { compute_depthwise::<V>(context, layer, Held::NEITHER, share::<V>(context, layer)) }
 }
@@ -41,8 +40,7 @@ pub unsafe fn depthwise<V: Vector>(context: &Context<'_>) {
 /// # Safety
 /// See [`Context`].
 #[inline(always)]
-pub unsafe fn pool<V: Vector>(context: &Context<'_>) {
-    let layer: &Sliding = context.table.parameters();
+pub unsafe fn pool<V: Vector>(context: &Context<'_>, layer: &Sliding) {
     // SAFETY: the block is this part's share.
     unsafe { compute_pool::<V>(context, layer, Held::NEITHER, share::<V>(context, layer)) }
 }

@@ -10,8 +10,8 @@ const MOST_LANES: usize = 16;
 /// # Safety
 /// See [`Context`].
 #[inline(always)]
-pub unsafe fn transpose_copy<V: Vector>(context: &Context<'_>) {
-    let Transposition { from, to } = context.table.parameters();
+pub unsafe fn transpose_copy<V: Vector>(context: &Context<'_>, parameters: &Transposition) {
+    let Transposition { from, to } = parameters;
     let [outer, inner, rows, columns] = from.shape;
     let squares = rows.div_ceil(V::LANES);
     for (matrix, squares) in segments(context.share(outer * inner * squares), squares) {

@@ -20,9 +20,8 @@ const FETCHED: usize = 128;
 /// # Safety
 /// See [`Context`].
 #[inline(always)]
-pub unsafe fn winograd<V: Vector>(context: &Context<'_>) {
+pub unsafe fn winograd<V: Vector>(context: &Context<'_>, conv: &Winograd) {
     let _flush = FlushDenormals::new();
-    let conv: &Winograd = context.table.parameters();
     let ([height, width], side) = (conv.outputs, conv.side);
     let grid = [conv.x.shape[0], height.div_ceil(side), width.div_ceil(side)];
     let count = [grid.iter().product(), conv.weights.shape[1]];

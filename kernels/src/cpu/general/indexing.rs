@@ -44,8 +44,8 @@ unsafe fn copy_row(from: Row, to: Row, count: usize, size: usize) {
 ///
 /// # Safety
 /// See [`Context`].
-pub unsafe fn copy(context: &Context<'_>) {
-    let Transfer { from, to, elements } = context.table.parameters();
+pub unsafe fn copy(context: &Context<'_>, parameters: &Transfer) {
+    let Transfer { from, to, elements } = parameters;
     let (size, share) = (to.dtype.get().size(), context.share(*elements));
     let row = |address, position: isize, stride| {
         (context.pointer::<u8>(address).wrapping_offset(position * size as isize), stride)
@@ -63,8 +63,8 @@ pub unsafe fn copy(context: &Context<'_>) {
 ///
 /// # Safety
 /// See [`Context`].
-pub unsafe fn gather(context: &Context<'_>) {
-    let Gather { data, indices, output } = context.table.parameters();
+pub unsafe fn gather(context: &Context<'_>, parameters: &Gather) {
+    let Gather { data, indices, output } = parameters;
     let ([tables, length, inner], [count]) = (data.shape, indices.shape);
     for (table, rows) in segments(context.share(tables * count), count) {
         for row in rows {
@@ -84,8 +84,8 @@ pub unsafe fn gather(context: &Context<'_>) {
 ///
 /// # Safety
 /// See [`Context`].
-pub unsafe fn scatter(context: &Context<'_>) {
-    let Scatter { indices, updates, output, merges, op } = context.table.parameters();
+pub unsafe fn scatter(context: &Context<'_>, parameters: &Scatter) {
+    let Scatter { indices, updates, output, merges, op } = parameters;
     let ([rows, width], dtype) = (output.shape, output.dtype.get());
     let columns = context.share(width);
     for update in 0..indices.shape[0] {

@@ -7,19 +7,18 @@ use super::{Context, Number};
 use crate::DType;
 use crate::cpu::context::blocks;
 use crate::cpu::walk::walk;
-use crate::params::{Opcode, Program, Strided};
+use crate::params::{Map, Opcode, Strided};
 
-/// Runs a [`Program`].
+/// Runs a [`Map`].
 ///
 /// # Safety
 /// See [`Context`].
-pub unsafe fn map(context: &Context<'_>) {
-    let program: &Program = context.table.parameters();
+pub unsafe fn map(context: &Context<'_>, program: &Map) {
     let operands = context.table.list(program.operands);
     let instructions = context.table.list(program.instructions);
     // A loop's counter takes less time than clearing all of the registers would.
     let used = instructions.iter().map(|instruction| instruction.target + 1).max().unwrap_or(0);
-    let mut room = [MaybeUninit::uninit(); Program::REGISTER_BYTES / size_of::<Number>()];
+    let mut room = [MaybeUninit::uninit(); Map::REGISTER_BYTES / size_of::<Number>()];
     let registers = &mut room[..used * program.strip];
     registers.fill(MaybeUninit::new(Number(0)));
     // SAFETY: they have just been filled.

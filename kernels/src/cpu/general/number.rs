@@ -5,7 +5,9 @@ use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use half::{bf16, f16};
 
+use super::Context;
 use crate::narrow::Format;
+use crate::params::View;
 use crate::{BinaryOp, Combine, DType, UnaryOp};
 
 /// The bits of an `f64`, or of an integer extended to 64 bits. Its user knows the type.
@@ -261,5 +263,32 @@ fn float_unary(op: UnaryOp, x: f64) -> f64 {
             let inner = FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + 0.044715 * x * x * x);
             0.5 * x * (1.0 + libm::tanh(inner))
         }
+    }
+}
+
+impl Context<'_> {
+    /// # Safety
+    /// The view is one of this step's, and the index lies within it.
+    #[inline(always)]
+    pub(super) unsafe fn get<const RANK: usize>(
+        &self,
+        view: &View<RANK>,
+        index: [usize; RANK],
+    ) -> Number {
+        // SAFETY: the caller's promise.
+        unsafe { Number::load(view.dtype.get(), self.element(view, index)) }
+    }
+
+    /// # Safety
+    /// This part of the step writes that element of the view.
+    #[inline(always)]
+    pub(super) unsafe fn set<const RANK: usize>(
+        &self,
+        view: &View<RANK>,
+        index: [usize; RANK],
+        to: Number,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe { to.store(view.dtype.get(), self.element(view, index)) }
     }
 }

@@ -18,8 +18,8 @@ fn mul_add(dtype: DType, total: Number, a: Number, b: Number) -> Number {
 ///
 /// # Safety
 /// See [`Context`].
-pub unsafe fn matmul(context: &Context<'_>) {
-    let MatMul { a, b, output } = context.table.parameters();
+pub unsafe fn matmul(context: &Context<'_>, parameters: &MatMul) {
+    let MatMul { a, b, output } = parameters;
     for position in context.share(output.shape.iter().product()) {
         let [batch, row, column] = unravel(position, output.shape);
         let mut total = Number(0);
@@ -39,8 +39,8 @@ pub unsafe fn matmul(context: &Context<'_>) {
 ///
 /// # Safety
 /// See [`Context`].
-pub unsafe fn sliding(context: &Context<'_>) {
-    let Sliding { x, window, weights, op, output, .. } = context.table.parameters();
+pub unsafe fn sliding(context: &Context<'_>, parameters: &Sliding) {
+    let Sliding { x, window, weights, op, output, .. } = parameters;
     let (dtype, op): (_, Combine) = (output.dtype.get(), op.get());
     let depth = if weights.is_none() { 1 } else { weights.shape[4] };
     let outputs_in_group = output.shape[4] / (x.shape[4] / depth);
@@ -79,8 +79,7 @@ pub unsafe fn sliding(context: &Context<'_>) {
 ///
 /// # Safety
 /// See [`Context`].
-pub unsafe fn attention(context: &Context<'_>) {
-    let attention: &Attention = context.table.parameters();
+pub unsafe fn attention(context: &Context<'_>, attention: &Attention) {
     let Attention { queries, keys, values, mask, output, scratch, .. } = attention;
     let [batches, positions, heads, features] = queries.shape;
     let start = context.element(scratch, [context.part]).cast::<f64>();

@@ -10,8 +10,8 @@ use crate::{Combine, ReduceOp};
 ///
 /// # Safety
 /// See [`Context`].
-pub unsafe fn reduce(context: &Context<'_>) {
-    let Reduce { x, output, op } = context.table.parameters();
+pub unsafe fn reduce(context: &Context<'_>, parameters: &Reduce) {
+    let Reduce { x, output, op } = parameters;
     let ([outer, length, inner], dtype, op) = (x.shape, x.dtype.get(), op.get());
     for result in context.share(outer * inner) {
         let (row, column) = (result / inner, result % inner);
@@ -35,8 +35,8 @@ pub unsafe fn reduce(context: &Context<'_>) {
 ///
 /// # Safety
 /// See [`Context`].
-pub unsafe fn softmax(context: &Context<'_>) {
-    let Softmax { x, output, log, .. } = context.table.parameters();
+pub unsafe fn softmax(context: &Context<'_>, parameters: &Softmax) {
+    let Softmax { x, output, log, .. } = parameters;
     for row in context.share(x.shape[0]) {
         // SAFETY: the indices are within the shape.
         let values = (0..x.shape[1]).map(|at| unsafe { context.get(x, [row, at]) }.float());
@@ -55,8 +55,8 @@ pub unsafe fn softmax(context: &Context<'_>) {
 ///
 /// # Safety
 /// See [`Context`].
-pub unsafe fn norm(context: &Context<'_>) {
-    let Norm { x, scale, bias, output, centred, epsilon } = context.table.parameters();
+pub unsafe fn norm(context: &Context<'_>, parameters: &Norm) {
+    let Norm { x, scale, bias, output, centred, epsilon } = parameters;
     let count = x.shape[1] as f64;
     for row in context.share(x.shape[0]) {
         // SAFETY: the indices are within the shape.
@@ -80,8 +80,8 @@ pub unsafe fn norm(context: &Context<'_>) {
 ///
 /// # Safety
 /// See [`Context`].
-pub unsafe fn scan(context: &Context<'_>) {
-    let Scan { x, output, op } = context.table.parameters();
+pub unsafe fn scan(context: &Context<'_>, parameters: &Scan) {
+    let Scan { x, output, op } = parameters;
     let (dtype, op): (_, Combine) = (x.dtype.get(), op.get());
     for row in context.share(x.shape[0]) {
         let mut total = Number::identity(op, dtype);
@@ -99,8 +99,8 @@ pub unsafe fn scan(context: &Context<'_>) {
 ///
 /// # Safety
 /// See [`Context`].
-pub unsafe fn sort(context: &Context<'_>) {
-    let Sort { x, output, descending, scratch } = context.table.parameters();
+pub unsafe fn sort(context: &Context<'_>, parameters: &Sort) {
+    let Sort { x, output, descending, scratch } = parameters;
     let ([rows, length], keep) = (x.shape, output.shape[1]);
     let start = context.element(scratch, [context.part]).cast::<u64>();
     // SAFETY: this part has a row of the scratch space to itself.

@@ -12,7 +12,7 @@ pub(super) type Finish = unsafe fn(&Context<'_>, &Rescaling, [usize; 3], &mut [i
 
 /// # Safety
 /// See [`Finish`].
-pub(super) unsafe fn in_integers(
+pub unsafe fn in_integers(
     context: &Context<'_>,
     rescaling: &Rescaling,
     corner: [usize; 3],
@@ -27,7 +27,7 @@ pub(super) unsafe fn in_integers(
 
 /// # Safety
 /// See [`Finish`].
-pub(super) unsafe fn with_floats(
+pub unsafe fn with_floats(
     context: &Context<'_>,
     rescaling: &Rescaling,
     corner: [usize; 3],
@@ -77,7 +77,7 @@ unsafe fn fixed_stages(
 /// # Safety
 /// See [`Finish`].
 #[inline(never)]
-pub(super) unsafe fn floats(
+pub unsafe fn floats(
     context: &Context<'_>,
     rescaling: &Rescaling,
     corner: [usize; 3],

@@ -2,8 +2,8 @@
 
 use core::slice::from_raw_parts;
 
-use super::each_run;
 use super::finish::{self, Finish, RUN};
+use super::rescale::each_run;
 use crate::cpu::Context;
 use crate::cpu::context::unravel;
 use crate::params::{CodeDepthwise, CodePool, CodeProduct, Windows};
@@ -42,8 +42,8 @@ fn each_tap(
 /// # Safety
 /// See [`Context`].
 #[inline(never)]
-pub(super) unsafe fn product(context: &Context<'_>, finish: Finish) {
-    let CodeProduct { left, right, zeros, rescaling, .. } = context.table.parameters();
+pub unsafe fn product(context: &Context<'_>, parameters: &CodeProduct, finish: Finish) {
+    let CodeProduct { left, right, zeros, rescaling, .. } = parameters;
     let (channels, [zero, weight_zero]) = (left.x.shape[5], zeros.map(|zero| zero as i16));
     each_run(context, rescaling.output.shape, |corner @ [batch, row, column], count| {
         let mut sums = [0i32; RUN];
@@ -71,9 +71,9 @@ pub(super) unsafe fn product(context: &Context<'_>, finish: Finish) {
 ///
 /// # Safety
 /// See [`Context`].
-pub(super) unsafe fn weight_only<const BITS: usize>(context: &Context<'_>) {
+pub unsafe fn weight_only<const BITS: usize>(context: &Context<'_>, parameters: &CodeProduct) {
     const BLOCK: usize = CodeProduct::BLOCK;
-    let CodeProduct { left, panels, rescaling, .. } = context.table.parameters();
+    let CodeProduct { left, panels, rescaling, .. } = parameters;
     let channels = left.x.shape[5];
     each_run(context, rescaling.output.shape, |corner @ [batch, row, column], count| {
         let mut sums = [0f32; RUN];
@@ -105,8 +105,8 @@ pub(super) unsafe fn weight_only<const BITS: usize>(context: &Context<'_>) {
 /// # Safety
 /// See [`Context`].
 #[inline(never)]
-pub(super) unsafe fn depthwise(context: &Context<'_>, finish: Finish) {
-    let CodeDepthwise { left, weights, zero, rescaling, .. } = context.table.parameters();
+pub unsafe fn depthwise(context: &Context<'_>, parameters: &CodeDepthwise, finish: Finish) {
+    let CodeDepthwise { left, weights, zero, rescaling, .. } = parameters;
     each_run(context, rescaling.output.shape, |corner @ [_, row, channel], count| {
         let mut sums = [0i32; RUN];
         each_tap(context, left, [0, row], false, &mut |from, tap, _| {
@@ -128,8 +128,8 @@ pub(super) unsafe fn depthwise(context: &Context<'_>, finish: Finish) {
 
 /// # Safety
 /// See [`Context`].
-pub(super) unsafe fn max_pool(context: &Context<'_>) {
-    let CodePool { left, output } = context.table.parameters();
+pub unsafe fn max_pool(context: &Context<'_>, parameters: &CodePool) {
+    let CodePool { left, output } = parameters;
     // Flipping the top bit gives `u8` the order of `i8`.
     let flip = if output.dtype.get().is_signed() { 0 } else { i8::MIN };
     for row in context.share(output.shape[0]) {

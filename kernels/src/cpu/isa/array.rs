@@ -1,10 +1,10 @@
 //! A vector in plain Rust, which the compiler maps to whatever the target has.
 
 use super::Vector;
-use crate::params::{TILES_IN_16_REGISTERS, TILES_IN_32_REGISTERS};
+use crate::targets::sets::{PORTABLE, PORTABLE16};
 
 #[derive(Clone, Copy)]
-pub(super) struct Array<const LANES: usize>(pub [f32; LANES]);
+pub struct Array<const LANES: usize>(pub [f32; LANES]);
 
 macro_rules! lanewise {
     ($lane:ident => $value:expr) => {{
@@ -20,7 +20,7 @@ macro_rules! lanewise {
 
 impl<const LANES: usize> Vector for Array<LANES> {
     const LANES: usize = LANES;
-    const TILES: &[usize] = if LANES == 16 { TILES_IN_32_REGISTERS } else { TILES_IN_16_REGISTERS };
+    const TILES: &[usize] = if LANES == 16 { PORTABLE16.tile_rows } else { PORTABLE.tile_rows };
     const UNROLL: usize = 1;
 
     #[inline(never)]

@@ -2,16 +2,10 @@
 
 use core::arch::x86_64::*;
 
-use super::x86::Level;
-use super::{InstructionSet, Vector};
-
-/// What these kernels need.
-pub const ISA: InstructionSet = InstructionSet::new("avx2", || Level::Avx2.is_present());
-
-kernels!(Ymm);
+use super::Vector;
 
 #[derive(Clone, Copy)]
-struct Ymm(__m256);
+pub struct Ymm(__m256);
 
 /// The mask of the first `count` lanes.
 ///
@@ -26,7 +20,7 @@ unsafe fn first(count: usize) -> __m256i {
 
 impl Vector for Ymm {
     const LANES: usize = 8;
-    const TILES: &[usize] = crate::params::TILES_IN_16_REGISTERS;
+    const TILES: &[usize] = crate::targets::sets::AVX2.tile_rows;
     const UNROLL: usize = 4;
 
     outline!("avx2,fma,f16c");

@@ -2,16 +2,10 @@
 
 use core::arch::x86_64::*;
 
-use super::x86::Level;
-use super::{InstructionSet, Vector};
-
-/// What these kernels need.
-pub const ISA: InstructionSet = InstructionSet::new("avx512", || Level::Avx512.is_present());
-
-kernels!(Zmm);
+use super::Vector;
 
 #[derive(Clone, Copy)]
-pub(super) struct Zmm(pub __m512);
+pub struct Zmm(pub __m512);
 
 /// The mask of the first `count` lanes.
 #[inline(always)]
@@ -21,7 +15,7 @@ fn first(count: usize) -> __mmask16 {
 
 impl Vector for Zmm {
     const LANES: usize = 16;
-    const TILES: &[usize] = crate::params::TILES_IN_32_REGISTERS;
+    const TILES: &[usize] = crate::targets::sets::AVX512.tile_rows;
 
     outline!("avx512f");
 

@@ -1,47 +1,9 @@
-//! The vector of each instruction set, and the kernels instantiated on it.
+//! The vector of each instruction set.
 
 use half::{bf16, f16};
 
-use super::{InstructionSet, Kernel};
-
-/// Declares the entry points for one vector type. A depthwise kernel's name ends in its window's
-/// width and stride.
-macro_rules! kernels {
-    ($vector:ty) => {
-        kernels! { @ $vector:
-            product = product[], matrix_vector = matrix_vector[], winograd = winograd[],
-            chain = chain[], attention = attention[], depthwise = depthwise[], pool = pool[],
-            depthwise_3s1 = depthwise_rows[3, 1], depthwise_3s2 = depthwise_rows[3, 2],
-            depthwise_5s1 = depthwise_rows[5, 1], depthwise_5s2 = depthwise_rows[5, 2],
-            depthwise_7s1 = depthwise_rows[7, 1],
-            transpose = transpose_copy[],
-            map = map[], affine = affine[], reduce = reduce[], softmax = softmax[], norm = norm[]
-        }
-    };
-    (@ $vector:ty: $($name:ident = $family:ident[$($argument:tt)*]),*) => {
-        $(
-            #[doc = concat!("An `f32` ", stringify!($family), ".")]
-            ///
-            /// # Safety
-            /// The processor has [`ISA`]. See also [`crate::cpu::Context`].
-            pub unsafe fn $name(context: &crate::cpu::Context<'_>) {
-                <$vector as crate::cpu::isa::Vector>::outline(
-                    #[inline(always)]
-                    // SAFETY: the caller's promise.
-                    || unsafe { crate::cpu::float::$family::<$vector, $($argument)*>(context) },
-                );
-            }
-        )*
-
-        pub(in crate::cpu::isa) const KERNELS: &[(&str, crate::cpu::Kernel)] = kernel_table![$($name),*];
-    };
-}
-
 /// Implements methods of [`Vector`] by intrinsics.
-#[cfg(any(
-    all(target_arch = "x86_64", target_feature = "sse2"),
-    all(target_arch = "aarch64", target_feature = "neon")
-))]
+#[cfg(any(x86, arm))]
 macro_rules! intrinsics {
     ($($name:ident($this:ident $(, $argument:ident)*) = $value:expr;)*) => {$(
         #[cfg_attr(not(unoptimised), inline(always))]
@@ -53,57 +15,17 @@ macro_rules! intrinsics {
     )*};
 }
 
-mod array;
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+pub mod array;
+#[cfg(x86)]
 pub mod avx2;
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+#[cfg(x86)]
 pub mod avx512;
-#[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
+#[cfg(arm)]
 pub mod neon;
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-mod tiles;
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+#[cfg(all(x86, feature = "cpu"))]
+pub mod tiles;
+#[cfg(x86)]
 mod x86;
-
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-pub use tiles::amx_bf16;
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2", feature = "portable16"))]
-pub use tiles::amx_bf16_emulated;
-
-/// Kernels in plain Rust, for any processor.
-pub mod portable {
-    /// Every processor has it.
-    pub const ISA: super::InstructionSet = super::InstructionSet::new("portable", || true);
-
-    kernels!(super::array::Array<4>);
-}
-
-/// AVX-512's lanes and tiles in plain Rust, so that they can be tested anywhere.
-#[cfg(feature = "portable16")]
-pub mod portable16 {
-    /// Every processor has it.
-    pub const ISA: super::InstructionSet = super::InstructionSet::new("portable16", || true);
-
-    kernels!(super::array::Array<16>);
-}
-
-type Module = (InstructionSet, &'static [(&'static str, Kernel)]);
-
-pub(super) const MODULES: &[Module] = &[
-    (portable::ISA, portable::KERNELS),
-    #[cfg(feature = "portable16")]
-    (portable16::ISA, portable16::KERNELS),
-    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-    (avx2::ISA, avx2::KERNELS),
-    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-    (avx512::ISA, avx512::KERNELS),
-    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-    (amx_bf16::ISA, amx_bf16::KERNELS),
-    #[cfg(all(target_arch = "x86_64", target_feature = "sse2", feature = "portable16"))]
-    (amx_bf16_emulated::ISA, amx_bf16_emulated::KERNELS),
-    #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
-    (neon::ISA, neon::KERNELS),
-];
 
 /// Adding this to a small number rounds it, and leaves the biased exponent of 2 to that power in
 /// the lowest bits.
@@ -111,9 +33,9 @@ pub(super) const ROUNDER: f32 = 12_582_912.0 + 127.0;
 
 /// A register of `f32` lanes.
 ///
-/// The types are private to their modules, where only entry points that require the instruction
-/// set name them. That is why the arithmetic here is safe to call.
-pub(super) trait Vector: Copy {
+/// Only the catalogue names the types, in entry points that require the instructions.
+/// That is why the arithmetic here is safe to call.
+pub trait Vector: Copy {
     const LANES: usize;
     /// The most rows of a product's tile, for each number of vectors from 1.
     const TILES: &[usize];
@@ -204,14 +126,14 @@ pub(super) trait Vector: Copy {
 }
 
 /// While this lives, denormal numbers count as zero: on x86 each can cost over a hundred cycles.
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+#[cfg(x86)]
 pub(super) use x86::FlushDenormals;
 
 /// Other processors handle denormal numbers at full speed.
-#[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
+#[cfg(not(x86))]
 pub(super) struct FlushDenormals;
 
-#[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
+#[cfg(not(x86))]
 impl FlushDenormals {
     pub fn new() -> Self {
         Self

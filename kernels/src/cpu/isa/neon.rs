@@ -3,20 +3,15 @@
 use core::arch::aarch64::*;
 use core::arch::asm;
 
+use super::Vector;
 use super::array::Array;
-use super::{InstructionSet, Vector};
-
-/// What these kernels need.
-pub const ISA: InstructionSet = InstructionSet::new("neon", || true);
-
-kernels!(Quad);
 
 #[derive(Clone, Copy)]
-struct Quad(float32x4_t);
+pub struct Quad(float32x4_t);
 
 impl Vector for Quad {
     const LANES: usize = 4;
-    const TILES: &[usize] = crate::params::TILES_IN_32_REGISTERS;
+    const TILES: &[usize] = crate::targets::sets::NEON.tile_rows;
 
     #[inline(never)]
     fn outline<R>(body: impl FnOnce() -> R) -> R {

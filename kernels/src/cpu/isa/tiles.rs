@@ -6,28 +6,11 @@ use core::arch::x86_64::{__m512i, _mm512_cvtne2ps_pbh, _mm512_storeu_si512};
 use half::bf16;
 
 use super::avx512::Zmm;
-use crate::cpu::TileConfiguration;
-use crate::cpu::float::Tiles;
-
-/// Declares the kernels that gain from a matrix unit.
-macro_rules! matrix_kernels {
-    ($tiles:ty) => {
-        kernels! { @ super::Zmm: product = matrix_product[$tiles], chain = matrix_chain[$tiles] }
-    };
-}
-
-/// The kernels that multiply `bf16` with AMX.
-pub mod amx_bf16 {
-    use crate::cpu::InstructionSet;
-
-    /// What these kernels need. On Linux, checking it asks for the use of the tile registers.
-    pub const ISA: InstructionSet = InstructionSet { name: "amx_bf16", ..crate::cpu::amx::ISA };
-
-    matrix_kernels!(super::Registers);
-}
+use crate::cpu::float::matrix::Tiles;
+use crate::targets::TileConfiguration;
 
 /// Tiles 0 to 3 hold the sums, 4 and 5 the rows, and 6 and 7 the weights.
-struct Registers;
+pub struct Registers;
 
 /// Palette 1, with eight tiles of 16 rows of 64 bytes.
 static WHOLE_TILES: TileConfiguration = {
@@ -123,21 +106,14 @@ impl Tiles<Zmm> for Registers {
 }
 
 /// The same kernels with their tiles in memory, so that they can be tested on other processors.
-#[cfg(feature = "portable16")]
-pub mod amx_bf16_emulated {
+#[cfg(feature = "emulated")]
+pub mod emulated {
     use half::bf16;
 
     use super::{Tiles, Zmm};
-    use crate::cpu::InstructionSet;
     use crate::cpu::isa::Vector;
 
-    /// What these kernels need.
-    pub const ISA: InstructionSet =
-        InstructionSet { name: "amx_bf16_emulated", ..crate::cpu::avx512::ISA };
-
-    matrix_kernels!(Emulated);
-
-    struct Emulated([[f32; 32]; 32]);
+    pub struct Emulated([[f32; 32]; 32]);
 
     impl Tiles<Zmm> for Emulated {
         #[inline(always)]

@@ -15,10 +15,10 @@ use crate::params::{CodeDepthwise, Windows};
 /// # Safety
 /// See [`Context`].
 #[inline(always)]
-pub(super) unsafe fn depthwise<V: Lanes, const PIXELS: usize, const VECTORS: usize>(
+pub unsafe fn depthwise<V: Lanes, const PIXELS: usize, const VECTORS: usize>(
     context: &Context<'_>,
+    parameters: &CodeDepthwise,
 ) {
-    let parameters: &CodeDepthwise = context.table.parameters();
     let CodeDepthwise { left: Windows { x, window, outputs }, rescaling, .. } = parameters;
     let ([deep, high, wide], channels) = (window, x.shape[5]);
     let groups = (deep.size * high.size).div_ceil(V::GROUP);

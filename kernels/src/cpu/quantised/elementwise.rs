@@ -9,11 +9,12 @@ use crate::params::{CodePool, Planes, Rescale, Windows};
 /// # Safety
 /// See [`Context`].
 #[inline(always)]
-pub(super) unsafe fn rescale<V: Lanes, const ROWS: usize, const VECTORS: usize>(
+pub unsafe fn rescale<V: Lanes, const ROWS: usize, const VECTORS: usize>(
     context: &Context<'_>,
+    parameters: &Rescale,
 ) {
     const BLOCK: usize = 32;
-    let Rescale { x, rescaling } = context.table.parameters();
+    let Rescale { x, rescaling } = parameters;
     let ([batches, height, width], dtype) = (x.shape, x.dtype.get());
     let stride = x.strides[1] * dtype.size() as isize;
     for (batch, rows) in segments(context.share(batches * height), height) {
@@ -69,12 +70,12 @@ pub(super) unsafe fn rescale<V: Lanes, const ROWS: usize, const VECTORS: usize>(
 /// # Safety
 /// See [`Context`].
 #[inline(always)]
-pub(super) unsafe fn max_pool<V: Lanes, const CHUNK: usize>(context: &Context<'_>) {
+pub unsafe fn max_pool<V: Lanes, const CHUNK: usize>(context: &Context<'_>, parameters: &CodePool) {
     // SAFETY: the caller's promise.
     unsafe {
-        match context.table.parameters::<CodePool>().output.shape[1] >= CHUNK {
-            true => pool_in_chunks::<V, CHUNK>(context),
-            false => pool_in_chunks::<V, { CodePool::FEWEST_CHANNELS }>(context),
+        match parameters.output.shape[1] >= CHUNK {
+            true => pool_in_chunks::<V, CHUNK>(context, parameters),
+            false => pool_in_chunks::<V, { CodePool::FEWEST_CHANNELS }>(context, parameters),
         }
     }
 }
@@ -82,8 +83,11 @@ pub(super) unsafe fn max_pool<V: Lanes, const CHUNK: usize>(context: &Context<'_
 /// # Safety
 /// See [`Context`]. There are at least `CHUNK` channels.
 #[inline(always)]
-unsafe fn pool_in_chunks<V: Lanes, const CHUNK: usize>(context: &Context<'_>) {
-    let CodePool { left: Windows { x, window, outputs }, output } = context.table.parameters();
+unsafe fn pool_in_chunks<V: Lanes, const CHUNK: usize>(
+    context: &Context<'_>,
+    parameters: &CodePool,
+) {
+    let CodePool { left: Windows { x, window, outputs }, output } = parameters;
     let ([deep, high, wide], channels) = (window, x.shape[5]);
     let steps = [0, 1, 2].map(|axis| window[axis].dilation as isize * x.strides[axis + 2]);
     for (line, pixels) in segments(context.share(output.shape[0]), outputs[2]) {
@@ -125,8 +129,8 @@ unsafe fn pool_in_chunks<V: Lanes, const CHUNK: usize>(context: &Context<'_>) {
 /// # Safety
 /// See [`Context`].
 #[inline(always)]
-pub(super) unsafe fn planes(context: &Context<'_>) {
-    let Planes { x, output } = context.table.parameters();
+pub unsafe fn planes(context: &Context<'_>, parameters: &Planes) {
+    let Planes { x, output } = parameters;
     for (image, pixels) in segments(context.share(x.shape[0] * x.shape[2]), x.shape[2]) {
         // SAFETY: these pixels are this part's share.
         let ([red, green, blue], to) = unsafe {

@@ -15,7 +15,7 @@ const PASS_BYTES: usize = 128;
 
 /// What one tile of activations holds, and how wide the panel is.
 #[derive(Clone, Copy)]
-pub(super) struct Shape {
+pub struct Shape {
     /// At most 16.
     pub rows: usize,
     /// A multiple of 4, and at most 64.
@@ -25,7 +25,7 @@ pub(super) struct Shape {
 }
 
 /// Two by two tiles of sums.
-pub(super) trait Tiles {
+pub trait Tiles {
     /// # Safety
     /// The processor has the instructions, and the shape is possible.
     unsafe fn new(shape: Shape) -> Self;
@@ -41,7 +41,7 @@ pub(super) trait Tiles {
 }
 
 /// Panels are `VECTORS` wide, and `CHUNK` rows of them are rescaled at once.
-pub(super) struct Matrix<T, const CHUNK: usize, const VECTORS: usize>(PhantomData<T>);
+pub struct Matrix<T, const CHUNK: usize, const VECTORS: usize>(PhantomData<T>);
 
 impl<V: Lanes, T: Tiles, const CHUNK: usize, const VECTORS: usize> Method<V>
     for Matrix<T, CHUNK, VECTORS>

@@ -13,7 +13,7 @@ use crate::cpu::context::{blocks, segments};
 use crate::params::CodeProduct;
 
 /// A way to multiply some rows by one panel.
-pub(super) trait Method<V: Lanes> {
+pub trait Method<V: Lanes> {
     /// The width of a panel.
     const COLUMNS: usize;
 
@@ -23,8 +23,8 @@ pub(super) trait Method<V: Lanes> {
 }
 
 /// Some rows and one panel.
-#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only AMX reads every field"))]
-pub(super) struct Block<'a, V> {
+#[cfg_attr(not(x86), expect(dead_code, reason = "only AMX reads every field"))]
+pub struct Block<'a, V> {
     pub rows: *const u8,
     /// Bytes from one row to the next.
     pub stride: isize,
@@ -37,7 +37,7 @@ pub(super) struct Block<'a, V> {
     pub panel: *const u8,
     /// The panel that comes next.
     pub next: *const u8,
-    pub writer: &'a Writer<V>,
+    pub(in crate::cpu::quantised) writer: &'a Writer<V>,
 }
 
 impl<V: Lanes> Block<'_, V> {
@@ -66,8 +66,7 @@ impl<V: Lanes> Block<'_, V> {
 /// # Safety
 /// See [`Context`].
 #[inline(always)]
-pub(super) unsafe fn product<V: Lanes, M: Method<V>>(context: &Context<'_>) {
-    let product: &CodeProduct = context.table.parameters();
+pub unsafe fn product<V: Lanes, M: Method<V>>(context: &Context<'_>, product: &CodeProduct) {
     let [batches, height, width] = product.rescaling.output.shape;
     let size = [batches * height, width.div_ceil(M::COLUMNS)];
     let [share, panels] = context.grid_share(size, product.column_parts);

@@ -26,7 +26,7 @@ macro_rules! each_tile {
 
 pub(super) use each_tile;
 
-pub(super) struct Dots<const ROWS: usize, const VECTORS: usize>;
+pub struct Dots<const ROWS: usize, const VECTORS: usize>;
 
 impl<V: Lanes, const ROWS: usize, const VECTORS: usize> Method<V> for Dots<ROWS, VECTORS> {
     const COLUMNS: usize = VECTORS * V::LANES;

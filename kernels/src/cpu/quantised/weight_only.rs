@@ -6,11 +6,11 @@ use super::{Context, Lanes};
 use crate::params::CodeProduct;
 
 /// A panel is `i8 [depth, column]`. The columns' steps are left to the first stage.
-pub(super) struct Bytes<const ROWS: usize, const VECTORS: usize>;
+pub struct Bytes<const ROWS: usize, const VECTORS: usize>;
 
 /// For each block of the depth, a panel holds each column's step, and then `[pair of the depth,
 /// column]` with the earlier weight in the low four bits.
-pub(super) struct Nibbles<const ROWS: usize, const VECTORS: usize>;
+pub struct Nibbles<const ROWS: usize, const VECTORS: usize>;
 
 impl<V: Lanes, const ROWS: usize, const VECTORS: usize> Method<V> for Bytes<ROWS, VECTORS> {
     const COLUMNS: usize = VECTORS * V::LANES;

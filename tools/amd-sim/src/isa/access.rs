@@ -4,8 +4,8 @@ use super::address::{Addressing, Space, Target};
 use super::{Action, checked, unknown, vectorised};
 use crate::Result;
 use crate::chip::Family;
-use crate::text::{Place, Text};
-use crate::wave::{Group, Wave, lanes_of};
+use crate::isa::text::{Place, Text};
+use crate::isa::wave::{Group, Wave, lanes_of};
 
 /// What one lane moves.
 #[derive(Clone, Copy)]

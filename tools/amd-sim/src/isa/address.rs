@@ -2,9 +2,9 @@
 
 use crate::Result;
 use crate::chip::Family;
+use crate::isa::text::{Place, Text};
+use crate::isa::wave::{Wave, join};
 use crate::memory::{PRIVATE_APERTURE, SHARED_APERTURE};
-use crate::text::{Place, Text};
-use crate::wave::{Wave, join};
 
 /// The bit of a CDNA buffer resource's last word that gives each lane its own part of the buffer.
 const ADD_THREAD_ID: u32 = 1 << 23;

@@ -4,8 +4,8 @@ use super::lane::{Operation, Pair, Results};
 use super::operand::{Destination, Source};
 use super::{Action, checked, vectorised};
 use crate::Result;
-use crate::text::Place;
-use crate::wave::Wave;
+use crate::isa::text::Place;
+use crate::isa::wave::Wave;
 
 /// Room for the values in flight, so that no instruction has to clear any.
 pub struct Workbench {

@@ -2,8 +2,8 @@
 
 use super::{Action, action, checked, unknown};
 use crate::Result;
-use crate::text::{Place, Text};
-use crate::wave::{Flow, VCC, Wave};
+use crate::isa::text::{Place, Text};
+use crate::isa::wave::{Flow, VCC, Wave};
 
 /// Waits, hints and cache control. Here every instruction completes before the next starts.
 pub fn does_nothing(name: &str) -> bool {

@@ -3,8 +3,8 @@
 use super::{Action, action, unknown};
 use crate::Result;
 use crate::chip::Family;
-use crate::text::{Place, Text};
-use crate::wave::{Row, Wave, join, lanes_of};
+use crate::isa::text::{Place, Text};
+use crate::isa::wave::{Row, Wave, join, lanes_of};
 
 /// DPP: the lane from which each lane takes its first source.
 pub struct Shuffle {

@@ -2,7 +2,7 @@
 
 use super::lane::Half;
 use crate::chip::Chip;
-use crate::wave::Row;
+use crate::isa::wave::Row;
 
 pub enum Element {
     F32,

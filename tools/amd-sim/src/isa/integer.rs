@@ -1,7 +1,7 @@
 //! The vector unit's integer operations.
 
 use super::lane::{Lane, Operation, binary, comparison, ternary, unary};
-use crate::wave::join;
+use crate::isa::wave::join;
 
 /// `name` has neither its `v_` nor the `_nc` that RDNA gives to additions without a carry.
 pub fn operation(name: &str) -> Option<Operation> {

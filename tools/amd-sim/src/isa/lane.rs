@@ -3,7 +3,7 @@
 //! The function's signature gives the types of the instruction's operands.
 
 use super::vectorised;
-use crate::wave::{Row, join};
+use crate::isa::wave::{Row, join};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Type {

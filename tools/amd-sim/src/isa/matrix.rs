@@ -7,8 +7,8 @@ use super::element::Element;
 use super::{Action, checked, unknown, vectorised};
 use crate::Result;
 use crate::chip::{Chip, Family};
-use crate::text::{Place, Text};
-use crate::wave::Wave;
+use crate::isa::text::{Place, Text};
+use crate::isa::wave::Wave;
 
 struct Product {
     family: Family,

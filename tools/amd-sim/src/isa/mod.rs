@@ -13,7 +13,9 @@ mod lane;
 mod matrix;
 mod operand;
 mod scalar;
+pub mod text;
 mod vector;
+pub mod wave;
 
 use std::ops::Range;
 
@@ -22,8 +24,8 @@ pub use alu::Workbench;
 
 use crate::Result;
 use crate::chip::{Chip, Family};
-use crate::text::{Place, Text};
-use crate::wave::{ACCUMULATORS, Flow, Group, Wave};
+use crate::isa::text::{Place, Text};
+use crate::isa::wave::{ACCUMULATORS, Flow, Group, Wave};
 
 type Action = Box<dyn Fn(&mut Wave, &mut Group<'_>) -> Result<()> + Send + Sync>;
 

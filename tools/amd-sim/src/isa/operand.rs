@@ -2,8 +2,8 @@
 
 use super::cross_lane::Shuffle;
 use super::lane::{Half, Pair, Type};
-use crate::text::{Operand, Place};
-use crate::wave::{Wave, join};
+use crate::isa::text::{Operand, Place};
+use crate::isa::wave::{Wave, join};
 
 /// Some of the bits of a word.
 #[derive(Clone, Copy, PartialEq, Eq)]

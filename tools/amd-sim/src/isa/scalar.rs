@@ -4,8 +4,8 @@ use super::integer::{bit_field, first_bit_unlike_sign, or_none};
 use super::{Action, action, unknown, vector};
 use crate::Result;
 use crate::chip::Family;
-use crate::text::{Place, Text};
-use crate::wave::EXEC;
+use crate::isa::text::{Place, Text};
+use crate::isa::wave::EXEC;
 
 /// What an instruction leaves in SCC.
 #[derive(Clone, Copy)]

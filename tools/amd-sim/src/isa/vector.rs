@@ -7,8 +7,8 @@ use super::operand::{Destination, Field, Source};
 use super::{Action, float, integer, unknown};
 use crate::Result;
 use crate::chip::Family;
-use crate::text::{Operand, Place, Text};
-use crate::wave::{EXEC, VCC};
+use crate::isa::text::{Operand, Place, Text};
+use crate::isa::wave::{EXEC, VCC};
 
 pub fn decode(text: &mut Text<'_>, family: Family) -> Result<Action> {
     let name = &text.name["v_".len()..];

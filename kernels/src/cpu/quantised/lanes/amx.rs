@@ -1,83 +1,11 @@
 //! Intel's tile registers, for which Rust has no stable intrinsics.
 
 use core::arch::asm;
-use core::arch::x86_64::{__cpuid_count, _xgetbv};
-use core::sync::atomic::AtomicU8;
 
-use super::vnni;
-use crate::cpu::TileConfiguration;
 use crate::cpu::quantised::matrix::{Shape, Tiles};
 
-/// The kernels on 8-bit codes that gain from AMX.
-#[expect(clippy::module_inception, reason = "a plan names its kernels' module")]
-pub mod amx {
-    use super::{Registers, vnni::Zmm};
-    use crate::cpu::InstructionSet;
-    use crate::cpu::quantised::{matrix::Matrix, product};
-
-    /// What these kernels need. On Linux, checking it asks for the use of the tile registers.
-    pub const ISA: InstructionSet = InstructionSet {
-        exchange_tiles: Some(super::exchange),
-        ..InstructionSet::new("amx", super::is_present)
-    };
-
-    kernels! { Zmm:
-        code_product_32x2 = product::product::<Zmm, Matrix<Registers, 8, 2>>,
-        code_product_32x4 = product::product::<Zmm, Matrix<Registers, 4, 4>>,
-    }
-}
-
-fn is_present() -> bool {
-    const BF16_TILE_INT8: u32 = 1 << 22 | 1 << 24 | 1 << 25;
-    const VECTOR_BF16: u32 = 1 << 5;
-    const TILE_STATE: u64 = 3 << 17;
-    static FOUND: AtomicU8 = AtomicU8::new(0);
-    vnni::remembered(&FOUND, || {
-        vnni::is_present()
-            && __cpuid_count(7, 0).edx & BF16_TILE_INT8 == BF16_TILE_INT8
-            && __cpuid_count(7, 1).eax & VECTOR_BF16 != 0
-            // SAFETY: every processor with AVX-512 has the instruction enabled.
-            && unsafe { _xgetbv(0) } & TILE_STATE == TILE_STATE
-            && is_permitted()
-    })
-}
-
-/// Linux saves the tile registers only for a process that has asked.
-fn is_permitted() -> bool {
-    const ARCH_PRCTL: isize = 158;
-    const REQUEST_PERMISSION: usize = 0x1023;
-    const TILE_DATA: usize = 18;
-    if !cfg!(target_os = "linux") {
-        return cfg!(windows);
-    }
-    let status: isize;
-    // SAFETY: the call touches no memory of the process.
-    unsafe {
-        asm!(
-            "syscall", inlateout("rax") ARCH_PRCTL => status,
-            in("rdi") REQUEST_PERMISSION, in("rsi") TILE_DATA,
-            lateout("rcx") _, lateout("r11") _, options(nostack),
-        );
-    }
-    status == 0
-}
-
-/// # Safety
-/// The processor has AMX, and the stored configuration is zeros or came from this function.
-unsafe fn exchange(stored: &mut TileConfiguration) {
-    let mut current = TileConfiguration::default();
-    // SAFETY: the caller's promise. No caller expects the tiles' contents to outlast a call.
-    unsafe {
-        asm!("sttilecfg [{}]", in(reg) &mut current, options(nostack, preserves_flags));
-        if current != *stored {
-            asm!("ldtilecfg [{}]", in(reg) &*stored, options(nostack, readonly, preserves_flags));
-        }
-    }
-    *stored = current;
-}
-
 /// Tiles 0 to 3 hold the sums, 4 and 5 the rows, and 6 and 7 the weights.
-struct Registers {
+pub struct Registers {
     width: usize,
 }
 
@@ -162,22 +90,13 @@ impl Tiles for Registers {
 }
 
 /// The AMX kernel with its tiles in memory, so that it can be tested on other processors.
-#[cfg(feature = "portable16")]
-pub mod amx_emulated {
-    use super::vnni::{self, Zmm};
-    use crate::cpu::InstructionSet;
-    use crate::cpu::quantised::matrix::{Matrix, Shape, Tiles};
-    use crate::cpu::quantised::{Lanes, product};
+#[cfg(feature = "emulated")]
+pub mod emulated {
+    use super::super::vnni::Zmm;
+    use crate::cpu::quantised::Lanes;
+    use crate::cpu::quantised::matrix::{Shape, Tiles};
 
-    /// What these kernels need.
-    pub const ISA: InstructionSet = InstructionSet::new("amx_emulated", vnni::is_present);
-
-    kernels! { Zmm:
-        code_product_32x2 = product::product::<Zmm, Matrix<Emulated, 8, 2>>,
-        code_product_32x4 = product::product::<Zmm, Matrix<Emulated, 4, 4>>,
-    }
-
-    struct Emulated {
+    pub struct Emulated {
         shape: Shape,
         sums: [[[Zmm; 2]; 16]; 2],
     }

@@ -5,35 +5,8 @@ use core::mem::transmute;
 
 use super::{Lanes, read_few, write_few};
 
-/// Kernels on 8-bit codes, for AVX2.
-pub mod avx2_i8 {
-    use super::super::paired::Paired;
-    use super::Ymm;
-    use crate::cpu::InstructionSet;
-    use crate::cpu::quantised::{depthwise, elementwise, product, tile::Dots, weight_only::*};
-
-    /// What these kernels need.
-    pub const ISA: InstructionSet = InstructionSet { name: "avx2_i8", ..crate::cpu::avx2::ISA };
-
-    kernels! { Ymm:
-        code_product_6x2 = product::product::<Ymm, Dots<6, 2>>,
-        code_product_5x2 = product::product::<Ymm, Dots<5, 2>>,
-        code_product_1x4 = product::product::<Ymm, Dots<1, 4>>,
-        code_product_paired_4x2 = product::product::<Ymm, Paired>,
-        code_product_bytes_5x2 = product::product::<Ymm, Bytes<5, 2>>,
-        code_product_bytes_1x4 = product::product::<Ymm, Bytes<1, 4>>,
-        code_product_nibbles_4x2 = product::product::<Ymm, Nibbles<4, 2>>,
-        code_product_nibbles_1x4 = product::product::<Ymm, Nibbles<1, 4>>,
-        code_depthwise_2x4 = depthwise::depthwise::<Ymm, 2, 4>,
-        code_depthwise_4x2 = depthwise::depthwise::<Ymm, 4, 2>,
-        code_pool = elementwise::max_pool::<Ymm, 32>,
-        rescale = elementwise::rescale::<Ymm, 2, 4>,
-        planes = elementwise::planes,
-    }
-}
-
 #[derive(Clone, Copy)]
-pub(super) struct Ymm(pub __m256i);
+pub struct Ymm(pub __m256i);
 
 macro_rules! floats {
     ($function:path: $($argument:ident),*) => {

@@ -1,28 +1,4 @@
-//! The integer vector of each instruction set, and the kernels instantiated on it.
-
-use crate::cpu::{InstructionSet, Kernel};
-
-/// Declares entry points. Names end in the rows and the vectors of a tile.
-macro_rules! kernels {
-    ($lanes:ty: $($name:ident = $kernel:expr),* $(,)?) => {
-        $(
-            /// A kernel on 8-bit codes.
-            ///
-            /// # Safety
-            /// The processor has [`ISA`]. See also [`crate::cpu::Context`].
-            pub unsafe fn $name(context: &crate::cpu::Context<'_>) {
-                <$lanes as crate::cpu::quantised::Lanes>::outline(
-                    #[inline(always)]
-                    // SAFETY: the caller's promise.
-                    || unsafe { $kernel(context) },
-                );
-            }
-        )*
-
-        pub(in crate::cpu::quantised) const KERNELS: &[(&str, crate::cpu::Kernel)] =
-            kernel_table![$($name),*];
-    };
-}
+//! The integer vector of each instruction set.
 
 /// Implements methods of [`Lanes`] by intrinsics.
 macro_rules! intrinsics {
@@ -36,47 +12,22 @@ macro_rules! intrinsics {
     )*};
 }
 
-#[cfg(target_arch = "x86_64")]
-mod amx;
-#[cfg(target_arch = "x86_64")]
-mod avx2;
-#[cfg(target_arch = "aarch64")]
-mod neon;
-#[cfg(target_arch = "x86_64")]
-mod paired;
-#[cfg(target_arch = "x86_64")]
-mod vnni;
-
-/// A module of entry points for each instruction set.
-pub mod sets {
-    #[cfg(all(target_arch = "x86_64", feature = "portable16"))]
-    pub use super::amx::amx_emulated;
-    #[cfg(target_arch = "aarch64")]
-    pub use super::neon::{neon_i8, neondot};
-    #[cfg(target_arch = "x86_64")]
-    pub use super::{amx::amx, avx2::avx2_i8, vnni::avx512vnni};
-}
-
-pub(in crate::cpu) const MODULES: &[(InstructionSet, &[(&str, Kernel)])] = &[
-    #[cfg(target_arch = "x86_64")]
-    (sets::avx2_i8::ISA, sets::avx2_i8::KERNELS),
-    #[cfg(target_arch = "x86_64")]
-    (sets::avx512vnni::ISA, sets::avx512vnni::KERNELS),
-    #[cfg(target_arch = "x86_64")]
-    (sets::amx::ISA, sets::amx::KERNELS),
-    #[cfg(all(target_arch = "x86_64", feature = "portable16"))]
-    (sets::amx_emulated::ISA, sets::amx_emulated::KERNELS),
-    #[cfg(target_arch = "aarch64")]
-    (sets::neon_i8::ISA, sets::neon_i8::KERNELS),
-    #[cfg(target_arch = "aarch64")]
-    (sets::neondot::ISA, sets::neondot::KERNELS),
-];
+#[cfg(x86)]
+pub mod amx;
+#[cfg(x86)]
+pub mod avx2;
+#[cfg(arm)]
+pub mod neon;
+#[cfg(x86)]
+pub mod paired;
+#[cfg(x86)]
+pub mod vnni;
 
 /// A register of 32-bit lanes, which hold integers, floats or groups of codes.
 ///
-/// Only entry points that require the instruction set name the types, so the arithmetic is safe to
+/// Only the catalogue names the types, in entry points that require the instructions, so the arithmetic is safe to
 /// call. A `count` may be 0, or more than there is room for.
-pub(in crate::cpu::quantised) trait Lanes: Copy {
+pub trait Lanes: Copy {
     const LANES: usize;
     /// The codes in a lane for [`Self::dot`]: four bytes, or two of 16 bits.
     const GROUP: usize;

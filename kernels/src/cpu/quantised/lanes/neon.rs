@@ -6,64 +6,8 @@ use core::mem::transmute;
 
 use super::{Lanes, read_few, write_few};
 
-/// Kernels on 8-bit codes, for NEON alone.
-pub mod neon_i8 {
-    use crate::cpu::InstructionSet;
-    use crate::cpu::quantised::{depthwise, elementwise, product, tile::Dots, weight_only::*};
-
-    type Plain = super::Quad<false>;
-
-    /// What these kernels need.
-    pub const ISA: InstructionSet = InstructionSet { name: "neon_i8", ..crate::cpu::neon::ISA };
-
-    kernels! { Plain:
-        code_product_4x4 = product::product::<Plain, Dots<4, 4>>,
-        code_product_1x4 = product::product::<Plain, Dots<1, 4>>,
-        code_product_bytes_5x4 = product::product::<Plain, Bytes<5, 4>>,
-        code_product_bytes_1x4 = product::product::<Plain, Bytes<1, 4>>,
-        code_product_nibbles_4x4 = product::product::<Plain, Nibbles<4, 4>>,
-        code_product_nibbles_1x4 = product::product::<Plain, Nibbles<1, 4>>,
-        code_depthwise_4x4 = depthwise::depthwise::<Plain, 4, 4>,
-        code_pool = elementwise::max_pool::<Plain, 16>,
-        rescale = elementwise::rescale::<Plain, 4, 4>,
-        planes = elementwise::planes,
-    }
-}
-
-/// The kernels on 8-bit codes that gain from NEON's dot product.
-pub mod neondot {
-    use crate::cpu::InstructionSet;
-    use crate::cpu::quantised::{depthwise, product, tile::Dots};
-
-    type Dot = super::Quad<true>;
-
-    /// What these kernels need.
-    pub const ISA: InstructionSet = InstructionSet::new("neondot", super::has_dot);
-
-    kernels! { Dot:
-        code_product_6x4 = product::product::<Dot, Dots<6, 4>>,
-        code_product_8x2 = product::product::<Dot, Dots<8, 2>>,
-        code_product_1x4 = product::product::<Dot, Dots<1, 4>>,
-        code_depthwise_4x4 = depthwise::depthwise::<Dot, 4, 4>,
-    }
-}
-
-fn has_dot() -> bool {
-    #[cfg(any(target_os = "linux", target_os = "android"))]
-    {
-        const HARDWARE_CAPABILITIES: u64 = 16;
-        const DOT_PRODUCT: u64 = 1 << 20;
-        unsafe extern "C" {
-            safe fn getauxval(kind: u64) -> u64;
-        }
-        getauxval(HARDWARE_CAPABILITIES) & DOT_PRODUCT != 0
-    }
-    #[cfg(not(any(target_os = "linux", target_os = "android")))]
-    cfg!(target_feature = "dotprod")
-}
-
 #[derive(Clone, Copy)]
-struct Quad<const DOT: bool>(int32x4_t);
+pub struct Quad<const DOT: bool>(int32x4_t);
 
 /// # Safety
 /// The processor has the dot product.

@@ -20,7 +20,7 @@ use crate::params::{CodeProduct, Pairing};
 const ROWS: usize = 4;
 const GROUP_BYTES: usize = 64;
 
-pub(super) struct Paired;
+pub struct Paired;
 
 impl Method<Ymm> for Paired {
     const COLUMNS: usize = 16;

@@ -1,60 +1,11 @@
 //! x86-64 with AVX-512's byte instructions and VNNI.
 
 use core::arch::x86_64::*;
-use core::sync::atomic::{AtomicU8, Ordering};
 
 use super::Lanes;
 
-/// Kernels on 8-bit codes, for AVX-512 with VNNI.
-pub mod avx512vnni {
-    use super::Zmm;
-    use crate::cpu::InstructionSet;
-    use crate::cpu::quantised::{depthwise, elementwise, product, tile::Dots, weight_only::*};
-
-    /// What these kernels need.
-    pub const ISA: InstructionSet = InstructionSet::new("avx512vnni", super::is_present);
-
-    kernels! { Zmm:
-        code_product_6x4 = product::product::<Zmm, Dots<6, 4>>,
-        code_product_7x3 = product::product::<Zmm, Dots<7, 3>>,
-        code_product_8x2 = product::product::<Zmm, Dots<8, 2>>,
-        code_product_8x1 = product::product::<Zmm, Dots<8, 1>>,
-        code_product_1x4 = product::product::<Zmm, Dots<1, 4>>,
-        code_product_bytes_8x2 = product::product::<Zmm, Bytes<8, 2>>,
-        code_product_bytes_1x4 = product::product::<Zmm, Bytes<1, 4>>,
-        code_product_nibbles_8x2 = product::product::<Zmm, Nibbles<8, 2>>,
-        code_product_nibbles_1x4 = product::product::<Zmm, Nibbles<1, 4>>,
-        code_depthwise_4x4 = depthwise::depthwise::<Zmm, 4, 4>,
-        code_depthwise_7x3 = depthwise::depthwise::<Zmm, 7, 3>,
-        code_depthwise_7x2 = depthwise::depthwise::<Zmm, 7, 2>,
-        code_pool = elementwise::max_pool::<Zmm, 64>,
-        rescale = elementwise::rescale::<Zmm, 4, 4>,
-        planes = elementwise::planes,
-    }
-}
-
-pub(super) fn is_present() -> bool {
-    const BW_VL: u32 = 1 << 30 | 1 << 31;
-    const VNNI: u32 = 1 << 11;
-    static FOUND: AtomicU8 = AtomicU8::new(0);
-    remembered(&FOUND, || {
-        (crate::cpu::avx512::ISA.is_present)() && {
-            let features = __cpuid_count(7, 0);
-            features.ebx & BW_VL == BW_VL && features.ecx & VNNI != 0
-        }
-    })
-}
-
-/// Asks once, since a virtual machine takes tens of microseconds to answer.
-pub(super) fn remembered(found: &AtomicU8, detect: fn() -> bool) -> bool {
-    if found.load(Ordering::Relaxed) == 0 {
-        found.store(1 + u8::from(detect()), Ordering::Relaxed);
-    }
-    found.load(Ordering::Relaxed) == 2
-}
-
 #[derive(Clone, Copy)]
-pub(super) struct Zmm(__m512i);
+pub struct Zmm(__m512i);
 
 /// The mask of the first `count` of 64 elements, or of fewer.
 #[cfg_attr(not(unoptimised), inline(always))]

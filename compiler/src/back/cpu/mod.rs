@@ -1,0 +1,127 @@
+//! The CPU back end.
+//!
+//! Each task is first fitted to a kernel, which may add copies before it, a map after it and scratch
+//! space. Once the buffers are placed, its parameters are encoded and checked against them.
+
+mod activation;
+mod affine;
+mod attention;
+mod blocking;
+mod chain;
+mod conv;
+mod cost;
+mod encode;
+mod epilogue;
+mod fit;
+mod frugal;
+mod machine;
+mod map;
+mod panels;
+mod product;
+mod quantised;
+mod quotients;
+mod rows;
+mod sliding;
+mod verify;
+mod windows;
+mod winograd;
+
+pub(crate) use frugal::Estimator;
+use hardwire_kernels::words::Wide;
+use hardwire_program::{ALIGN, Check, Step};
+
+use self::encode::Encoder;
+use self::fit::{Fitted, Selector};
+use crate::back::draft::{CustomCall, Draft, Labels, Selection};
+use crate::ir::{DType, Layout};
+use crate::schedule::lower;
+use crate::schedule::memory::{self, Rules};
+use crate::schedule::records::Choice;
+use crate::schedule::{Kind, Schedule, Task, View};
+use crate::{Isa, Options, Result};
+
+const RULES: Rules = Rules { align: ALIGN, keep_inputs: false };
+
+/// Chooses a kernel for each task, packs its constants and places its buffers.
+pub(crate) fn select(
+    mut schedule: Schedule,
+    isa: Isa,
+    options: &Options,
+    draft: &mut Draft,
+) -> Result<Selection> {
+    let mut selector = Selector::new(isa, options);
+    let mut fitted = fit_all(&mut selector, &mut schedule)?.into_iter();
+    let (placement, labels) = (memory::place(&schedule, RULES), Labels::of(&schedule));
+    let mut steps = Vec::new();
+    for task in &schedule.tasks {
+        let plain = |name: &str| task.describe(name, Choice::none(name));
+        steps.push(match &task.kind {
+            &Kind::Control(control) => (labels.step(control, task, &placement), plain("control")),
+            Kind::Custom { op, results } => {
+                (draft.custom(CustomCall::new(task, op, results, &placement)), plain("custom"))
+            }
+            Kind::Check { range, failure } => {
+                let x = task.inputs[0].as_view().expect("it was copied to a buffer");
+                let check = draft.assembler.one(Check {
+                    start: placement.address(x),
+                    dtype: x.dtype.into(),
+                    count: x.layout.elements(),
+                    range: [*range.start(), *range.end()].map(Wide::new),
+                    failure: *failure,
+                });
+                (Step::Check { check }, plain("check"))
+            }
+            kind => {
+                let Fitted { kernel, parts, info, encode } = match kind {
+                    Kind::Map => map::fit(&selector, task).map_err(|error| error.at(&task.name))?,
+                    _ => fitted.next().expect("each other task was fitted, in order"),
+                };
+                let words = encode(task, Encoder::new(&placement, &mut draft.weights, options));
+                verify::verify(task, (kernel.form, &words), &schedule, &placement)?;
+                let known = draft.kernels.iter().position(|&id| id == kernel.id);
+                draft.kernels.extend(known.is_none().then_some(kernel.id));
+                let (kernel, parameters) =
+                    (known.unwrap_or(draft.kernels.len() - 1), draft.assembler.list(&words));
+                (Step::Call { kernel, parts, parameters }, info)
+            }
+        });
+    }
+    Ok(Selection { steps, placement })
+}
+
+/// Fits each task but the maps to a kernel, in order.
+fn fit_all(selector: &mut Selector<'_>, schedule: &mut Schedule) -> Result<Vec<Fitted>> {
+    let mut fitted = Vec::new();
+    let mut chains = Vec::new();
+    if selector.options.optimise {
+        lower::fuse_into(schedule, writes_rows);
+    }
+    quotients::keep_exact(schedule);
+    if selector.options.optimise {
+        chains = chain::find(selector, schedule);
+    }
+    let (mut chains, mut layers, mut index) = (chains.into_iter().peekable(), Vec::new(), 0);
+    schedule.rewrite(|task, rewriter| {
+        if !chains.peek().is_some_and(|chain| chain.contains(&index)) {
+            fitted.extend(selector.fit(task, rewriter)?);
+        } else {
+            layers.push(task);
+            if chains.next_if(|chain| chain.len() == layers.len()).is_some() {
+                fitted.push(chain::fit(selector, std::mem::take(&mut layers), rewriter)?);
+            }
+        }
+        index += 1;
+        Ok(())
+    })?;
+    Ok(fitted)
+}
+
+/// Whether the task's kernel can write rows that lie apart, as those of a part of a concat do.
+fn writes_rows(task: &Task, output: &View) -> bool {
+    let apart = |rows: Layout| rows.shape[1] > 1 && rows.strides[0] >= rows.shape[1] as isize;
+    matches!(task.kind, Kind::MatMul | Kind::Conv { .. } | Kind::Pool { .. })
+        && matches!(task.dtype, DType::F16 | DType::BF16 | DType::F32)
+        && output.dtype == DType::F32
+        && !quantised::has_narrow_weights(task)
+        && epilogue::as_rows(&output.layout).is_some_and(apart)
+}

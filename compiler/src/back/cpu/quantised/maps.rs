@@ -1,0 +1,103 @@
+//! The maps on codes that need no interpreter.
+
+use hardwire_kernels::cpu::family;
+use hardwire_kernels::params::{Planes, Rescale};
+
+use super::Kernels;
+use super::epilogue::{Epilogue, Frame, Seed};
+use crate::Result;
+use crate::back::cpu::fit::{Fitted, Selector};
+use crate::ir::DType;
+use crate::schedule::{Elementwise, Expr, Instruction, Operand, Task, View};
+
+/// A kernel of its own for a map, if there is one.
+pub(in crate::back::cpu) fn fit_map(
+    selector: &Selector<'_>,
+    task: &Task,
+) -> Result<Option<Fitted>> {
+    let (kernels, program) =
+        (Kernels::of(selector.machine.isa), task.program.as_ref().expect("it is a map"));
+    let elements = task.output.layout.elements();
+    let cycles = 4.0 * elements as f64 / kernels.lanes as f64;
+    if let Some([x, output]) = planes(program, &task.output).filter(|_| !kernels.is_scalar) {
+        let split = selector.split(task, elements / 3, cycles)?;
+        return Ok(Some(Fitted::new(
+            task,
+            family::planes.on(kernels.set),
+            split,
+            move |_, encoder| Planes {
+                x: encoder.locate(&x).view(),
+                output: encoder.locate(&output).view(),
+            },
+        )));
+    }
+    let has_grid =
+        |step: &Instruction| matches!(step.expr, Expr::Quantise(..) | Expr::Dequantise(..));
+    if !program.instructions.iter().any(has_grid) {
+        return Ok(None);
+    }
+    let mut found = shapes(&task.output.layout.shape, 4 * kernels.lanes.max(4));
+    let Some((shape, x, epilogue)) =
+        found.find_map(|shape| rescaling(program, &task.output, shape, kernels))
+    else {
+        return Ok(None);
+    };
+    let (kernel, split) = (
+        epilogue.family([family::rescale, family::rescale_with_floats]).on(kernels.set),
+        selector.split(task, shape[0] * shape[1], cycles)?,
+    );
+    Ok(Some(Fitted::new(task, kernel, split, move |task, encoder| {
+        let (x, rescaling) = (encoder.place(&x).view(), epilogue.encode(&task.output, encoder));
+        Rescale { x, rescaling }
+    })))
+}
+
+/// The ways to see a map as `[batch, row, column]`, the fastest first.
+fn shapes(shape: &[usize], panel: usize) -> impl Iterator<Item = [usize; 3]> + use<> {
+    let elements: usize = shape.iter().product();
+    let [columns, rows] =
+        [1, 2].map(|back| shape.len().checked_sub(back).map_or(1, |axis| shape[axis]));
+    let even =
+        (panel / 4..=panel).rfind(|&width| elements.is_multiple_of(width)).unwrap_or(elements);
+    [
+        [1, elements / even, even],
+        [1, elements / columns, columns],
+        [elements / columns / rows, rows, columns],
+    ]
+    .into_iter()
+}
+
+/// The operand that a program rescales under this shape, and how.
+fn rescaling(
+    program: &Elementwise,
+    output: &View,
+    shape: [usize; 3],
+    kernels: Kernels,
+) -> Option<([usize; 3], Operand, Epilogue)> {
+    let (frame, program) = (Frame { shape, grouped: false }, program.reshaped(&shape)?);
+    frame.of(&output.clone().into())?;
+    program.instructions.iter().enumerate().find_map(|(at, &Instruction { expr, dtype })| {
+        let Expr::Load(index) = expr else { return None };
+        let x = frame.of(&program.operands[index]).filter(|x| x.dtype() == dtype)?;
+        let reach = match dtype {
+            DType::F32 => f64::INFINITY,
+            _ if dtype == kernels.code => 255.0,
+            _ => return None,
+        };
+        let seed = Seed { dtype, scale: vec![1.0], reach };
+        Some((shape, x, Epilogue::whole(&program, at, &seed, output.dtype, (kernels, frame))?))
+    })
+}
+
+/// Both sides of a copy that interleaves three planes of bytes.
+fn planes(program: &Elementwise, output: &View) -> Option<[View; 2]> {
+    let ([Operand::View(x)], [_], [images, .., 3]) =
+        (&program.operands[..], &program.instructions[..], &output.layout.shape[..])
+    else {
+        return None;
+    };
+    let shape = [*images, output.layout.elements() / 3 / images, 3];
+    let layout = x.layout.reshaped(&shape).filter(|layout| layout.strides[1] == 1)?;
+    (x.dtype == output.dtype && x.dtype.size() == 1 && output.layout.is_dense())
+        .then(|| [x.with(layout.transposed(&[0, 2, 1])), output.reshaped_dense(&shape)])
+}

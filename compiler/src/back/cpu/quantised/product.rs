@@ -1,0 +1,200 @@
+//! Matrix products and convolutions whose right side is codes.
+
+use hardwire_kernels::cpu::family;
+use hardwire_kernels::params::{self, CodeProduct, List};
+
+use super::blocking::{Blocking, Method, Problem};
+use super::epilogue::{Epilogue, Frame, stored};
+use super::packing::Columns;
+use super::pairing::Paired;
+use super::right::Right;
+use super::windows::{Windows, make_readable};
+use super::{Kernels, Taken};
+use crate::Result;
+use crate::back::choose::choose;
+use crate::back::cpu::encode::Encoder;
+use crate::back::cpu::fit::{Fitted, Selector, dimensions, reshape};
+use crate::ir::{DType, Layout};
+use crate::schedule::{Kind, Rewriter, Task, View};
+
+pub(super) fn fit(
+    selector: &Selector<'_>,
+    kernels: Kernels,
+    task: &mut Task,
+    rewriter: &mut Rewriter<'_>,
+) -> Result<Taken> {
+    let original = task.clone();
+    let (frame @ Frame { shape, .. }, depth) = arrange(task, rewriter);
+    let dtype = if task.zeros.is_some() { kernels.code } else { DType::F32 };
+    make_readable(task, dtype, false, rewriter);
+    let (right, zeros, seed) = Right::of(task, [shape[0], shape[2], depth], kernels, rewriter);
+    let (epilogue, after) = Epilogue::take(task, &seed, (kernels, frame), rewriter);
+    let windows = Windows::of(task);
+    let (runs, left) = windows.as_matrix().map_or((Some(windows.runs()), windows), |x| (None, x));
+    let ready = Ready { kernels, left, runs, right, zeros, shape, depth, epilogue };
+    let fitted = match kernels.is_scalar {
+        true => ready.fit_scalar(selector, &original)?,
+        false => ready.fit_vectors(selector, &original, task, rewriter)?,
+    };
+    Ok((fitted, after))
+}
+
+/// Gives the right side a batch, columns and then its depth, and the left side of a matrix product
+/// one batch dimension. Returns the output's frame and the depth.
+fn arrange(task: &mut Task, rewriter: &mut Rewriter<'_>) -> (Frame, usize) {
+    let output = task.output.layout.shape.clone();
+    if let Kind::Conv { groups, .. } = task.kind {
+        let filter = task.inputs[1].shape().to_vec();
+        let shape = [groups, output[..4].iter().product(), output[4] / groups];
+        reshape(task, 1, &[&[groups, shape[2]], &filter[1..]].concat(), rewriter);
+        return (Frame { shape, grouped: true }, filter[1..].iter().product());
+    }
+    let (batch, &[rows, columns]) = output.split_last_chunk().expect("it is a matrix");
+    let (batches, depth) = (batch.iter().product(), task.inputs[0].shape()[batch.len() + 1]);
+    reshape(task, 0, &[batches, rows, depth], rewriter);
+    reshape(task, 1, &[batches, depth, columns], rewriter);
+    task.inputs[1] = task.inputs[1].viewed(|all| all.transposed(&[0, 2, 1]));
+    (Frame { shape: [batches, rows, columns], grouped: false }, depth)
+}
+
+/// A product that is ready for any of its kernels.
+struct Ready {
+    kernels: Kernels,
+    left: Windows,
+    /// See [`Problem::runs`].
+    runs: Option<usize>,
+    right: Right,
+    zeros: [i32; 2],
+    shape: [usize; 3],
+    depth: usize,
+    epilogue: Epilogue,
+}
+
+impl Ready {
+    fn fit_scalar(self, selector: &Selector<'_>, task: &Task) -> Result<Fitted> {
+        let family = match self.right {
+            Right::Bytes(_) => family::code_product_bytes,
+            Right::Nibbles(..) => family::code_product_nibbles,
+            _ => self.epilogue.family([family::code_product, family::code_product_with_floats]),
+        };
+        let split =
+            selector.split(task, self.shape[0] * self.shape[1], task.macs() as f64 / 2.0)?;
+        Ok(Fitted::new(task, family.on(self.kernels.set), split, move |task, encoder| {
+            let panels = self.right.panels(1, |_| None, encoder).unwrap_or_else(params::View::none);
+            let rest = self.parameters(task, encoder);
+            CodeProduct { panels, ..rest }
+        }))
+    }
+
+    fn fit_vectors(
+        self,
+        selector: &Selector<'_>,
+        original: &Task,
+        task: &mut Task,
+        rewriter: &mut Rewriter<'_>,
+    ) -> Result<Fitted> {
+        let kernels = self.kernels;
+        let paired = match &self.right {
+            Right::Codes(all) if kernels.saturates => {
+                Paired::if_better(all, self.zeros, self.shape[1])
+            }
+            _ => None,
+        };
+        let (id, problem) = self.problem(paired.as_ref());
+        let ranking = problem.rank(selector, kernels);
+        let candidates = ranking.iter().map(|blocking| blocking.config(kernels)).collect();
+        let choice = choose(selector.options, original, id, candidates)?;
+        let blocking = ranking[choice.chosen];
+        let (depth, tile_depth) = problem.padded_depth(blocking.method, kernels);
+        let scratch = self.scratch(&blocking, depth, task, rewriter);
+        let paired = paired.filter(|_| blocking.method == Method::Paired);
+        let encode = move |task: &Task, encoder: &mut Encoder<'_>| {
+            let locate = |view: View| encoder.locate(&view).view();
+            let [gathered, widened, packed] =
+                scratch.map(|view| view.map_or_else(params::View::none, locate));
+            let width = blocking.tile.1 * kernels.lanes;
+            let (panels, pairings) = if let Some(Paired { bytes, pairings }) = paired {
+                let shape = [self.shape[0], self.shape[2].div_ceil(width), bytes.len()];
+                (stored(&bytes, DType::I8, shape, [0, 0, 1], encoder), encoder.list(&pairings))
+            } else {
+                let dots =
+                    |all: &Columns| Some(all.for_dots(self.zeros, kernels.group, width, depth));
+                (self.right.panels(width, dots, encoder).unwrap_or(packed), List::EMPTY)
+            };
+            let mut parameters = self.parameters(task, encoder);
+            (parameters.row_block, parameters.column_parts) = (blocking.rows, blocking.grid[1]);
+            (parameters.depth, parameters.tile_depth) = (depth, tile_depth);
+            CodeProduct { panels, pairings, gathered, widened, ..parameters }
+        };
+        Ok(Fitted::new(original, blocking.kernel(kernels), (choice, blocking.parts()), encode))
+    }
+
+    /// What the cost model needs, and its id, such as `product i8 1x3136x64 k576 in 3 runs`.
+    fn problem(&self, paired: Option<&Paired>) -> (String, Problem) {
+        let Self { shape, depth, runs, .. } = *self;
+        let (weight_only, types) = match self.right {
+            Right::Bytes(_) => (Some(Method::Bytes), "f32 by i8"),
+            Right::Nibbles(..) => (Some(Method::Nibbles), "f32 by i4"),
+            Right::Late(_) => (None, "i8 unpacked"),
+            Right::Codes(_) => (None, if paired.is_some() { "i8 paired" } else { "i8" }),
+        };
+        let mut id = format!("product {types} {} k{depth}", dimensions(&shape));
+        id.extend(runs.map(|runs| format!(" in {runs} runs")));
+        let problem = Problem {
+            shape,
+            depth,
+            weight_only,
+            runs,
+            paired: paired.map(Paired::instructions),
+            packs_at_run_time: matches!(self.right, Right::Late(_)),
+            finishing: self.epilogue.instructions(),
+        };
+        (id, problem)
+    }
+
+    /// Space for the gathered rows, the widened rows and a packed panel, as far as they are needed.
+    fn scratch(
+        &self,
+        blocking: &Blocking,
+        depth: usize,
+        task: &mut Task,
+        rewriter: &mut Rewriter<'_>,
+    ) -> [Option<View>; 3] {
+        let widens = blocking.method == Method::Dots && self.kernels.saturates;
+        let gathers = self.runs.is_some() || (depth > self.depth && !widens);
+        let (size, width) = (task.inputs[0].dtype().size(), blocking.tile.1 * self.kernels.lanes);
+        let needs = [
+            gathers.then_some((blocking.rows, size * depth + CodeProduct::OVERRUN)),
+            widens.then_some((blocking.rows, 2 * depth)),
+            matches!(self.right, Right::Late(_)).then_some((1, width * (4 + depth))),
+        ];
+        needs.map(|need| {
+            let (rows, bytes) = need?;
+            // An odd number of cache lines keeps the rows in different sets.
+            let layout = Layout::dense(&[blocking.parts(), rows, bytes.next_multiple_of(64) | 64]);
+            Some(View {
+                buffer: rewriter.scratch(task, layout.elements()),
+                dtype: DType::U8,
+                layout,
+            })
+        })
+    }
+
+    /// What every kernel takes, with no panels or scratch space.
+    fn parameters(&self, task: &Task, encoder: &mut Encoder<'_>) -> CodeProduct {
+        CodeProduct {
+            left: self.left.encode(encoder),
+            right: self.right.unpacked(self.kernels.is_scalar, encoder),
+            panels: params::View::none(),
+            pairings: List::EMPTY,
+            zeros: self.zeros.map(|zero| zero as isize),
+            depth: self.depth,
+            tile_depth: 0,
+            gathered: params::View::none(),
+            widened: params::View::none(),
+            row_block: 0,
+            column_parts: 1,
+            rescaling: self.epilogue.encode(&task.output, encoder),
+        }
+    }
+}

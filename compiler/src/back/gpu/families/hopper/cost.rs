@@ -1,0 +1,126 @@
+//! How long each tiling of Hopper's product should take, in nanoseconds.
+//!
+//! The constants are fitted together to the times of candidates inside whole schedules, for the
+//! right order among the fastest. None of them is a measurement by itself.
+
+use super::{Problem, ROW_BYTES, Tiling};
+use crate::back::gpu::finish::Finish;
+use crate::back::gpu::machine::Machine;
+
+/// One instruction takes this for each pair of columns, but no less than the next.
+const COLUMN_PAIR: f64 = 0.43;
+const LEAST_INSTRUCTION: f64 = 13.0;
+/// A warpgroup's pause at each gate.
+const TURN: f64 = 5.2;
+/// The bytes in a nanosecond that reach one multiprocessor from the cache, and all of them.
+const OWN_RATE: f64 = 140.0;
+const SHARED_RATE: f64 = 17000.0;
+/// From a stage's release to its refilling.
+const REFILL: f64 = 220.0;
+/// One operation of the epilogue on one element, and those that every element takes.
+const OPERATION: f64 = 0.0041;
+const BASIC_OPERATIONS: f64 = 8.6;
+/// Four bytes that the epilogue reads or writes, and the bytes that each unit costs besides.
+const WORD: f64 = 0.011;
+const UNIT_BYTES: f64 = 8.4;
+/// Each tile, a load in it that could not run ahead, and registers that spill.
+const TILE: f64 = 84.0;
+const LATE_LOAD: f64 = 250.0;
+const SPILL: f64 = 260.0;
+/// What an epilogue takes more when one warpgroup has the multiprocessor to itself.
+const ALONE: f64 = 0.33;
+/// The share of an epilogue that the next tile's fetches hide.
+const HIDDEN: f64 = 0.24;
+/// A cluster's exchange of sums: in all, for each element, and for each workgroup.
+const EXCHANGE: f64 = 180.0;
+const EXCHANGED_ELEMENT: f64 = 0.14;
+const EXCHANGING_RANK: f64 = 37.0;
+/// A start that waits for the previous kernel to make room.
+const LATE_START: f64 = 520.0;
+/// Workgroups that start early go wherever there is room, so some multiprocessors get more than
+/// their share. Clusters suffer more.
+const CROWDING: f64 = 0.9;
+const CLUSTER_CROWDING: f64 = 0.63;
+const WORKGROUP: f64 = 0.54;
+
+/// How the work falls on the busiest multiprocessor.
+struct Load {
+    blocks: f64,
+    tiles: f64,
+    /// The workgroups that it has at once, and the tiles that each takes in turn.
+    together: f64,
+    rounds: f64,
+    /// Whether it has room for another.
+    roomy: bool,
+    /// From 0 to 1, the chance that it cannot start before the previous kernel ends.
+    late: f64,
+}
+
+impl Tiling {
+    pub fn nanoseconds(self, problem: &Problem, finish: &Finish, machine: &Machine) -> f64 {
+        let load = self.load(problem, machine);
+        let (main, end) = (self.main_loop(problem, &load, machine), self.epilogue(problem, finish));
+        let warpgroups = load.together * self.groups as f64;
+        let (end, clustered) = (load.tiles * end * (1.0 + ALONE / warpgroups), self.split > 1);
+        let hidden = HIDDEN * end.min(main) * (1.0 - 1.0 / load.rounds);
+        let full = load.blocks / machine.processors as f64 / load.together;
+        let crowding = if clustered { CROWDING + CLUSTER_CROWDING } else { CROWDING };
+        let crowding = if load.roomy { crowding * full * full / load.together } else { 0.0 };
+        let mut pauses = TILE + if self.spare_registers(problem, finish) < 0 { SPILL } else { 0.0 };
+        pauses += if clustered {
+            let elements = load.together * (self.m * self.n) as f64;
+            EXCHANGE + EXCHANGED_ELEMENT * elements + EXCHANGING_RANK * self.split as f64
+        } else {
+            let ahead = self.sums_ahead(problem, finish);
+            LATE_LOAD * (self.sums() - ahead) as f64 / (ahead + 8) as f64
+        };
+        let start = LATE_START * load.late + WORKGROUP * load.blocks;
+        start + (main + end - hidden) * (1.0 + crowding) + load.rounds * pauses
+    }
+
+    fn load(self, problem: &Problem, machine: &Machine) -> Load {
+        let (work, blocks) = (self.tiles(problem) * self.split, self.blocks(problem, machine));
+        // A cluster lies within one group of multiprocessors, which leaves some over.
+        let usable = if self.split > 2 { machine.processors * 13 / 15 } else { machine.processors };
+        let (tiles, together) = (work.div_ceil(usable), blocks.div_ceil(usable).min(self.resident));
+        let rounds = if self.split > 1 { tiles.div_ceil(together) } else { work.div_ceil(blocks) };
+        let roomy = self.resident > together;
+        let [blocks, tiles, together, rounds] = [blocks, tiles, together, rounds].map(|n| n as f64);
+        let busy = (blocks / machine.processors as f64).min(1.0);
+        let late = if roomy { 0.0 } else { busy * busy };
+        Load { blocks, tiles, together, rounds, roomy, late }
+    }
+
+    /// Multiplying, fetching and waiting overlap, but not perfectly.
+    fn main_loop(self, problem: &Problem, load: &Load, machine: &Machine) -> f64 {
+        let (turns, stages) = (self.turns(problem).div_ceil(self.split) as f64, self.stages as f64);
+        let instruction = (COLUMN_PAIR * self.n as f64 / 2.0).max(LEAST_INSTRUCTION);
+        let instructions = (problem.steps() * self.shifts * self.m.div_ceil(64)) as f64;
+        let multiplying = turns
+            * (load.tiles * instructions * instruction + load.rounds * TURN / self.groups as f64);
+
+        let keeps_weights = self.split == 1
+            && (load.blocks as usize).is_multiple_of(problem.n.div_ceil(self.n))
+            && self.stages.is_multiple_of(self.turns(problem));
+        let early = load.together * stages.min(turns) * (1.0 - load.late);
+        let weights = if keeps_weights { 0.0 } else { load.tiles * turns - early };
+        let bytes = load.tiles * turns * (self.m * problem.row_bytes()) as f64
+            + weights * (self.shifts * self.n * ROW_BYTES) as f64;
+        let rate = (SHARED_RATE / load.blocks.min(machine.processors as f64)).min(OWN_RATE);
+
+        let refills = if load.rounds * turns > stages { load.rounds * turns } else { 0.0 };
+        let waiting = refills * REFILL / (stages - 1.0).max(1.0);
+        // A square root is the same on every machine, as the choice must be.
+        [multiplying, bytes / rate, waiting].iter().map(|time| time * time).sum::<f64>().sqrt()
+    }
+
+    /// For one tile.
+    fn epilogue(self, problem: &Problem, finish: &Finish) -> f64 {
+        let operations = self.m.max(64) as f64 * (finish.instructions as f64 + BASIC_OPERATIONS);
+        let streams = if finish.read_bytes > 0 { 2.0 } else { 1.0 };
+        let bytes = (finish.read_bytes + finish.written_bytes) as f64
+            + streams * UNIT_BYTES / self.unit(problem, finish) as f64;
+        let column = operations * OPERATION + self.m as f64 * bytes / 4.0 * WORD;
+        column * self.n as f64 / self.split as f64
+    }
+}

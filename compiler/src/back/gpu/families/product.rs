@@ -1,0 +1,96 @@
+//! Matrix products and convolutions: the choice of kernel.
+
+use super::hopper::{self, Problem, Tiling};
+use super::portable::{self, Portable};
+use super::{crossed, window_id};
+use crate::back::gpu::finish::Finish;
+use crate::back::gpu::instance::{Instance, Kernel};
+use crate::schedule::{Kind, Operand, Task};
+use crate::{Config, Result};
+
+/// `batch` products of `[m, k]` by `[k, n]`. A convolution has one for each group.
+#[derive(Clone, Copy)]
+pub(super) struct Sizes {
+    pub batch: usize,
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+}
+
+enum Algorithm {
+    Portable(Portable),
+    Hopper(Tiling),
+}
+
+pub(super) fn product(instance: &mut Instance<'_>) -> Result<Kernel> {
+    /// Puts every portable candidate after Hopper's own.
+    const LAST_RESORT: f64 = 1e12;
+    let (task, fitting, machine) = (instance.task, instance.fitting, instance.machine);
+    let (sizes, finish) = (Sizes::of(task), Finish::of(task));
+    let problem = Problem::of(task, fitting).filter(|_| machine.has_warpgroups);
+    let (portable, flags) = portable::candidates(instance, sizes);
+    let late = |(cycles, config, tile)| (LAST_RESORT + cycles, config, Algorithm::Portable(tile));
+    let mut candidates: Vec<(f64, Config, Algorithm)> = portable.into_iter().map(late).collect();
+    if fitting.needs_hopper() {
+        candidates.clear();
+    }
+    if let Some(problem) = &problem {
+        for tiling in Tiling::all(problem, &finish, machine) {
+            let time = tiling.nanoseconds(problem, &finish, machine);
+            candidates.push((time, tiling.config(), Algorithm::Hopper(tiling)));
+        }
+    }
+    let mut id = problem_id(task);
+    if let Some(other) = &fitting.joined {
+        id = format!("{id} plus {}", problem_id(other));
+    }
+    if problem.is_none() && machine.has_warpgroups && task.dtype.size() <= 2 {
+        id += " irregular";
+    }
+    let measured = if fitting.measures.is_some() { " measured" } else { "" };
+    match instance.choose(format!("{id}{}{measured}{flags}", finish.id), candidates)? {
+        (choice, Algorithm::Portable(tile)) => Ok(tile.instantiate(instance, choice, sizes)),
+        (choice, Algorithm::Hopper(tiling)) => {
+            let problem = problem.expect("Hopper's candidates come from its problem");
+            Ok(hopper::instantiate(instance, choice, &problem, tiling))
+        }
+    }
+}
+
+fn problem_id(task: &Task) -> String {
+    let (dtype, Sizes { batch, m, n, k }) = (task.dtype, Sizes::of(task));
+    let Kind::Conv { window, .. } = &task.kind else {
+        let sizes = [batch, m, k, n].into_iter().skip((batch == 1).into());
+        return format!("matmul {dtype} {}", crossed(sizes));
+    };
+    let groups = if batch > 1 { format!(" g{batch}") } else { String::new() };
+    format!("conv {dtype} {} o{}{groups}", window_id(task.inputs[0].shape(), window), batch * n)
+}
+
+impl Sizes {
+    fn of(task: &Task) -> Self {
+        let (output, right) = (&task.output.layout, task.inputs[1].shape());
+        let columns = output.shape[output.shape.len() - 1];
+        let rows = output.elements() / columns;
+        if let Kind::Conv { groups, .. } = task.kind {
+            return Self {
+                batch: groups,
+                m: rows,
+                n: columns / groups,
+                k: right[1..].iter().product(),
+            };
+        }
+        let m = output.shape[output.shape.len() - 2];
+        Self { batch: rows / m, m, n: columns, k: right[right.len() - 2] }
+    }
+}
+
+/// The right factor with the summed dimension last: `[batch.., n, k]`, or a convolution's `[n, k]`.
+pub(super) fn right_factor(task: &Task) -> Operand {
+    let (right, rank) = (&task.inputs[1], task.inputs[1].shape().len());
+    if task.kind == Kind::MatMul {
+        let order: Vec<usize> = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
+        return right.viewed(|layout| layout.transposed(&order));
+    }
+    right.clone()
+}

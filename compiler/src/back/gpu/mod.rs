@@ -1,0 +1,67 @@
+//! The GPU back end: one HIP kernel for each distinct layer, with its sizes as constants.
+
+mod custom;
+mod families;
+mod finish;
+mod fit;
+mod flags;
+mod instance;
+mod machine;
+mod objects;
+mod output;
+mod source;
+mod toolchain;
+
+use std::collections::BTreeMap;
+
+use instance::Instance;
+use machine::Machine;
+#[cfg(feature = "run")]
+pub(crate) use objects::bundles;
+pub(crate) use objects::{build_objects, objects_name};
+pub use objects::{find_toolchain, support_objects};
+pub use toolchain::TOOLCHAIN_VARIABLES;
+
+use crate::back::draft::{CustomCall, Draft, Labels, Selection};
+use crate::schedule::memory::{self, Rules};
+use crate::schedule::records::Choice;
+use crate::schedule::{Kind, Schedule};
+use crate::{Options, Result};
+
+/// Chooses a kernel for each task, packs its constants and places its buffers.
+pub(crate) fn select(
+    mut schedule: Schedule,
+    machine: &'static Machine,
+    options: &Options,
+    draft: &mut Draft,
+) -> Result<Selection> {
+    flags::check(&options.config, &options.config, machine)?;
+    let fittings = fit::fit(&mut schedule, options, machine)?;
+    let placement = memory::place(&schedule, Rules { align: 256, keep_inputs: true });
+    let (labels, mut steps, mut parts) = (Labels::of(&schedule), Vec::new(), BTreeMap::new());
+    for (task, fitting) in schedule.tasks.iter().zip(&fittings) {
+        steps.push(match &task.kind {
+            &Kind::Control(control) => (
+                labels.step(control, task, &placement),
+                task.describe("host", Choice::none("control")),
+            ),
+            Kind::Custom { op, results } => {
+                let call = CustomCall::new(task, op, results, &placement);
+                let (step, name) = custom::step(draft, call, options)?;
+                (step, task.describe(name, Choice::none(name)))
+            }
+            _ => {
+                let weights = &mut draft.weights;
+                let mut instance = Instance::new(
+                    task, fitting, options, machine, &placement, weights, &mut parts,
+                )?;
+                let kernel = families::instantiate(&mut instance)?;
+                let (source, arguments) = instance.finish(&kernel);
+                let grid = [kernel.blocks, kernel.threads, kernel.cluster, kernel.shared_bytes];
+                let info = fitting.describe(task.describe(kernel.function.name, kernel.choice));
+                (source::launch(draft, source, grid, &arguments), info)
+            }
+        });
+    }
+    Ok(Selection { steps, placement })
+}

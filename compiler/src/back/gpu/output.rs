@@ -1,0 +1,187 @@
+//! A layer's `Output`: its elementwise program as HIP, between the loads and the store.
+
+use std::fmt::Write;
+
+use hardwire_program::Argument;
+
+use super::finish::Origin;
+use super::fit::MOMENTS;
+use super::instance::{Instance, Placed};
+use crate::ir::{BinaryOp, DType, Grid, Layout, Scalar, UnaryOp};
+use crate::schedule::{Expr, Instruction, Kind, Operand};
+
+/// The operands of a task's program, and then its output.
+pub(super) struct Output {
+    matrices: Vec<Placed>,
+    origins: Vec<Origin>,
+}
+
+impl Output {
+    pub fn new(instance: &mut Instance<'_>) -> Self {
+        let task = instance.task;
+        let operands = task.program.iter().flat_map(|program| &program.operands);
+        let origins = operands.clone().map(|operand| Origin::of(operand, task)).collect();
+        let output = Operand::View(task.output.clone());
+        let matrices = operands.chain([&output]).map(|operand| instance.place(operand)).collect();
+        Self { matrices, origins }
+    }
+
+    /// Joins dimensions wherever every operand allows, for rows that are as long as can be.
+    pub fn coalesced(mut self) -> Self {
+        let layouts: Vec<&Layout> = self.matrices.iter().map(|matrix| &matrix.layout).collect();
+        let layouts = Layout::coalesce_all(&layouts);
+        self.matrices.iter_mut().zip(layouts).for_each(|(matrix, layout)| matrix.layout = layout);
+        for (origin, matrix) in self.origins.iter_mut().zip(&self.matrices) {
+            let mut rows = matrix.layout.axes().rev().skip(1);
+            if !rows.all(|(size, stride)| size == 1 || stride == 0) {
+                *origin = Origin::Element;
+            }
+        }
+        self
+    }
+
+    /// The rows and the columns.
+    pub fn shape(&self) -> (usize, usize) {
+        let layout = &self.matrices[0].layout;
+        let columns = layout.shape.last().copied().unwrap_or(1);
+        (layout.elements() / columns, columns)
+    }
+
+    /// Adds the member `output`.
+    pub fn add_to(&self, instance: &mut Instance<'_>) {
+        let task = instance.task;
+        let computed = [Instruction { expr: Expr::Computed, dtype: task.output.dtype }];
+        let program = task.program.as_ref().map_or(&computed[..], |p| &p.instructions);
+        let mut text = String::from("struct Output {\n");
+        for (at, matrix) in self.matrices.iter().enumerate() {
+            if self.origins.get(at) != Some(&Origin::Moment) {
+                _ = writeln!(text, "    {} m{at};", matrix.matrix());
+                instance.pointer(matrix.dtype, matrix.address);
+            }
+        }
+        for (at, instruction) in program.iter().enumerate() {
+            let step = match instruction.expr {
+                Expr::Quantise(grid, _) => grid.scale.recip(),
+                Expr::Dequantise(grid, _) => grid.scale,
+                _ => continue,
+            };
+            _ = writeln!(text, "    Step step{at};");
+            let offset = instance.weights.add_bytes(&step.to_le_bytes());
+            instance.pointer(DType::F32, Argument::Weights { offset });
+        }
+        text += &self.loader(Origin::Column, "Constants", "constants(Index column)", "0");
+        text +=
+            &self.loader(Origin::Element, "Operands", "operands(Index row, Index column)", "row");
+
+        // Next to factors of so few bits, nobody can tell whether a product was rounded.
+        let product = matches!(task.kind, Kind::MatMul | Kind::Conv { .. });
+        let fuses = instance.machine.has_warpgroups && product && task.dtype.size() <= 2;
+        let statements: String =
+            (0..program.len()).map(|at| self.statement(program, at, fuses)).collect();
+        let (last, output) = (program.len() - 1, self.matrices.len() - 1);
+        // The store rounds several numbers to their codes at once.
+        let (ty, result) = match program[last] {
+            Instruction { expr: Expr::Quantise(grid, x), dtype } if dtype == task.output.dtype => {
+                ("Units".to_owned(), units(grid, x, last))
+            }
+            Instruction { dtype, .. } => (format!("Wide<{dtype}>"), format!("v{last}")),
+        };
+        let parameters = "const Constants<V>& constants, const Operands<V>& operands";
+        instance.member(format_args!(
+            "{text}    template <int V, class T> DEVICE Pack<{ty}, V> results({parameters}, \
+             const Pack<T, V>& computed, Moments moments) const {{\n      \
+             Pack<{ty}, V> all;\n      UNROLL for (int i = 0; i < V; i++) {{\n{statements}        \
+             all.at[i] = {result};\n      }}\n      return all;\n    }}\n    \
+             template <int V> DEVICE void store(Index row, Index column, const Pack<{ty}, V>& all) \
+             const {{ m{output}.store(row, column, all); }}\n    \
+             template <int V, class T> DEVICE void finish({parameters}, Index row, Index column, \
+             const Pack<T, V>& computed) const {{\n      \
+             store(row, column, results(constants, operands, computed, {{}}));\n    }}\n  }} output;"
+        ));
+    }
+
+    /// A struct of the operands of this origin, and the function that loads it.
+    fn loader(&self, origin: Origin, name: &str, signature: &str, row: &str) -> String {
+        let (mut fields, mut loads) = (String::new(), String::new());
+        for at in (0..self.origins.len()).filter(|&at| self.origins[at] == origin) {
+            _ = write!(fields, " Stored<{}, V> m{at};", self.matrices[at].dtype);
+            _ = write!(loads, "m{at}.load<V>({row}, column), ");
+        }
+        format!(
+            "    template <int V> struct {name} {{{fields} }};\n    \
+             template <int V> DEVICE {name}<V> {signature} const {{ return {{{loads}}}; }}\n"
+        )
+    }
+
+    fn statement(&self, program: &[Instruction], at: usize, fuses: bool) -> String {
+        let Instruction { expr, dtype } = program[at];
+        let value = match expr {
+            Expr::Computed => "computed.at[i]".to_owned(),
+            Expr::Load(x) => match self.origins[x] {
+                Origin::Column => format!("constants.m{x}[i]"),
+                Origin::Moment => format!("moments.{}", MOMENTS[self.matrices[x].layout.offset]),
+                Origin::Element => format!("operands.m{x}[i]"),
+            },
+            Expr::Literal(value) => literal(value, dtype),
+            Expr::Unary(op, x) => format!("{}(v{x})", unary(op)),
+            Expr::Binary(BinaryOp::Add, a, b) if fuses && dtype == DType::F32 => {
+                let fused = |product, term| {
+                    Some(format!("fma({}, v{term})", self.factors(program, product)?))
+                };
+                fused(b, a).or_else(|| fused(a, b)).unwrap_or(format!("add(v{a}, v{b})"))
+            }
+            Expr::Binary(op, a, b) => format!("{}(v{a}, v{b})", binary(op)),
+            Expr::Select(condition, a, b) => format!("v{condition} ? v{a} : v{b}"),
+            Expr::Cast(x) => format!("rounded<{dtype}>(v{x})"),
+            Expr::Quantise(grid, x) => format!("widen(converted<{dtype}>({}))", units(grid, x, at)),
+            Expr::Dequantise(..) => {
+                format!("mul({})", self.factors(program, at).unwrap_or_default())
+            }
+        };
+        format!("        const Wide<{dtype}> v{at} = {value};\n")
+    }
+
+    /// The two factors of an instruction that multiplies.
+    fn factors(&self, program: &[Instruction], at: usize) -> Option<String> {
+        let (zero, x) = match program[at].expr {
+            Expr::Binary(BinaryOp::Mul, a, b) => return Some(format!("v{a}, v{b}")),
+            Expr::Dequantise(grid, x) => (grid.zero, x),
+            _ => return None,
+        };
+        let steps = match program[x].expr {
+            Expr::Load(codes) if self.origins[codes] == Origin::Element => {
+                format!("operands.m{codes}.template steps<{zero}>(i)")
+            }
+            _ => format!("f32(v{x} - {zero})"),
+        };
+        Some(format!("{steps}, step{at}.size"))
+    }
+}
+
+/// Where instruction `at` finds that `x` lies on a grid.
+fn units(grid: Grid, x: usize, at: usize) -> String {
+    format!("units<{}>(v{x} * step{at}.size)", grid.zero)
+}
+
+/// Floats go by their bits, so that infinities and NaN need no spelling.
+fn literal(value: Scalar, dtype: DType) -> String {
+    match dtype {
+        DType::F64 => format!("bit_cast<f64>({:#x}ull)", value.to_bits(dtype)),
+        _ if dtype.is_float() => format!("bit_cast<f32>({:#x}u)", value.to_bits(DType::F32)),
+        _ => format!("{dtype}({:#x}ull)", value.to_bits(dtype)),
+    }
+}
+
+fn unary(op: UnaryOp) -> String {
+    match op {
+        UnaryOp::Not => "bit_not".to_owned(),
+        UnaryOp::GeluTanh => "gelu_tanh".to_owned(),
+        _ => format!("{op:?}").to_lowercase(),
+    }
+}
+
+fn binary(op: BinaryOp) -> String {
+    let prefix =
+        if matches!(op, BinaryOp::And | BinaryOp::Or | BinaryOp::Xor) { "bit_" } else { "" };
+    format!("{prefix}{op:?}").to_lowercase()
+}

@@ -1,0 +1,201 @@
+//! The ports of `forward`, and its run.
+
+use std::collections::BTreeMap;
+
+use syn::{Expr, ReturnType};
+
+use super::interpreter::{At, Flow, Interpreter, literal};
+use super::module::{Function, Parameter, find};
+use super::problems::refusal;
+use super::settings::syntax::{Expressions, word};
+use super::types::type_name;
+use super::value::Val;
+use super::weights::Spread;
+use crate::Error;
+use crate::ir::{Graph, Tensor, TensorType, Value};
+
+/// What `forward` gave at one set of sizes.
+pub(super) struct Run {
+    pub graph: Graph,
+    /// What pads each input that is not padded with zeros.
+    pub fills: BTreeMap<String, Tensor>,
+}
+
+impl<'a> Interpreter<'a> {
+    pub fn forward(mut self) -> syn::Result<Run> {
+        let mut fills = BTreeMap::new();
+        let finished = self.run_forward(&mut fills).is_ok();
+        self.problems.finish()?;
+        if !finished {
+            let message = "a `return`, `break` or `continue` is outside a function";
+            return Err(syn::Error::new_spanned(&self.module.name, message));
+        }
+        Ok(Run { graph: self.graph, fills })
+    }
+
+    fn run_forward(&mut self, fills: &mut BTreeMap<String, Tensor>) -> Flow<()> {
+        let (module, settings) = (self.module, self.settings);
+        match (module.functions.get("forward"), &settings.file) {
+            (Some(function @ Function { body: Some(_), .. }), None) => self.declared(function)?,
+            (None, Some((format, path))) => self.import_whole(format, path)?,
+            (Some(function @ Function { body: None, .. }), Some((format, path))) => {
+                self.import_as(function, format, path)?;
+            }
+            (Some(_), Some((_, path))) => {
+                let help = format!(
+                    "end `forward` with `;`, or call the file in its body: `onnx({:?}, x)`",
+                    path.value()
+                );
+                return Err(
+                    self.fail(path, refusal("a model has a file or a body, not both", help))
+                );
+            }
+            (_, None) => {
+                let help =
+                    "write `fn forward(..) -> .. { .. }`, or name a file with `onnx = \"..\"`";
+                return Err(self.fail(&module.name, refusal("this model is empty", help)));
+            }
+        }
+        for parameter in module.functions.get("forward").iter().flat_map(|f| &f.parameters) {
+            let input = self.graph.inputs().iter().find(|input| input.name == parameter.name);
+            let dtype = input.map(|input| self.graph.dtype(input.value));
+            if let Some(expr) = self.attribute(parameter, "fill")? {
+                let value = self.evaluate(expr)?;
+                if dtype.is_none() || value.as_number().is_none() {
+                    return Err(self.mismatch(expr, "a number to pad an input with", &value));
+                }
+                fills.insert(parameter.name.clone(), self.check(expr, literal(&value, dtype))?);
+            }
+        }
+        Ok(())
+    }
+
+    fn declared(&mut self, function: &'a Function) -> Flow<()> {
+        for parameter in &function.parameters {
+            for name in ["name", "next"] {
+                if let Some(expr) = self.attribute(parameter, name)? {
+                    let message = format!("`#[{name}]` is for a model that is read from a file");
+                    let help =
+                        "with a body, ports have their parameters' names and `set` sets a state";
+                    return Err(self.fail(expr, refusal(message, help)));
+                }
+            }
+            let value = self.parameter(parameter).ok();
+            self.bind(&parameter.syntax.pat, value)?;
+        }
+        let result = self.run_body(function)?;
+        let mut read = self.graph.values().flat_map(|value| &self.graph.node(value).inputs);
+        if read.any(|input| self.lengths.contains_key(input)) {
+            let message = "a loop's stacked output has a length that is known only at run time";
+            let error = refusal(message, "return it as it is");
+            return Err(self.fail(&function.signature.ident, error));
+        }
+        self.add_outputs(function, result, None)
+    }
+
+    fn parameter(&mut self, parameter: &'a Parameter) -> Flow<Val> {
+        let ty = &*parameter.syntax.ty;
+        if type_name(self.resolve(ty)).is_some_and(|name| name == "Weights") {
+            self.weights(ty)?;
+            return Ok(Val::Weights("".into()));
+        }
+        let exact = self.tensor_pattern(ty)?.exact().ok_or_else(|| {
+            let help = "write its element type and every size: `Tensor<f32, 1, 3, 224, 224>`";
+            self.fail(ty, refusal("the type of a port must be complete", help))
+        })?;
+        self.add_port(parameter, exact).map(Val::Tensor)
+    }
+
+    pub fn is_state(&self, parameter: &Parameter) -> bool {
+        type_name(self.resolve(&parameter.syntax.ty)).is_some_and(|name| name == "State")
+    }
+
+    /// Adds the input or the state that a parameter declares.
+    pub fn add_port(&mut self, parameter: &'a Parameter, ty: TensorType) -> Flow<Value> {
+        let (name, pattern) = (&parameter.name, &parameter.syntax.pat);
+        self.check(&parameter.syntax.ty, ty.check())?;
+        let is_taken = self.graph.inputs().iter().any(|input| input.name == *name)
+            || self.graph.states().iter().any(|state| state.name == *name);
+        if name.is_empty() || is_taken {
+            return Err(self.fail(pattern, Error::new("each port needs a name of its own")));
+        }
+        self.graph.set_name(name.as_str());
+        let port = match (self.is_state(parameter), self.attribute(parameter, "initial")?) {
+            (false, None) => self.graph.input(name, ty),
+            (false, Some(expr)) => {
+                return Err(self.fail(expr, Error::new("only a `State` has an initial value")));
+            }
+            (true, None) => self.graph.state(name, Tensor::splat(ty.dtype, &ty.shape, 0)),
+            (true, Some(expr)) => {
+                let initial = self.initial(expr, &ty)?;
+                self.graph.state(name, initial)
+            }
+        };
+        self.check(pattern, port)
+    }
+
+    fn initial(&mut self, expr: &Expr, ty: &TensorType) -> Flow<Tensor> {
+        let value = self.evaluate(expr)?;
+        if let Val::Weights(name) = &value {
+            self.weight(expr, name, Some((&ty.shape, Spread::SMALL)))?;
+        }
+        let value = self.tensor(expr, value, Some(ty.dtype))?;
+        let value = self.graph.broadcast(value, &ty.shape);
+        let value = self.check(expr, value)?;
+        let known = self.graph.constant_of(value).map(|tensor| tensor.cast(ty.dtype));
+        known.ok_or_else(|| {
+            self.fail(expr, Error::new("an initial value cannot depend on an input"))
+        })
+    }
+
+    /// The value of `#[name = value]` on a parameter.
+    pub fn attribute(&mut self, parameter: &'a Parameter, name: &str) -> Flow<Option<&'a Expr>> {
+        let pair = find(&parameter.syntax.attrs, name).map(|found| found.meta.require_name_value());
+        Ok(pair.transpose().map_err(|error| self.report(error))?.map(|pair| &pair.value))
+    }
+
+    /// Makes what `forward` returned the outputs. `#[outputs(..)]` comes before `default_names`.
+    pub fn add_outputs(
+        &mut self,
+        function: &Function,
+        result: Val,
+        default_names: Option<Vec<String>>,
+    ) -> Flow<()> {
+        let at: At = match &function.signature.output {
+            ReturnType::Type(_, ty) => ty,
+            ReturnType::Default => &function.signature.ident,
+        };
+        let values: Vec<Value> = self.convert(at, result)?;
+        if values.is_empty() {
+            let help = "end it with a tensor, and no `;`";
+            return Err(self.fail(at, refusal("`forward` returns nothing", help)));
+        }
+        let numbered = || match values.len() {
+            1 => vec!["output".to_owned()],
+            count => (0..count).map(|index| format!("output_{index}")).collect(),
+        };
+        let names = self.output_names(function, values.len())?;
+        for (name, value) in
+            names.or(default_names).unwrap_or_else(numbered).into_iter().zip(&values)
+        {
+            match self.lengths.get(value) {
+                Some(&length) => self.graph.stacked_output(name, *value, length),
+                None => self.graph.output(name, *value),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn output_names(&mut self, function: &Function, count: usize) -> Flow<Option<Vec<String>>> {
+        let Some(attribute) = find(&function.attributes, "outputs") else { return Ok(None) };
+        let names = attribute.parse_args_with(Expressions::parse_terminated);
+        let names = names.and_then(|names| names.iter().map(word).collect::<syn::Result<Vec<_>>>());
+        let names = names.map_err(|error| self.report(error))?;
+        let repeats = (1..names.len()).any(|at| names[..at].contains(&names[at]));
+        if names.len() != count || repeats {
+            let message = format!("`forward` has {count} outputs, and each needs its own name");
+            return Err(self.fail(attribute, Error::new(message)));
+        }
+        Ok(Some(names))
+    }
+}

@@ -1,0 +1,225 @@
+//! Model files in a declaration: whole, behind a signature, or as a call.
+
+use syn::LitStr;
+
+use super::interpreter::{Argument, At, Flow, Interpreter, literal};
+use super::model_file::Import;
+use super::module::{Function, Parameter, find};
+use super::port_order::{Pairing, check_outputs};
+use super::problems::{refusal, unknown};
+use super::settings::Settings;
+use super::settings::syntax::word;
+use super::types::TensorPattern;
+use super::value::{Val, text};
+use crate::Result;
+use crate::import::{DeclaredInput, Dim, FrontEnd, ImportOptions, Imported};
+use crate::ir::{Graph, Value};
+
+impl<'a> Interpreter<'a> {
+    fn open<'t>(&mut self, format: &'static FrontEnd, at: At<'t>, path: &str) -> Flow<Import<'t>> {
+        let opened = self.sources.read(path, |path| format.open(path));
+        let reader = self.check(at, opened)?;
+        let (inputs, outputs) = (self.check(at, reader.inputs())?, reader.output_names());
+        let mut options = ImportOptions::default();
+        let Settings { loop_capacity, max_loop_capacity, .. } = *self.settings;
+        options.default_loop_capacity = loop_capacity.unwrap_or(options.default_loop_capacity);
+        options.max_loop_capacity = max_loop_capacity
+            .unwrap_or(options.max_loop_capacity.max(options.default_loop_capacity));
+        let path = path.to_owned();
+        Ok(Import { reader, at, path, inputs, outputs, options, operands: Vec::new() })
+    }
+
+    /// Opens the attribute's file, with the attribute's options.
+    fn open_main<'t>(&mut self, format: &'static FrontEnd, path: &'t LitStr) -> Flow<Import<'t>> {
+        let (mut import, settings) = (self.open(format, path, &path.value())?, self.settings);
+        let dims = import.inputs.iter().flat_map(|input| input.shape.iter().flatten());
+        let named: Vec<&str> = dims
+            .filter_map(|dim| if let Dim::Named(name) = dim { Some(&**name) } else { None })
+            .collect();
+        let same_name = self.sizes.iter().filter(|(name, _)| named.contains(&name.as_str()));
+        import.options.dims.extend(same_name.cloned());
+        for entry in &settings.dims {
+            if !named.contains(&entry.name.as_str()) {
+                let message =
+                    format!("no input of {} has a dimension `{}`", import.path, entry.name);
+                return Err(self.fail(&entry.key, unknown(message, &entry.name, &named)));
+            }
+            import.options.dims.insert(entry.name.clone(), self.evaluate_as(&entry.value)?);
+        }
+        for entry in &settings.bind {
+            let dtype = self.check(&entry.key, import.input(&entry.name))?.dtype;
+            let value = self.evaluate(&entry.value)?;
+            let value = self.check(&entry.value, literal(&value, Some(dtype)))?;
+            import.options.bindings.insert(entry.name.clone(), value);
+        }
+        import.options.default_dim =
+            settings.default_dim.as_ref().map(|size| self.evaluate_as(size)).transpose()?;
+        import.options.outputs = settings.outputs.clone();
+        Ok(import)
+    }
+
+    /// A file with no signature: its ports are the model's.
+    pub fn import_whole(&mut self, format: &'static FrontEnd, path: &LitStr) -> Flow<()> {
+        let import = self.open_main(format, path)?;
+        // With chosen outputs an open input may be unused, which only the importer can tell.
+        let is_needed = |input: &&DeclaredInput| {
+            import.options.outputs.is_none() && !import.options.bindings.contains_key(&input.name)
+        };
+        for input in import.inputs.iter().filter(is_needed) {
+            self.check(path, import.complete(input, TensorPattern::default()))?;
+        }
+        self.graph = self.read_graph(&import)?;
+        Ok(())
+    }
+
+    /// A file whose ports are named and sized by the signature of `forward`.
+    pub fn import_as(
+        &mut self,
+        function: &'a Function,
+        format: &'static FrontEnd,
+        path: &LitStr,
+    ) -> Flow<()> {
+        let mut import = self.open_main(format, path)?;
+        let inputs = self.inputs_of(function, &import)?;
+        let mut feedback = Vec::new();
+        for (parameter, input) in function.parameters.iter().zip(inputs) {
+            let ty = &parameter.syntax.ty;
+            let written = self.tensor_pattern(ty)?;
+            let complete = self.check(ty, import.complete(&input, written))?;
+            let value = self.add_port(parameter, complete.clone())?;
+            self.check(ty, import.feed(&input, value, &complete))?;
+            match (self.is_state(parameter), self.text_attribute(parameter, "next")?) {
+                (true, Some(output)) => feedback.push((value, output, ty)),
+                (false, None) => {}
+                _ => {
+                    let help = "write `#[next = \"output\"] state: State<..>`";
+                    let error = refusal("a `State` and `#[next]` go together", help);
+                    return Err(self.fail(&parameter.syntax.pat, error));
+                }
+            }
+        }
+        let is_returned = |name: &String| feedback.iter().all(|(_, next, _)| next != name);
+        let own = || import.outputs.iter().filter(|name| is_returned(name)).cloned().collect();
+        let returned: Vec<String> = import.options.outputs.clone().unwrap_or_else(own);
+        let mut wanted = returned.clone();
+        for (_, next, _) in &feedback {
+            wanted.extend((!wanted.contains(next)).then(|| next.clone()));
+        }
+        import.options.outputs = Some(wanted.clone());
+        let values = self.inline(&import)?;
+        for (state, next, ty) in &feedback {
+            let at = wanted.iter().position(|name| name == next).unwrap_or_default();
+            let result = self.graph.set_state(*state, values[at]);
+            self.check(ty, result)?;
+        }
+        let mut result = Val::tensors(&values[..returned.len()]);
+        if let syn::ReturnType::Type(_, ty) = &function.signature.output {
+            result = self.conform(ty, result, ty)?;
+        }
+        if let Some(attribute) = find(&function.attributes, "outputs") {
+            let names = self.output_names(function, returned.len())?.unwrap_or_default();
+            self.check(attribute, check_outputs(&names, &returned))?;
+        }
+        self.add_outputs(function, result, Some(returned))
+    }
+
+    /// The input that each parameter of a signature stands for.
+    fn inputs_of(&mut self, function: &'a Function, import: &Import) -> Flow<Vec<DeclaredInput>> {
+        let (parameters, mut names, mut inputs) = (&function.parameters, Vec::new(), Vec::new());
+        for parameter in parameters {
+            let same = import.input(&parameter.name).ok().map(|input| input.name.clone());
+            names.push(self.text_attribute(parameter, "name")?.or(same));
+        }
+        for (parameter, input) in parameters.iter().zip(import.assign(&names)) {
+            let name = self.attribute(parameter, "name")?;
+            inputs.push(self.check(name.map_or(&parameter.syntax.pat as At, |name| name), input)?);
+        }
+        let pair = |at: usize| Pairing {
+            parameter: &parameters[at].name,
+            input: &inputs[at],
+            is_by_order: names[at].is_none(),
+        };
+        let pairings: Vec<Pairing> = (0..inputs.len()).map(pair).collect();
+        let is_unbound =
+            |input: &&DeclaredInput| !import.options.bindings.contains_key(&input.name);
+        let unbound: Vec<&DeclaredInput> = import.inputs.iter().filter(is_unbound).collect();
+        for (parameter, pairing) in parameters.iter().zip(&pairings) {
+            self.check(&parameter.syntax.pat, pairing.check(&pairings, &unbound))?;
+        }
+        Ok(inputs)
+    }
+
+    fn text_attribute(&mut self, parameter: &'a Parameter, name: &str) -> Flow<Option<String>> {
+        let text = self.attribute(parameter, name)?.map(word).transpose();
+        text.map_err(|error| self.report(error))
+    }
+
+    /// `onnx("file", x, name = y, outputs = ["a"])`.
+    pub fn import_call(
+        &mut self,
+        format: &'static FrontEnd,
+        (at, path): (At, &str),
+        mut arguments: Vec<Argument>,
+    ) -> Flow<Val> {
+        let mut import = self.open(format, at, path)?;
+        let names_outputs =
+            |argument: &Argument| argument.name.is_some_and(|name| name == "outputs");
+        if let Some(position) = arguments.iter().position(names_outputs) {
+            let Argument { expr, value, .. } = arguments.remove(position);
+            import.options.outputs = Some(self.convert(expr, value)?);
+        }
+        let names: Vec<Option<String>> =
+            arguments.iter().map(|given| given.name.map(text)).collect();
+        for (argument, input) in arguments.into_iter().zip(import.assign(&names)) {
+            let input =
+                self.check(argument.name.map_or(argument.expr as At, |name| name), input)?;
+            let value = self.tensor(argument.expr, argument.value, Some(input.dtype))?;
+            if let Some(known) = self.graph.constant_of(value) {
+                import.options.bindings.insert(input.name, known.clone());
+            } else {
+                let fed = import.feed(&input, value, self.graph.ty(value));
+                self.check(argument.expr, fed)?;
+            }
+        }
+        self.inline(&import).map(|values| Val::tensors(&values))
+    }
+
+    fn read_graph(&mut self, import: &Import) -> Flow<Graph> {
+        let imported = import.reader.import(&import.options, Some(&mut self.supplier(import.at)));
+        let imported = imported.map_err(|error| self.sources.as_written(&error));
+        let Imported { graph, files, .. } = self.check(import.at, imported)?;
+        files.into_iter().for_each(|file| self.sources.track(file));
+        Ok(graph)
+    }
+
+    /// Adds the file's network to the graph, and returns its outputs.
+    fn inline(&mut self, import: &Import) -> Flow<Vec<Value>> {
+        let is_given = |name: &String| {
+            import.options.shapes.contains_key(name) || import.options.bindings.contains_key(name)
+        };
+        let absent = |name: &str| {
+            let help = format!("pass it a tensor, or bind it to a value with `{name} = ..`");
+            refusal(format!("nothing feeds the input `{name}` of {}", import.path), help)
+        };
+        let ends_early =
+            import.options.outputs.iter().flatten().any(|n| !import.outputs.contains(n));
+        if let Some(input) =
+            import.inputs.iter().find(|input| !ends_early && !is_given(&input.name))
+            && import.complete(input, TensorPattern::default()).is_err()
+        {
+            return Err(self.fail(import.at, absent(&input.name)));
+        }
+        let network = self.read_graph(import)?;
+        let operand = |input: &crate::ir::Input| {
+            let found = import.operands.iter().find(|(name, _)| *name == input.name);
+            found.map(|&(_, value)| value).ok_or_else(|| absent(&input.name))
+        };
+        let operands = network.inputs().iter().map(operand).collect::<Result<Vec<_>>>();
+        let operands = self.check(import.at, operands)?;
+        let copies = self.graph.inline(&network, &operands);
+        let copies = self.check(import.at, copies)?;
+        let (copy, outputs) = (|value: Value| copies[value.index()], network.outputs().iter());
+        self.lengths.extend(outputs.clone().filter_map(|x| Some((copy(x.value), copy(x.length?)))));
+        Ok(outputs.map(|output| copy(output.value)).collect())
+    }
+}

@@ -1,0 +1,105 @@
+//! A model file, and what a declaration has said about its inputs.
+
+use super::interpreter::At;
+use super::problems::{listed, refusal, unknown};
+use super::types::TensorPattern;
+use crate::import::{DeclaredInput, Dim, ImportOptions, ModelFile};
+use crate::ir::{TensorType, Value};
+use crate::{Error, Result};
+
+/// A file on its way into the graph.
+pub(super) struct Import<'t> {
+    pub reader: Box<dyn ModelFile>,
+    pub at: At<'t>,
+    pub path: String,
+    pub inputs: Vec<DeclaredInput>,
+    pub outputs: Vec<String>,
+    pub options: ImportOptions,
+    /// The inputs that have been given values of the graph.
+    pub operands: Vec<(String, Value)>,
+}
+
+impl Import<'_> {
+    /// The input of this name.
+    pub fn input(&self, name: &str) -> Result<&DeclaredInput> {
+        self.inputs.iter().find(|input| input.name == name).ok_or_else(|| {
+            let names: Vec<&str> = self.inputs.iter().map(|input| input.name.as_str()).collect();
+            unknown(format!("{} has no input `{name}`", self.path), name, &names)
+        })
+    }
+
+    /// The input that each name stands for. Those without one take the rest, in order.
+    pub fn assign(&self, names: &[Option<String>]) -> Vec<Result<DeclaredInput>> {
+        let is_taken = |name: &String| {
+            self.options.bindings.contains_key(name) || names.iter().flatten().any(|n| n == name)
+        };
+        let mut free = self.inputs.iter().filter(|input| !is_taken(&input.name));
+        let none_left = || {
+            let names: Vec<&String> = self.inputs.iter().map(|input| &input.name).collect();
+            let message = format!("{} has no input left for this", self.path);
+            refusal(message, format!("its inputs are {}", listed(&names)))
+        };
+        let assign = |(at, name): (usize, &Option<String>)| match name {
+            None => free.next().cloned().ok_or_else(none_left),
+            Some(text)
+                if names[..at].contains(name) || self.options.bindings.contains_key(text) =>
+            {
+                Err(Error::new(format!("the input `{text}` is given twice")))
+            }
+            Some(name) => self.input(name).cloned(),
+        };
+        names.iter().enumerate().map(assign).collect()
+    }
+
+    /// The type of an input, from a parameter's and, where that has `_`, from the file's.
+    pub fn complete(&self, input: &DeclaredInput, pattern: TensorPattern) -> Result<TensorType> {
+        let known = |axis: usize| {
+            let size = match input.shape.as_ref()?.get(axis)? {
+                Dim::Fixed(size) => Some(*size),
+                Dim::Named(name) => self.options.dims.get(name).copied(),
+                Dim::Unknown => None,
+            };
+            size.or(self.options.default_dim)
+        };
+        let sizes = pattern.shape.or_else(|| Some(vec![None; input.shape.as_ref()?.len()]));
+        let size = |(axis, size): (usize, Option<usize>)| size.or_else(|| known(axis));
+        let shape: Option<Vec<usize>> =
+            sizes.and_then(|sizes| sizes.into_iter().enumerate().map(size).collect());
+        let shape = shape.ok_or_else(|| self.open_shape(input))?;
+        Ok(TensorType::new(pattern.dtype.unwrap_or(input.dtype), shape))
+    }
+
+    fn open_shape(&self, input: &DeclaredInput) -> Error {
+        let size = |dim: &Dim| match dim {
+            Dim::Fixed(size) => (size.to_string(), format!(", {size}")),
+            Dim::Named(name) => (name.clone(), ", _".to_owned()),
+            Dim::Unknown => ("?".to_owned(), ", _".to_owned()),
+        };
+        let unranked = || (vec!["..".to_owned()], ", ..".to_owned());
+        let (shown, written): (Vec<String>, String) =
+            input.shape.as_ref().map_or_else(unranked, |shape| shape.iter().map(size).unzip());
+        let (name, dtype) = (&input.name, input.dtype);
+        let parameter = super::identifier(name, &[]);
+        refusal(
+            format!("{}: input `{name}` has the open shape [{}]", self.path, shown.join(", ")),
+            format!(
+                "declare it with a size for each `_`: `fn forward({parameter}: \
+                 Tensor<{dtype}{written}>) -> ..;`, or add `default_dim = 1`"
+            ),
+        )
+    }
+
+    pub fn feed(&mut self, input: &DeclaredInput, value: Value, ty: &TensorType) -> Result<()> {
+        if ty.dtype != input.dtype {
+            let (name, dtype) = (&input.name, input.dtype);
+            let message = format!("input `{name}` of {} is {dtype}, not {}", self.path, ty.dtype);
+            return Err(refusal(
+                message,
+                "to convert it, call the file from a body: `onnx(\"..\", x as f32)`",
+            ));
+        }
+        self.options.shapes.insert(input.name.clone(), ty.shape.clone());
+        self.operands.push((input.name.clone(), value));
+        Ok(())
+    }
+}

@@ -1,0 +1,159 @@
+//! Readers of model files, and what the user can say about the graph that they give.
+
+mod census;
+mod conversion;
+pub(crate) mod einsum;
+pub(crate) mod faults;
+#[doc(hidden)]
+pub mod foreign;
+mod formula;
+mod needs;
+mod offsets;
+pub mod onnx;
+pub(crate) mod ports;
+pub mod safetensors;
+mod shapes;
+mod shards;
+pub mod tensorflow;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+pub use self::conversion::convert_exactly;
+use crate::Result;
+use crate::ir::{Graph, Tensor, Value};
+
+/// Every format of model file. One that no reader claims is taken for the first.
+#[doc(hidden)]
+pub static FRONT_ENDS: &[FrontEnd] = &[onnx::FRONT_END, tensorflow::FRONT_END];
+
+/// A format of model file.
+#[doc(hidden)]
+#[derive(Clone, Copy)]
+pub struct FrontEnd {
+    /// The setting, and the operation, that reads it in a declaration.
+    pub key: &'static str,
+    /// As in "this is not ..".
+    pub title: &'static str,
+    /// Whether the command takes this file for one.
+    claims: fn(&Path, &[u8]) -> bool,
+    read: fn(&Path) -> Result<Box<dyn ModelFile>>,
+}
+
+impl FrontEnd {
+    /// The one with this key.
+    pub fn named(key: &str) -> Option<&'static Self> {
+        FRONT_ENDS.iter().find(|front| front.key == key)
+    }
+
+    /// The one that a file is for.
+    pub fn of(path: &Path) -> Result<&'static Self> {
+        let bytes = crate::files::map(path)?;
+        Ok(FRONT_ENDS.iter().find(|front| (front.claims)(path, &bytes)).unwrap_or(&FRONT_ENDS[0]))
+    }
+
+    /// Reads a file, or says what other format it has.
+    pub fn open(&'static self, path: &Path) -> Result<Box<dyn ModelFile>> {
+        (self.read)(path).map_err(|error| foreign::explain(path, foreign::Role::Model(self), error))
+    }
+}
+
+/// A model file that has been read, and whose shapes may still be open.
+#[doc(hidden)]
+pub trait ModelFile {
+    /// The inputs that a run must be given.
+    fn inputs(&self) -> Result<Vec<DeclaredInput>>;
+    /// The names of its own outputs.
+    fn output_names(&self) -> Vec<String>;
+    /// Lowers it to a graph of fixed shapes.
+    fn import(
+        &self,
+        options: &ImportOptions,
+        custom: Option<&mut dyn CustomOperators>,
+    ) -> Result<Imported>;
+}
+
+/// How to turn a model file into a graph of fixed shapes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ImportOptions {
+    /// The whole shape of an input, by its name.
+    pub shapes: BTreeMap<String, Vec<usize>>,
+    /// The size of each open dimension with this name.
+    pub dims: BTreeMap<String, usize>,
+    /// The size of any other open dimension. Without it, one is an error.
+    pub default_dim: Option<usize>,
+    /// Inputs that become constants. Each is cast to its input's type, and broadcast to its shape.
+    pub bindings: BTreeMap<String, Tensor>,
+    /// The values that inputs will have. They give open dimensions their sizes, and an input
+    /// becomes a constant if, and only if, a shape depends on it. It must then convert exactly.
+    pub samples: BTreeMap<String, Tensor>,
+    /// The tensors that end the graph, in place of the file's outputs.
+    pub outputs: Option<Vec<String>>,
+    /// Inputs that become states, each with the output that feeds it in the next run. A state
+    /// starts from its binding, or else from zeros.
+    pub feedback: BTreeMap<String, String>,
+    /// The capacity of a loop whose trip count is not known.
+    pub default_loop_capacity: usize,
+    /// The greatest capacity of any loop.
+    pub max_loop_capacity: usize,
+}
+
+impl Default for ImportOptions {
+    fn default() -> Self {
+        Self {
+            shapes: BTreeMap::new(),
+            dims: BTreeMap::new(),
+            default_dim: None,
+            bindings: BTreeMap::new(),
+            samples: BTreeMap::new(),
+            outputs: None,
+            feedback: BTreeMap::new(),
+            default_loop_capacity: 256,
+            max_loop_capacity: 65_535,
+        }
+    }
+}
+
+/// A graph, and where it came from.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Imported {
+    /// The network. Its inputs are the file's, in order, less those that became constants or states.
+    pub graph: Graph,
+    /// Every file that was read, so that a build can track them.
+    pub files: Vec<PathBuf>,
+}
+
+/// An input as a model file declares it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeclaredInput {
+    /// Its name.
+    pub name: String,
+    /// Its element type.
+    pub dtype: crate::ir::DType,
+    /// Its dimensions, unless even their number is open.
+    pub shape: Option<Vec<Dim>>,
+}
+
+/// A dimension as a model file declares it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dim {
+    /// Always this size.
+    Fixed(usize),
+    /// Open, and equal to the others of this name.
+    Named(String),
+    /// Open.
+    Unknown,
+}
+
+/// The user's stand-ins for operators of a model file.
+///
+/// An operator is named as in `vendor::Peaks`, or as in `NonZero` in the default domain.
+pub trait CustomOperators {
+    /// Whether nodes of this operator are left to [`Self::lower`].
+    fn supplies(&self, operator: &str) -> bool;
+
+    /// Adds one node to the graph, and gives its results.
+    fn lower(&mut self, graph: &mut Graph, operator: &str, inputs: &[Value]) -> Result<Vec<Value>>;
+}

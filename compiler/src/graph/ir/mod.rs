@@ -1,0 +1,26 @@
+//! The graph that every front end builds and every pass rewrites.
+
+mod attributes;
+mod copy;
+mod graph;
+mod grid;
+mod infer;
+mod layout;
+mod op;
+mod print;
+mod scalar;
+mod tensor;
+pub(crate) mod terms;
+mod types;
+mod window;
+
+pub use attributes::{Check, Custom, CustomKernel, Loop, NormKind, PoolKind, Scoring, ZeroRows};
+pub use graph::{Graph, Input, Node, Output, State, Value};
+pub use grid::Grid;
+pub use hardwire_kernels::{BinaryOp, Combine, DType, ReduceOp, UnaryOp};
+pub use layout::Layout;
+pub use op::Op;
+pub use scalar::Scalar;
+pub use tensor::{Element, Tensor};
+pub use types::TensorType;
+pub use window::{Window, WindowAxis};

@@ -1,0 +1,43 @@
+//! Eight-bit models: the passes that turn a graph into quantised products.
+//!
+//! A calibrated model first gains the quantise and dequantise pairs that a quantised file comes
+//! with, so that one pass then serves both.
+
+mod codes;
+mod insert;
+mod products;
+pub(crate) mod sites;
+pub(crate) mod weights;
+
+use crate::graph::skip_absent_taps;
+use crate::ir::{DType, Graph};
+use crate::{Error, Options, Precision, Result, Target, passes};
+
+/// Optimises a graph, lowers it to the chosen precision and finds its quantised products.
+pub(crate) fn prepare(
+    source: &Graph,
+    options: &Options,
+    warnings: &mut Vec<String>,
+) -> Result<Graph> {
+    // Ranges belong to the tensors of the optimised graph.
+    let calibrated = matches!(options.precision, Precision::I8 | Precision::Fp8);
+    let optimise = options.optimise || calibrated;
+    let graph = match optimise {
+        true => passes::optimise(source)?,
+        // Whether `run` can fail is part of a model's type, so no option changes it.
+        false => passes::drop_needless_checks(source)?.into_owned(),
+    };
+    // Four-bit weights are rounded in blocks, which a later split would cut.
+    let split = |graph: Graph| Ok::<_, Error>(skip_absent_taps(&graph)?.unwrap_or(graph));
+    let graph = if options.precision == Precision::I4Weights { split(graph)? } else { graph };
+    let graph = insert::lower_precision(source, graph, options, warnings)?;
+    split(if optimise { codes::use_codes(graph, &options.target)? } else { graph })
+}
+
+/// The type in which a target's kernels take 8-bit integer activations.
+pub(crate) fn activation_type(target: &Target) -> DType {
+    match target {
+        Target::Cpu(isa) => isa.codes.code,
+        Target::Gpu(_) => DType::I8,
+    }
+}

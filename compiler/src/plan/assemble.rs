@@ -1,0 +1,103 @@
+//! Puts the schedules and the ports together into a program, and has it verified.
+
+use hardwire_kernels::cpu::KERNELS;
+use hardwire_kernels::words::Wide;
+use hardwire_program::{
+    self as program, Assembler, Block, Contents, Schedule, SelfTest, Shared, Step,
+};
+
+use crate::back::draft::{Code, Draft};
+use crate::error::{Result, refusal};
+use crate::graph::sizes::{Dimension, Extent, Interface, Staircase};
+use crate::schedule::records::{Plan, Port};
+use crate::{Options, Tensor};
+
+/// What a draft lacks.
+pub(crate) struct Parts<'a> {
+    pub plans: &'a [Plan],
+    /// Those of each plan.
+    pub steps: Vec<Vec<Step>>,
+    pub interface: &'a Interface,
+    pub initial_state: Option<usize>,
+    pub self_test: Option<SelfTest>,
+}
+
+impl Parts<'_> {
+    pub fn assemble(self, draft: Draft, options: &Options) -> Result<(Shared, Code)> {
+        let Draft { weights, assembler: mut to, kernels, code } = draft;
+        let dimension = |it: &Dimension| program::Dimension {
+            name: to.text(&it.name),
+            refusal: to.text(&format!("{}, but was given ", it.describe())),
+            padded_from: it.padded_from.into(),
+        };
+        let dimensions: Vec<_> = self.interface.dimensions.iter().map(dimension).collect();
+        let schedules: Vec<_> =
+            (0..self.plans.len()).map(|at| self.schedule(at, &mut to)).collect();
+        let contents = Contents {
+            target: to.text(options.target.name()),
+            threads: options.threads,
+            arena_bytes: self.plans.iter().map(|plan| plan.arena_bytes).max().unwrap_or(0),
+            state_bytes: self.plans[0].states.block.len(),
+            initial_state: self.initial_state.into(),
+            kernels: to.list(&kernels),
+            custom_calls: code.custom_calls.len(),
+            dimensions: to.list(&dimensions),
+            schedules: to.list(&schedules),
+            self_test: to.list(self.self_test.as_slice()),
+        };
+        to.one(contents);
+        let program = to.finish(weights.into_bytes(), &KERNELS).map_err(|flaw| {
+            let message = format!("the compiled program is faulty: {flaw}");
+            refusal(message, "this is a fault in Hardwire; please report it")
+        })?;
+        Ok((program, code))
+    }
+
+    fn schedule(&self, plan: usize, to: &mut Assembler) -> Schedule {
+        let sizes: Vec<usize> = self.interface.dimensions.iter().map(|it| it.sizes[plan]).collect();
+        let failures: Vec<_> = self.plans[plan].failures.iter().map(|it| to.text(it)).collect();
+        Schedule {
+            sizes: to.list(&sizes),
+            inputs: self.block(plan, true, to),
+            outputs: self.block(plan, false, to),
+            steps: to.list(&self.steps[plan]),
+            failures: to.list(&failures),
+        }
+    }
+
+    fn block(&self, index: usize, is_input: bool, to: &mut Assembler) -> Block {
+        let (interface, plan) = (self.interface, &self.plans[index]);
+        let block = if is_input { &plan.inputs } else { &plan.outputs };
+        let port = |(at, Port { name, ty, offset, length_of }): (usize, &Port)| {
+            let staircase = |(axis, &size): (usize, &usize)| {
+                let Staircase { dimension, top, run, rise } =
+                    interface.staircase(is_input, [index, at, axis], size)?;
+                Some(program::Staircase { axis, dimension, top, run, rise })
+            };
+            let staircases: Vec<_> = ty.shape.iter().enumerate().filter_map(staircase).collect();
+            // Zeros might fail a check that the real rows pass.
+            let repeats = matches!(interface.extents(is_input, at).first(), Some(&Extent::Dimension(at))
+                if !plan.failures.is_empty() && interface.dimensions[at].is_batch);
+            program::Port {
+                name: to.text(name),
+                dtype: ty.dtype.into(),
+                shape: to.list(&ty.shape),
+                offset: *offset,
+                length_of: (*length_of).into(),
+                staircases: to.list(&staircases),
+                fill: interface
+                    .fills
+                    .get(name)
+                    .filter(|_| is_input)
+                    .map_or_else(Wide::default, bits),
+                repeats: repeats.into(),
+            }
+        };
+        let ports: Vec<_> = block.ports.iter().enumerate().map(port).collect();
+        Block { offset: block.block.start, bytes: block.block.len(), ports: to.list(&ports) }
+    }
+}
+
+fn bits(element: &Tensor) -> Wide {
+    Wide::new(element.to_bytes().iter().rev().fold(0, |bits, &byte| bits << 8 | i64::from(byte)))
+}

@@ -1,0 +1,103 @@
+//! The stages of a compilation.
+
+use hardwire_program::{ALIGN, Step};
+
+use crate::back::draft::{Draft, Selection};
+use crate::back::{budget, choose, cpu, gpu};
+use crate::error::ensure;
+use crate::graph::sizes::Interface;
+use crate::ir::Graph;
+use crate::limits::MAX_THREADS;
+use crate::options::precision;
+use crate::passes::quantise;
+use crate::plan::{assemble, self_test};
+use crate::schedule::lower;
+use crate::{Compiled, Options, Plan, Result, Target};
+
+/// Compiles a graph into a plan and its packed weights.
+pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled> {
+    compile_all(std::slice::from_ref(graph), options)
+}
+
+/// Compiles one model at several sizes, with a plan for each graph and their weights shared.
+pub fn compile_all(graphs: &[Graph], options: &Options) -> Result<Compiled> {
+    compile_sized(graphs, &Interface::default(), options)
+}
+
+/// [`compile_all`] for a program that takes the sizes between those of its graphs too.
+pub fn compile_sized(
+    graphs: &[Graph],
+    interface: &Interface,
+    options: &Options,
+) -> Result<Compiled> {
+    /// What wide loads and bulk copies on a GPU ask for.
+    const GPU_ALIGN: usize = 256;
+
+    let threads = options.threads;
+    ensure!(
+        (1..=MAX_THREADS).contains(&threads),
+        "threads must be 1 to {MAX_THREADS}, not {threads}"
+    );
+    let mut draft = Draft::new(options.target.gpu().map_or(ALIGN, |_| GPU_ALIGN));
+    let mut warnings = Vec::from_iter(options.tuning.mismatch(options));
+    let plans = graphs.iter().map(|graph| plan(graph, options, &mut draft, &mut warnings));
+    let (plans, steps): (Vec<Plan>, Vec<Vec<Step>>) = plans.collect::<Result<_>>()?;
+    ensure!(!plans.is_empty(), "there is no graph to compile");
+    ensure!(
+        plans.iter().all(|plan| plan.states == plans[0].states),
+        "the shape of a state cannot depend on a dimension that has several sizes"
+    );
+    choose::check_model_config(options, &plans)?;
+    warnings.sort();
+    warnings.dedup();
+    let initial_state = initial_state(&graphs[0], &plans[0], &mut draft);
+    let prepare = || self_test::prepare(&graphs[0], &plans[0], options, &mut draft);
+    let self_test = options.self_test.then(prepare).transpose()?;
+    let parts = assemble::Parts { plans: &plans, steps, interface, initial_state, self_test };
+    let (program, code) = parts.assemble(draft, options)?;
+    budget::check(program.get(), &plans, options)?;
+    let (target, weights) = (options.target.clone(), program.weights());
+    Ok(Compiled { target, weights, plans, warnings, program, code, bundles: None })
+}
+
+fn plan(
+    graph: &Graph,
+    options: &Options,
+    draft: &mut Draft,
+    warnings: &mut Vec<String>,
+) -> Result<(Plan, Vec<Step>)> {
+    let graph = precision::mark_kept(graph, options)?;
+    let graph = quantise::prepare(&graph, options, warnings)?;
+    let graph = self_test::with_scores(graph, options)?;
+    let (mut schedule, mut blocks) = lower::lower(&graph, options)?;
+    warnings.append(&mut schedule.warnings);
+    let failures = schedule.failures.clone();
+    let schedule = budget::shrink(schedule, options)?;
+    let Selection { steps, placement } = match options.target {
+        Target::Cpu(isa) => cpu::select(schedule, isa, options, draft)?,
+        Target::Gpu(gpu) => gpu::select(schedule, gpu, options, draft)?,
+    };
+    let (steps, described) = steps.into_iter().unzip();
+    blocks.place(&placement);
+    let plan = Plan {
+        inputs: blocks.inputs,
+        outputs: self_test::without_scores(blocks.outputs, options),
+        states: blocks.states,
+        arena_bytes: placement.arena_bytes,
+        peak_live_bytes: placement.peak_live_bytes,
+        failures,
+        steps: described,
+        buffers: placement.buffers,
+        edges: placement.edges,
+    };
+    Ok((plan, steps))
+}
+
+/// Stores the block of states as a reset leaves it, unless that is all zeros.
+fn initial_state(graph: &Graph, Plan { states, .. }: &Plan, draft: &mut Draft) -> Option<usize> {
+    let mut block = vec![0; states.block.len()];
+    for (state, port) in graph.states().iter().zip(&states.ports) {
+        block[port.offset..][..port.ty.bytes()].copy_from_slice(&state.initial.to_bytes());
+    }
+    block.iter().any(|&byte| byte != 0).then(|| draft.weights.add_bytes(&block))
+}

@@ -1,0 +1,164 @@
+//! Turns a graph into a schedule: one task for each operation, which are then fused.
+
+mod control;
+mod fuse;
+mod kinds;
+mod operations;
+mod ports;
+mod precision;
+
+use std::sync::Arc;
+
+pub(crate) use fuse::fuse_into;
+pub(crate) use kinds::Kind;
+pub(crate) use ports::Blocks;
+
+use crate::ir::{DType, Graph, Op, Tensor, TensorType};
+use crate::schedule::{BufferId, Elementwise, Operand, Schedule, Task, View};
+use crate::{Config, Options, Precision, Result, Target};
+
+/// The tasks that compute `graph`, and where its ports lie in their blocks.
+pub(crate) fn lower(graph: &Graph, options: &Options) -> Result<(Schedule, Blocks)> {
+    let blocks = Blocks::of(graph);
+    let mut lowering = Lowering {
+        schedule: Schedule {
+            buffers: blocks.sizes().to_vec(),
+            tasks: Vec::new(),
+            failures: Vec::new(),
+            warnings: Vec::new(),
+        },
+        name: Arc::default(),
+        config: Config::default(),
+        labels: 0,
+    };
+    let states = blocks.views(BufferId::STATES);
+    let parameters = blocks.views(BufferId::INPUTS).into_iter().chain(states.clone());
+    let mut outputs = lowering.graph(graph, parameters.map(Operand::from).collect())?;
+    let next_states = outputs.split_off(outputs.len() - states.len());
+    lowering.config = Config::default();
+    let ports = blocks.outputs.ports.iter().zip(blocks.views(BufferId::OUTPUTS));
+    for ((port, view), output) in ports.zip(outputs) {
+        lowering.name = port.name.as_str().into();
+        lowering.copy(output, view);
+    }
+    lowering.name = "state".into();
+    lowering.assign(next_states, &states);
+
+    let mut schedule = lowering.schedule;
+    if options.optimise {
+        // A GPU runs on after a failed check, and only its maps can then leave the states alone.
+        let guarded = matches!(options.target, Target::Gpu(_)) && schedule.has_checks();
+        fuse::fuse(&mut schedule, guarded);
+    }
+    schedule.warnings = match options.precision {
+        Precision::F16 => precision::narrow_products(&mut schedule, DType::F16, options),
+        Precision::BF16 => precision::narrow_products(&mut schedule, DType::BF16, options),
+        // What has no 8-bit form, such as attention, must still reach a GPU's matrix cores.
+        Precision::I8 | Precision::Fp8 if matches!(options.target, Target::Gpu(_)) => {
+            precision::narrow_products(&mut schedule, DType::F16, options)
+        }
+        _ => Vec::new(),
+    };
+    for task in &mut schedule.tasks {
+        task.config = crate::options::precision::unmarked(std::mem::take(&mut task.config));
+    }
+    Ok((schedule, blocks))
+}
+
+/// A schedule under construction.
+struct Lowering {
+    schedule: Schedule,
+    /// The name and the choices of the node in hand, which its tasks inherit.
+    name: Arc<str>,
+    config: Config,
+    labels: usize,
+}
+
+impl Lowering {
+    /// Lowers a graph on its inputs and then its states. Returns its outputs, the lengths of the
+    /// stacked ones, and then its next states.
+    fn graph(&mut self, graph: &Graph, parameters: Vec<Operand>) -> Result<Vec<Operand>> {
+        let uses = graph.use_counts();
+        // Each node's results: one, unless it is a tuple.
+        let mut results: Vec<Vec<Operand>> = vec![Vec::new(); uses.len()];
+        let inputs = graph.inputs().iter().map(|input| input.value);
+        let states = graph.states().iter().map(|state| state.value);
+        for (value, operand) in inputs.chain(states).zip(parameters) {
+            results[value.index()].push(operand);
+        }
+        for value in graph.values().filter(|value| uses[value.index()] > 0) {
+            let node = graph.node(value);
+            let operands = node.inputs.iter().flat_map(|input| results[input.index()].clone());
+            let operands: Vec<Operand> = operands.collect();
+            (self.name, self.config) = (node.name.clone(), node.config.clone());
+            results[value.index()] = match &node.op {
+                Op::Parameter => continue,
+                Op::If(branches) => self.branch(branches, operands)?,
+                Op::Loop(repeat) => self.repeat(repeat, operands)?,
+                Op::Custom(custom) => self.custom(custom, operands),
+                Op::Check(check) => {
+                    self.check(check, &operands[0]);
+                    operands
+                }
+                op => vec![self.operation(op, operands, &node.ty)],
+            };
+        }
+        let outputs = graph.outputs().iter().map(|output| output.value);
+        let lengths = graph.outputs().iter().filter_map(|output| output.length);
+        let roots = outputs.chain(lengths).chain(graph.states().iter().map(|state| state.next));
+        Ok(roots.map(|root| results[root.index()][0].clone()).collect())
+    }
+
+    fn push(&mut self, task: Task) {
+        self.schedule.tasks.push(Task { config: self.config.clone(), ..task });
+    }
+
+    /// Writes the elements of `source` to `destination`, which must not overlap it.
+    fn copy(&mut self, source: Operand, destination: View) {
+        if destination.layout.elements() > 0 {
+            let program = Elementwise::copy(source, destination.dtype);
+            self.push(Task::map(self.name.clone(), program, destination));
+        }
+    }
+
+    /// A dense copy in a new buffer.
+    fn copied(&mut self, source: Operand) -> View {
+        let copy = self.schedule.buffer(&source.ty());
+        self.copy(source, copy.clone());
+        copy
+    }
+
+    /// Writes every destination as if at once, although the sources may be views of them.
+    fn assign(&mut self, sources: Vec<Operand>, destinations: &[View]) {
+        let overwritten =
+            |view: &View| destinations.iter().any(|other| other.buffer == view.buffer);
+        let mut moves = Vec::new();
+        for (source, destination) in sources.into_iter().zip(destinations) {
+            match source.as_view() {
+                Some(view) if view == destination => {}
+                Some(view) if overwritten(view) => {
+                    moves.push((self.copied(source).into(), destination))
+                }
+                _ => moves.push((source, destination)),
+            }
+        }
+        for (source, destination) in moves {
+            self.copy(source, destination.clone());
+        }
+    }
+
+    /// The same elements under another shape, copied first if strides cannot express it.
+    fn reshape(&mut self, x: Operand, shape: &[usize]) -> Operand {
+        match (x.reshaped(shape), &x) {
+            (Some(reshaped), _) => reshaped,
+            (None, Operand::Constant(tensor)) if tensor.unbroadcast().shape() == tensor.shape() => {
+                Operand::Constant(tensor.reshaped(shape))
+            }
+            (None, _) => self.copied(x).reshaped_dense(shape).into(),
+        }
+    }
+}
+
+fn splat(ty: &TensorType, value: impl Into<crate::ir::Scalar>) -> Operand {
+    Operand::Constant(Tensor::splat(ty.dtype, &ty.shape, value))
+}

@@ -1,0 +1,127 @@
+//! Runs the products of an `f32` model on 16-bit factors.
+//!
+//! On a GPU, what a product multiplies or writes is stored in 16 bits: that is nearly all the traffic.
+//! Masks, statistics and whatever else lies between other tasks keep their range.
+
+use crate::ir::{BinaryOp, DType, Scalar, Tensor};
+use crate::options::precision;
+use crate::schedule::{Elementwise, Expr, Kind, Operand, Schedule, Task};
+use crate::{LayerKind, Options, Target};
+
+/// Returns a warning for each layer that stays in `f32` because its constants do not fit.
+pub(crate) fn narrow_products(
+    schedule: &mut Schedule,
+    half: DType,
+    options: &Options,
+) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let mut beside_product = vec![false; schedule.buffers.len()];
+    let mut fixed = vec![false; schedule.buffers.len()];
+    // For each buffer, a constant that may have taken it out of range.
+    let mut too_large = vec![None; schedule.buffers.len()];
+    // Shares of a softmax are often subnormal in `f16`, and some matrix cores multiply those as zeros.
+    let flushes =
+        half == DType::F16 && options.target.gpu().is_some_and(|gpu| gpu.flushes_subnormals);
+    let mut holds_shares = vec![false; schedule.buffers.len()];
+    for task in &mut schedule.tasks {
+        let is_shares = |x: &Operand| x.as_view().is_some_and(|view| holds_shares[view.buffer.0]);
+        let would_flush = flushes && task.inputs.iter().any(is_shares);
+        holds_shares[task.output.buffer.0] |= match task.kind {
+            Kind::Map => task.operands().any(is_shares),
+            _ => task.kind == Kind::Softmax { log: false },
+        };
+        let layer =
+            layer(task).filter(|&(kind, _)| options.lowers(kind, &task.config) && !would_flush);
+        let factors = &task.inputs[..layer.map_or(0, |(_, count)| count)];
+        let inherited = task.operands().find_map(|x| too_large[x.as_view()?.buffer.0]);
+        let result = overflow(task.program.iter().flat_map(Elementwise::enlarging_constants), half)
+            .or(inherited.filter(|_| task.kind == Kind::Map));
+        let factor = factors.iter().find_map(|factor| match factor {
+            Operand::Constant(weights) => overflow([weights.clone()], half),
+            Operand::View(view) => too_large[view.buffer.0],
+        });
+        too_large[task.output.buffer.0] = too_large[task.output.buffer.0].or(result);
+        fixed[task.output.buffer.0] |= result.is_some();
+        let overflow = layer.and(factor.or(result));
+        if let Some(value) = overflow {
+            let name = &task.name;
+            warnings
+                .push(format!("`{name}` stays in f32: the constant {value:e} overflows {half}"));
+        }
+        let keeps_types = matches!(task.kind, Kind::Custom { .. } | Kind::Scatter(_))
+            || overflow.is_some()
+            || precision::is_kept(&task.config);
+        for view in task.operands().filter_map(Operand::as_view).chain(task.writes()) {
+            fixed[view.buffer.0] |=
+                keeps_types || view.dtype != DType::F32 || view.buffer.holds_ports();
+        }
+        match layer.filter(|_| !keeps_types) {
+            Some((LayerKind::Embedding, _)) => narrow_table(task, half),
+            Some((_, count)) => {
+                task.dtype = half;
+                let factors = task.inputs[..count].iter().filter_map(Operand::as_view);
+                factors.chain([&task.output]).for_each(|view| beside_product[view.buffer.0] = true);
+            }
+            // What a quantised product writes as floats, if calibration found that it fits.
+            None if task.zeros.is_some() && rescales(task) => {
+                let peak = options.ranges.as_ref().and_then(|ranges| ranges.peak(&task.name));
+                let fits = |peak: f32| Scalar::from(4.0 * peak).cast(half).to_f64().is_finite();
+                beside_product[task.output.buffer.0] |= peak.is_some_and(fits);
+            }
+            None => {}
+        }
+    }
+    // A processor computes on `f32` in any case, and what passes between its layers is in cache.
+    let stores_halves = matches!(options.target, Target::Gpu(_));
+    let narrowed = |buffer: usize| stores_halves && beside_product[buffer] && !fixed[buffer];
+    for task in &mut schedule.tasks {
+        if narrowed(task.output.buffer.0) {
+            task.output.dtype = half;
+        }
+        for operand in task.operands_mut() {
+            match operand {
+                Operand::View(view) if narrowed(view.buffer.0) => view.dtype = half,
+                _ => {}
+            }
+        }
+    }
+    let buffers = schedule.buffers.iter_mut().enumerate();
+    buffers.filter(|&(buffer, _)| narrowed(buffer)).for_each(|(_, bytes)| *bytes /= 2);
+    warnings
+}
+
+/// What sort of `f32` layer a task is, and how many leading inputs it multiplies or looks up.
+fn layer(task: &Task) -> Option<(LayerKind, usize)> {
+    /// Smaller tables save little, and may hold sizes or coordinates that must stay exact.
+    const LEAST_TABLE: usize = 1 << 16;
+    match (&task.kind, task.inputs.first()) {
+        _ if task.dtype != DType::F32 => None,
+        (Kind::MatMul, _) => Some((LayerKind::MatMul, 2)),
+        (Kind::Conv { .. }, _) => Some((LayerKind::Conv, 2)),
+        (Kind::Attention { .. }, _) => Some((LayerKind::Attention, 3)),
+        (Kind::Gather, Some(Operand::Constant(table))) => (table.shape()[2] > 1
+            && table.elements() >= LEAST_TABLE)
+            .then_some((LayerKind::Embedding, 1)),
+        _ => None,
+    }
+}
+
+/// Whether a quantised product scales its sums itself. Until then they are far out of their range.
+fn rescales(task: &Task) -> bool {
+    let mut instructions = task.program.iter().flat_map(|program| &program.instructions);
+    instructions.any(|it| matches!(it.expr, Expr::Binary(BinaryOp::Mul, ..)))
+}
+
+fn narrow_table(task: &mut Task, half: DType) {
+    if let Operand::Constant(table) = &task.inputs[0] {
+        task.inputs[0] = Operand::Constant(table.cast(half));
+    }
+}
+
+/// A finite value among these constants that `half` cannot hold.
+fn overflow(constants: impl IntoIterator<Item = Tensor>, half: DType) -> Option<f32> {
+    let is_f32 = |constant: &Tensor| constant.dtype() == DType::F32;
+    let mut largest =
+        constants.into_iter().filter(is_f32).map(|constant| constant.largest_finite());
+    largest.find(|&value| Scalar::from(value).cast(half).to_f64().is_infinite())
+}

@@ -1,0 +1,88 @@
+//! What the rules of all kernels share.
+//!
+//! An inspection finds that each tensor lies in memory. A kernel also trusts that the shapes match,
+//! that what it reads in vectors is adjacent, and that its blocks fit its scratch space: its rule
+//! says so. No word is over [`LIMIT`], so a rule can add them, and take their [`product`].
+
+use super::View;
+use crate::DType;
+use crate::targets::Set;
+use crate::words::{LIMIT, Table};
+
+/// What a rule knows about a step besides its parameters.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub table: Table<'a>,
+    /// The kernel's instruction set.
+    pub set: &'a Set,
+    /// The sizes that the kernel is made for, or zeros.
+    pub sizes: [usize; 2],
+    pub parts: usize,
+    pub weights: &'a [u8],
+    /// Whether a chain holds the input, and the output, which then have no address.
+    pub held: [bool; 2],
+}
+
+impl Call<'_> {
+    /// Whether a panel can have this many columns.
+    pub(crate) fn is_panel(&self, width: usize) -> bool {
+        let Set { lanes, tile_rows, .. } = *self.set;
+        width.is_multiple_of(lanes) && (1..=tile_rows.len()).contains(&(width / lanes))
+    }
+
+    /// Whether the parts can form a grid with this many columns, to share these items.
+    pub(crate) fn is_grid(&self, across: usize, items: usize) -> bool {
+        self.parts == 1 || (1..=items).contains(&across) && self.parts.is_multiple_of(across)
+    }
+
+    /// Whether the view suits a kernel that reads rows: any for a scalar one, or else [`rows`].
+    pub(crate) fn takes<const RANK: usize>(&self, view: &View<RANK>) -> bool {
+        if self.set.is_scalar { present(view) } else { rows(view) }
+    }
+}
+
+/// The product, or a number that is over any size but still safe to add to.
+pub(crate) fn product(factors: impl IntoIterator<Item = usize>) -> usize {
+    factors.into_iter().fold(1, usize::saturating_mul).min(usize::MAX / 8)
+}
+
+/// Whether it has at least one element, and not absurdly many.
+pub(crate) fn sized(shape: &[usize]) -> bool {
+    (1..LIMIT as usize).contains(&product(shape.iter().copied()))
+}
+
+pub(crate) fn present<const RANK: usize>(view: &View<RANK>) -> bool {
+    !view.is_none() && sized(&view.shape)
+}
+
+pub(crate) fn floats<const RANK: usize>(view: &View<RANK>) -> bool {
+    held_floats(view, false)
+}
+
+pub(crate) fn held_floats<const RANK: usize>(view: &View<RANK>, is_held: bool) -> bool {
+    view.is_none() == is_held && sized(&view.shape) && view.dtype.get() == DType::F32
+}
+
+pub(crate) fn steps_by<const RANK: usize>(view: &View<RANK>, axis: usize, stride: usize) -> bool {
+    view.shape[axis] == 1 || view.strides[axis] == stride as isize
+}
+
+pub(crate) fn adjacent<const RANK: usize>(view: &View<RANK>) -> bool {
+    steps_by(view, RANK - 1, 1)
+}
+
+/// Whether it is `f32`, with adjacent elements along its last axis.
+pub(crate) fn rows<const RANK: usize>(view: &View<RANK>) -> bool {
+    floats(view) && adjacent(view)
+}
+
+/// Whether the axes from `first` on are dense.
+pub(crate) fn dense_from<const RANK: usize>(view: &View<RANK>, first: usize) -> bool {
+    let after = |axis: usize| product(view.shape[axis + 1..].iter().copied());
+    (first..RANK).all(|axis| steps_by(view, axis, after(axis)))
+}
+
+/// Whether each size is at least the one given.
+pub(crate) fn holds<const RANK: usize>(view: &View<RANK>, least: [usize; RANK]) -> bool {
+    view.shape.iter().zip(least).all(|(&size, least)| size >= least)
+}

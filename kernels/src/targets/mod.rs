@@ -1,0 +1,11 @@
+//! One record for each target, and for each instruction set that kernels are made for.
+
+mod detect;
+mod gpus;
+mod processors;
+pub mod sets;
+
+pub use detect::{Probe, TileConfiguration};
+pub use gpus::{Gpu, Vendor};
+pub use processors::{Architecture, Processor};
+pub use sets::Set;

@@ -1,0 +1,191 @@
+//! The processors that a model can be compiled for.
+
+use super::detect::{self, Probe};
+use super::sets::{self, Set};
+
+/// A family of processors, which one binary can run on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Architecture {
+    /// x86-64 with SSE2.
+    X86,
+    /// AArch64 with NEON.
+    Arm,
+    /// Any other. Its targets run on the two above as well.
+    Other,
+}
+
+impl Architecture {
+    /// The one that this code was built for.
+    pub const HOST: Self = match (cfg!(x86), cfg!(arm)) {
+        (true, _) => Self::X86,
+        (_, true) => Self::Arm,
+        _ => Self::Other,
+    };
+}
+
+/// A CPU target.
+#[derive(Debug)]
+pub struct Processor {
+    /// As the user writes it.
+    pub name: &'static str,
+    /// Where its kernels can be built.
+    pub architecture: Architecture,
+    /// The `target_feature` with which a crate takes it unasked.
+    pub default_with: Option<&'static str>,
+    /// How a program finds out that it can run.
+    pub probe: Probe,
+    /// The kernels on `f32`.
+    pub floats: &'static Set,
+    /// Those for rows that would leave half of each vector empty.
+    pub short_floats: &'static Set,
+    /// The products of `bf16` on a matrix unit.
+    pub float_matrix: Option<&'static Set>,
+    /// The kernels on 8-bit codes.
+    pub codes: &'static Set,
+    /// Their products and depthwise convolutions on dot products.
+    pub dots: &'static Set,
+    /// Their products on a matrix unit.
+    pub code_matrix: Option<&'static Set>,
+    /// The bytes of the first-level and second-level caches that one thread can count on.
+    pub caches: [usize; 2],
+    /// Whether it may be a microcontroller, where code and tables must be small and words have 32 bits.
+    pub is_small: bool,
+    /// Whether only tests use it.
+    pub is_emulated: bool,
+}
+
+const PORTABLE: Processor = Processor {
+    name: "portable",
+    architecture: Architecture::Other,
+    default_with: None,
+    probe: Probe::new(|| true),
+    floats: &sets::PORTABLE,
+    short_floats: &sets::PORTABLE,
+    float_matrix: None,
+    codes: &sets::INTEGER,
+    dots: &sets::INTEGER,
+    code_matrix: None,
+    caches: [32 << 10, 512 << 10],
+    is_small: true,
+    is_emulated: false,
+};
+
+const fn with_vectors(floats: &'static Set, codes: &'static Set) -> Processor {
+    let name = floats.name;
+    Processor {
+        name,
+        floats,
+        short_floats: floats,
+        codes,
+        dots: codes,
+        is_small: false,
+        ..PORTABLE
+    }
+}
+
+const NEON: Processor = Processor {
+    architecture: Architecture::Arm,
+    default_with: Some("neon"),
+    probe: Probe::new(|| cfg!(arm)),
+    ..with_vectors(&sets::NEON, &sets::NEON_I8)
+};
+
+const NEONDOT: Processor = Processor {
+    name: "neondot",
+    default_with: Some("dotprod"),
+    probe: Probe::new(detect::has_dot),
+    dots: &sets::NEONDOT,
+    ..NEON
+};
+
+/// Plain x86-64 promises only SSE2, but nearly every such processor has AVX2.
+const AVX2: Processor = Processor {
+    architecture: Architecture::X86,
+    default_with: Some("sse2"),
+    probe: Probe::new(|| detect::level() >= detect::AVX2),
+    ..with_vectors(&sets::AVX2, &sets::AVX2_I8)
+};
+
+const AVX512: Processor = Processor {
+    name: "avx512",
+    default_with: Some("avx512f"),
+    probe: Probe::new(|| detect::level() >= detect::AVX512),
+    floats: &sets::AVX512,
+    caches: [32 << 10, 1 << 20],
+    ..AVX2
+};
+
+const AVX512VNNI: Processor = Processor {
+    name: "avx512vnni",
+    default_with: Some("avx512vnni"),
+    probe: Probe::new(|| detect::level() >= detect::VNNI),
+    codes: &sets::AVX512VNNI,
+    dots: &sets::AVX512VNNI,
+    ..AVX512
+};
+
+const AMX: Processor = Processor {
+    name: "amx",
+    default_with: None,
+    probe: detect::AMX,
+    float_matrix: Some(&sets::AMX_BF16),
+    code_matrix: Some(&sets::AMX),
+    ..AVX512VNNI
+};
+
+const AMX_EMULATED: Processor = Processor {
+    name: "amx_emulated",
+    probe: AVX512VNNI.probe,
+    float_matrix: Some(&sets::AMX_BF16_EMULATED),
+    code_matrix: Some(&sets::AMX_EMULATED),
+    is_emulated: true,
+    ..AMX
+};
+
+const PORTABLE16: Processor = Processor {
+    caches: AVX512.caches,
+    is_emulated: true,
+    ..with_vectors(&sets::PORTABLE16, &sets::INTEGER)
+};
+
+impl Processor {
+    /// Every one, the fastest last.
+    pub const ALL: &[Self] =
+        &[PORTABLE16, PORTABLE, NEON, NEONDOT, AVX2, AVX512, AVX512VNNI, AMX_EMULATED, AMX];
+
+    /// The one of this name.
+    pub const fn named(name: &str) -> Option<&'static Self> {
+        let mut rest = Self::ALL;
+        while let [first, others @ ..] = rest {
+            if first.name.eq_ignore_ascii_case(name) {
+                return Some(first);
+            }
+            rest = others;
+        }
+        None
+    }
+
+    /// The target of a model that names none, in a crate with these `target_feature`s. The macro,
+    /// the builder and the command all follow this rule.
+    pub fn default_for(architecture: Architecture, has: impl Fn(&str) -> bool) -> &'static Self {
+        let suits =
+            |it: &&Self| it.architecture == architecture && it.default_with.is_some_and(&has);
+        Self::ALL.iter().rfind(suits).unwrap_or(&PORTABLE)
+    }
+
+    /// Whether its kernels can be built for this architecture.
+    pub fn builds_for(&self, architecture: Architecture) -> bool {
+        [architecture, Architecture::Other].contains(&self.architecture)
+    }
+
+    /// Whether a processor that passes the probe can run this set's kernels.
+    pub fn has(&self, set: &Set) -> bool {
+        let own = [self.floats, self.short_floats, self.codes, self.dots];
+        let mut all = [&sets::GENERAL, &sets::INTEGER]
+            .into_iter()
+            .chain(own)
+            .chain(self.float_matrix)
+            .chain(self.code_matrix);
+        all.any(|own| own.name == set.name)
+    }
+}

@@ -1,0 +1,67 @@
+//! What a program can do on any target.
+
+use hardwire_program::Program;
+use hardwire_program::self_test::SelfTestError;
+
+use crate::ports::Layout;
+
+/// Takes the index of each step once it has run, on the thread that started the run.
+pub type Observer<'a> = Option<&'a mut dyn FnMut(usize)>;
+
+/// A program with its memory, on a CPU or a GPU. Schedules are named by their index.
+#[doc(hidden)]
+pub trait Engine {
+    /// Why a run can fail.
+    type Error: From<crate::Error>;
+
+    /// What it runs.
+    fn program(&self) -> Program<'static>;
+    /// The block of inputs for a schedule's next run, aligned for any port.
+    fn inputs(&mut self, schedule: usize) -> &mut [u8];
+    /// The block of outputs of a schedule's last run, aligned for any port.
+    fn outputs(&mut self, schedule: usize) -> &mut [u8];
+    /// Runs a schedule at its own sizes. It allocates nothing.
+    fn execute(&mut self, schedule: usize, observer: Observer<'_>) -> Result<(), Self::Error>;
+    /// Gives the states their first values.
+    fn reset(&mut self) -> Result<(), Self::Error>;
+
+    /// Pads the inputs, runs their schedule, and cuts the padding from the outputs.
+    fn run(&mut self, layout: &Layout<'_>, observer: Observer<'_>) -> Result<(), Self::Error> {
+        layout.pad(self.inputs(layout.index()));
+        self.execute(layout.index(), observer)?;
+        layout.trim(self.outputs(layout.index()));
+        Ok(())
+    }
+
+    /// Checks the weights, and the answer to the stored input. It leaves the states reset.
+    fn self_test(&mut self) -> Result<(), SelfTestError> {
+        let program = self.program();
+        let test = program.list(program.contents().self_test).first().ok_or(SelfTestError::Run)?;
+        self.reset().map_err(|_| SelfTestError::Run)?;
+        test.prepare(program, self.inputs(0))?;
+        let ran = self.execute(0, None).map_err(|_| SelfTestError::Run);
+        let verdict = ran.and_then(|()| test.judge(program, self.outputs(0)));
+        verdict.and(self.reset().map_err(|_| SelfTestError::Run))
+    }
+}
+
+/// One step of a schedule, as `run_observed` reports it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Observed {
+    /// Its place in the schedule.
+    pub index: usize,
+    /// The layer that it runs.
+    pub name: &'static str,
+    /// The kernel's name.
+    pub kernel: &'static str,
+    /// The kernel's settings.
+    pub config: &'static str,
+}
+
+impl Observed {
+    #[doc(hidden)]
+    pub fn new(index: usize, [name, kernel, config]: [&'static str; 3]) -> Self {
+        Self { index, name, kernel, config }
+    }
+}
