@@ -106,7 +106,7 @@ fn one_plan_takes_every_size_up_to_its_greatest() {
     let Some(scene) = Scene::new("dense") else { return };
     scene.expect(0, "build dense/model.onnx --dim N=1,8 --out net.plan");
     // The data sets have 2 and 5 rows, so they run padded.
-    assert_mentions(&scene.expect(0, "verify dense --model net.plan").stdout, &["1 passed"]);
+    assert_mentions(&scene.expect(0, "verify dense --model net.plan").stdout, &["3 passed"]);
     scene.expect(0, "build dense/model.onnx --dim N=1,4 --out small.plan");
     let refusal = scene.expect(2, "run small.plan --input x.npy shift.npy --output-dir out").stderr;
     assert_mentions(&refusal, &["`N`", "5"]);
