@@ -11,6 +11,11 @@ use crate::words::{Address, Table};
 /// its inspection and the kernel's rule, and so each tensor lies in the arena or the weights, aligned,
 /// with those that are written in the arena. The machine adds that the processor has the instructions,
 /// that the arena is initialised, and that only the other parts of the step use it meanwhile.
+///
+/// The compiler adds that no two parts write the same byte, and that an operand overlaps what is
+/// written only where a kernel works in place. A rule checks that only for scratch space that a
+/// kernel borrows as a slice. Elsewhere a breach is a race within the arena, which is one reason
+/// why running a saved plan is `unsafe`.
 #[derive(Clone, Copy, Debug)]
 pub struct Context<'a> {
     /// The start of the arena.

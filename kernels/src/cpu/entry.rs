@@ -205,7 +205,8 @@ macro_rules! entry {
             unsafe fn $family(context: &Context<'_>) {
                 V::outline(
                     #[inline(always)]
-                    // SAFETY: the contract of a `Context` is that of every body.
+                    // SAFETY: `Program::verify` inspected the table by the `form` below and applied
+                    // the `rule`, which is what this line's body asks of a `Context`.
                     || unsafe { ($body)(context, context.table.root::<$parameters>()) },
                 );
             }

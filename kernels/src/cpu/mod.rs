@@ -15,7 +15,7 @@ macro_rules! outline {
             }
             // Optimisers ignore `inline(never)` beside `target_feature`, but cannot see through this.
             let enabled: unsafe fn(_) -> R = core::hint::black_box(enabled);
-            // SAFETY: the instructions are present wherever this type is used.
+            // SAFETY: `Machine::new` found the instructions of the set that names this type.
             unsafe { enabled(body) }
         }
     };

@@ -8,7 +8,7 @@ use crate::params::{Activation, Curve};
 /// Replaces `rows` rows of `length` elements, which lie `stride` apart.
 ///
 /// # Safety
-/// This part writes those elements, and has written them.
+/// Those elements lie in the output, and this part has written them.
 #[cfg_attr(not(unoptimised), inline(always))]
 pub(super) unsafe fn activate<V: Vector>(
     activation: &Activation,
@@ -33,7 +33,8 @@ pub(super) unsafe fn activate<V: Vector>(
                     for row in 0..rows {
                         let (row, mut at) = (first.wrapping_add(row * stride), 0);
                         while at < length {
-                            // SAFETY: the caller's promise.
+                            // SAFETY: by the contract the row has `length` elements, and `at` is
+                            // less.
                             unsafe {
                                 let $x: V = load_up_to(row.add(at), length - at);
                                 store_up_to($value.mul_add(scale, shift), row.add(at), length - at);

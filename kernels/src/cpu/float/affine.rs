@@ -21,7 +21,8 @@ pub unsafe fn affine<V: Vector>(context: &Context<'_>, parameters: &Affine) {
     for (table, rows) in segments(context.share(tables * height), height) {
         let factors = context.floats(factors, [table]);
         for rows in blocks(rows, BLOCK.div_ceil(width)) {
-            // SAFETY: the rows are this part's share.
+            // SAFETY: `Affine::check` gives `x`, the factors and the output rows of `width`
+            // adjacent floats, and these rows are this part's share.
             unsafe {
                 for row in rows.clone() {
                     let (from, writer) =

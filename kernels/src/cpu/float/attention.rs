@@ -47,7 +47,8 @@ pub unsafe fn attention<V: Vector>(context: &Context<'_>, attention: &Attention)
             scores_stride,
             factors: start.wrapping_add(keys + values + scores),
         };
-        // SAFETY: the scratch space has those sizes, and the queries are this part's share.
+        // SAFETY: `Attention::check` gives each part the scratch space of `scratch_sizes` and a
+        // factor for each query of a block. The head exists, and the queries are this part's share.
         unsafe {
             if context.parts > 1 {
                 fetch::<V>(context, attention, &head, &queries);
@@ -93,12 +94,13 @@ fn fetch<V: Vector>(
 /// Packs the keys, times the scale, and the values. Spare columns keep whatever they held.
 ///
 /// # Safety
-/// The head exists, and has its scratch space.
+/// The operands have the head's batch and index, and its areas have the `scratch_sizes`.
 #[inline(always)]
 unsafe fn pack<V: Vector>(context: &Context<'_>, attention: &Attention, head: &Head) {
     let Attention { keys, values, scale, width, .. } = attention;
     let [_, count, _, features] = keys.shape;
-    // SAFETY: the caller's promise.
+    // SAFETY: `Attention::check` gives the head `count` rows of adjacent floats in the keys and the
+    // values, and `scratch_sizes` rounds both areas up to whole panels.
     unsafe {
         for panel in blocks(0..count, *width) {
             let (to, used) =
@@ -125,7 +127,7 @@ unsafe fn pack<V: Vector>(context: &Context<'_>, attention: &Attention, head: &H
 }
 
 /// # Safety
-/// The head is packed, and the queries fit its scores.
+/// The head is packed, and the block is at most `query_block` of its queries.
 #[inline(always)]
 unsafe fn score<V: Vector>(
     context: &Context<'_>,
@@ -139,7 +141,8 @@ unsafe fn score<V: Vector>(
     let a = Left::matrix(a, queries.strides[1], features);
     // Rows of scores have room for whole vectors.
     for keys in blocks(0..keys.shape[1].next_multiple_of(V::LANES), *width) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `Attention::check` gives queries and keys the same features, and a `width` that
+        // is a panel. `scratch_sizes` rounds each row of scores up to whole panels.
         unsafe {
             let b = head.keys.add(keys.start * features);
             let c = (head.scores.add(keys.start), head.scores_stride as isize);
@@ -161,7 +164,8 @@ unsafe fn mask<V: Vector>(
     row: usize,
     query: usize,
 ) -> f32 {
-    // SAFETY: the caller's promise. Rows of scores have room for whole vectors.
+    // SAFETY: `scratch_sizes` rounds a row of scores up to whole vectors. `Attention::check` gives
+    // the mask an adjacent float for each key, or else no strides, so that it stays null.
     unsafe {
         let scores = head.scores.add(row * head.scores_stride);
         let mask = context.floats(&attention.mask, [head.batch, head.head, query]);
@@ -194,7 +198,7 @@ unsafe fn mask<V: Vector>(
 #[inline(always)]
 unsafe fn weigh<V: Vector, const FAST: bool>(attention: &Attention, head: &Head, rows: usize) {
     for row in 0..rows {
-        // SAFETY: the caller's promise.
+        // SAFETY: by the contract this row has its factor, and its scores in whole vectors.
         unsafe {
             let (scores, factor) =
                 (head.scores.add(row * head.scores_stride), head.factors.add(row));
@@ -227,7 +231,8 @@ unsafe fn mix<V: Vector>(
     let ([_, count, _, features], width) = (attention.values.shape, attention.width);
     let output = context.floats(&attention.output, [head.batch, block.start, head.head]);
     let stride = attention.output.strides[1];
-    // SAFETY: the caller's promise.
+    // SAFETY: `pack` wrote `count` rows of each panel of values, and `Attention::check` gives the
+    // output `features` adjacent floats for each query.
     unsafe {
         for keys in blocks(0..count, (PANEL_ELEMENTS / width.min(features)).max(16)) {
             let a =

@@ -14,7 +14,7 @@ use crate::params::Band;
 /// The windows of some outputs of a plane, which count through all the images.
 ///
 /// # Safety
-/// The band is this step's, and those windows fit its scratch space.
+/// The band passed `Product::check`, and the rows are at most `row_block` outputs of one plane.
 #[inline(always)]
 pub(super) unsafe fn load<'a, V: Vector>(
     context: &Context<'a>,
@@ -23,7 +23,7 @@ pub(super) unsafe fn load<'a, V: Vector>(
     plane: usize,
     rows: &Range<usize>,
 ) -> Left<'a> {
-    let Band { x, window, outputs: [planes, _, width], padded, steps, .. } = band;
+    let Band { x, window, outputs: [planes, _, width], padded, steps: strides, .. } = band;
     let image = held.input(context, x.address).wrapping_offset(x.position([plane / planes]));
     let corner = |row: usize| {
         [
@@ -40,16 +40,17 @@ pub(super) unsafe fn load<'a, V: Vector>(
         let reach = position(window.map(|axis| axis.extent() - 1)) + 1;
         let pixels = position([d, h, w])..position(corner(rows.end - 1)) + reach;
         let scratch = context.floats(&band.scratch, [context.part]);
-        // SAFETY: the caller's promise.
+        // SAFETY: `check_band` gives each plane of the scratch space the longest stretch that
+        // `row_block` windows span, and a vector more. A chain holds the lines in that stretch.
         unsafe { pad::<V>(band, image, pixels, scratch) };
         scratch
     };
-    let row_step = window[2].stride as isize * steps[2];
+    let row_stride = window[2].stride as isize * strides[2];
     Left {
         row,
-        row_step,
+        row_stride,
         rows_in_line: [width - rows.start % width, *width],
-        line_skip: window[1].stride as isize * steps[1] - *width as isize * row_step,
+        line_skip: window[1].stride as isize * strides[1] - *width as isize * row_stride,
         runs: context.table.list(band.runs),
         run_length: band.run_length,
     }
@@ -73,7 +74,7 @@ pub(super) fn narrow<'a>(
 /// Copies a stretch of the padded image, in order and in whole vectors.
 ///
 /// # Safety
-/// Each plane of the scratch space has room for it and one more vector.
+/// `image` is one of `band.x`, and each plane of `scratch` has room for the stretch and a vector.
 #[inline(always)]
 unsafe fn pad<V: Vector>(band: &Band, image: *const f32, pixels: Range<usize>, scratch: *mut f32) {
     V::outline(
@@ -99,7 +100,8 @@ unsafe fn pad<V: Vector>(band: &Band, image: *const f32, pixels: Range<usize>, s
                     let from = |pixel: usize| {
                         image.wrapping_offset(x.position([0, d, h, pixel - left, plane]))
                     };
-                    // SAFETY: the pixels from `start` to `end` are inside the input.
+                    // SAFETY: the pixels from `start` to `end` were clamped to the image, in which
+                    // `check_band` finds `unit` adjacent channels for each plane.
                     unsafe {
                         clear::<V>(to, (start - pixels.start) * unit);
                         if x.strides[3] != unit as isize {

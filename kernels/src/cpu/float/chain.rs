@@ -14,7 +14,7 @@ use crate::params::{Chain, Sliding, Stage};
 /// See [`Context`]. The image is one plane, and each stage has room for what a strip needs of it.
 #[inline(always)]
 pub unsafe fn chain<V: Vector>(context: &Context<'_>, chain: &Chain) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `Chain::check` passes a paired product only for a set with a matrix unit.
     unsafe { run::<V>(context, chain, None) }
 }
 
@@ -26,7 +26,7 @@ pub unsafe fn matrix_chain<V: Vector, T: super::matrix::Tiles<V>>(
     context: &Context<'_>,
     chain: &Chain,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the chain passed `Chain::check`, and the unit is there for its paired products.
     unsafe { run::<V>(context, chain, Some(Unit::of::<V, T>())) }
 }
 
@@ -54,7 +54,8 @@ unsafe fn run<V: Vector>(context: &Context<'_>, parameters: &Chain, unit: Option
         for ((stage, kept), needed) in stages.iter().zip(&mut kept).zip(&needed) {
             let missing = missing(needed, kept);
             held.input = held.output;
-            // SAFETY: the stage before holds what these lines read, and this one has room for them.
+            // SAFETY: `Chain::check` gives `recent` the most lines that a strip needs of the stage.
+            // The stage before has just been brought up to the lines that `missing` reads.
             unsafe {
                 if !stage.recent.is_none() {
                     held.output = slide(context, stage, kept, needed);
@@ -86,7 +87,7 @@ unsafe fn slide(
 ) -> *mut f32 {
     let (front, line) = (context.floats(&stage.recent, [context.part]), stage.recent.shape[2]);
     if kept.start < needed.start && needed.start < kept.end {
-        // SAFETY: the caller's promise.
+        // SAFETY: both ranges lie in the kept lines, which `Chain::check` makes dense in `recent`.
         unsafe {
             front.copy_from(
                 front.add((needed.start - kept.start) * line),
@@ -98,7 +99,7 @@ unsafe fn slide(
 }
 
 /// # Safety
-/// `held` has what those lines read, and room for them.
+/// The stage passed `Chain::check`. `held` has what those lines read, and room for them.
 #[inline(always)]
 unsafe fn compute<V: Vector>(
     context: &Context<'_>,
@@ -107,7 +108,8 @@ unsafe fn compute<V: Vector>(
     lines: Range<usize>,
 ) {
     let pixels = lines.start * stage.outputs[1]..lines.end * stage.outputs[1];
-    // SAFETY: the caller's promise.
+    // SAFETY: `Chain::check` applied each layer's own rule, and matched its image and its window to
+    // the lines that `held` has. `window_kernel` picks a kernel by the layer's `row_shape`.
     unsafe {
         for layer in context.table.list(stage.product) {
             let panels = 0..layer.b.shape[1] * layer.b.shape[2];

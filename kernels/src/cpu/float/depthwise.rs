@@ -22,9 +22,9 @@ struct Column<'a> {
     /// The corner of the first window, which may lie in the padding.
     x: *const f32,
     /// The elements from one line to the next, from one row of taps, and from one column.
-    x_steps: [isize; 3],
+    x_strides: [isize; 3],
     weights: *const f32,
-    weight_steps: [isize; 2],
+    weight_strides: [isize; 2],
     /// The rows of taps in a window, and those of each line that are inside the image.
     height: usize,
     rows: &'a [Range<usize>],
@@ -45,7 +45,8 @@ pub unsafe fn depthwise_rows<V: Vector, const TAPS: usize, const STRIDE: usize>(
     layer: &Sliding,
 ) {
     let _flush = FlushDenormals::new();
-    // SAFETY: the block is this part's share.
+    // SAFETY: `Sliding::check_depthwise` matches `row_shape` to `TAPS` and `STRIDE`, and leaves
+    // each part at least a vector of channels.
     unsafe { compute::<V, TAPS, STRIDE>(context, layer, Held::NEITHER, share::<V>(context, layer)) }
 }
 
@@ -62,19 +63,20 @@ pub(super) unsafe fn compute<V: Vector, const TAPS: usize, const STRIDE: usize>(
             #[inline(always)]
             || {
                 let writer = Writer::<V>::new(context, &layer.finish, held).below(first);
-                // SAFETY: only inputs inside the image are read, and the pixels are this part's.
+                // SAFETY: `columns` cuts each column from the block, and marks the inputs inside
+                // the image.
                 unsafe { column.compute::<V, TAPS, STRIDE>(writer) }
             },
         );
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: by the contract this part writes the block, and `each` computes one column of it.
     unsafe { columns::<V>(context, layer, held, block, &each) }
 }
 
 /// Gives `each` the columns of a block, with their first pixels. All the shapes share this code.
 ///
 /// # Safety
-/// This part writes that block, and `each` computes a column.
+/// The layer passed `Sliding::check`, this part writes that block, and `each` computes a column.
 #[inline(never)]
 unsafe fn columns<V: Vector>(
     context: &Context<'_>,
@@ -102,13 +104,13 @@ unsafe fn columns<V: Vector>(
             let below = |limit: isize| (1u32 << (limit - left).clamp(0, 31)) - 1;
             let column = Column {
                 x: top.wrapping_offset(left * x.strides[3]),
-                x_steps: [
+                x_strides: [
                     down.stride as isize * x.strides[2],
                     down.dilation as isize * x.strides[2],
                     x.strides[3],
                 ],
                 weights: context.floats(weights, []),
-                weight_steps: [weights.strides[2], weights.strides[3]],
+                weight_strides: [weights.strides[2], weights.strides[3]],
                 height: down.size,
                 rows: &rows[..lines],
                 inside: below(x.shape[3] as isize) & !below(0),
@@ -120,14 +122,14 @@ unsafe fn columns<V: Vector>(
         let written = first..(line + lines - 1) * width + end;
         first = written.end;
         let output = held.output(context, layer.finish.output.address);
-        // SAFETY: those pixels have just been written.
+        // SAFETY: `each` has just written those pixels, which `finishes` found in the output.
         unsafe { finish::complete::<V>(context, &layer.finish, output, written, channels.clone()) }
     }
 }
 
 impl Column<'_> {
     /// # Safety
-    /// It describes this step's operands, and this part writes its outputs.
+    /// [`columns`] made it for this writer's pixel, with at least a vector of channels.
     #[inline(always)]
     unsafe fn compute<V: Vector, const TAPS: usize, const STRIDE: usize>(
         &self,
@@ -137,7 +139,8 @@ impl Column<'_> {
         for channel in (start..end).step_by(V::LANES) {
             // The last vector overlaps the one before.
             let channel = channel.min(end - V::LANES);
-            // SAFETY: the caller's promise.
+            // SAFETY: by the contract a whole vector of channels starts here, and the output has
+            // the tiles. `rows` names only taps whose line is inside the image.
             unsafe {
                 let bias = writer.bias(channel);
                 let mut small = [[bias; TAPS]; HELD];
@@ -149,7 +152,7 @@ impl Column<'_> {
                 let (mut x, mut writer) = (self.x.wrapping_add(channel), writer);
                 for rows in self.rows {
                     let (mut sums, row) = ([bias; PIXELS], |row: usize| {
-                        x.wrapping_offset(row as isize * self.x_steps[1])
+                        x.wrapping_offset(row as isize * self.x_strides[1])
                     });
                     if TAPS == HELD {
                         macro_rules! rows {
@@ -169,7 +172,7 @@ impl Column<'_> {
                     }
                     writer.write_down(sums, self.pixels[0], channel);
                     (x, writer) =
-                        (x.wrapping_offset(self.x_steps[0]), writer.below(self.pixels[1]));
+                        (x.wrapping_offset(self.x_strides[0]), writer.below(self.pixels[1]));
                 }
             }
         }
@@ -185,15 +188,16 @@ impl Column<'_> {
     ) -> [V; TAPS] {
         let mut weights = [V::splat(0.0); TAPS];
         for (tap, weight) in (0..).zip(&mut weights) {
-            let position = row as isize * self.weight_steps[0] + tap * self.weight_steps[1];
-            // SAFETY: the caller's promise.
+            let position = row as isize * self.weight_strides[0] + tap * self.weight_strides[1];
+            // SAFETY: `Sliding::check` gives the weights the window's shape, with adjacent
+            // channels.
             *weight = unsafe { V::load(self.weights.offset(position).add(channel)) };
         }
         weights
     }
 
     /// # Safety
-    /// The row of inputs that starts at `x` is inside the image.
+    /// `x` is in a line of the image, with a vector of channels in each column that is `inside`.
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn add_row<V: Vector, const TAPS: usize, const STRIDE: usize>(
         &self,
@@ -201,16 +205,16 @@ impl Column<'_> {
         weights: &[V; TAPS],
         sums: &mut [V; PIXELS],
     ) {
-        let (inside, step) = (self.inside, 4 * self.x_steps[2]);
+        let (inside, stride) = (self.inside, 4 * self.x_strides[2]);
         // Were the addresses known, they would all be worked out ahead, and spilled.
         let mut at = V::opaque(x.addr() as isize);
         macro_rules! columns {
             ($($column:literal)*) => {$(
                 if const { $column < (PIXELS - 1) * STRIDE + TAPS } && inside >> $column & 1 == 1 {
-                    // SAFETY: the column is inside the image.
+                    // SAFETY: `inside` has a bit only for the columns that the image has.
                     spread::<V, TAPS, STRIDE, $column>(unsafe { V::load(x.with_addr(at as usize)) }, weights, sums);
                 }
-                at = V::opaque(at.wrapping_add(step));
+                at = V::opaque(at.wrapping_add(stride));
             )*};
         }
         columns!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);

@@ -50,7 +50,7 @@ impl<'a, V: Vector> Writer<'a, V> {
     /// The output has that column.
     #[inline(always)]
     pub unsafe fn bias(&self, column: usize) -> V {
-        // SAFETY: the bias is padded by a vector.
+        // SAFETY: `finishes` requires a bias that is a vector longer than a row of the output.
         if self.bias.is_null() { V::splat(0.0) } else { unsafe { V::load(self.bias.add(column)) } }
     }
 
@@ -61,7 +61,8 @@ impl<'a, V: Vector> Writer<'a, V> {
     #[inline(always)]
     pub unsafe fn write(&self, mut sum: V, [row, column]: [usize; 2], lanes: usize) {
         let position = |stride: isize| row as isize * stride + column as isize;
-        // SAFETY: the residual has the shape of the output.
+        // SAFETY: by the contract the output has those elements. `finishes` gives the residual the
+        // same shape, or else no strides, so that it stays null.
         unsafe {
             if !self.residual.is_null() {
                 let residual = self.residual.wrapping_offset(position(self.strides[1]));
@@ -75,7 +76,7 @@ impl<'a, V: Vector> Writer<'a, V> {
     /// [`Self::write`] for whole vectors, in the first `count` rows.
     ///
     /// # Safety
-    /// This part writes them.
+    /// The output has a whole vector from `column` in each of those rows, which this part writes.
     #[inline(always)]
     pub unsafe fn write_down<const ROWS: usize>(
         &self,
@@ -88,10 +89,14 @@ impl<'a, V: Vector> Writer<'a, V> {
                 let mut $at = $first.wrapping_add(column);
                 for (row, $sum) in sums.iter_mut().enumerate() {
                     if row < count {
-                        // SAFETY: the caller's promise, and the residual has the shape of the output.
+                        // SAFETY: by the contract the output has a vector in this row, and
+                        // `finishes` gives the residual the same shape.
                         unsafe { $body };
                     }
-                    $at = $at.with_addr(V::opaque($at.wrapping_offset($stride).addr() as isize) as usize);
+                    $at =
+                        $at.with_addr(
+                            V::opaque($at.wrapping_offset($stride).addr() as isize) as usize
+                        );
                 }
             };
         }
@@ -105,10 +110,10 @@ impl<'a, V: Vector> Writer<'a, V> {
     }
 
     /// # Safety
-    /// As for [`complete`].
+    /// This part has just written that block, and the writer did not come from [`Self::below`].
     #[inline(always)]
     pub unsafe fn complete(&self, rows: Range<usize>, columns: Range<usize>) {
-        // SAFETY: the caller's promise.
+        // SAFETY: by the contract this part wrote the block, and `output` is still at row 0.
         unsafe { complete::<V>(self.context, self.finish, self.output, rows, columns) }
     }
 }
@@ -153,6 +158,6 @@ pub(super) unsafe fn complete<V: Vector>(
         false => [rows.len(), columns.len(), stride],
     };
     let first = output.wrapping_add(rows.start * stride + columns.start);
-    // SAFETY: the caller's promise.
+    // SAFETY: by the contract this part wrote the block, whose columns `finishes` makes adjacent.
     unsafe { activation::activate::<V>(&context.table.list(finish.activation)[0], first, block) }
 }

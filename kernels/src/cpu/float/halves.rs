@@ -17,7 +17,8 @@ macro_rules! weights {
         impl Weight for $type {
             #[inline(always)]
             unsafe fn load<V: Vector>(from: *const Self) -> V {
-                // SAFETY: the caller's promise.
+                // SAFETY: `from` has `LANES` weights by the contract, which is all that this load
+                // reads.
                 unsafe { V::$load(from) }
             }
         }
@@ -36,7 +37,8 @@ pub(super) unsafe fn widen<V: Vector>(dtype: DType, from: *const u8, to: *mut f3
         #[inline(always)]
         move || {
             for at in (0..count).step_by(V::LANES) {
-                // SAFETY: the caller's promise.
+                // SAFETY: `count` is whole vectors, so by the contract both sides have one from
+                // `at`.
                 unsafe {
                     let weights = match dtype {
                         DType::F16 => V::load_f16(from.cast::<f16>().add(at)),

@@ -19,7 +19,8 @@ use crate::{BinaryOp, DType, UnaryOp};
 pub unsafe fn map<V: Vector>(context: &Context<'_>, program: &Map) {
     let mut registers = Registers([MaybeUninit::uninit(); _]);
     for strip in blocks(context.share(program.elements), program.strip) {
-        // SAFETY: the compiler fits the program's strips into the registers.
+        // SAFETY: `Map::check` fits a strip for each register into `REGISTER_BYTES`, and gives the
+        // output `elements` elements, of which these are this part's share.
         unsafe { run::<V>(context, program, strip, registers.0.as_mut_ptr().cast()) }
     }
 }
@@ -27,11 +28,11 @@ pub unsafe fn map<V: Vector>(context: &Context<'_>, program: &Map) {
 #[repr(align(64))]
 struct Registers([MaybeUninit<f32>; Map::REGISTER_BYTES / size_of::<f32>()]);
 
-/// Where a register's vectors are. One that is the same everywhere has a step of 0.
+/// Where a register's vectors are. One that is the same everywhere has a stride of 0.
 #[derive(Clone, Copy)]
 struct Source {
     next: *const f32,
-    step: usize,
+    stride: usize,
 }
 
 impl Source {
@@ -39,9 +40,9 @@ impl Source {
     /// The strip has another vector.
     #[inline(always)]
     unsafe fn take<V: Vector>(&mut self) -> V {
-        // SAFETY: the caller's promise.
+        // SAFETY: `next` has a vector by the contract: the strip's next, or a literal's only one.
         let value = unsafe { V::load(self.next) };
-        self.next = self.next.wrapping_add(self.step);
+        self.next = self.next.wrapping_add(self.stride);
         value
     }
 }
@@ -60,8 +61,9 @@ unsafe fn run<V: Vector>(
     let vectors = strip.len().div_ceil(V::LANES);
     let mut sources = [MaybeUninit::<Source>::uninit(); Map::MAX_REGISTERS];
     let direct = in_place::<V>(context, &program.output, &strip);
-    let mut result = Source { next: registers, step: 0 };
-    // SAFETY: an instruction reads only registers that earlier ones have set, in whole vectors.
+    let mut result = Source { next: registers, stride: 0 };
+    // SAFETY: `Map::check` lets an instruction read only registers that earlier ones have set,
+    // gives each operand `elements` elements, and makes a register whole vectors.
     unsafe {
         for (index, instruction) in instructions.iter().enumerate() {
             let own = registers.add(instruction.target * program.strip);
@@ -72,7 +74,7 @@ unsafe fn run<V: Vector>(
                 }
                 Opcode::Literal => {
                     V::splat(f32::from_bits(instruction.literal() as u32)).store(own);
-                    Source { next: own, step: 0 }
+                    Source { next: own, stride: 0 }
                 }
                 opcode => {
                     let [a, mut b, mut c] = instruction.arguments;
@@ -81,7 +83,7 @@ unsafe fn run<V: Vector>(
                     }
                     let arguments = [sources[a], sources[b], sources[c]].map(|x| x.assume_init());
                     compute::<V>(instruction, program.fast_math.get(), arguments, target, vectors);
-                    Source { next: target, step: V::LANES }
+                    Source { next: target, stride: V::LANES }
                 }
             };
             sources[instruction.target].write(result);
@@ -115,10 +117,11 @@ unsafe fn load<V: Vector>(
     own: *mut f32,
 ) -> Source {
     if let Some(next) = in_place::<V>(context, operand, &strip) {
-        return Source { next, step: V::LANES };
+        return Source { next, stride: V::LANES };
     }
     let base = context.pointer::<u8>(operand.address);
-    // SAFETY: the caller's promise.
+    // SAFETY: `walk` gives only positions of the operand, and no arm reads a wider type than it
+    // has. The stretches add up to the strip, for which `own` has room.
     unsafe {
         V::splat(0.0).store(own.add((strip.len() - 1) / V::LANES * V::LANES));
         for Stretch { position, stride, done, count } in
@@ -155,7 +158,7 @@ unsafe fn load<V: Vector>(
             }
         }
     }
-    Source { next: own, step: V::LANES }
+    Source { next: own, stride: V::LANES }
 }
 
 /// # Safety
@@ -167,9 +170,10 @@ unsafe fn store<V: Vector>(
     strip: Range<usize>,
     result: Source,
 ) {
-    let (base, spread) = (context.pointer::<u8>(output.address), result.step / V::LANES);
+    let (base, spread) = (context.pointer::<u8>(output.address), result.stride / V::LANES);
     for Stretch { position, stride, done, count } in walk(context.table.list(output.axes), strip) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `walk` gives only positions of the output, and no arm writes a wider type than it
+        // has. `result` has the whole strip, or one vector if `spread` is 0.
         unsafe {
             let from = result.next.add(done * spread);
             macro_rules! convert {
@@ -211,7 +215,7 @@ unsafe fn compute<V: Vector>(
     // No store can change a copy, so what is read from it stays in registers.
     let decoded = *instruction;
     let (zero, one, minus_one) = (V::splat(0.0), V::splat(1.0), V::splat(-1.0));
-    // SAFETY: the caller's promise.
+    // SAFETY: no arm takes more than `vectors` from an argument, or stores more in the target.
     unsafe {
         macro_rules! each {
             ($($source:ident),* => $value:expr) => {
@@ -297,9 +301,9 @@ unsafe fn by_lane(instruction: &Instruction, [a, b]: [Source; 2], target: *mut f
         },
     };
     for at in 0..count {
-        // SAFETY: the caller's promise.
+        // SAFETY: by the contract each has `count` elements. A literal is read at its first.
         unsafe {
-            let [a, b] = [a, b].map(|source| *source.next.add(at * source.step.min(1)));
+            let [a, b] = [a, b].map(|source| *source.next.add(at * source.stride.min(1)));
             *target.add(at) = function(a, b);
         }
     }

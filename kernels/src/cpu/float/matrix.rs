@@ -27,7 +27,7 @@ pub(in crate::cpu) trait Tiles<V> {
     ///
     /// # Safety
     /// `a` has those rows, `stride` bytes apart, and `b` has that depth of a panel.
-    unsafe fn step(
+    unsafe fn accumulate(
         &mut self,
         a: *const bf16,
         stride: isize,
@@ -56,7 +56,7 @@ impl Unit {
 /// Writes `count` rows, each followed by [`SIDE`] zeros.
 ///
 /// # Safety
-/// `left` has those rows, and each row of `to` has room for that.
+/// `left` has those rows, and each row from `row` has room for its runs and the zeros.
 unsafe fn narrow<V: Vector, T: Tiles<V>>(
     mut left: Left<'_>,
     count: usize,
@@ -68,7 +68,8 @@ unsafe fn narrow<V: Vector, T: Tiles<V>>(
             let (length, zero) = (left.run_length, V::splat(0.0));
             for _ in 0..count {
                 let ([first], mut to) = (left.take(), row);
-                // SAFETY: the caller's promise. Each store overruns only what is written next.
+                // SAFETY: `left` has the runs by the contract. A store overruns by less than
+                // `SIDE`, into what is written next or the room for the zeros.
                 unsafe {
                     for &run in left.runs {
                         let (from, mut at) = (first.wrapping_offset(run), 0);
@@ -106,20 +107,21 @@ unsafe fn multiply<V: Vector, T: Tiles<V>>(panel: &mut Panel<'_>) {
         #[inline(always)]
         |tiles| {
             let Panel { a, rows, columns, mut next, .. } = *panel;
-            let (steps, lines) = (a.run_length / HALF, SIDE.div_ceil(rows.div_ceil(SIDE)));
+            let (slices, lines) = (a.run_length / HALF, SIDE.div_ceil(rows.div_ceil(SIDE)));
             let mut square = Square([MaybeUninit::uninit(); _]);
             let (sums, mut waiting) = (square.0.as_mut_ptr().cast(), 0);
-            // SAFETY: the caller's promise, and a square is written before it is overwritten.
+            // SAFETY: by the contract `a` and `b` are whole tiles. `finish` fills `square` before
+            // `write` reads any of its rows.
             unsafe {
                 for rows in blocks(0..rows, SIDE) {
-                    let first = a.row.offset(rows.start as isize * a.row_step);
+                    let first = a.row.offset(rows.start as isize * a.row_stride);
                     tiles.clear();
-                    for step in 0..steps {
+                    for slice in 0..slices {
                         let (rows_at, b) =
-                            (first.add(step * HALF), panel.b.add(step * HALF * SIDE));
-                        tiles.step(
+                            (first.add(slice * HALF), panel.b.add(slice * HALF * SIDE));
+                        tiles.accumulate(
                             rows_at.cast(),
-                            4 * a.row_step,
+                            4 * a.row_stride,
                             b.cast(),
                             [rows.len() > HALF, columns > HALF],
                         );
@@ -141,14 +143,15 @@ unsafe fn multiply<V: Vector, T: Tiles<V>>(panel: &mut Panel<'_>) {
 /// Finishes the first `count` rows of a square, and moves the panel past them.
 ///
 /// # Safety
-/// The panel has those rows left.
+/// The panel has those rows left, and `sums` has them, [`SIDE`] apart.
 #[inline(always)]
 unsafe fn write<V: Vector>(panel: &mut Panel<'_>, sums: *const f32, count: usize) {
     let Panel { c, addend, columns, bias, .. } = *panel;
     let (low, high) = panel.bounds.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
     for column in (0..columns).step_by(HALF) {
         let (mut to, mut extra) = (c.0.wrapping_add(column), addend.0.wrapping_add(column));
-        // SAFETY: the caller's promise.
+        // SAFETY: by the contract `c` and the addend have `count` rows of `columns`, and the bias
+        // whole vectors. A panel for the unit is no wider than a square.
         unsafe {
             let bias = if bias.is_null() { V::splat(0.0) } else { V::load(bias.add(column)) };
             for row in 0..count {

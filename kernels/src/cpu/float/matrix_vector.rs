@@ -25,7 +25,7 @@ struct Terms<'a> {
 }
 
 /// # Safety
-/// See [`Context`]. Each batch has one row, there is one group, and the last panel's vectors are
+/// See [`Context`]. Each batch has one row, there is one group, and a panel's vectors are
 /// a power of two.
 #[inline(always)]
 pub unsafe fn matrix_vector<V: Vector>(context: &Context<'_>, parameters: &Product) {
@@ -37,7 +37,8 @@ pub unsafe fn matrix_vector<V: Vector>(context: &Context<'_>, parameters: &Produ
     let mut positions = [MaybeUninit::uninit(); SLICE];
     for batch in batches {
         let row = context.floats(a, [batch]).cast_const();
-        // SAFETY: the panels are this part's share, and have the row's depth.
+        // SAFETY: `Product::check_one_row` gives the row `depth` adjacent floats, and each panel
+        // `depth` rows of `width`, a power of two that `vectors` cannot exceed.
         unsafe {
             let mut listed = 0..0;
             let mut count = 0;
@@ -93,7 +94,7 @@ unsafe fn list(
 ) -> usize {
     let (mut count, always) = (0, u32::from(!skips));
     for at in 0..length {
-        // SAFETY: the caller's promise, and `count` is at most `at`.
+        // SAFETY: by the contract the row and the list have `at`, and `count` is at most `at`.
         unsafe {
             list.get_unchecked_mut(count).write(at as u16);
             count += usize::from((*row.add(at)).to_bits() << 1 | always != 0);
@@ -104,7 +105,7 @@ unsafe fn list(
 
 impl Terms<'_> {
     /// # Safety
-    /// `b` has a row of that many vectors for each position.
+    /// `b` has a row of that many vectors for each position: 1, 2, 4 or 8.
     #[inline(always)]
     unsafe fn add<V: Vector, W: Weight>(
         &self,
@@ -114,7 +115,8 @@ impl Terms<'_> {
     ) {
         V::outline(
             #[inline(always)]
-            // SAFETY: the caller's promise.
+            // SAFETY: `vectors` is 1, 2, 4 or 8 by the contract, so each arm has the rows' true
+            // length.
             || unsafe {
                 match vectors {
                     1 => self.add_to::<V, W, 1>(b, totals),
@@ -142,7 +144,8 @@ impl Terms<'_> {
             ($position:expr, $turn:expr) => {
                 for vector in 0..VECTORS {
                     let (sum, at) = (&mut sums[$turn * VECTORS + vector], usize::from($position));
-                    // SAFETY: the caller's promise.
+                    // SAFETY: `list` gave only positions of the row, for each of which `b` has
+                    // `VECTORS`.
                     let (x, weight) = unsafe {
                         (*self.row.add(at), W::load(row($position).add(vector * V::LANES)))
                     };

@@ -10,7 +10,7 @@ use crate::params::{Patches, Run, Window};
 /// stride. Runs are written in order and in whole vectors, so each may overrun into the next.
 ///
 /// # Safety
-/// The patches are this step's, and the block is whole runs and fits the scratch space.
+/// The patches passed `Product::check`, and this is at most a `row_block` by a `depth_block`.
 #[inline(always)]
 pub(super) unsafe fn gather<V: Vector>(
     context: &Context<'_>,
@@ -44,7 +44,8 @@ pub(super) unsafe fn gather<V: Vector>(
                 let inside = interior[2].start.max(pixels.start)..interior[2].end.min(pixels.end);
                 let inside =
                     if line_inside && !inside.is_empty() { inside } else { pixels.end..pixels.end };
-                // SAFETY: only taps inside the input are read.
+                // SAFETY: `check_patches` keeps each run in its window, and gives each row a vector
+                // to spare. `Window::interior` picks the windows that need no clipping.
                 unsafe {
                     let from = (corner(inside.start), window[2].stride as isize * x.strides[3]);
                     copy_runs::<V>(
@@ -72,20 +73,20 @@ pub(super) unsafe fn gather<V: Vector>(
 pub(super) unsafe fn copy<V: Vector>(from: *const f32, to: *mut f32, count: usize) {
     let mut at = 0;
     while at < count {
-        // SAFETY: the caller's promise.
+        // SAFETY: `at` is less than `count`, no more is read, and `to` has room for whole vectors.
         unsafe { load_up_to::<V>(from.add(at), count - at).store(to.add(at)) };
         at = V::opaque((at + V::LANES) as isize) as usize;
     }
 }
 
-/// Copies `count` windows to rows. Each side is the first address and the step to the next.
+/// Copies `count` windows to rows. Each side is the first address and the stride to the next.
 ///
 /// # Safety
 /// Every run lies inside the input, and each row has room for them all and one more vector.
 #[inline(always)]
 unsafe fn copy_runs<V: Vector>(
-    (corner, window_step): (*const f32, isize),
-    (row, row_step): (*mut f32, isize),
+    (corner, window_stride): (*const f32, isize),
+    (row, row_stride): (*mut f32, isize),
     count: usize,
     runs: &[Run],
     length: usize,
@@ -94,7 +95,8 @@ unsafe fn copy_runs<V: Vector>(
         let (mut from, mut to) =
             (corner.wrapping_offset(run.offset), row.wrapping_add(index * length));
         for _ in 0..count {
-            // SAFETY: the caller's promise.
+            // SAFETY: by the contract the input has the run, and the row room for it in whole
+            // vectors.
             unsafe {
                 if length < V::LANES {
                     V::load_first(from, length).store(to)
@@ -102,7 +104,7 @@ unsafe fn copy_runs<V: Vector>(
                     copy::<V>(from, to, length)
                 }
             }
-            (from, to) = (from.wrapping_offset(window_step), to.wrapping_offset(row_step));
+            (from, to) = (from.wrapping_offset(window_stride), to.wrapping_offset(row_stride));
         }
     }
 }
@@ -110,7 +112,7 @@ unsafe fn copy_runs<V: Vector>(
 /// [`copy_runs`] for a window that overhangs the input, whose corner is at `origin`.
 ///
 /// # Safety
-/// `to` has room for the runs and one more vector.
+/// The runs are these patches', and `to` has room for them and one more vector.
 #[inline(always)]
 unsafe fn copy_clipped<V: Vector>(
     patches: &Patches,
@@ -128,7 +130,8 @@ unsafe fn copy_clipped<V: Vector>(
             false => 0..0,
         };
         let (start, end) = (pixels.start * run_channels, pixels.end * run_channels);
-        // SAFETY: those pixels are inside the input.
+        // SAFETY: `taps_from` keeps the pixels inside the input, and `check_patches` puts them
+        // `run_channels` apart. `to` has room for the run in whole vectors.
         unsafe {
             clear::<V>(to, start);
             let from = corner.wrapping_offset(run.offset).wrapping_add(start);
@@ -145,7 +148,7 @@ unsafe fn copy_clipped<V: Vector>(
 pub(super) unsafe fn clear<V: Vector>(to: *mut f32, count: usize) {
     let mut at = 0;
     while at < count {
-        // SAFETY: the caller's promise.
+        // SAFETY: `at` is less than `count`, so by the contract `to` has room for a vector there.
         unsafe { V::splat(0.0).store(to.add(at)) };
         at = V::opaque((at + V::LANES) as isize) as usize;
     }

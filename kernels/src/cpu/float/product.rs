@@ -16,7 +16,7 @@ use crate::params::Product;
 /// See [`Context`].
 #[inline(always)]
 pub unsafe fn product<V: Vector>(context: &Context<'_>, product: &Product) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `Product::check` passes a paired product only for a set with a matrix unit.
     unsafe { share::<V>(context, product, None) }
 }
 
@@ -28,7 +28,7 @@ pub unsafe fn matrix_product<V: Vector, T: super::matrix::Tiles<V>>(
     context: &Context<'_>,
     product: &Product,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the product passed `Product::check`, and the unit is there in case it is paired.
     unsafe { share::<V>(context, product, Some(Unit::of::<V, T>())) }
 }
 
@@ -39,14 +39,15 @@ unsafe fn share<V: Vector>(context: &Context<'_>, product: &Product, unit: Optio
     let _flush = FlushDenormals::new();
     let size = [product.finish.output.shape[0], product.b.shape[1] * product.b.shape[2]];
     let [rows, panels] = context.grid_share(size, product.column_parts);
-    // SAFETY: these rows and panels are this part's share.
+    // SAFETY: `Product::check` makes the parts a grid, so these rows and panels are this part's.
     unsafe { compute::<V>(context, product, (Held::NEITHER, unit), rows, panels) }
 }
 
 /// Computes some rows of some panels, which are numbered through all the batches and groups.
 ///
 /// # Safety
-/// The product is one of this step's, and this part writes those elements.
+/// The product passed `Product::check`, and has a unit if it is paired. `held` has what the rule
+/// was told that a chain holds, and this part writes those elements.
 #[inline(never)]
 pub(super) unsafe fn compute<V: Vector>(
     context: &Context<'_>,
@@ -63,7 +64,8 @@ pub(super) unsafe fn compute<V: Vector>(
     for (batch, rows) in segments(rows, height) {
         for rows in blocks(rows, product.row_block) {
             let block = Block { context, product, unit, output, batch, rows: rows.clone() };
-            // SAFETY: the block fits the scratch space; the rest is the caller's promise.
+            // SAFETY: `Product::check` sizes the scratch space for `row_block` by `depth_block`,
+            // makes a slice whole runs, and matches the output's shape to `a` and `b`.
             unsafe {
                 let band = context.table.list(product.band).first();
                 let band =
@@ -98,12 +100,12 @@ impl Block<'_> {
     /// A slice of the depth of these rows, gathered first if they are patches.
     ///
     /// # Safety
-    /// It fits the scratch space.
+    /// The rows are at most a `row_block`, and the slice is one `depth_block` of the depth.
     #[inline(always)]
     unsafe fn matrix<V: Vector>(&self, held: Held, group: usize, slice: &Range<usize>) -> Left<'_> {
         let (context, Product { a, patches, .. }) = (self.context, self.product);
         let (first, stride) = match context.table.list(*patches) {
-            // SAFETY: the caller's promise.
+            // SAFETY: by the contract the rows and the slice are at most a block each.
             [patches] => unsafe {
                 patches::gather::<V>(context, patches, held, group, &self.rows, slice)
             },
@@ -116,7 +118,8 @@ impl Block<'_> {
     }
 
     /// # Safety
-    /// This part writes these panels of the block, and has done the depth before this slice.
+    /// `left` has this slice of the block. This part writes these panels of it, and has done the
+    /// depth before this slice.
     #[inline(always)]
     unsafe fn multiply<V: Vector>(
         &self,
@@ -142,7 +145,8 @@ impl Block<'_> {
         };
         let scratch = context.element(converted, [context.part]);
         if let Some(unit) = self.unit {
-            // SAFETY: the scratch space has room for the block.
+            // SAFETY: `check_conversion` gives `converted` a block of rows of the depth and a tile
+            // more.
             unsafe { (unit.narrow)(left, self.rows.len(), (scratch.cast(), converted.strides[1])) };
             left = Left::matrix(scratch.cast(), converted.strides[1] / 2, b.shape[3] / 2);
         }
@@ -176,7 +180,8 @@ impl Block<'_> {
                 }
                 false => weights(panels.start, if last { 0 } else { slice.end }),
             };
-            // SAFETY: the caller's promise.
+            // SAFETY: `Product::check` gives `b` whole panels of a tile's width, `converted` room
+            // for a slice of one, and the bias a spare vector. `c` and the addend are this block's.
             unsafe {
                 if let Some(unit) = self.unit {
                     (unit.multiply)(&mut panel);

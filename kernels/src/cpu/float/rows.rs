@@ -18,7 +18,7 @@ pub(super) fn filled<V: Vector>(value: V, lanes: usize, filler: V) -> V {
     if lanes >= V::LANES {
         return value;
     }
-    // SAFETY: no vector has more lanes.
+    // SAFETY: no vector has more lanes than the table's 16.
     unsafe { V::load(INDICES.as_ptr()) }.if_less(V::splat(lanes as f32), value, filler)
 }
 
@@ -30,11 +30,11 @@ fn fold_row<V: Vector>(
     term: impl Fn(usize, usize) -> V,
     merge: impl Fn(V, V) -> V,
 ) -> f32 {
-    let (identity, step) = (V::splat(identity), CHAINS * V::LANES);
-    let (mut total, whole) = (identity, length / step * step);
-    for block in blocks(0..whole, TERMS * step) {
+    let (identity, stride) = (V::splat(identity), CHAINS * V::LANES);
+    let (mut total, whole) = (identity, length / stride * stride);
+    for block in blocks(0..whole, TERMS * stride) {
         let mut chains = [identity; CHAINS];
-        for at in block.step_by(step) {
+        for at in block.step_by(stride) {
             for (index, chain) in chains.iter_mut().enumerate() {
                 *chain = merge(*chain, term(at + index * V::LANES, V::LANES));
             }
@@ -84,7 +84,7 @@ unsafe fn exponentials<V: Vector>(
     let mut total = 0.0;
     for block in blocks(0..length, TERMS * V::LANES) {
         let mut sum = V::splat(0.0);
-        // SAFETY: the caller's promise.
+        // SAFETY: by the contract both rows have `length` elements, and the block lies in them.
         unsafe {
             let (from, to) = (from.add(block.start), to.add(block.start));
             each_vector!(block.len(), |at, lanes| {
@@ -111,7 +111,7 @@ pub unsafe fn softmax<V: Vector>(context: &Context<'_>, parameters: &Softmax) {
     let [rows, length] = x.shape;
     for row in context.share(rows) {
         let (from, to) = (context.floats(x, [row]), context.floats(output, [row]));
-        // SAFETY: the row is in this part's share.
+        // SAFETY: `Softmax::check` gives both operands `rows` rows of `length` adjacent floats.
         unsafe {
             let greatest = greatest::<V>(
                 length,
@@ -146,7 +146,8 @@ pub unsafe fn norm<V: Vector>(context: &Context<'_>, parameters: &Norm) {
     finish::claim::<V>(context, output, &[context.share(rows), 0..length]);
     for row in context.share(rows) {
         let (from, to) = (context.floats(x, [row]), context.floats(output, [row]));
-        // SAFETY: the row is in this part's share.
+        // SAFETY: `Norm::check` gives both operands `rows` rows of `length` adjacent floats, and
+        // the scale and the bias one such row.
         unsafe {
             let mean = match centred.get() {
                 true => {
@@ -183,7 +184,7 @@ pub unsafe fn norm<V: Vector>(context: &Context<'_>, parameters: &Norm) {
 /// operation is a sum, a mean, a minimum or a maximum.
 #[inline(always)]
 pub unsafe fn reduce<V: Vector>(context: &Context<'_>, parameters: &Reduce) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the parameters passed `Reduce::check`, which is all that `reduce_by` asks.
     unsafe {
         match parameters.op.get().combine() {
             Combine::Max => reduce_by::<V>(
@@ -223,7 +224,8 @@ unsafe fn reduce_by<V: Vector>(
     let Reduce { x, output, op } = parameters;
     let [outer, length, inner] = x.shape;
     let divisor = if op.get() == ReduceOp::Mean { length as f32 } else { 1.0 };
-    // SAFETY: the results are in this part's share.
+    // SAFETY: `Reduce::check` gives the output `outer` rows of `inner` adjacent floats. It makes
+    // `x` adjacent along `length` if `inner` is 1, and else along `inner`.
     unsafe {
         if inner == 1 {
             for row in context.share(outer) {

@@ -31,7 +31,7 @@ impl Held {
 /// `from` has that many elements.
 #[inline(always)]
 pub(in crate::cpu) unsafe fn load_up_to<V: Vector>(from: *const f32, count: usize) -> V {
-    // SAFETY: the caller's promise.
+    // SAFETY: each arm reads the lesser of `count` and `LANES`, which `from` has by the contract.
     unsafe { if count >= V::LANES { V::load(from) } else { V::load_first(from, count) } }
 }
 
@@ -41,7 +41,7 @@ pub(in crate::cpu) unsafe fn load_up_to<V: Vector>(from: *const f32, count: usiz
 /// `to` has that many elements.
 #[inline(always)]
 pub(in crate::cpu) unsafe fn store_up_to<V: Vector>(value: V, to: *mut f32, count: usize) {
-    // SAFETY: the caller's promise.
+    // SAFETY: each arm writes the lesser of `count` and `LANES`, which `to` has by the contract.
     unsafe { if count >= V::LANES { value.store(to) } else { value.store_first(to, count) } }
 }
 

@@ -33,7 +33,8 @@ pub(super) fn share<V: Vector>(context: &Context<'_>, layer: &Sliding) -> Block 
 #[inline(always)]
 pub unsafe fn depthwise<V: Vector>(context: &Context<'_>, layer: &Sliding) {
     let _flush = FlushDenormals::new();
-    // SAFETY: the block is this part's share.
+    // SAFETY: `Sliding::check_depthwise` requires weights, and starts each part's channels on a
+    // whole vector of them.
     unsafe { compute_depthwise::<V>(context, layer, Held::NEITHER, share::<V>(context, layer)) }
 }
 
@@ -41,12 +42,12 @@ pub unsafe fn depthwise<V: Vector>(context: &Context<'_>, layer: &Sliding) {
 /// See [`Context`].
 #[inline(always)]
 pub unsafe fn pool<V: Vector>(context: &Context<'_>, layer: &Sliding) {
-    // SAFETY: the block is this part's share.
+    // SAFETY: the layer passed `Sliding::check_pool`, and the block is this part's share.
     unsafe { compute_pool::<V>(context, layer, Held::NEITHER, share::<V>(context, layer)) }
 }
 
 /// # Safety
-/// As for [`slide`].
+/// As for [`slide`], with kernels that read weights.
 #[inline(never)]
 pub(super) unsafe fn compute_depthwise<V: Vector>(
     context: &Context<'_>,
@@ -54,7 +55,7 @@ pub(super) unsafe fn compute_depthwise<V: Vector>(
     held: Held,
     block: Block,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the contract is that of `slide`, with the weights that these kernels read.
     unsafe { slide::<V>(context, layer, held, block, merging::<V, WEIGHTED>()) }
 }
 
@@ -69,7 +70,7 @@ pub(super) unsafe fn compute_pool<V: Vector>(
 ) {
     let kernels =
         if layer.op.get() == Combine::Max { merging::<V, MAX>() } else { merging::<V, SUM>() };
-    // SAFETY: the caller's promise.
+    // SAFETY: the contract is that of `slide`, and these kernels read no weights.
     unsafe { slide::<V>(context, layer, held, block, kernels) }
 }
 
@@ -80,16 +81,16 @@ fn merging<V: Vector, const MERGE: u8>() -> Kernels {
     [all_channels::<V, MERGE, 1, 4>, all_channels::<V, MERGE, PIXELS, 2>]
 }
 
-/// The taps of some adjacent outputs that fall inside the input. Steps count elements.
+/// The taps of some adjacent outputs that fall inside the input. Strides count elements.
 #[derive(Clone, Copy)]
 struct Taps {
     x: *const f32,
     weights: *const f32,
     counts: [usize; 3],
-    x_steps: [isize; 3],
-    weight_steps: [isize; 3],
+    x_strides: [isize; 3],
+    weight_strides: [isize; 3],
     /// From one output's first tap to the next one's.
-    pixel_step: isize,
+    pixel_stride: isize,
     channels: [usize; 2],
     /// The first output.
     pixel: usize,
@@ -99,14 +100,16 @@ impl Taps {
     /// Keeps some of the taps along one axis.
     #[inline(always)]
     fn narrow(&mut self, axis: usize, taps: Range<usize>) {
-        self.x = self.x.wrapping_offset(taps.start as isize * self.x_steps[axis]);
-        self.weights = self.weights.wrapping_offset(taps.start as isize * self.weight_steps[axis]);
+        self.x = self.x.wrapping_offset(taps.start as isize * self.x_strides[axis]);
+        self.weights =
+            self.weights.wrapping_offset(taps.start as isize * self.weight_strides[axis]);
         self.counts[axis] = taps.len();
     }
 }
 
 /// # Safety
-/// The layer is one of this step's, and this part writes that block.
+/// The layer passed `Sliding::check`, and this part writes that block. If the kernels read
+/// weights, the layer has them and the block's channels start on a whole vector.
 #[inline(never)]
 unsafe fn slide<V: Vector>(
     context: &Context<'_>,
@@ -126,9 +129,9 @@ unsafe fn slide<V: Vector>(
             x: held.input(context, x.address).wrapping_offset(x.position([image]) + corner),
             weights: context.floats(weights, []),
             counts: [0; 3],
-            x_steps: [0, 1, 2].map(|axis| window[axis].dilation as isize * x.strides[axis + 1]),
-            weight_steps: [weights.strides[1], weights.strides[2], weights.strides[3]],
-            pixel_step: window[2].stride as isize * x.strides[3],
+            x_strides: [0, 1, 2].map(|axis| window[axis].dilation as isize * x.strides[axis + 1]),
+            weight_strides: [weights.strides[1], weights.strides[2], weights.strides[3]],
+            pixel_stride: window[2].stride as isize * x.strides[3],
             channels: [channels.start, channels.end],
             pixel: 0,
         };
@@ -146,12 +149,13 @@ unsafe fn slide<V: Vector>(
             let mut taps = Taps { pixel: line * width + pixel, ..rows };
             taps.x = taps.x.wrapping_offset(window[2].corner(pixel) * x.strides[3]);
             taps.narrow(2, window[2].taps(pixel, x.shape[3]));
-            // SAFETY: the taps are inside the input, and the pixels in this part's share.
+            // SAFETY: `narrow` left only taps inside the input, and a group lies in the interior.
+            // `Sliding::check` gives the input, the weights and the output these channels.
             unsafe { kernels[usize::from(grouped)](&taps, context, finish, held) }
             pixel += if grouped { PIXELS } else { 1 };
         }
         let pixels = line * width + pixels.start..line * width + pixels.end;
-        // SAFETY: those pixels have just been written.
+        // SAFETY: the loop has just written those pixels, which `finishes` found in the output.
         unsafe { finish::complete::<V>(context, finish, output, pixels, channels.clone()) }
     }
 }
@@ -169,7 +173,7 @@ unsafe fn all_channels<V: Vector, const MERGE: u8, const COUNT: usize, const VEC
         move || {
             let writer = &Writer::<V>::new(context, finish, held);
             let [mut channel, end] = taps.channels;
-            // SAFETY: the caller's promise, for channels that exist.
+            // SAFETY: the taps are this function's own, and no tile has lanes past `end`.
             unsafe {
                 while channel + VECTORS * V::LANES <= end {
                     tile::<V, MERGE, COUNT, VECTORS>(taps, writer, channel, V::LANES);
@@ -194,7 +198,8 @@ unsafe fn tile<V: Vector, const MERGE: u8, const COUNT: usize, const VECTORS: us
     lanes: usize,
 ) {
     let mut start = [V::splat(if MERGE == MAX { f32::NEG_INFINITY } else { 0.0 }); VECTORS];
-    // SAFETY: the caller's promise.
+    // SAFETY: by the contract each tap and each output has these channels. `Sliding::check` pads
+    // the weights to whole vectors, and `channel` starts one.
     unsafe {
         if MERGE == WEIGHTED {
             for (vector, start) in start.iter_mut().enumerate() {
@@ -206,10 +211,10 @@ unsafe fn tile<V: Vector, const MERGE: u8, const COUNT: usize, const VECTORS: us
             for h in 0..taps.counts[1] as isize {
                 let mut x = taps
                     .x
-                    .wrapping_offset(d * taps.x_steps[0] + h * taps.x_steps[1])
+                    .wrapping_offset(d * taps.x_strides[0] + h * taps.x_strides[1])
                     .wrapping_add(channel);
                 let mut weights = (taps.weights.wrapping_add(channel))
-                    .wrapping_offset(d * taps.weight_steps[0] + h * taps.weight_steps[1]);
+                    .wrapping_offset(d * taps.weight_strides[0] + h * taps.weight_strides[1]);
                 let mut left = taps.counts[2] as isize;
                 while left > 0 {
                     // Unrolling this would only take room.
@@ -220,7 +225,7 @@ unsafe fn tile<V: Vector, const MERGE: u8, const COUNT: usize, const VECTORS: us
                             if MERGE == WEIGHTED { V::load(weights.add(at)) } else { start[0] };
                         for (pixel, sums) in sums.iter_mut().enumerate() {
                             let x = load_up_to::<V>(
-                                x.offset(pixel as isize * taps.pixel_step).add(at),
+                                x.offset(pixel as isize * taps.pixel_stride).add(at),
                                 lanes,
                             );
                             sums[vector] = match MERGE {
@@ -230,8 +235,8 @@ unsafe fn tile<V: Vector, const MERGE: u8, const COUNT: usize, const VECTORS: us
                             };
                         }
                     }
-                    x = x.wrapping_offset(taps.x_steps[2]);
-                    weights = weights.wrapping_offset(taps.weight_steps[2]);
+                    x = x.wrapping_offset(taps.x_strides[2]);
+                    weights = weights.wrapping_offset(taps.weight_strides[2]);
                 }
             }
         }

@@ -13,10 +13,10 @@ const STREAM_BYTES: usize = 4096;
 #[derive(Clone, Copy)]
 pub(super) struct Left<'a> {
     pub row: *const f32,
-    pub row_step: isize,
+    pub row_stride: isize,
     /// The rows up to the end of this line, and those in each later line.
     pub rows_in_line: [usize; 2],
-    /// What the step from a line's last row has beyond `row_step`.
+    /// What the stride from a line's last row has beyond `row_stride`.
     pub line_skip: isize,
     /// Where each run starts in a row.
     pub runs: &'a [isize],
@@ -25,9 +25,9 @@ pub(super) struct Left<'a> {
 
 impl Left<'_> {
     #[inline(always)]
-    pub fn matrix(row: *const f32, row_step: isize, depth: usize) -> Self {
+    pub fn matrix(row: *const f32, row_stride: isize, depth: usize) -> Self {
         let rows_in_line = [usize::MAX; 2];
-        Self { row, row_step, rows_in_line, line_skip: 0, runs: &[0], run_length: depth }
+        Self { row, row_stride, rows_in_line, line_skip: 0, runs: &[0], run_length: depth }
     }
 
     #[inline(always)]
@@ -36,7 +36,7 @@ impl Left<'_> {
         for row in &mut rows {
             *row = self.row;
             let (rest, skip) = if left == 1 { (width, self.line_skip) } else { (left - 1, 0) };
-            (self.row, left) = (self.row.wrapping_offset(self.row_step + skip), rest);
+            (self.row, left) = (self.row.wrapping_offset(self.row_stride + skip), rest);
         }
         self.rows_in_line[0] = left;
         rows
@@ -95,7 +95,8 @@ pub(super) unsafe fn multiply<V: Vector>(panel: &mut Panel<'_>) {
                 match (vectors, height) {
                     _ if count == 0 => {}
                     $($(($vectors, $rows) if const { exists::<V>($rows, $vectors) } => {
-                        // SAFETY: the caller's promise.
+                        // SAFETY: the tiles of both heights add up to the panel's rows, and
+                        // `vectors` is its width.
                         unsafe { tiles::<V, $rows, $vectors>(panel, count, fetch) }
                     })*)*
                     _ => {}
@@ -114,7 +115,7 @@ const fn exists<V: Vector>(rows: usize, vectors: usize) -> bool {
 /// bytes through the next panel.
 ///
 /// # Safety
-/// As for [`multiply`].
+/// As for [`multiply`]. The panel is `VECTORS` wide, and has `count` times `ROWS` rows left.
 #[inline(always)]
 unsafe fn tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
     panel: &mut Panel<'_>,
@@ -125,7 +126,7 @@ unsafe fn tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
         #[inline(always)]
         move || {
             for _ in 0..count {
-                // SAFETY: the caller's promise.
+                // SAFETY: by the contract the panel has the rows of another tile.
                 unsafe {
                     let sums = accumulate::<V, ROWS, VECTORS>(panel, fetch);
                     write(panel, sums);
@@ -136,7 +137,7 @@ unsafe fn tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
 }
 
 /// # Safety
-/// As for [`multiply`].
+/// As for [`tiles`], with one tile.
 #[inline(always)]
 unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
     panel: &mut Panel<'_>,
@@ -158,7 +159,8 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
     // A short tile may be the only one. Two tall ones fetch a whole panel between them.
     let lines = (V::UNROLL * row_bytes).div_ceil(LINE_BYTES * if ROWS > 3 { 2 } else { 1 });
     let length = panel.a.run_length as isize;
-    // SAFETY: the caller's promise.
+    // SAFETY: by the contract the bias has `VECTORS`, each row its runs, and `b` a row of `VECTORS`
+    // for each element of those runs.
     unsafe {
         let bias = if panel.bias.is_null() { [V::splat(0.0); VECTORS] } else { load(panel.bias) };
         let mut sums = [bias; ROWS];
@@ -169,13 +171,13 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
                     V::prefetch(next.wrapping_byte_add(line * LINE_BYTES));
                 }
                 for turn in 0..V::UNROLL {
-                    step(&mut sums, &rows, at + turn as isize, b.add(turn * width));
+                    add_outer_product(&mut sums, &rows, at + turn as isize, b.add(turn * width));
                 }
                 (at, b) = (V::opaque(at + V::UNROLL as isize), b.add(V::UNROLL * width));
                 next = next.wrapping_byte_add(fetch);
             }
             while V::UNROLL > 1 && at < end {
-                step(&mut sums, &rows, at, b);
+                add_outer_product(&mut sums, &rows, at, b);
                 (at, b) = (V::opaque(at + 1), b.add(width));
             }
         }
@@ -190,7 +192,7 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
 unsafe fn load<V: Vector, const VECTORS: usize>(from: *const f32) -> [V; VECTORS] {
     let mut vectors = [V::splat(0.0); VECTORS];
     for (at, vector) in vectors.iter_mut().enumerate() {
-        // SAFETY: the caller's promise.
+        // SAFETY: `at` is less than `VECTORS`, which `from` holds by the contract.
         *vector = unsafe { V::load(from.add(at * V::LANES)) };
     }
     vectors
@@ -199,18 +201,18 @@ unsafe fn load<V: Vector, const VECTORS: usize>(from: *const f32) -> [V; VECTORS
 /// Adds the outer product of one element of each row and a row of `b`.
 ///
 /// # Safety
-/// They exist.
+/// Each row has the element `at`, and `b` has `VECTORS` vectors.
 #[inline(always)]
-unsafe fn step<V: Vector, const ROWS: usize, const VECTORS: usize>(
+unsafe fn add_outer_product<V: Vector, const ROWS: usize, const VECTORS: usize>(
     sums: &mut [[V; VECTORS]; ROWS],
     rows: &[*const f32; ROWS],
     at: isize,
     b: *const f32,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `b` has `VECTORS` by the contract.
     let b: [V; VECTORS] = unsafe { load(b) };
     for (row, sums) in rows.iter().zip(sums) {
-        // SAFETY: the caller's promise.
+        // SAFETY: each row has the element `at` by the contract.
         let a = V::splat(unsafe { *row.wrapping_offset(at) });
         for vector in 0..VECTORS {
             sums[vector] = a.mul_add(b[vector], sums[vector]);
@@ -219,7 +221,7 @@ unsafe fn step<V: Vector, const ROWS: usize, const VECTORS: usize>(
 }
 
 /// # Safety
-/// As for [`multiply`].
+/// As for [`tiles`], with one tile.
 #[inline(always)]
 unsafe fn write<V: Vector, const ROWS: usize, const VECTORS: usize>(
     panel: &mut Panel<'_>,
@@ -234,7 +236,8 @@ unsafe fn write<V: Vector, const ROWS: usize, const VECTORS: usize>(
                 for (vector, $sum) in sums.iter_mut().enumerate() {
                     let $lanes = if vector + 1 < VECTORS { V::LANES } else { last };
                     let $at = row.wrapping_add(vector * V::LANES);
-                    // SAFETY: the caller's promise.
+                    // SAFETY: `c` and the addend have `ROWS` more rows, and `lanes` ends at
+                    // `columns`.
                     unsafe { $body };
                 }
                 row = row.wrapping_offset(stride);

@@ -13,7 +13,7 @@ pub(super) unsafe fn sums<V: Vector, const N: usize>(
     for down in 0..N {
         let mut row = [V::splat(0.0); N];
         for point in &mut row {
-            // SAFETY: the caller's promise.
+            // SAFETY: this is one of the `N * N` planes in which the contract gives a vector.
             *point = unsafe { V::load(first) };
             first = first.wrapping_add(plane);
         }
@@ -47,14 +47,14 @@ pub(super) fn transform_inputs<V: Vector, const N: usize>(d: [V; N]) -> [V; N] {
     let [two, minus_two, four, minus_four] =
         [V::splat(2.0), V::splat(-2.0), V::splat(4.0), V::splat(-4.0)];
     let (even, odd) = (d[2].mul_add(minus_four, d[4]), d[1].mul_add(minus_four, d[3]));
-    let (even_step, odd_step) = (d[4].sub(d[2]), d[3].sub(d[1]));
+    let (even_rise, odd_rise) = (d[4].sub(d[2]), d[3].sub(d[1]));
     points.copy_from_slice(&[
-        d[0].sub(d[2]).mul_add(four, even_step),
+        d[0].sub(d[2]).mul_add(four, even_rise),
         even.add(odd),
         even.sub(odd),
-        odd_step.mul_add(two, even_step),
-        odd_step.mul_add(minus_two, even_step),
-        odd_step.mul_add(minus_four, d[5].sub(d[3])),
+        odd_rise.mul_add(two, even_rise),
+        odd_rise.mul_add(minus_two, even_rise),
+        odd_rise.mul_add(minus_four, d[5].sub(d[3])),
     ]);
     points
 }

@@ -21,7 +21,8 @@ pub unsafe fn transpose_copy<V: Vector>(context: &Context<'_>, parameters: &Tran
             (context.floats(from, index), from.strides[2]),
             (context.floats(to, index), to.strides[3]),
         );
-        // SAFETY: those rows are this part's share.
+        // SAFETY: `Transposition::check` gives both sides one shape, with adjacent columns in
+        // `from` and adjacent rows in `to`. These rows are this part's share.
         unsafe { transpose::<V>(from, to, size, 1.0) }
     }
 }
@@ -48,7 +49,8 @@ pub(super) unsafe fn transpose<V: Vector>(
                         .wrapping_offset(rows.start as isize * from.1)
                         .wrapping_add(columns.start);
                     for (at, vector) in square.iter_mut().enumerate().take(V::LANES) {
-                        // SAFETY: the caller's promise. Past the last row, that row is read again.
+                        // SAFETY: the matrix has these columns. Past its last row, that row is read
+                        // again.
                         *vector = unsafe { load_up_to(row, columns.len()) };
                         row = row.wrapping_offset(if at + 1 < rows.len() { from.1 } else { 0 });
                     }
@@ -62,7 +64,7 @@ pub(super) unsafe fn transpose<V: Vector>(
                         if at < columns.len() {
                             let vector =
                                 if factor == 1.0 { vector } else { vector.mul(V::splat(factor)) };
-                            // SAFETY: the caller's promise.
+                            // SAFETY: the transpose has a row of `rows` for each of these columns.
                             unsafe { store_up_to(vector, row, rows.len()) };
                             row = row.wrapping_offset(to.1);
                         }

@@ -33,7 +33,8 @@ pub unsafe fn winograd<V: Vector>(context: &Context<'_>, conv: &Winograd) {
             let [image, y, x] = unravel(index, grid);
             Tile { context, conv, row, image, top: y * side, left: x * side }
         });
-        // SAFETY: the block fits the scratch space, and is this part's share.
+        // SAFETY: `Winograd::check` gives each plane `tile_block` rows of `row_stride`, and the
+        // output a pixel for each of `outputs`. These tiles and panels are this part's share.
         unsafe {
             for tile in tiles.clone() {
                 if side == 2 { tile.spread::<V, 4>() } else { tile.spread::<V, 6>() }
@@ -79,7 +80,8 @@ unsafe fn multiply<V: Vector>(
                 true => context.floats(weights, [point, index + 1]),
                 false => context.floats(weights, [(point + 1) % points, panels.start]),
             };
-            // SAFETY: a row of a plane has room for this part's panels.
+            // SAFETY: `Winograd::check` gives each point whole panels of `depth` rows, and a
+            // `row_stride` that holds the depth and this part's panels.
             unsafe { tile::multiply::<V>(&mut panel) }
         }
     }
@@ -146,7 +148,8 @@ impl Tile<'_> {
                 }
                 let (first, plane) = (self.in_plane(1), self.conv.scratch.strides[1] as usize);
                 let mut half = [[V::splat(0.0); N]; N];
-                // SAFETY: the pixels are inside the input; the rest is the caller's promise.
+                // SAFETY: `pixel` gives only pixels of the input, whose channels are adjacent.
+                // `Winograd::check` gives `N * N + 1` planes, with rows of whole vectors.
                 unsafe {
                     for at in (0..self.conv.x.shape[3]).step_by(V::LANES) {
                         let lanes = self.conv.x.shape[3] - at;
@@ -177,7 +180,7 @@ impl Tile<'_> {
     /// Transforms the products in planes 0 and up into these channels of the tile's outputs.
     ///
     /// # Safety
-    /// This part writes them.
+    /// [`multiply`] has made those products, and this part writes those outputs.
     #[inline(always)]
     unsafe fn collect<V: Vector, const N: usize>(self, columns: &Range<usize>) {
         V::outline(
@@ -190,7 +193,8 @@ impl Tile<'_> {
                 let size = [(height - self.top).min(N - 2), (width - self.left).min(N - 2)];
                 let corner = (self.image * height + self.top) * width + self.left;
                 let (first, plane) = (self.in_plane(0), scratch.strides[1] as usize);
-                // SAFETY: the caller's promise.
+                // SAFETY: `multiply` wrote these columns of each plane in whole vectors, and `size`
+                // leaves out the pixels that the output lacks.
                 unsafe {
                     for at in (0..columns.len()).step_by(V::LANES) {
                         let (channel, lanes) = (columns.start + at, columns.len() - at);
@@ -241,7 +245,8 @@ impl Tile<'_> {
                         for (column, factor) in recipes[across] {
                             let panel =
                                 self.context.floats(weights, [row * N + column, channel / width]);
-                            // SAFETY: panels are whole vectors.
+                            // SAFETY: `Winograd::check` gives each panel `depth` rows, of whole
+                            // vectors.
                             let point =
                                 unsafe { V::load(panel.add(input * used + channel % width)) };
                             weight = point.mul_add(V::splat(row_factor * factor), weight);
@@ -250,7 +255,8 @@ impl Tile<'_> {
                     for [y, x] in (0..(N - 2) * (N - 2)).map(|at| unravel(at, [N - 2; 2])) {
                         let pixel = self.pixel(y + down, x + across);
                         if !pixel.is_null() {
-                            // SAFETY: the pixel is inside the input.
+                            // SAFETY: `pixel` is in the input, which `Winograd::check` gives
+                            // `depth` channels.
                             sums[y][x] =
                                 V::splat(unsafe { *pixel.add(input) }).mul_add(weight, sums[y][x]);
                         }

@@ -15,7 +15,8 @@ unsafe fn copy_row(from: Row, to: Row, count: usize, size: usize) {
     #[inline(always)]
     unsafe fn each<T: Copy>(from: Row, to: Row, count: usize) {
         let (source, target) = (from.0.cast::<T>(), to.0.cast::<T>());
-        // SAFETY: as for `copy_row`.
+        // SAFETY: by the contract of `copy_row` both rows hold `count` elements, which are as wide
+        // as `T`.
         unsafe {
             if (from.1, to.1) == (0, 1) {
                 return core::slice::from_raw_parts_mut(target, count).fill(*source);
@@ -26,7 +27,7 @@ unsafe fn copy_row(from: Row, to: Row, count: usize, size: usize) {
         }
     }
 
-    // SAFETY: the caller's promise.
+    // SAFETY: by the contract both rows hold `count` elements of `size` bytes: 1, 2, 4 or 8.
     unsafe {
         match size {
             _ if (from.1, to.1) == (1, 1) && count > 4 => {
@@ -54,7 +55,8 @@ pub unsafe fn copy(context: &Context<'_>, parameters: &Transfer) {
     for (source, target) in sources.zip(walk(context.table.list(to.axes), share)) {
         let from = row(from.address, source.position, source.stride);
         let to = row(to.address, target.position, target.stride);
-        // SAFETY: the tensors have one shape, so their stretches are equally long.
+        // SAFETY: `Transfer::check` gives both tensors the same sizes and width of element, so
+        // their stretches are equally long.
         unsafe { copy_row(from, to, target.count, size) }
     }
 }
@@ -68,7 +70,8 @@ pub unsafe fn gather(context: &Context<'_>, parameters: &Gather) {
     let ([tables, length, inner], [count]) = (data.shape, indices.shape);
     for (table, rows) in segments(context.share(tables * count), count) {
         for row in rows {
-            // SAFETY: the index is clamped into the table.
+            // SAFETY: the index is clamped into the table. `Gather::check` gives the output a row
+            // of `inner` adjacent elements of the same type for each index.
             unsafe {
                 let index = context.get(indices, [row]).index(indices.dtype.get(), length);
                 let index = index.clamp(0, length as i64 - 1) as usize;
@@ -89,7 +92,8 @@ pub unsafe fn scatter(context: &Context<'_>, parameters: &Scatter) {
     let ([rows, width], dtype) = (output.shape, output.dtype.get());
     let columns = context.share(width);
     for update in 0..indices.shape[0] {
-        // SAFETY: an index out of range is skipped, and each part has its own columns.
+        // SAFETY: an index out of range is skipped. `Scatter::check` gives `updates` a row of
+        // `width` for each index, and each part has its own columns.
         unsafe {
             let index = context.get(indices, [update]).index(indices.dtype.get(), rows);
             let Some(row) = usize::try_from(index).ok().filter(|&row| row < rows) else {

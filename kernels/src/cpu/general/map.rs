@@ -45,7 +45,8 @@ pub unsafe fn map(context: &Context<'_>, program: &Map) {
                 Opcode::Load => {
                     let operand = &operands[instruction.arguments[0]];
                     elements(context, operand, strip.clone(), |at, from| {
-                        // SAFETY: the strip lies within the operand.
+                        // SAFETY: `Map::check` gives the operand `elements` elements, and the strip
+                        // is among them.
                         registers[target + at] = unsafe { Number::load(operand.dtype.get(), from) };
                     });
                 }
@@ -65,7 +66,7 @@ pub unsafe fn map(context: &Context<'_>, program: &Map) {
             }
         }
         elements(context, &program.output, strip, |at, to| {
-            // SAFETY: the strip lies within this part's share of the output.
+            // SAFETY: `Map::check` gives the output `elements` elements, and these are this part's.
             unsafe { registers[target + at].store(program.output.dtype.get(), to) }
         });
     }

@@ -29,7 +29,7 @@ impl Number {
     /// `from` points to an element of this type.
     #[inline]
     pub unsafe fn load(dtype: DType, from: *const u8) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: each arm reads one element as wide as `dtype`, which `from` has by the contract.
         unsafe {
             match dtype {
                 DType::Bool => Self((*from != 0).into()),
@@ -52,7 +52,7 @@ impl Number {
     /// `to` points to an element of this type.
     #[inline]
     pub unsafe fn store(self, dtype: DType, to: *mut u8) {
-        // SAFETY: the caller's promise.
+        // SAFETY: each arm writes one element as wide as `dtype`, which `to` has by the contract.
         unsafe {
             match dtype {
                 DType::Bool => *to = (self.0 != 0).into(),
@@ -268,19 +268,20 @@ fn float_unary(op: UnaryOp, x: f64) -> f64 {
 
 impl Context<'_> {
     /// # Safety
-    /// The view is one of this step's, and the index lies within it.
+    /// The view is one of this step's and has an address, and the index lies within its shape.
     #[inline(always)]
     pub(super) unsafe fn get<const RANK: usize>(
         &self,
         view: &View<RANK>,
         index: [usize; RANK],
     ) -> Number {
-        // SAFETY: the caller's promise.
+        // SAFETY: the inspection found each element of the view in the arena or the weights,
+        // aligned.
         unsafe { Number::load(view.dtype.get(), self.element(view, index)) }
     }
 
     /// # Safety
-    /// This part of the step writes that element of the view.
+    /// As for [`Self::get`], and the view is `written`, with that element by this part.
     #[inline(always)]
     pub(super) unsafe fn set<const RANK: usize>(
         &self,
@@ -288,7 +289,7 @@ impl Context<'_> {
         index: [usize; RANK],
         to: Number,
     ) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the inspection found each element of a written view in the arena, aligned.
         unsafe { to.store(view.dtype.get(), self.element(view, index)) }
     }
 }

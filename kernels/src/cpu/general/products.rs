@@ -23,7 +23,7 @@ pub unsafe fn matmul(context: &Context<'_>, parameters: &MatMul) {
     for position in context.share(output.shape.iter().product()) {
         let [batch, row, column] = unravel(position, output.shape);
         let mut total = Number(0);
-        // SAFETY: the shapes agree, and the element is in this part's share.
+        // SAFETY: `MatMul::check` matches the batches, rows, depth and columns of the three shapes.
         unsafe {
             for at in 0..a.shape[2] {
                 let (a, b) =
@@ -58,7 +58,8 @@ pub unsafe fn sliding(context: &Context<'_>, parameters: &Sliding) {
                 (tap[axis] * window[axis].dilation).wrapping_add_signed(corner)
             });
             for at in 0..depth {
-                // SAFETY: the tap is inside the input, and the channel inside its group.
+                // SAFETY: `Window::taps` keeps the tap inside the input. `Sliding::check` makes the
+                // channels whole groups, and gives the weights the window's shape.
                 total = unsafe {
                     let value = context.get(x, [image, d, h, w, first + at]);
                     if weights.is_none() {
@@ -70,7 +71,7 @@ pub unsafe fn sliding(context: &Context<'_>, parameters: &Sliding) {
                 };
             }
         }
-        // SAFETY: the element is in this part's share.
+        // SAFETY: `index` was unravelled by the output's shape, from this part's share.
         unsafe { context.set(output, index, total) }
     }
 }
@@ -83,9 +84,10 @@ pub unsafe fn attention(context: &Context<'_>, attention: &Attention) {
     let Attention { queries, keys, values, mask, output, scratch, .. } = attention;
     let [batches, positions, heads, features] = queries.shape;
     let start = context.element(scratch, [context.part]).cast::<f64>();
-    // SAFETY: this part has a row of the scratch space to itself.
+    // SAFETY: `Attention::check` gives this part a row of 8 bytes for each key, which is apart from
+    // the other parts' rows and from the operands.
     let scores = unsafe { core::slice::from_raw_parts_mut(start, keys.shape[1]) };
-    // SAFETY: every index below is within its view's shape.
+    // SAFETY: `Attention::check` matches the shapes of the operands to those that are looped over.
     let get = |view, index| unsafe { context.get(view, index) }.float();
     for row in context.share(batches * positions * heads) {
         let [batch, query, head] = unravel(row, [batches, positions, heads]);
@@ -110,7 +112,8 @@ pub unsafe fn attention(context: &Context<'_>, attention: &Attention) {
         for at in 0..values.shape[3] {
             let term = |(key, score): (usize, &f64)| score * get(values, [batch, key, head, at]);
             let mix = scores.iter().enumerate().map(term).sum::<f64>() / total;
-            // SAFETY: the row is in this part's share.
+            // SAFETY: `Attention::check` gives the output the queries' rows and the values'
+            // features.
             unsafe { context.set(output, [batch, query, head, at], mix.into()) }
         }
     }

@@ -15,7 +15,7 @@ pub unsafe fn reduce(context: &Context<'_>, parameters: &Reduce) {
     let ([outer, length, inner], dtype, op) = (x.shape, x.dtype.get(), op.get());
     for result in context.share(outer * inner) {
         let (row, column) = (result / inner, result % inner);
-        // SAFETY: the indices are within the shape.
+        // SAFETY: `Reduce::check` requires `x`, and the indices come from its shape.
         let values = (0..length).map(|at| unsafe { context.get(x, [row, at, column]) });
         let identity = Number::identity(op.combine(), dtype);
         let total = values.clone().fold(identity, |total, x| total.merge(op.combine(), dtype, x));
@@ -26,7 +26,7 @@ pub unsafe fn reduce(context: &Context<'_>, parameters: &Reduce) {
             }
             _ => total,
         };
-        // SAFETY: the result is in this part's share.
+        // SAFETY: `Reduce::check` gives the output the shape `[outer, inner]`.
         unsafe { context.set(output, [row, column], result) }
     }
 }
@@ -38,14 +38,14 @@ pub unsafe fn reduce(context: &Context<'_>, parameters: &Reduce) {
 pub unsafe fn softmax(context: &Context<'_>, parameters: &Softmax) {
     let Softmax { x, output, log, .. } = parameters;
     for row in context.share(x.shape[0]) {
-        // SAFETY: the indices are within the shape.
+        // SAFETY: `Softmax::check` requires `x`, and the indices come from its shape.
         let values = (0..x.shape[1]).map(|at| unsafe { context.get(x, [row, at]) }.float());
         let greatest = values.clone().fold(f64::NEG_INFINITY, f64::max);
         let values = values.map(|x| x - greatest);
         let total: f64 = values.clone().map(libm::exp).sum();
         for (at, x) in values.enumerate() {
             let share = if log.get() { x - libm::log(total) } else { libm::exp(x) / total };
-            // SAFETY: the row is in this part's share.
+            // SAFETY: `Softmax::check` gives the output the shape of `x`.
             unsafe { context.set(output, [row, at], share.into()) }
         }
     }
@@ -59,14 +59,15 @@ pub unsafe fn norm(context: &Context<'_>, parameters: &Norm) {
     let Norm { x, scale, bias, output, centred, epsilon } = parameters;
     let count = x.shape[1] as f64;
     for row in context.share(x.shape[0]) {
-        // SAFETY: the indices are within the shape.
+        // SAFETY: `Norm::check` requires `x`, and the indices come from its shape.
         let values = (0..x.shape[1]).map(|at| unsafe { context.get(x, [row, at]) }.float());
         let mean = if centred.get() { values.clone().sum::<f64>() / count } else { 0.0 };
         let values = values.map(|x| x - mean);
         let variance = values.clone().map(|x| x * x).sum::<f64>() / count;
         let deviation = libm::sqrt(variance + f64::from(epsilon.get()));
         for (at, x) in values.enumerate() {
-            // SAFETY: the scale and bias are as long as the row, which is in this part's share.
+            // SAFETY: `Norm::check` gives the output the shape of `x`, and the scale and bias its
+            // width.
             unsafe {
                 let (scale, bias) = (context.get(scale, [at]), context.get(bias, [at]));
                 let result = x / deviation * scale.float() + bias.float();
@@ -86,7 +87,7 @@ pub unsafe fn scan(context: &Context<'_>, parameters: &Scan) {
     for row in context.share(x.shape[0]) {
         let mut total = Number::identity(op, dtype);
         for at in 0..x.shape[1] {
-            // SAFETY: both have one shape, and the row is in this part's share.
+            // SAFETY: `Scan::check` gives both one shape, from which the indices come.
             unsafe {
                 total = total.merge(op, dtype, context.get(x, [row, at]));
                 context.set(output, [row, at], total);
@@ -103,10 +104,11 @@ pub unsafe fn sort(context: &Context<'_>, parameters: &Sort) {
     let Sort { x, output, descending, scratch } = parameters;
     let ([rows, length], keep) = (x.shape, output.shape[1]);
     let start = context.element(scratch, [context.part]).cast::<u64>();
-    // SAFETY: this part has a row of the scratch space to itself.
+    // SAFETY: `Sort::check` gives this part a row of `length` times 8 bytes, which is apart from
+    // the other parts' rows and from the operands.
     let order = unsafe { core::slice::from_raw_parts_mut(start, length) };
     for row in context.share(rows) {
-        // SAFETY: `order` holds only indices of the row.
+        // SAFETY: `order` holds only indices of the row, and nothing else writes it.
         let value = |at: u64| unsafe { context.get(x, [row, at as usize]) };
         let compare = |&a: &u64, &b: &u64| -> Ordering {
             let (first, second) = if descending.get() { (b, a) } else { (a, b) };
@@ -118,7 +120,7 @@ pub unsafe fn sort(context: &Context<'_>, parameters: &Sort) {
         }
         order[..keep].sort_unstable_by(compare);
         for (at, &index) in order[..keep].iter().enumerate() {
-            // SAFETY: the row is in this part's share.
+            // SAFETY: `Sort::check` gives the output the rows of `x`, and `keep` is its width.
             unsafe { context.set(output, [row, at], Number(index)) }
         }
     }

@@ -7,7 +7,8 @@ use crate::params::{FixedStage, Rescaling};
 /// The most columns that are finished at once.
 pub(super) const RUN: usize = 16;
 
-/// Writes the outputs from this batch, row and column on, which must be this part's.
+/// Writes a run of outputs from this batch, row and column on. The rescaling must have passed
+/// `Rescaling::check`, and the run must be this part's, in one row, and at most [`RUN`] long.
 pub(super) type Finish = unsafe fn(&Context<'_>, &Rescaling, [usize; 3], &mut [i32]);
 
 /// # Safety
@@ -18,7 +19,7 @@ pub unsafe fn in_integers(
     corner: [usize; 3],
     sums: &mut [i32],
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: both take the run that this function's contract puts in the output.
     unsafe {
         fixed_stages(context, rescaling, corner, sums);
         store(context, rescaling, corner, sums);
@@ -34,7 +35,7 @@ pub unsafe fn with_floats(
     sums: &mut [i32],
 ) {
     let mut values = [0.0; RUN];
-    // SAFETY: the caller's promise.
+    // SAFETY: both take the run that this function's contract puts in the output.
     unsafe {
         fixed_stages(context, rescaling, corner, sums);
         values.iter_mut().zip(&*sums).for_each(|(value, &sum)| *value = sum as f32);
@@ -56,7 +57,8 @@ unsafe fn fixed_stages(
         let terms = context.element(&stage.terms, [corner[0], corner[2]]).cast::<i64>();
         let residual = context.element(&stage.residual, corner).cast::<i8>();
         for (at, sum) in sums.iter_mut().enumerate() {
-            // SAFETY: the caller's promise.
+            // SAFETY: `Rescaling::check` gives `terms` two `i64` for each column. A residual has
+            // the output's shape and a factor, or else no strides, so that it stays null.
             let exact = unsafe {
                 let [scale, mut bias] =
                     *terms.offset(at as isize * stage.terms.strides[1]).cast::<[i64; 2]>();
@@ -89,7 +91,8 @@ pub unsafe fn floats(
     let (mut codes, writes_floats) = ([0; RUN], output.dtype.get() == DType::F32);
     for (at, (code, &(mut x))) in codes.iter_mut().zip(values).enumerate() {
         let [batch, row, column] = [corner[0], corner[1], corner[2] + at];
-        // SAFETY: the caller's promise.
+        // SAFETY: `Rescaling::check` gives the scale and the bias a float for each column. A
+        // residual has the output's shape, or else no strides, so that it stays null.
         unsafe {
             for (index, stage) in stages.iter().enumerate() {
                 x *= *context.floats(&stage.scale, [batch, column]);
@@ -113,7 +116,7 @@ pub unsafe fn floats(
         }
     }
     if !writes_floats {
-        // SAFETY: the caller's promise.
+        // SAFETY: the codes are as many as the values, whose run the contract puts in the output.
         unsafe { store(context, rescaling, corner, &codes[..values.len()]) }
     }
 }
@@ -126,7 +129,7 @@ unsafe fn store(context: &Context<'_>, rescaling: &Rescaling, corner: [usize; 3]
     let table = context.pointer::<u8>(rescaling.table.address);
     for (at, &value) in values.iter().enumerate() {
         let code = value.wrapping_add(rescaling.zero as i32) as u8;
-        // SAFETY: the caller's promise.
+        // SAFETY: `Rescaling::check` makes the output's columns adjacent, and a table 256 bytes.
         unsafe {
             match (rescaling.output.dtype.get(), table.is_null()) {
                 (DType::I32, _) => *to.cast::<i32>().add(at) = value,

@@ -27,7 +27,8 @@ pub unsafe fn rescale_codes(context: &Context<'_>, parameters: &Rescale, finish:
     let Rescale { x, rescaling } = parameters;
     each_run(context, x.shape, |corner, count| {
         let (from, mut codes) = (context.element(x, corner).cast::<i8>(), [0; RUN]);
-        // SAFETY: the run is in this part's share.
+        // SAFETY: `Rescale::check` gives `x` the output's shape and adjacent columns, and
+        // `each_run` gives a run in one row of this part's share.
         unsafe {
             (0..count).for_each(|at| codes[at] = (*from.add(at)).into());
             finish(context, rescaling, corner, &mut codes[..count]);
@@ -40,11 +41,12 @@ pub unsafe fn rescale_codes(context: &Context<'_>, parameters: &Rescale, finish:
 pub unsafe fn rescale_any(context: &Context<'_>, parameters: &Rescale) {
     let Rescale { x, rescaling } = parameters;
     if x.dtype.get() != DType::F32 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the parameters passed `Rescale::check`, which is all that `rescale_codes` asks.
         return unsafe { rescale_codes(context, parameters, finish::with_floats) };
     }
     each_run(context, x.shape, |corner, count| {
-        // SAFETY: the run is in this part's share.
+        // SAFETY: `Rescale::check` gives `x`, which is `f32` here, the output's shape and adjacent
+        // columns. `each_run` gives a run in one row of this part's share.
         unsafe {
             let values = core::slice::from_raw_parts(context.floats(x, corner), count);
             finish::floats(context, rescaling, corner, values);

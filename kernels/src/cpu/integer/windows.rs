@@ -50,7 +50,8 @@ pub unsafe fn product(context: &Context<'_>, parameters: &CodeProduct, finish: F
         each_tap(context, left, [batch, row], true, &mut |from, tap, taps| {
             let mut weights = context.element(right, [batch, column, tap * channels]).cast::<i8>();
             for sum in sums.iter_mut().take(count) {
-                // SAFETY: the taps lie in the input, and the column has their weights.
+                // SAFETY: `each_tap` gives adjacent taps inside the input, and `CodeProduct::check`
+                // gives each column a byte for each channel of each tap.
                 let pairs = unsafe {
                     let codes = from_raw_parts(from.cast::<i8>(), taps * channels);
                     codes.iter().zip(from_raw_parts(weights, taps * channels))
@@ -62,7 +63,8 @@ pub unsafe fn product(context: &Context<'_>, parameters: &CodeProduct, finish: F
                 weights = weights.wrapping_offset(right.strides[1]);
             }
         });
-        // SAFETY: the run is in this part's share.
+        // SAFETY: `each_run` gives a run of this part's, in an output that passed
+        // `Rescaling::check`.
         unsafe { finish(context, rescaling, corner, &mut sums[..count]) }
     });
 }
@@ -80,7 +82,8 @@ pub unsafe fn weight_only<const BITS: usize>(context: &Context<'_>, parameters: 
         each_tap(context, left, [batch, row], true, &mut |from, tap, taps| {
             for (sum, column) in sums.iter_mut().zip(column..column + count) {
                 let panel = context.element(panels, [batch, column]).cast::<i8>();
-                // SAFETY: the taps lie in the input, and the column has their weights.
+                // SAFETY: `each_tap` gives adjacent taps inside the input. `CodeProduct::check_for`
+                // makes them 4 bytes wide, and gives each column their weights and scales.
                 unsafe {
                     for (x, at) in from_raw_parts(from.cast::<f32>(), taps * channels)
                         .iter()
@@ -97,7 +100,8 @@ pub unsafe fn weight_only<const BITS: usize>(context: &Context<'_>, parameters: 
                 }
             }
         });
-        // SAFETY: the run is in this part's share.
+        // SAFETY: `each_run` gives a run of this part's, in an output that passed
+        // `Rescaling::check`.
         unsafe { finish::floats(context, rescaling, corner, &sums[..count]) }
     });
 }
@@ -110,7 +114,8 @@ pub unsafe fn depthwise(context: &Context<'_>, parameters: &CodeDepthwise, finis
     each_run(context, rescaling.output.shape, |corner @ [_, row, channel], count| {
         let mut sums = [0i32; RUN];
         each_tap(context, left, [0, row], false, &mut |from, tap, _| {
-            // SAFETY: the tap lies in the input, and has a weight for each channel.
+            // SAFETY: `each_tap` gives a tap inside the input, and `CodeDepthwise::check` gives it
+            // and its weights an adjacent byte for each channel of the output.
             let pairs = unsafe {
                 let weights = context.element(weights, [tap, channel]).cast::<i8>();
                 from_raw_parts(from.add(channel).cast::<i8>(), count)
@@ -121,7 +126,8 @@ pub unsafe fn depthwise(context: &Context<'_>, parameters: &CodeDepthwise, finis
                 *sum = sum.wrapping_add((i32::from(code) - *zero as i32) * i32::from(weight));
             }
         });
-        // SAFETY: the run is in this part's share.
+        // SAFETY: `each_run` gives a run of this part's, in an output that passed
+        // `Rescaling::check`.
         unsafe { finish(context, rescaling, corner, &mut sums[..count]) }
     });
 }
@@ -133,7 +139,7 @@ pub unsafe fn max_pool(context: &Context<'_>, parameters: &CodePool) {
     // Flipping the top bit gives `u8` the order of `i8`.
     let flip = if output.dtype.get().is_signed() { 0 } else { i8::MIN };
     for row in context.share(output.shape[0]) {
-        // SAFETY: the pixel is in this part's share.
+        // SAFETY: `CodePool::check` makes the output dense bytes, and the pixel is this part's.
         let greatest = unsafe {
             core::slice::from_raw_parts_mut(
                 context.element(output, [row]).cast::<i8>(),
@@ -142,7 +148,8 @@ pub unsafe fn max_pool(context: &Context<'_>, parameters: &CodePool) {
         };
         greatest.fill(i8::MIN ^ flip);
         each_tap(context, left, [0, row], false, &mut |from, _, _| {
-            // SAFETY: the tap lies in the input.
+            // SAFETY: `each_tap` gives a tap inside the input, and `CodePool::check` gives it as
+            // many adjacent channels as the output.
             let codes = unsafe { from_raw_parts(from.cast::<i8>(), output.shape[1]) };
             for (greatest, &code) in greatest.iter_mut().zip(codes) {
                 *greatest = (*greatest ^ flip).max(code ^ flip) ^ flip;

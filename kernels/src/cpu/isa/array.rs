@@ -35,37 +35,37 @@ impl<const LANES: usize> Vector for Array<LANES> {
 
     #[inline]
     unsafe fn load(from: *const f32) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads one vector, which `from` has by the contract.
         Self(unsafe { *from.cast() })
     }
 
     #[inline]
     unsafe fn store(self, to: *mut f32) {
-        // SAFETY: the caller's promise.
+        // SAFETY: it writes one vector, which `to` has by the contract.
         unsafe { *to.cast() = self.0 }
     }
 
     #[inline(never)]
     unsafe fn load_first(from: *const f32, count: usize) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads at most `count` lanes, which `from` has by the contract.
         lanewise!(i => if i < count { unsafe { *from.add(i) } } else { 0.0 })
     }
 
     #[inline(never)]
     unsafe fn store_first(self, to: *mut f32, count: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: it writes at most `count` lanes, which `to` has by the contract.
         unsafe { to.copy_from_nonoverlapping(self.0.as_ptr(), count) }
     }
 
     #[inline(never)]
     unsafe fn load_f16(from: *const half::f16) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads `LANES` halves, which `from` has by the contract.
         unsafe { lanewise!(i => (*from.add(i)).to_f32_const()) }
     }
 
     #[inline(never)]
     unsafe fn load_bf16(from: *const half::bf16) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads `LANES` halves, which `from` has by the contract.
         unsafe { lanewise!(i => f32::from_bits(u32::from((*from.add(i)).to_bits()) << 16)) }
     }
 

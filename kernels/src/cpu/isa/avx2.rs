@@ -27,43 +27,43 @@ impl Vector for Ymm {
 
     #[inline(always)]
     fn splat(value: f32) -> Self {
-        // SAFETY: the instructions are present wherever this type is used.
+        // SAFETY: `Machine::new` found the instructions of the set that names this type.
         Self(unsafe { _mm256_set1_ps(value) })
     }
 
     #[inline(always)]
     unsafe fn load(from: *const f32) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads one vector, which `from` has by the contract, at any alignment.
         Self(unsafe { _mm256_loadu_ps(from) })
     }
 
     #[inline(always)]
     unsafe fn store(self, to: *mut f32) {
-        // SAFETY: the caller's promise.
+        // SAFETY: it writes one vector, which `to` has by the contract, at any alignment.
         unsafe { _mm256_storeu_ps(to, self.0) }
     }
 
     #[inline(always)]
     unsafe fn load_first(from: *const f32, count: usize) -> Self {
-        // SAFETY: only the first `count` elements are touched.
+        // SAFETY: it reads at most `count` lanes, which `from` has by the contract.
         unsafe { Self(_mm256_maskload_ps(from, first(count))) }
     }
 
     #[inline(always)]
     unsafe fn store_first(self, to: *mut f32, count: usize) {
-        // SAFETY: only the first `count` elements are touched.
+        // SAFETY: it writes at most `count` lanes, which `to` has by the contract.
         unsafe { _mm256_maskstore_ps(to, first(count), self.0) }
     }
 
     #[inline(always)]
     unsafe fn load_f16(from: *const half::f16) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads `LANES` halves, which `from` has by the contract.
         unsafe { Self(_mm256_cvtph_ps(_mm_loadu_si128(from.cast()))) }
     }
 
     #[inline(always)]
     unsafe fn load_bf16(from: *const half::bf16) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads `LANES` halves, which `from` has by the contract.
         unsafe {
             let wide = _mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()));
             Self(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(wide)))
@@ -90,7 +90,7 @@ impl Vector for Ymm {
 
     #[inline(always)]
     fn interleave(self, other: Self) -> [Self; 2] {
-        // SAFETY: the instructions are present wherever this type is used.
+        // SAFETY: `Machine::new` found the instructions of the set that names this type.
         unsafe {
             let (low, high) =
                 (_mm256_unpacklo_ps(self.0, other.0), _mm256_unpackhi_ps(self.0, other.0));
@@ -103,7 +103,7 @@ impl Vector for Ymm {
 
     #[inline(always)]
     fn fold(mut self, merge: impl Fn(Self, Self) -> Self) -> f32 {
-        // SAFETY: the instructions are present wherever this type is used.
+        // SAFETY: `Machine::new` found the instructions of the set that names this type.
         unsafe {
             self = merge(self, Self(_mm256_permute2f128_ps::<1>(self.0, self.0)));
             self = merge(self, Self(_mm256_permute_ps::<0b01_00_11_10>(self.0)));

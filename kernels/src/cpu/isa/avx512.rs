@@ -21,43 +21,43 @@ impl Vector for Zmm {
 
     #[inline(always)]
     fn splat(value: f32) -> Self {
-        // SAFETY: the instructions are present wherever this type is used.
+        // SAFETY: `Machine::new` found the instructions of the set that names this type.
         Self(unsafe { _mm512_set1_ps(value) })
     }
 
     #[inline(always)]
     unsafe fn load(from: *const f32) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads one vector, which `from` has by the contract, at any alignment.
         Self(unsafe { _mm512_loadu_ps(from) })
     }
 
     #[inline(always)]
     unsafe fn store(self, to: *mut f32) {
-        // SAFETY: the caller's promise.
+        // SAFETY: it writes one vector, which `to` has by the contract, at any alignment.
         unsafe { _mm512_storeu_ps(to, self.0) }
     }
 
     #[inline(always)]
     unsafe fn load_first(from: *const f32, count: usize) -> Self {
-        // SAFETY: only the first `count` elements are touched.
+        // SAFETY: it reads at most `count` lanes, which `from` has by the contract.
         unsafe { Self(_mm512_maskz_loadu_ps(first(count), from)) }
     }
 
     #[inline(always)]
     unsafe fn store_first(self, to: *mut f32, count: usize) {
-        // SAFETY: only the first `count` elements are touched.
+        // SAFETY: it writes at most `count` lanes, which `to` has by the contract.
         unsafe { _mm512_mask_storeu_ps(to, first(count), self.0) }
     }
 
     #[inline(always)]
     unsafe fn load_f16(from: *const half::f16) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads `LANES` halves, which `from` has by the contract.
         unsafe { Self(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast()))) }
     }
 
     #[inline(always)]
     unsafe fn load_bf16(from: *const half::bf16) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads `LANES` halves, which `from` has by the contract.
         unsafe {
             let wide = _mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()));
             Self(_mm512_castsi512_ps(_mm512_slli_epi32::<16>(wide)))
@@ -85,7 +85,7 @@ impl Vector for Zmm {
     /// Scaling by an infinite power gives 0 or infinity, although the remainder is then NaN.
     #[inline(always)]
     fn exp2(self, near_zero: impl Fn(Self) -> Self) -> Self {
-        // SAFETY: the instructions are present wherever this type is used.
+        // SAFETY: `Machine::new` found the instructions of the set that names this type.
         unsafe {
             let whole = _mm512_roundscale_ps::<_MM_FROUND_NO_EXC>(self.0);
             Self(_mm512_scalef_ps(near_zero(self.sub(Self(whole))).0, whole))
@@ -94,7 +94,7 @@ impl Vector for Zmm {
 
     #[inline(always)]
     fn interleave(self, other: Self) -> [Self; 2] {
-        // SAFETY: the instructions are present wherever this type is used.
+        // SAFETY: `Machine::new` found the instructions of the set that names this type.
         unsafe {
             let first = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
             let second = _mm512_add_epi32(first, _mm512_set1_epi32(8));
@@ -107,7 +107,7 @@ impl Vector for Zmm {
 
     #[inline(always)]
     fn fold(mut self, merge: impl Fn(Self, Self) -> Self) -> f32 {
-        // SAFETY: the instructions are present wherever this type is used.
+        // SAFETY: `Machine::new` found the instructions of the set that names this type.
         unsafe {
             self = merge(self, Self(_mm512_shuffle_f32x4::<0b01_00_11_10>(self.0, self.0)));
             self = merge(self, Self(_mm512_shuffle_f32x4::<0b10_11_00_01>(self.0, self.0)));

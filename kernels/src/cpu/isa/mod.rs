@@ -9,7 +9,7 @@ macro_rules! intrinsics {
         #[cfg_attr(not(unoptimised), inline(always))]
         fn $name(self $(, Self($argument): Self)*) -> Self {
             let Self($this) = self;
-            // SAFETY: the instructions are present wherever this type is used.
+            // SAFETY: `Machine::new` found the instructions of the set that names this type.
             Self(unsafe { $value })
         }
     )*};
@@ -39,7 +39,7 @@ pub trait Vector: Copy {
     const LANES: usize;
     /// The most rows of a product's tile, for each number of vectors from 1.
     const TILES: &[usize];
-    /// Steps along the depth in one pass of a product's inner loop.
+    /// Elements of the depth in one pass of a product's inner loop.
     const UNROLL: usize = 2;
 
     /// Runs `body`, which must be `#[inline(always)]`, in a function of its own that is compiled

@@ -20,31 +20,31 @@ impl Vector for Quad {
 
     #[inline(always)]
     fn splat(value: f32) -> Self {
-        // SAFETY: the instructions are present wherever this type is used.
+        // SAFETY: `Machine::new` found the instructions of the set that names this type.
         Self(unsafe { vdupq_n_f32(value) })
     }
 
     #[inline(always)]
     unsafe fn load(from: *const f32) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads one vector, which `from` has by the contract, at any alignment.
         Self(unsafe { vld1q_f32(from) })
     }
 
     #[inline(always)]
     unsafe fn store(self, to: *mut f32) {
-        // SAFETY: the caller's promise.
+        // SAFETY: it writes one vector, which `to` has by the contract, at any alignment.
         unsafe { vst1q_f32(to, self.0) }
     }
 
     #[inline(always)]
     unsafe fn load_first(from: *const f32, count: usize) -> Self {
-        // SAFETY: only the first `count` elements are touched.
+        // SAFETY: it reads at most `count` lanes, which `from` has by the contract.
         unsafe { Self(vld1q_f32(Array::<4>::load_first(from, count).0.as_ptr())) }
     }
 
     #[inline(always)]
     unsafe fn store_first(self, to: *mut f32, count: usize) {
-        // SAFETY: only the first `count` elements are touched.
+        // SAFETY: it writes at most `count` lanes, which `to` has by the contract.
         unsafe {
             let mut lanes = [0.0; 4];
             self.store(lanes.as_mut_ptr());
@@ -54,7 +54,7 @@ impl Vector for Quad {
 
     #[inline(always)]
     unsafe fn load_f16(from: *const half::f16) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads `LANES` halves, which `from` has by the contract.
         unsafe {
             let (narrow, wide) = (vld1_u16(from.cast()), &mut vdupq_n_f32(0.0));
             asm!("fcvtl {:v}.4s, {:v}.4h", lateout(vreg) *wide, in(vreg) narrow, options(pure, nomem, nostack));
@@ -64,7 +64,7 @@ impl Vector for Quad {
 
     #[inline(always)]
     unsafe fn load_bf16(from: *const half::bf16) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads `LANES` halves, which `from` has by the contract.
         unsafe { Self(vreinterpretq_f32_u32(vshll_n_u16::<16>(vld1_u16(from.cast())))) }
     }
 
@@ -87,13 +87,13 @@ impl Vector for Quad {
 
     #[inline(always)]
     fn interleave(self, other: Self) -> [Self; 2] {
-        // SAFETY: the instructions are present wherever this type is used.
+        // SAFETY: `Machine::new` found the instructions of the set that names this type.
         unsafe { [Self(vzip1q_f32(self.0, other.0)), Self(vzip2q_f32(self.0, other.0))] }
     }
 
     #[inline(always)]
     fn fold(mut self, merge: impl Fn(Self, Self) -> Self) -> f32 {
-        // SAFETY: the instructions are present wherever this type is used.
+        // SAFETY: `Machine::new` found the instructions of the set that names this type.
         unsafe {
             self = merge(self, Self(vextq_f32::<2>(self.0, self.0)));
             vgetq_lane_f32::<0>(merge(self, Self(vrev64q_f32(self.0))).0)

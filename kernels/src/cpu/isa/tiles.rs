@@ -31,8 +31,8 @@ impl Tiles<Zmm> for Registers {
             body(&mut Registers);
         }
         let mut current = TileConfiguration([0; _]);
-        // SAFETY: the instructions are present wherever this type is used, and compiled code never
-        // uses the tile registers.
+        // SAFETY: only kernels of the `amx_bf16` set name this type, and `Machine::new` found its
+        // instructions. Compiled code never uses the tile registers.
         unsafe {
             // Loading a configuration takes many times as long as comparing it.
             asm!("sttilecfg [{}]", in(reg) &mut current, options(nostack, preserves_flags));
@@ -45,7 +45,7 @@ impl Tiles<Zmm> for Registers {
 
     #[inline(always)]
     unsafe fn store_narrow([low, high]: [Zmm; 2], to: *mut bf16) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `to` has room for these 64 bytes by the contract, and this runs inside `ready`.
         unsafe {
             let narrow = _mm512_cvtne2ps_pbh(high.0, low.0);
             _mm512_storeu_si512(
@@ -57,19 +57,20 @@ impl Tiles<Zmm> for Registers {
 
     #[inline(always)]
     fn clear(&mut self) {
-        // SAFETY: the tiles are configured.
+        // SAFETY: only `ready` lends this value, once it has configured the tiles.
         unsafe { tiles!("tilezero tmm0", "tilezero tmm1", "tilezero tmm2", "tilezero tmm3") }
     }
 
     #[inline(always)]
-    unsafe fn step(
+    unsafe fn accumulate(
         &mut self,
         a: *const bf16,
         stride: isize,
         b: *const bf16,
         [lower, right]: [bool; 2],
     ) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `ready` configured tiles of 16 rows of 64 bytes, which the contract finds in `a`
+        // and `b`.
         unsafe {
             tiles!(
                 "tileloadd tmm6, [{b} + {width}]",
@@ -92,7 +93,7 @@ impl Tiles<Zmm> for Registers {
 
     #[inline(always)]
     unsafe fn finish(&mut self, to: *mut f32) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the four tiles make a square of 32 rows of 128 bytes, for which `to` has room.
         unsafe {
             asm!(
                 "tilestored [{to} + {width}], tmm0",
@@ -126,7 +127,7 @@ pub mod emulated {
 
         #[inline(always)]
         unsafe fn store_narrow(vectors: [Zmm; 2], to: *mut bf16) {
-            // SAFETY: the caller's promise, and two vectors are 32 floats.
+            // SAFETY: two vectors are 32 floats, and by the contract `to` has room for as many.
             unsafe {
                 *to.cast() =
                     core::mem::transmute::<[Zmm; 2], [f32; 32]>(vectors).map(bf16::from_f32_const)
@@ -137,12 +138,19 @@ pub mod emulated {
             self.0 = [[0.0; 32]; 32];
         }
 
-        unsafe fn step(&mut self, a: *const bf16, stride: isize, b: *const bf16, more: [bool; 2]) {
+        unsafe fn accumulate(
+            &mut self,
+            a: *const bf16,
+            stride: isize,
+            b: *const bf16,
+            more: [bool; 2],
+        ) {
             let [rows, columns] = more.map(|more| if more { 32 } else { 16 });
             for (row, sums) in (0..).zip(&mut self.0[..rows]) {
                 for (column, sum) in sums[..columns].iter_mut().enumerate() {
                     for at in 0..32 {
-                        // SAFETY: the caller's promise.
+                        // SAFETY: by the contract `a` has these rows, and `b` 32 of a panel's
+                        // depth.
                         let (a, b) = unsafe {
                             (
                                 *a.byte_offset(row * stride).add(at),
@@ -156,7 +164,7 @@ pub mod emulated {
         }
 
         unsafe fn finish(&mut self, to: *mut f32) {
-            // SAFETY: the caller's promise.
+            // SAFETY: `to` has room for a square by the contract, and the sums are one.
             unsafe { *to.cast() = self.0 }
         }
     }

@@ -34,7 +34,8 @@ pub unsafe fn depthwise<V: Lanes, const PIXELS: usize, const VECTORS: usize>(
                 differ: !parameters.uniform.get(),
             };
             let inputs = wide.corner(pixels.start)..wide.corner(pixels.start) + span as isize;
-            // SAFETY: these outputs are this part's share, and the scratch space fits a block.
+            // SAFETY: `CodeDepthwise::check` gives the scratch space a block's span and the
+            // overrun, and the weights a panel for each `index`. The outputs are this part's.
             unsafe {
                 interleave::<V>(context, parameters, line, inputs, groups, scratch);
                 for (index, channel) in (0..channels).step_by(VECTORS * V::LANES).enumerate() {
@@ -91,7 +92,8 @@ unsafe fn interleave<V: Lanes>(
             tap = if tap[1] + 1 < high.size { [tap[0], tap[1] + 1] } else { [tap[0] + 1, 0] };
         }
         for (rows, count) in [([null(); 4], before), (rows, inside), ([null(); 4], after)] {
-            // SAFETY: the caller's promise. Each stretch may overrun into the next.
+            // SAFETY: `CodeDepthwise::check` makes the `inside` bytes of a row adjacent. A stretch
+            // may overrun into the next, and the last into the contract's room.
             unsafe {
                 V::interleave(rows, zero, to, count);
                 to = to.add(4 * count);
@@ -101,7 +103,8 @@ unsafe fn interleave<V: Lanes>(
 }
 
 /// # Safety
-/// `from` has the taps of that many outputs, which this part writes, and the panel their weights.
+/// `from` has the taps of that many outputs and then the overrun, and the panel has their weights.
+/// This part writes those outputs.
 #[inline(always)]
 unsafe fn convolve<V: Lanes, const PIXELS: usize, const VECTORS: usize>(
     from: *const u8,
@@ -116,7 +119,8 @@ unsafe fn convolve<V: Lanes, const PIXELS: usize, const VECTORS: usize>(
             for first in (0..outputs).step_by(PIXELS) {
                 let (count, mut panel) =
                     (PIXELS.min(outputs - first), panel.cast::<[V; VECTORS]>());
-                // SAFETY: the caller's promise.
+                // SAFETY: by the contract the panel has its first sums and each tap's weights. A
+                // load past the last channel ends within `CodeDepthwise::OVERRUN`.
                 unsafe {
                     let (mut sums, mut corners) =
                         ([panel.read_unaligned(); PIXELS], [from; PIXELS]);

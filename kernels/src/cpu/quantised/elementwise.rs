@@ -34,7 +34,8 @@ pub unsafe fn rescale<V: Lanes, const ROWS: usize, const VECTORS: usize>(
                             })
                         };
                     }
-                    // SAFETY: these rows are this part's share.
+                    // SAFETY: `Rescale::check` gives `x` the output's shape and adjacent columns,
+                    // and `lanes` ends each load at the last. These rows are this part's share.
                     unsafe {
                         match dtype {
                             DType::F32 => load!(|from, at| {
@@ -52,7 +53,7 @@ pub unsafe fn rescale<V: Lanes, const ROWS: usize, const VECTORS: usize>(
                     }
                 }
             }
-            // SAFETY: as above.
+            // SAFETY: the loop above has just written every column of these rows.
             unsafe {
                 writer::look_up::<V>(
                     context,
@@ -71,7 +72,7 @@ pub unsafe fn rescale<V: Lanes, const ROWS: usize, const VECTORS: usize>(
 /// See [`Context`].
 #[inline(always)]
 pub unsafe fn max_pool<V: Lanes, const CHUNK: usize>(context: &Context<'_>, parameters: &CodePool) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `CodePool::check` requires `FEWEST_CHANNELS`, so either arm has its chunk.
     unsafe {
         match parameters.output.shape[1] >= CHUNK {
             true => pool_in_chunks::<V, CHUNK>(context, parameters),
@@ -89,7 +90,7 @@ unsafe fn pool_in_chunks<V: Lanes, const CHUNK: usize>(
 ) {
     let CodePool { left: Windows { x, window, outputs }, output } = parameters;
     let ([deep, high, wide], channels) = (window, x.shape[5]);
-    let steps = [0, 1, 2].map(|axis| window[axis].dilation as isize * x.strides[axis + 2]);
+    let strides = [0, 1, 2].map(|axis| window[axis].dilation as isize * x.strides[axis + 2]);
     for (line, pixels) in segments(context.share(output.shape[0]), outputs[2]) {
         let [image, d, h] = unravel(line, [x.shape[1], outputs[0], outputs[1]]);
         let (planes, lines) = (deep.taps(d, x.shape[2]), high.taps(h, x.shape[3]));
@@ -101,11 +102,13 @@ unsafe fn pool_in_chunks<V: Lanes, const CHUNK: usize>(
                 (corner.wrapping_offset(wide.corner(w) * x.strides[4]), wide.taps(w, x.shape[4]));
             for channel in (0..channels).step_by(CHUNK).map(|channel| channel.min(channels - CHUNK))
             {
-                // SAFETY: only taps inside the input are read, and this part writes the pixel.
+                // SAFETY: `CodePool::check` gives each window a tap inside the input, and both
+                // sides these adjacent channels. `Window::taps` gives no other tap.
                 unsafe {
                     let read = |[d, h, w]: [usize; 3]| {
-                        let offset =
-                            d as isize * steps[0] + h as isize * steps[1] + w as isize * steps[2];
+                        let offset = d as isize * strides[0]
+                            + h as isize * strides[1]
+                            + w as isize * strides[2];
                         corner.wrapping_offset(offset).add(channel).cast::<[V::Code; CHUNK]>()
                     };
                     let mut greatest = *read([planes.start, lines.start, taps.start]);
@@ -132,7 +135,8 @@ unsafe fn pool_in_chunks<V: Lanes, const CHUNK: usize>(
 pub unsafe fn planes(context: &Context<'_>, parameters: &Planes) {
     let Planes { x, output } = parameters;
     for (image, pixels) in segments(context.share(x.shape[0] * x.shape[2]), x.shape[2]) {
-        // SAFETY: these pixels are this part's share.
+        // SAFETY: `Planes::check` gives `x` three planes of adjacent bytes, and the output three
+        // dense bytes for each pixel. These pixels are this part's share.
         let ([red, green, blue], to) = unsafe {
             let plane = |at| context.element(x, [image, at, pixels.start]);
             let to = context.element(output, [image, pixels.start]).cast::<[u8; 3]>();

@@ -34,7 +34,7 @@ pub trait Tiles {
     unsafe fn start(&mut self, sums: *const u8);
     /// # Safety
     /// There are two tiles of rows at that stride, and the weights for their depth.
-    unsafe fn step(&mut self, tiles: [*const u8; 2], stride: isize, weights: *const u8);
+    unsafe fn accumulate(&mut self, tiles: [*const u8; 2], stride: isize, weights: *const u8);
     /// # Safety
     /// Each address has room for a tile's rows of 32 sums.
     unsafe fn finish(&mut self, to: [*mut u8; 2]);
@@ -53,14 +53,15 @@ impl<V: Lanes, T: Tiles, const CHUNK: usize, const VECTORS: usize> Method<V>
         let (&Block { count, stride, .. }, width) = (block, size_of::<[V; VECTORS]>());
         let (pairs, depth) = (count.div_ceil(2 * TILE_ROWS), product.tile_depth);
         // A tile takes time by its rows, so all are equally short. The last overlaps its neighbour.
-        let (height, steps) = (count.div_ceil(2 * pairs), product.depth / depth);
+        let (height, slices) = (count.div_ceil(2 * pairs), product.depth / depth);
         let first_row = |tile: usize| (tile * height).min(count - height);
-        let (chunks, work) = (2 * height.div_ceil(CHUNK), steps * width / PASS_BYTES);
+        let (chunks, work) = (2 * height.div_ceil(CHUNK), slices * width / PASS_BYTES);
         let (mut next, lines) = (block.next, (depth / 2).div_ceil(pairs));
         let mut buffer = MaybeUninit::<[[[V; VECTORS]; TILE_ROWS]; 4]>::uninit();
         let buffer = buffer.as_mut_ptr().cast::<u8>();
         let sums = |tile: usize| buffer.wrapping_add(tile % 4 * TILE_ROWS * width);
-        // SAFETY: the tiles lie in the block, and a pair's sums are written before the next but one.
+        // SAFETY: `CodeProduct::check` makes the depth whole tiles, and `first_row` keeps a tile in
+        // the block. A pair's sums are read before the next but one is stored.
         unsafe {
             let mut tiles = T::new(Shape { rows: height, depth, width });
             for pair in 0..=pairs {
@@ -68,28 +69,28 @@ impl<V: Lanes, T: Tiles, const CHUNK: usize, const VECTORS: usize> Method<V>
                     [2 * pair, 2 * pair + 1].map(|tile| first_row(tile) as isize * stride);
                 let (mut done, mut written) =
                     (if pair < pairs { 0 } else { work }, if pair > 0 { 0 } else { chunks });
-                let (mut pass, mut step) = (0, 0);
-                // Steps lead chunks, so that stored tiles have time to arrive before they are read.
+                let (mut pass, mut slice) = (0, 0);
+                // Slices lead chunks, so that stored tiles can arrive before they are read.
                 while done < work || written < chunks {
                     if done < work && (done * chunks <= written * work || written == chunks) {
-                        if step == 0 {
+                        if slice == 0 {
                             tiles.start(block.panel.add(pass));
                         }
                         let rows =
-                            corners.map(|corner| block.rows.offset(corner).add(step * depth));
-                        tiles.step(
+                            corners.map(|corner| block.rows.offset(corner).add(slice * depth));
+                        tiles.accumulate(
                             rows,
                             stride,
-                            block.panel.add((1 + step * depth / 4) * width + pass),
+                            block.panel.add((1 + slice * depth / 4) * width + pass),
                         );
                         for _ in 0..lines {
                             V::prefetch(next);
                             next = next.wrapping_add(64);
                         }
-                        (done, step) = (done + 1, step + 1);
-                        if step == steps {
+                        (done, slice) = (done + 1, slice + 1);
+                        if slice == slices {
                             tiles.finish([sums(2 * pair).add(pass), sums(2 * pair + 1).add(pass)]);
-                            (pass, step) = (pass + PASS_BYTES, 0);
+                            (pass, slice) = (pass + PASS_BYTES, 0);
                         }
                     } else {
                         let (tile, first) = (2 * pair - 2 + written % 2, written / 2 * CHUNK);
@@ -114,7 +115,7 @@ unsafe fn write<V: Lanes, const ROWS: usize, const VECTORS: usize>(
     count: usize,
 ) {
     let mut sums = [[V::splat(0); VECTORS]; ROWS];
-    // SAFETY: the caller's promise.
+    // SAFETY: no row past `count` is read, and by the contract the block has those rows.
     unsafe {
         for (row, sums) in sums.iter_mut().enumerate() {
             *sums = *from.add(row.min(count - 1));

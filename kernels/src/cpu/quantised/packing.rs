@@ -8,7 +8,7 @@ use crate::params::CodeProduct;
 /// `u8` codes become `i8`, and the product's zero is that of the latter. Spare columns hold anything.
 ///
 /// # Safety
-/// The product is this step's, and its right side has that batch and column.
+/// The product passed `CodeProduct::check` for this width, and `right` has that batch and column.
 #[inline(always)]
 pub(super) unsafe fn pack<V: Lanes>(
     context: &Context<'_>,
@@ -25,7 +25,8 @@ pub(super) unsafe fn pack<V: Lanes>(
                 (context.element(right, corner), context.element(&product.panels, [context.part]));
             let columns = width.min(right.shape[1] - corner[1]);
             let flip = if right.dtype.get() == DType::U8 { 0x80 } else { 0 };
-            // SAFETY: the caller's promise, and the panel has room for the padded depth.
+            // SAFETY: `columns` and `count` end at the shape of `right`. `CodeProduct::check` gives
+            // this part an aligned panel in the arena, with room for the sums and the padded depth.
             unsafe {
                 let groups = panel.add(4 * width);
                 for first in (0..product.depth).step_by(V::GROUP) {
@@ -75,7 +76,7 @@ unsafe fn group<V: Lanes>(
 ) {
     let flips = u32::from_le_bytes([flip; 4]).checked_shr(32 - 8 * count as u32).unwrap_or(0);
     for column in 0..columns {
-        // SAFETY: the caller's promise.
+        // SAFETY: by the contract `from` has `count` codes of this column, and `to` a group for it.
         unsafe {
             let mut codes = 0;
             for at in 0..count {

@@ -12,7 +12,7 @@ use crate::params::{CodeProduct, Windows};
 /// Returns the address of the first, and the bytes from one to the next.
 ///
 /// # Safety
-/// The product is this step's, and has these rows, which are no more than a block.
+/// The product passed its rule, and has these rows: at most a `row_block`, and `MOST_ROWS`.
 #[inline(always)]
 pub(super) unsafe fn rows<V: Lanes>(
     context: &Context<'_>,
@@ -29,7 +29,8 @@ pub(super) unsafe fn rows<V: Lanes>(
             let length = left.window.iter().fold(x.shape[5], |length, axis| length * axis.size);
             let (mut start, mut stride) =
                 (context.element(x, [batch, 0, 0, 0, rows.start]), x.strides[4] * size as isize);
-            // SAFETY: the caller's promise. The scratch space has the padded depth.
+            // SAFETY: `check_rows` gives `gathered` and `widened` a block of rows of the padded
+            // depth. With nothing to gather into, it finds a pixel of `x` for each row.
             unsafe {
                 if !gathered.is_none() {
                     (start, stride) =
@@ -79,7 +80,8 @@ pub(super) unsafe fn rows<V: Lanes>(
 #[inline(always)]
 unsafe fn widen<V: Lanes>(from: *const V::Code, to: *mut i16, length: usize) {
     const CHUNK: usize = 16;
-    // SAFETY: the caller's promise. The last chunk overlaps the one before it.
+    // SAFETY: by the contract both have `length` elements. The last chunk overlaps the one before
+    // it.
     unsafe {
         if length < CHUNK {
             return (0..length).for_each(|at| *to.add(at) = (*from.add(at)).into() as i16);
@@ -109,9 +111,9 @@ unsafe fn gather<V: Lanes>(
     (mut to, stride): (*mut u8, isize),
 ) {
     let size = x.dtype.get().size();
-    let (pixel, step) = (size * x.shape[5], size as isize * x.strides[4]);
+    let (pixel, x_stride) = (size * x.shape[5], size as isize * x.strides[4]);
     // A run is the taps along a line if they are adjacent, and else one tap.
-    let taps = if wide.dilation == 1 && step == pixel as isize { wide.size } else { 1 };
+    let taps = if wide.dilation == 1 && x_stride == pixel as isize { wide.size } else { 1 };
     let end = context.element(x, x.shape.map(|size| size - 1)).wrapping_add(size);
     let whole = wide.interior(x.shape[4]);
     for (line, pixels) in segments(rows, outputs[2]) {
@@ -132,19 +134,19 @@ unsafe fn gather<V: Lanes>(
             for first in (0..wide.size).step_by(taps) {
                 let row = |at: usize| run.wrapping_offset((at - pixels.start) as isize * stride);
                 let corner = |at: usize| wide.corner(at) + (first * wide.dilation) as isize;
-                // SAFETY: only taps inside the input are read. Runs are written in order, so each
-                // may overrun into the next.
+                // SAFETY: `Window::interior` and `below` keep the taps inside the input. Runs are
+                // written in order, so each may overrun into the next.
                 unsafe {
                     let from = (
-                        source.wrapping_offset(corner(inside.start) * step).cast_const(),
-                        wide.stride as isize * step,
+                        source.wrapping_offset(corner(inside.start) * x_stride).cast_const(),
+                        wide.stride as isize * x_stride,
                     );
                     copy::<V>(from, (row(inside.start), stride), [inside.len(), taps * pixel], end);
                     for at in (pixels.start..inside.start).chain(inside.end..pixels.end) {
                         let below =
                             |limit: usize| (limit as isize - corner(at)).clamp(0, taps as isize);
                         let (from, until) = (below(0), below(if exists { x.shape[4] } else { 0 }));
-                        let source = source.wrapping_offset((corner(at) + from) * step);
+                        let source = source.wrapping_offset((corner(at) + from) * x_stride);
                         let (from, until) = (from as usize * pixel, until as usize * pixel);
                         fill::<V>(row(at), zero, from);
                         copy::<V>((source, 0), (row(at).add(from), 0), [1, until - from], end);
@@ -158,27 +160,28 @@ unsafe fn gather<V: Lanes>(
     }
 }
 
-/// Copies `count` runs of `length` bytes. Each side is the first address and the step to the next.
+/// Copies `count` runs of `length` bytes. Each side is the first address and a stride.
 ///
 /// # Safety
 /// The runs lie in memory that lasts until `end`, and each target has room for whole vectors.
 #[inline(always)]
 unsafe fn copy<V: Lanes>(
-    (mut from, from_step): (*const u8, isize),
-    (mut to, to_step): (*mut u8, isize),
+    (mut from, from_stride): (*const u8, isize),
+    (mut to, to_stride): (*mut u8, isize),
     [count, length]: [usize; 2],
     end: *const u8,
 ) {
-    let last = from.wrapping_offset((count as isize - 1) * from_step);
+    let last = from.wrapping_offset((count as isize - 1) * from_stride);
     macro_rules! each_run {
         ($copy:expr) => {
             for _ in 0..count {
                 $copy;
-                (from, to) = (from.wrapping_offset(from_step), to.wrapping_offset(to_step));
+                (from, to) = (from.wrapping_offset(from_stride), to.wrapping_offset(to_stride));
             }
         };
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: an arm reads whole vectors only if they stop by `end`, and by the contract each
+    // target has room for them.
     unsafe {
         match length {
             0 => {}
@@ -201,7 +204,7 @@ unsafe fn copy<V: Lanes>(
 #[inline(always)]
 unsafe fn fill<V: Lanes>(to: *mut u8, byte: u8, count: usize) {
     for at in (0..count).step_by(size_of::<V>()) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `at` is less than `count`, so by the contract `to` has room for a vector there.
         unsafe { V::splat(i32::from_le_bytes([byte; 4])).store(to.add(at)) }
     }
 }

@@ -18,7 +18,8 @@ pub trait Method<V: Lanes> {
     const COLUMNS: usize;
 
     /// # Safety
-    /// The block holds what it describes, and this part writes its results.
+    /// The product passed this method's rule. The block has `count` rows of `product.depth` and one
+    /// of the product's panels, and this part writes its results.
     unsafe fn multiply(context: &Context<'_>, product: &CodeProduct, block: &Block<'_, V>);
 }
 
@@ -54,7 +55,8 @@ impl<V: Lanes> Block<'_, V> {
             return;
         }
         for (row, sums) in sums.iter_mut().enumerate() {
-            // SAFETY: the caller's promise.
+            // SAFETY: by the contract the block has this row, and `patches::rows` wrote a term for
+            // each.
             let term = V::splat(unsafe { *self.row_terms.add(first + row.min(count - 1)) });
             for sum in sums {
                 *sum = sum.add(term);
@@ -74,7 +76,8 @@ pub unsafe fn product<V: Lanes, M: Method<V>>(context: &Context<'_>, product: &C
     for (batch, rows) in segments(share, height) {
         for rows in blocks(rows, product.row_block.min(CodeProduct::MOST_ROWS)) {
             let (corner, size) = ([batch, rows.start, columns.start], [rows.len(), columns.len()]);
-            // SAFETY: these rows and panels are this part's share.
+            // SAFETY: `CodeProduct::check_for` makes the parts a grid over panels of `M::COLUMNS`,
+            // so these rows and panels are this part's. `block` writes them first.
             unsafe {
                 block::<V, M>(context, product, batch, rows, panels.clone());
                 writer::look_up::<V>(context, &product.rescaling, corner, size);
@@ -84,7 +87,7 @@ pub unsafe fn product<V: Lanes, M: Method<V>>(context: &Context<'_>, product: &C
 }
 
 /// # Safety
-/// This part writes these rows of these panels.
+/// This part writes these rows of these panels. They are at most a `row_block`, and `MOST_ROWS`.
 #[inline(always)]
 unsafe fn block<V: Lanes, M: Method<V>>(
     context: &Context<'_>,
@@ -94,7 +97,7 @@ unsafe fn block<V: Lanes, M: Method<V>>(
     panels: Range<usize>,
 ) {
     let mut terms = [MaybeUninit::<i32>::uninit(); CodeProduct::MOST_ROWS];
-    // SAFETY: the caller's promise.
+    // SAFETY: by the contract the product has these rows, which are at most a block.
     let (start, stride) = unsafe { patches::rows::<V>(context, product, batch, &rows, &mut terms) };
     let row_terms = if product.zeros[1] == 0 { null() } else { terms.as_ptr().cast() };
     for index in panels.clone() {
@@ -104,7 +107,7 @@ unsafe fn block<V: Lanes, M: Method<V>>(
             let panel = |index| context.element(&product.panels, [batch, index]).cast_const();
             (panel(index), panel(next))
         } else {
-            // SAFETY: the right side has that column.
+            // SAFETY: `CodeProduct::check` gives `right` every batch and column of the output.
             let panel =
                 unsafe { packing::pack::<V>(context, product, [batch, column], M::COLUMNS) };
             (panel, panel)
@@ -115,7 +118,8 @@ unsafe fn block<V: Lanes, M: Method<V>>(
             Block { rows: start, stride, count, row_terms, batch, index, panel, next, writer };
         V::outline(
             #[inline(always)]
-            // SAFETY: the caller's promise.
+            // SAFETY: `patches::rows` gave rows of the padded depth, and the rule of this method
+            // gave the panel its length for that depth.
             || unsafe { M::multiply(context, product, &block) },
         );
     }

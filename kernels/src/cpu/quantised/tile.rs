@@ -33,22 +33,23 @@ impl<V: Lanes, const ROWS: usize, const VECTORS: usize> Method<V> for Dots<ROWS,
 
     #[inline(always)]
     unsafe fn multiply(_: &Context<'_>, product: &CodeProduct, block: &Block<'_, V>) {
-        let (steps, vector_bytes) = (product.depth / V::GROUP, V::GROUP * V::LANES);
+        let (groups, vector_bytes) = (product.depth / V::GROUP, V::GROUP * V::LANES);
         let fetch = (VECTORS * vector_bytes).div_ceil(block.count.div_ceil(ROWS));
         let mut next = block.next;
         each_tile!(block, ROWS, |rows, first, count| {
-            // SAFETY: the caller's promise.
+            // SAFETY: `CodeProduct::check` makes the depth whole groups, and gives the panel its
+            // first sums and then a weight for each column and element of the depth.
             unsafe {
                 let mut sums = first_sums::<V, ROWS, VECTORS>(block, block.panel, first, count);
                 let mut panel = block.panel.add(VECTORS * size_of::<V>());
-                for step in 0..steps {
+                for group in 0..groups {
                     V::prefetch(next);
                     let mut weights = [V::splat(0); VECTORS];
                     for (at, weights) in weights.iter_mut().enumerate() {
                         *weights = V::load_weights(panel.add(at * vector_bytes));
                     }
                     for (sums, row) in sums.iter_mut().zip(rows) {
-                        let codes = V::splat(row.cast::<i32>().add(step).read_unaligned());
+                        let codes = V::splat(row.cast::<i32>().add(group).read_unaligned());
                         for (sum, weights) in sums.iter_mut().zip(weights) {
                             *sum = sum.dot(codes, weights);
                         }
@@ -74,7 +75,8 @@ pub(super) unsafe fn first_sums<V: Lanes, const ROWS: usize, const VECTORS: usiz
     first: usize,
     count: usize,
 ) -> [[V; VECTORS]; ROWS] {
-    // SAFETY: the caller's promise.
+    // SAFETY: by the contract the panel starts with a sum for each column, and the block has the
+    // rows.
     unsafe {
         let mut sums = [panel.cast::<[V; VECTORS]>().read_unaligned(); ROWS];
         block.add_row_terms(&mut sums, first, count);

@@ -5,10 +5,10 @@ use super::tile::each_tile;
 use super::{Context, Lanes};
 use crate::params::CodeProduct;
 
-/// A panel is `i8 [depth, column]`. The columns' steps are left to the first stage.
+/// A panel is `i8 [depth, column]`. The columns' scales are left to the first stage.
 pub struct Bytes<const ROWS: usize, const VECTORS: usize>;
 
-/// For each block of the depth, a panel holds each column's step, and then `[pair of the depth,
+/// For each block of the depth, a panel holds each column's scale, and then `[pair of the depth,
 /// column]` with the earlier weight in the low four bits.
 pub struct Nibbles<const ROWS: usize, const VECTORS: usize>;
 
@@ -21,16 +21,17 @@ impl<V: Lanes, const ROWS: usize, const VECTORS: usize> Method<V> for Bytes<ROWS
         let (mut next, fetch) = (block.next, width.div_ceil(block.count.div_ceil(ROWS)));
         each_tile!(block, ROWS, |rows, first, count| {
             let mut sums = [[V::splat(0); VECTORS]; ROWS];
-            // SAFETY: the caller's promise.
+            // SAFETY: `CodeProduct::check_bytes` gives each row `depth` floats, and the panel
+            // `width` bytes for each of them.
             unsafe {
-                for step in 0..product.depth {
+                for term in 0..product.depth {
                     V::prefetch(next);
                     let mut weights = [V::splat(0); VECTORS];
                     for (at, weights) in weights.iter_mut().enumerate() {
-                        *weights = V::load_signed(block.panel.add(step * width + at * V::LANES))
+                        *weights = V::load_signed(block.panel.add(term * width + at * V::LANES))
                             .to_floats();
                     }
-                    add_products(&mut sums, rows, step, weights);
+                    add_products(&mut sums, rows, term, weights);
                     next = next.wrapping_add(fetch);
                 }
                 block.writer.write(sums, first, count);
@@ -49,21 +50,22 @@ impl<V: Lanes, const ROWS: usize, const VECTORS: usize> Method<V> for Nibbles<RO
             (block.next, (width + width / 4).div_ceil(block.count.div_ceil(ROWS)));
         each_tile!(block, ROWS, |rows, first, count| {
             let (mut sums, mut panel) = ([[V::splat(0); VECTORS]; ROWS], block.panel);
-            // SAFETY: the caller's promise.
+            // SAFETY: `CodeProduct::check_nibbles` gives each row an even `depth` of floats, and
+            // the panel `width` scales for each block and `width` bytes for each pair.
             unsafe {
                 for start in (0..product.depth).step_by(CodeProduct::BLOCK) {
-                    let steps = panel.cast::<[V; VECTORS]>().read_unaligned();
-                    panel = panel.add(size_of_val(&steps));
-                    for step in (start..product.depth.min(start + CodeProduct::BLOCK)).step_by(2) {
+                    let scales = panel.cast::<[V; VECTORS]>().read_unaligned();
+                    panel = panel.add(size_of_val(&scales));
+                    for term in (start..product.depth.min(start + CodeProduct::BLOCK)).step_by(2) {
                         V::prefetch(next);
                         for half in 0..2 {
-                            let mut weights = steps;
+                            let mut weights = scales;
                             for (at, weights) in weights.iter_mut().enumerate() {
                                 let codes =
                                     V::load_signed(panel.add(at * V::LANES)).nibbles()[half];
                                 *weights = codes.to_floats().mul(*weights);
                             }
-                            add_products(&mut sums, rows, step + half, weights);
+                            add_products(&mut sums, rows, term + half, weights);
                         }
                         (panel, next) = (panel.add(width), next.wrapping_add(fetch));
                     }
@@ -75,17 +77,17 @@ impl<V: Lanes, const ROWS: usize, const VECTORS: usize> Method<V> for Nibbles<RO
 }
 
 /// # Safety
-/// Each row has the element `step`.
+/// Each row has the element `term`.
 #[inline(always)]
 unsafe fn add_products<V: Lanes, const ROWS: usize, const VECTORS: usize>(
     sums: &mut [[V; VECTORS]; ROWS],
     rows: [*const u8; ROWS],
-    step: usize,
+    term: usize,
     weights: [V; VECTORS],
 ) {
     for (sums, row) in sums.iter_mut().zip(rows) {
-        // SAFETY: the caller's promise.
-        let x = V::splat(unsafe { row.cast::<i32>().add(step).read_unaligned() });
+        // SAFETY: by the contract the row has that element, of 4 bytes.
+        let x = V::splat(unsafe { row.cast::<i32>().add(term).read_unaligned() });
         for (sum, weights) in sums.iter_mut().zip(weights) {
             *sum = x.mul_add(weights, *sum);
         }

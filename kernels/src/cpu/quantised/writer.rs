@@ -95,14 +95,14 @@ impl<V: Lanes> Writer<V> {
                 *x = x.to_floats();
             }
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the contract is that of `write`: this part writes `count` rows from `first`.
         unsafe { self.write(tile, first, count) }
     }
 
     /// [`Self::write_sums`] for floats.
     ///
     /// # Safety
-    /// The same.
+    /// This part writes those rows of the panel.
     #[inline(always)]
     pub unsafe fn write<const ROWS: usize, const VECTORS: usize>(
         &self,
@@ -111,7 +111,8 @@ impl<V: Lanes> Writer<V> {
         count: usize,
     ) {
         let output = self.output.wrapping_offset(first as isize * self.stride);
-        // SAFETY: the caller's promise, and the counted stages were written.
+        // SAFETY: `new` wrote `stage_count` stages. `Rescaling::check` makes the output's columns
+        // adjacent, and `count` and `lanes` end the stores at its last row and column.
         unsafe {
             for index in 0..self.stage_count {
                 if index > 0 {
@@ -165,7 +166,8 @@ impl<V: Lanes> Writer<V> {
         count: usize,
     ) {
         let Ready { residual_stride: stride, low, high, .. } = *stage;
-        // SAFETY: the caller's promise.
+        // SAFETY: `Rescaling::check` lets 64 floats be read from any column of the scale and the
+        // bias. A residual has the output's shape, or else no strides, so that it stays null.
         unsafe {
             for at in 0..VECTORS {
                 let scale = V::load(stage.scale.add(at * size_of::<V>()));
@@ -229,7 +231,7 @@ pub(super) unsafe fn look_up<V: Lanes>(
         #[inline(always)]
         move || {
             for row in 0..rows {
-                // SAFETY: the caller's promise.
+                // SAFETY: `Rescaling::check` makes the output adjacent bytes, and the table 256.
                 unsafe { V::look_up(start.offset(row as isize * stride), length, table) }
             }
         },

@@ -27,7 +27,8 @@ impl Tiles for Registers {
         tiles.rows[..6].fill(rows as u8);
         tiles.rows[6..8].fill((depth / 4) as u8);
         let mut current = core::mem::MaybeUninit::<Configuration>::uninit();
-        // SAFETY: the caller's promise. Compiled code never uses the tile registers.
+        // SAFETY: by the contract the processor has AMX and accepts this shape. `sttilecfg` fills
+        // `current`, and compiled code never uses the tile registers.
         unsafe {
             // Loading a configuration takes many times as long as comparing it.
             asm!("sttilecfg [{}]", in(reg) current.as_mut_ptr(), options(nostack, preserves_flags));
@@ -40,7 +41,7 @@ impl Tiles for Registers {
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn start(&mut self, sums: *const u8) {
-        // SAFETY: the caller's promise.
+        // SAFETY: with a stride of 0 the tiles read only the 32 sums that the contract gives.
         unsafe {
             asm!(
                 "tileloadd tmm0, [{sums} + {stride}]",
@@ -54,8 +55,13 @@ impl Tiles for Registers {
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
-    unsafe fn step(&mut self, [upper, lower]: [*const u8; 2], stride: isize, weights: *const u8) {
-        // SAFETY: the caller's promise.
+    unsafe fn accumulate(
+        &mut self,
+        [upper, lower]: [*const u8; 2],
+        stride: isize,
+        weights: *const u8,
+    ) {
+        // SAFETY: `new` configured the tiles for the rows and the depth that the contract gives.
         unsafe {
             asm!(
                 "tileloadd tmm6, [{weights} + {width}]",
@@ -75,7 +81,8 @@ impl Tiles for Registers {
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn finish(&mut self, [upper, lower]: [*mut u8; 2]) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `new` configured the tiles for the rows of 32 sums that each address has room
+        // for.
         unsafe {
             asm!(
                 "tilestored [{upper} + {width}], tmm0",
@@ -114,16 +121,17 @@ pub mod emulated {
 
         #[cfg_attr(not(unoptimised), inline(always))]
         unsafe fn start(&mut self, sums: *const u8) {
-            // SAFETY: the caller's promise.
+            // SAFETY: two vectors are the 32 sums that the contract gives.
             self.sums = [[unsafe { sums.cast::<[Zmm; 2]>().read_unaligned() }; 16]; 2];
         }
 
         #[cfg_attr(not(unoptimised), inline(always))]
-        unsafe fn step(&mut self, tiles: [*const u8; 2], stride: isize, weights: *const u8) {
+        unsafe fn accumulate(&mut self, tiles: [*const u8; 2], stride: isize, weights: *const u8) {
             for (sums, tile) in self.sums.iter_mut().zip(tiles) {
                 for (row, sums) in sums[..self.shape.rows].iter_mut().enumerate() {
                     for at in 0..self.shape.depth / 2 {
-                        // SAFETY: the caller's promise.
+                        // SAFETY: the row and the group are within the shape, as the contract's
+                        // tiles are.
                         unsafe {
                             let codes =
                                 tile.offset(row as isize * stride).cast::<i32>().add(at / 2);
@@ -141,7 +149,7 @@ pub mod emulated {
         unsafe fn finish(&mut self, to: [*mut u8; 2]) {
             for (sums, to) in self.sums.iter().zip(to) {
                 for (row, &sums) in sums[..self.shape.rows].iter().enumerate() {
-                    // SAFETY: the caller's promise.
+                    // SAFETY: by the contract `to` has room for 32 sums in each row of the shape.
                     unsafe {
                         to.add(row * self.shape.width).cast::<[Zmm; 2]>().write_unaligned(sums)
                     }

@@ -23,25 +23,25 @@ impl Lanes for Ymm {
 
     #[cfg_attr(not(unoptimised), inline(always))]
     fn splat(bits: i32) -> Self {
-        // SAFETY: the instructions are present wherever this type is used.
+        // SAFETY: `Machine::new` found the instructions of the set that names this type.
         Self(unsafe { _mm256_set1_epi32(bits) })
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load(from: *const u8) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads one vector, which `from` has by the contract, at any alignment.
         Self(unsafe { _mm256_loadu_si256(from.cast()) })
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store(self, to: *mut u8) {
-        // SAFETY: the caller's promise.
+        // SAFETY: it writes one vector, which `to` has by the contract, at any alignment.
         unsafe { _mm256_storeu_si256(to.cast(), self.0) }
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_first(from: *const u8, count: usize) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads at most `count` lanes, which `from` has by the contract.
         unsafe {
             match count {
                 8.. => Self::load(from),
@@ -52,7 +52,7 @@ impl Lanes for Ymm {
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store_first(self, to: *mut u8, count: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: it writes at most `count` lanes, which `to` has by the contract.
         unsafe {
             match count {
                 8.. => self.store(to),
@@ -63,7 +63,7 @@ impl Lanes for Ymm {
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_codes(from: *const u8, count: usize) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads at most `count` bytes, which `from` has by the contract.
         unsafe {
             let bytes = if count >= 8 { *from.cast() } else { read_few(from, count) };
             Self(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(i64::from_le_bytes(bytes))))
@@ -72,20 +72,20 @@ impl Lanes for Ymm {
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_signed(from: *const u8) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads a byte for each lane, which `from` has by the contract.
         Self(unsafe { _mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast())) })
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_weights(from: *const u8) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads two bytes for each lane, which `from` has by the contract.
         Self(unsafe { _mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())) })
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store_codes<const N: usize>(vectors: [Self; N], to: *mut u8, count: usize) {
         let vector = |at: usize| vectors[at.min(N - 1)].0;
-        // SAFETY: no more than `count` bytes are touched.
+        // SAFETY: it writes at most `count` bytes, which `to` has by the contract.
         unsafe {
             let low = _mm256_packs_epi32(vector(0), vector(1));
             let high = if N > 2 { _mm256_packs_epi32(vector(2), vector(3)) } else { low };
@@ -135,7 +135,7 @@ impl Lanes for Ymm {
 
     #[cfg_attr(not(unoptimised), inline(always))]
     fn nibbles(self) -> [Self; 2] {
-        // SAFETY: the instructions are present wherever this type is used.
+        // SAFETY: `Machine::new` found the instructions of the set that names this type.
         unsafe {
             let low = _mm256_srai_epi32::<28>(_mm256_slli_epi32::<28>(self.0));
             [Self(low), Self(_mm256_srai_epi32::<4>(self.0))]

@@ -6,7 +6,7 @@ macro_rules! intrinsics {
         #[cfg_attr(not(unoptimised), inline(always))]
         fn $name(self $(, Self($argument): Self)*) -> Self {
             let Self($this) = self;
-            // SAFETY: the instructions are present wherever this type is used.
+            // SAFETY: `Machine::new` found the instructions of the set that names this type.
             Self(unsafe { $value })
         }
     )*};
@@ -64,10 +64,11 @@ pub trait Lanes: Copy {
     /// A group of signed bytes in each lane.
     ///
     /// # Safety
-    /// `from` has that many bytes.
+    /// `from` has `GROUP` bytes for each lane.
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_weights(from: *const u8) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: a group of four bytes for each lane is a whole vector, which `from` has by the
+        // contract.
         unsafe { Self::load(from) }
     }
     /// Saturates the lanes of up to four vectors to activations, and stores the first `count`.
@@ -101,11 +102,11 @@ pub trait Lanes: Copy {
     /// Replaces each byte by its entry in a table of 256.
     ///
     /// # Safety
-    /// `bytes` has `count` of them.
+    /// `bytes` has `count` of them, and `table` has 256.
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn look_up(bytes: *mut u8, count: usize, table: *const u8) {
         for at in 0..count {
-            // SAFETY: the caller's promise.
+            // SAFETY: by the contract `bytes` has `at`, and the table an entry for any byte.
             unsafe { *bytes.add(at) = *table.add(usize::from(*bytes.add(at))) }
         }
     }
@@ -134,7 +135,7 @@ pub trait Lanes: Copy {
 #[inline(never)]
 unsafe fn read_few<const N: usize>(from: *const u8, count: usize) -> [u8; N] {
     let mut bytes = [0; N];
-    // SAFETY: the caller's promise.
+    // SAFETY: no more is copied than the `count` that `from` has, or the `N` that `bytes` has.
     unsafe { from.copy_to_nonoverlapping(bytes.as_mut_ptr(), count.min(N)) };
     bytes
 }
@@ -144,6 +145,6 @@ unsafe fn read_few<const N: usize>(from: *const u8, count: usize) -> [u8; N] {
 #[cold]
 #[inline(never)]
 unsafe fn write_few<const N: usize>(bytes: [u8; N], to: *mut u8, count: usize) {
-    // SAFETY: the caller's promise.
+    // SAFETY: no more is copied than the `count` that `to` has, or the `N` that `bytes` has.
     unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), count.min(N)) }
 }

@@ -50,31 +50,31 @@ impl<const DOT: bool> Lanes for Quad<DOT> {
         }
         // Optimisers ignore `inline(never)` beside `target_feature`, but cannot see through this.
         let with_dot: unsafe fn(_) -> R = core::hint::black_box(with_dot);
-        // SAFETY: the instructions are present wherever this type is used.
+        // SAFETY: `Machine::new` found the instructions of the set that names this type.
         unsafe { with_dot(body) }
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
     fn splat(bits: i32) -> Self {
-        // SAFETY: the instructions are present wherever this type is used.
+        // SAFETY: `Machine::new` found the instructions of the set that names this type.
         Self(unsafe { vdupq_n_s32(bits) })
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load(from: *const u8) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads one vector, which `from` has by the contract, at any alignment.
         Self(unsafe { vreinterpretq_s32_u8(vld1q_u8(from)) })
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store(self, to: *mut u8) {
-        // SAFETY: the caller's promise.
+        // SAFETY: it writes one vector, which `to` has by the contract, at any alignment.
         unsafe { vst1q_u8(to, vreinterpretq_u8_s32(self.0)) }
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_first(from: *const u8, count: usize) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads at most `count` lanes, which `from` has by the contract.
         unsafe {
             match count {
                 4.. => Self::load(from),
@@ -85,7 +85,7 @@ impl<const DOT: bool> Lanes for Quad<DOT> {
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store_first(self, to: *mut u8, count: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: it writes at most `count` lanes, which `to` has by the contract.
         unsafe {
             match count {
                 4.. => self.store(to),
@@ -96,7 +96,7 @@ impl<const DOT: bool> Lanes for Quad<DOT> {
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_codes(from: *const u8, count: usize) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads at most `count` bytes, which `from` has by the contract.
         unsafe {
             let bytes: [u8; 4] = if count >= 4 { *from.cast() } else { read_few(from, count) };
             let bytes = vreinterpret_s8_u32(vdup_n_u32(u32::from_le_bytes(bytes)));
@@ -106,14 +106,14 @@ impl<const DOT: bool> Lanes for Quad<DOT> {
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_signed(from: *const u8) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads a byte for each lane, which `from` has by the contract.
         unsafe { Self::load_codes(from, 4) }
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store_codes<const N: usize>(vectors: [Self; N], to: *mut u8, count: usize) {
         let vector = |at: usize| vectors[at.min(N - 1)].0;
-        // SAFETY: no more than `count` bytes are touched.
+        // SAFETY: it writes at most `count` bytes, which `to` has by the contract.
         unsafe {
             let low = vqmovn_high_s32(vqmovn_s32(vector(0)), vector(1));
             let high = vqmovn_high_s32(vqmovn_s32(vector(2)), vector(3));
@@ -145,7 +145,7 @@ impl<const DOT: bool> Lanes for Quad<DOT> {
 
     #[cfg_attr(not(unoptimised), inline(always))]
     fn dot(self, Self(codes): Self, Self(weights): Self) -> Self {
-        // SAFETY: the instructions are present wherever this type is used.
+        // SAFETY: `Machine::new` found the instructions of the set that names this type.
         unsafe {
             if DOT {
                 return Self(sdot(self.0, codes, weights));
@@ -169,7 +169,7 @@ impl<const DOT: bool> Lanes for Quad<DOT> {
 
     #[cfg_attr(not(unoptimised), inline(always))]
     fn nibbles(self) -> [Self; 2] {
-        // SAFETY: the instructions are present wherever this type is used.
+        // SAFETY: `Machine::new` found the instructions of the set that names this type.
         unsafe {
             [Self(vshrq_n_s32::<28>(vshlq_n_s32::<28>(self.0))), Self(vshrq_n_s32::<4>(self.0))]
         }

@@ -35,7 +35,8 @@ impl Method<Ymm> for Paired {
         let (mut next, fetch) =
             (panel.wrapping_add(bytes), 2 * GROUP_BYTES / block.count.div_ceil(ROWS));
         each_tile!(block, ROWS, |rows, first, count| {
-            // SAFETY: the panel holds what its pairing says, and each position lies in a row.
+            // SAFETY: `check_pairings` found the groups and their positions in the weights, and
+            // four bytes of a row at each position.
             unsafe {
                 let mut sums = first_sums::<Ymm, ROWS, 2>(block, panel, first, count);
                 let mut weights = panel.add(GROUP_BYTES);
@@ -43,13 +44,13 @@ impl Method<Ymm> for Paired {
                 for _ in 0..pairs {
                     Ymm::prefetch(next);
                     Ymm::prefetch(next.wrapping_add(GROUP_BYTES));
-                    step::<2>(&mut sums, rows, weights, positions);
+                    add_groups::<2>(&mut sums, rows, weights, positions);
                     (weights, positions) = (weights.add(2 * GROUP_BYTES), positions.add(2));
                     next = next.wrapping_add(fetch);
                 }
                 for _ in 0..singles {
                     Ymm::prefetch(next);
-                    step::<1>(&mut sums, rows, weights, positions);
+                    add_groups::<1>(&mut sums, rows, weights, positions);
                     (weights, positions) = (weights.add(GROUP_BYTES), positions.add(1));
                     next = next.wrapping_add(fetch / 2);
                 }
@@ -64,13 +65,14 @@ impl Method<Ymm> for Paired {
 /// # Safety
 /// There are that many groups and positions, and each position lies in the rows.
 #[cfg_attr(not(unoptimised), inline(always))]
-unsafe fn step<const GROUPS: usize>(
+unsafe fn add_groups<const GROUPS: usize>(
     sums: &mut [[Ymm; 2]; ROWS],
     rows: [*const u8; ROWS],
     weights: *const u8,
     positions: *const u16,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: by the contract there are `GROUPS` of each, and a row has four bytes at each
+    // position.
     unsafe {
         let weights = weights.cast::<[[__m256i; 2]; GROUPS]>().read_unaligned();
         let positions = positions.cast::<[u16; GROUPS]>().read_unaligned();

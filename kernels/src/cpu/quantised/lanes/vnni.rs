@@ -10,7 +10,7 @@ pub struct Zmm(__m512i);
 /// The mask of the first `count` of 64 elements, or of fewer.
 #[cfg_attr(not(unoptimised), inline(always))]
 fn first(count: usize) -> u64 {
-    // SAFETY: the instructions are present wherever this is used.
+    // SAFETY: `Machine::new` found the instructions of the set that names this type.
     unsafe { _bzhi_u64(u64::MAX, count.min(64) as u32) }
 }
 
@@ -18,7 +18,7 @@ fn first(count: usize) -> u64 {
 /// puts what they give or take in order.
 #[cfg_attr(not(unoptimised), inline(always))]
 fn transposed(x: __m512i) -> __m512i {
-    // SAFETY: the instructions are present wherever this is used.
+    // SAFETY: `Machine::new` found the instructions of the set that names this type.
     unsafe {
         let order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
         _mm512_permutexvar_epi32(order, x)
@@ -40,37 +40,37 @@ impl Lanes for Zmm {
 
     #[cfg_attr(not(unoptimised), inline(always))]
     fn splat(bits: i32) -> Self {
-        // SAFETY: the instructions are present wherever this type is used.
+        // SAFETY: `Machine::new` found the instructions of the set that names this type.
         Self(unsafe { _mm512_set1_epi32(bits) })
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load(from: *const u8) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads one vector, which `from` has by the contract, at any alignment.
         Self(unsafe { _mm512_loadu_si512(from.cast()) })
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store(self, to: *mut u8) {
-        // SAFETY: the caller's promise.
+        // SAFETY: it writes one vector, which `to` has by the contract, at any alignment.
         unsafe { _mm512_storeu_si512(to.cast(), self.0) }
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_first(from: *const u8, count: usize) -> Self {
-        // SAFETY: only the first `count` lanes are touched.
+        // SAFETY: it reads at most `count` lanes, which `from` has by the contract.
         Self(unsafe { _mm512_maskz_loadu_epi32(first(count) as u16, from.cast()) })
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store_first(self, to: *mut u8, count: usize) {
-        // SAFETY: only the first `count` lanes are touched.
+        // SAFETY: it writes at most `count` lanes, which `to` has by the contract.
         unsafe { _mm512_mask_storeu_epi32(to.cast(), first(count) as u16, self.0) }
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_codes(from: *const u8, count: usize) -> Self {
-        // SAFETY: only the first `count` bytes are touched.
+        // SAFETY: it reads at most `count` bytes, which `from` has by the contract.
         Self(unsafe {
             _mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first(count) as u16, from.cast()))
         })
@@ -78,14 +78,14 @@ impl Lanes for Zmm {
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_signed(from: *const u8) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: it reads a byte for each lane, which `from` has by the contract.
         Self(unsafe { _mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast())) })
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store_codes<const N: usize>(vectors: [Self; N], to: *mut u8, count: usize) {
         let (mask, vector) = (first(count.min(16 * N)), |at: usize| vectors[at.min(N - 1)].0);
-        // SAFETY: only the first `count` bytes are touched.
+        // SAFETY: it writes at most `count` bytes, which `to` has by the contract.
         unsafe {
             let low = _mm512_packs_epi32(vector(0), vector(1));
             let high = if N > 2 { _mm512_packs_epi32(vector(2), vector(3)) } else { low };
@@ -136,7 +136,7 @@ impl Lanes for Zmm {
 
     #[cfg_attr(not(unoptimised), inline(always))]
     fn nibbles(self) -> [Self; 2] {
-        // SAFETY: the instructions are present wherever this type is used.
+        // SAFETY: `Machine::new` found the instructions of the set that names this type.
         unsafe {
             let low = _mm512_srai_epi32::<28>(_mm512_slli_epi32::<28>(self.0));
             [Self(low), Self(_mm512_srai_epi32::<4>(self.0))]
@@ -148,7 +148,7 @@ impl Lanes for Zmm {
         /// The entry for the low byte of each word, with another byte above it.
         #[cfg_attr(not(unoptimised), inline(always))]
         fn entries(table: &[__m512i; 4], x: __m512i) -> __m512i {
-            // SAFETY: the instructions are present wherever this is used.
+            // SAFETY: `Machine::new` found the instructions of the set that names this type.
             unsafe {
                 let word = _mm512_srli_epi16::<1>(x);
                 let pair = _mm512_mask_blend_epi16(
@@ -163,7 +163,7 @@ impl Lanes for Zmm {
                 )
             }
         }
-        // SAFETY: only the first `count` bytes are touched.
+        // SAFETY: masks end it at the `count` that `bytes` has, and four vectors are the table.
         unsafe {
             let table = table.cast::<[__m512i; 4]>().read_unaligned();
             for at in (0..count).step_by(64) {
