@@ -13,6 +13,11 @@ mod net {
     #[custom(cpu = crate::check)]
     fn check<const N: usize>(x: Tensor<f32, N, 10>) -> Result<Tensor<f32, N, 10>>;
 
+    #[entry]
+    fn rewind(runs: State<f32>) {
+        runs.set(0.0);
+    }
+
     fn forward(
         w: Weights,
         image: Tensor<f32, N, 16, 32, 32>,
@@ -43,6 +48,7 @@ fn main() {
     assert!(before > 0);
     for _ in 0..3 {
         net.reset();
+        net.rewind();
         assert!(net.run(&*batch).is_ok());
         assert!(net.run_with(|input: &mut net::Input<1>| input.fill_random(2)).is_ok());
         // The workers fall asleep, and must be woken.
@@ -53,5 +59,5 @@ fn main() {
         assert!(net.run_slices([9], &[]).is_err());
     }
     assert_eq!(IN_PROCESS.load(Ordering::SeqCst), before);
-    println!("no allocation in 15 runs on 3 threads");
+    println!("no allocation in 18 runs on 3 threads");
 }

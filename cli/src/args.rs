@@ -19,8 +19,26 @@ use crate::tensors::Inputs;
 use crate::tensors::tensor_file;
 
 /// What MODEL can be, for `--help`.
-pub const MODEL_HELP: &str = "An ONNX file, a TensorFlow GraphDef, a saved plan, a Rust file with a declaration \
-    (FILE.rs::NAME if it has several), or a folder in the ONNX test-data layout";
+const MODEL_HELP: &str = "An ONNX file, a TensorFlow GraphDef, a saved plan, a Rust file with a declaration \
+    (FILE.rs::NAME if it has several), or a folder in the ONNX test-data layout. \
+    Several model files, each as FILE or ENTRY=FILE, are the entries of one model";
+
+/// A model, and the entry of it that a command is about.
+#[derive(clap::Args)]
+pub struct ModelArgs {
+    #[arg(help = MODEL_HELP, required = true, value_name = "MODEL")]
+    pub paths: Vec<PathBuf>,
+    #[command(flatten)]
+    pub entry: EntryArgs,
+}
+
+/// The `--entry` option.
+#[derive(clap::Args, Default)]
+pub struct EntryArgs {
+    /// The entry, of a model with several. Any before the last run first, to set the states, and their inputs are named ENTRY:NAME
+    #[arg(long = "entry", value_name = "NAME[,NAME..]", value_delimiter = ',')]
+    pub names: Vec<String>,
+}
 
 /// How to turn a model into a plan.
 #[derive(clap::Args, Clone)]
@@ -129,7 +147,7 @@ pub struct ImportArgs {
     /// End the model at these tensors
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub outputs: Option<Vec<String>>,
-    /// Make an input a state, which this output sets for the next run
+    /// Make an input a state, which this output, of any entry, sets for later runs
     #[arg(long, value_name = "INPUT=OUTPUT", value_parser = named::<String>)]
     pub state: Vec<(String, String)>,
     /// The capacity of a loop whose trip count is not known [default: 256]
@@ -138,6 +156,12 @@ pub struct ImportArgs {
     /// The greatest capacity of any loop [default: 65535]
     #[arg(long, value_name = "N")]
     pub max_loop_capacity: Option<usize>,
+    /// For one of several files, the states of `--state` that it only reads.
+    #[arg(skip)]
+    pub held: Vec<String>,
+    /// Those that it only writes, each with its output.
+    #[arg(skip)]
+    pub stored: Vec<(String, String)>,
 }
 
 impl ImportArgs {
@@ -156,6 +180,8 @@ impl ImportArgs {
         }
         options.outputs.clone_from(&self.outputs);
         options.feedback = self.state.iter().cloned().collect();
+        options.held = self.held.iter().cloned().collect();
+        options.stored = self.stored.iter().cloned().collect();
         options.default_loop_capacity = self.loop_capacity.unwrap_or(options.default_loop_capacity);
         options.max_loop_capacity = self.max_loop_capacity.unwrap_or(options.max_loop_capacity);
         Ok(options)
@@ -180,13 +206,14 @@ impl ImportArgs {
 
     /// Whether an input of the file is bound or a state, so that a run does not take it.
     pub fn supplies(&self, input: &str) -> bool {
-        self.bind.iter().chain(&self.state).any(|(name, _)| name == input)
+        let mut named = self.bind.iter().chain(&self.state).map(|(name, _)| name).chain(&self.held);
+        named.any(|name| name == input)
     }
 }
 
 /// Sizes written as `1x3x224x224`. A scalar's shape is written as nothing.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Shape(Vec<usize>);
+pub struct Shape(pub Vec<usize>);
 
 impl FromStr for Shape {
     type Err = &'static str;

@@ -6,7 +6,7 @@ use hardwire_compiler::{Error, Result, files, saved};
 use hardwire_kernels::cpu::KERNELS;
 use hardwire_loader::Plan;
 
-use crate::args::{CompileArgs, MODEL_HELP};
+use crate::args::{CompileArgs, ModelArgs};
 use crate::c_library::{self, LibraryArgs};
 use crate::inputs::InputArgs;
 use crate::model::Model;
@@ -15,8 +15,8 @@ use crate::{Status, terminal};
 /// The arguments of `build`.
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(help = MODEL_HELP)]
-    model: PathBuf,
+    #[command(flatten)]
+    model: ModelArgs,
     /// The plan's file, or the C library's folder
     #[arg(long, value_name = "PATH")]
     out: PathBuf,
@@ -61,8 +61,12 @@ pub fn build(args: &Args) -> Result<Status> {
     if emit != Emit::C && (args.name.is_some() || args.library != LibraryArgs::default()) {
         return Err(Error::new("an option for a C library is given").with_help("add --emit c"));
     }
-    let model = Model::open(&args.model)?;
+    let model = Model::open_whole(&args.model.paths, &args.model.entry)?;
     let inputs = args.inputs.read(&model, &args.compile.import)?;
+    if !args.model.entry.names.is_empty() && inputs.is_empty() {
+        let error = Error::new("a plan holds every entry, and --entry only says whose --input is");
+        return Err(error.with_help("leave it out"));
+    }
     let network = match model.is_saved() {
         true => model.runnable(&args.compile, &inputs)?,
         false => model.network_with(&args.compile, &inputs, true)?,
@@ -76,7 +80,7 @@ pub fn build(args: &Args) -> Result<Status> {
     let file =
         if emit == Emit::Json { vec![document.to_json().into()] } else { document.to_binary() };
     let written = if emit == Emit::C {
-        let name = c_library::name(args.name.as_deref(), &args.model)?;
+        let name = c_library::name(args.name.as_deref(), &args.model.paths[0])?;
         let plan = Plan::new(document, &KERNELS).map_err(saved::plain)?;
         c_library::of_plan(&name, &plan, &file.concat(), &args.out, &args.library)?
     } else {

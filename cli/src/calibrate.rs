@@ -6,7 +6,7 @@ use hardwire_compiler::quantise::{self, Accuracy, Method, Ranges};
 use hardwire_compiler::{Error, Precision, Result, Tensor};
 
 use crate::Status;
-use crate::args::{CompileArgs, MODEL_HELP};
+use crate::args::{CompileArgs, ModelArgs};
 use crate::model::{Model, Network};
 use crate::samples::Samples;
 use crate::terminal::{self, plural};
@@ -14,8 +14,8 @@ use crate::terminal::{self, plural};
 /// A model, and the samples to run it on.
 #[derive(clap::Args)]
 struct Subject {
-    #[arg(help = MODEL_HELP)]
-    model: PathBuf,
+    #[command(flatten)]
+    model: ModelArgs,
     /// A folder with a .npy, .npz or .pb file or a folder for each sample, or one file of samples
     #[arg(long, value_name = "DIR")]
     data: PathBuf,
@@ -45,7 +45,7 @@ pub struct AccuracyArgs {
 
 impl Subject {
     fn open(&self, compile: &CompileArgs) -> Result<(Network, Vec<Vec<Tensor>>)> {
-        let model = Model::open(&self.model)?;
+        let model = Model::open(&self.model.paths, &self.model.entry)?;
         let samples = Samples::read(&self.data, &model, &compile.import)?;
         let network = model.network(compile, &samples.first(&model)?)?;
         let samples = samples.arguments(&network.graph)?;

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use hardwire_compiler::{Error, Result, Tensor, files};
 
-use crate::args::ImportArgs;
 use crate::tensors::Inputs;
 use crate::tensors::slots::Slots;
 use crate::tensors::tensor_file;
@@ -25,10 +24,10 @@ impl DataSet {
         Ok(found.into_iter().map(|(_, path)| Self { path }).collect())
     }
 
-    /// A tensor for each of the model's inputs that the command line does not supply.
-    pub fn inputs(&self, names: &[String], import: &ImportArgs) -> Result<Inputs> {
+    /// A tensor for each of the model's inputs that is `taken` by a run.
+    pub fn inputs(&self, names: &[String], taken: &[String]) -> Result<Inputs> {
         let stored = self.read("input", names)?;
-        let needed = names.iter().zip(stored).filter(|(name, _)| !import.supplies(name));
+        let needed = names.iter().zip(stored).filter(|(name, _)| taken.contains(name));
         needed
             .map(|(name, tensor)| {
                 Ok((name.clone(), tensor.ok_or_else(|| self.lacks("input", name))?))

@@ -22,12 +22,11 @@ pub struct InputArgs {
 impl InputArgs {
     /// The given files, or else a folder's stored inputs, or else nothing.
     pub fn read(&self, model: &Model, import: &ImportArgs) -> Result<Inputs> {
-        let mut names = model.input_names()?;
+        let [all, names] = model.input_names(import)?;
         if self.files.is_empty() {
             let stored = model.folder().map(DataSet::all_in).transpose()?.unwrap_or_default();
-            return stored.first().map_or(Ok(Inputs::new()), |set| set.inputs(&names, import));
+            return stored.first().map_or(Ok(Inputs::new()), |set| set.inputs(&all, &names));
         }
-        names.retain(|name| !import.supplies(name));
         let mut slots = Slots::new("input", &names);
         for argument in &self.files {
             match (split_name(argument, &slots), argument.split_once('=')) {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use hardwire_compiler::import::onnx;
 use hardwire_compiler::{Error, Instance, Result, files};
 
-use crate::args::{CompileArgs, MODEL_HELP};
+use crate::args::{CompileArgs, ModelArgs};
 use crate::inputs::InputArgs;
 use crate::model::Model;
 use crate::tensors::npy;
@@ -14,8 +14,8 @@ use crate::{Status, terminal};
 /// The command's arguments.
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(help = MODEL_HELP)]
-    model: PathBuf,
+    #[command(flatten)]
+    model: ModelArgs,
     #[command(flatten)]
     inputs: InputArgs,
     /// Where to write output_0, output_1 and so on
@@ -38,11 +38,14 @@ enum Format {
 
 /// Runs the model once, and writes its outputs. Nothing is written unless the run succeeds.
 pub fn run(args: &Args) -> Result<Status> {
-    let model = Model::open(&args.model)?;
+    let model = Model::open(&args.model.paths, &args.model.entry)?;
     let inputs = args.inputs.read(&model, &args.compile.import)?;
     let network = model.runnable(&args.compile, &inputs)?;
     let arguments = network.arguments(&inputs)?;
-    let outputs = Instance::new(&network.compile()?)?.run(&arguments)?;
+    let compiled = network.compile()?;
+    let mut instance = Instance::new(&compiled)?;
+    let arguments = network.lead_up(&mut instance, &arguments)?;
+    let outputs = instance.run(arguments)?;
 
     let folder = &args.output_dir;
     std::fs::create_dir_all(folder)

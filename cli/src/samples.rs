@@ -24,15 +24,13 @@ pub struct Samples(Vec<(PathBuf, Inputs)>);
 impl Samples {
     /// Reads every sample of a folder, or of one file. There is at least one.
     pub fn read(data: &Path, model: &Model, import: &ImportArgs) -> Result<Self> {
-        let all = model.input_names()?;
-        let names: Vec<String> =
-            all.iter().filter(|name| !import.supplies(name)).cloned().collect();
+        let [all, names] = model.input_names(import)?;
         let mut samples = Vec::new();
         for path in if data.is_file() { vec![data.to_owned()] } else { listing(data)? } {
             let found = match path.is_dir() {
                 true => vec![match by_name(&path, &names)? {
                     Some(inputs) => inputs,
-                    None => DataSet { path: path.clone() }.inputs(&all, import)?,
+                    None => DataSet { path: path.clone() }.inputs(&all, &names)?,
                 }],
                 false => in_file(&path, &names)?,
             };
@@ -44,7 +42,7 @@ impl Samples {
     /// The first sample of each input whose shape the model's file leaves open.
     pub fn first(&self, model: &Model) -> Result<Inputs> {
         let mut first = Inputs::new();
-        for input in model.file_inputs()? {
+        for input in model.inputs()? {
             let is_fixed = |dims: &Vec<Dim>| dims.iter().all(|dim| matches!(dim, Dim::Fixed(_)));
             let is_open = !input.shape.as_ref().is_some_and(is_fixed);
             let Some(tensor) = self.0[0].1.get(&input.name).filter(|_| is_open) else { continue };

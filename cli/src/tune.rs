@@ -6,7 +6,7 @@ use std::time::Duration;
 use hardwire_compiler::tuning::{Gain, Mode, Progress, Report, Table, Tuner};
 use hardwire_compiler::{Error, Result};
 
-use crate::args::{CompileArgs, MODEL_HELP};
+use crate::args::{CompileArgs, ModelArgs};
 use crate::inputs::InputArgs;
 use crate::model::Model;
 use crate::tensors;
@@ -15,8 +15,8 @@ use crate::{Status, terminal};
 /// The arguments of `tune`.
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(help = MODEL_HELP)]
-    model: PathBuf,
+    #[command(flatten)]
+    model: ModelArgs,
     /// rapid, normal or exhaustive
     #[arg(long, default_value = "normal")]
     mode: Mode,
@@ -34,7 +34,7 @@ pub fn tune(args: &Args) -> Result<Status> {
     let no_table =
         || Error::new("there is no file to save the results in").with_help("add --tuning FILE");
     let path = args.compile.code.tuning.as_ref().ok_or_else(no_table)?;
-    let model = Model::open(&args.model)?;
+    let model = Model::open(&args.model.paths, &args.model.entry)?;
     let mut inputs = args.inputs.read(&model, &args.compile.import)?;
     // This creates the file, and shows at once if it cannot be written.
     Table::new().merge_into(path)?;

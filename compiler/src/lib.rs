@@ -47,9 +47,9 @@ pub use front::{declared, import};
 pub use graph::builder::{AttentionOptions, BatchNorm, PadMode, Rounding};
 pub use graph::eval::evaluate;
 pub use graph::ir::{DType, Graph, Tensor, TensorType, Value};
-#[doc(hidden)]
-pub use graph::sizes;
 pub use graph::{Config, ir};
+#[doc(hidden)]
+pub use graph::{entries, sizes};
 pub use options::{ByteSize, Isa, LayerKind, Options, Precision, Target};
 pub use plan::compiled::Compiled;
 #[cfg(feature = "run")]

@@ -8,14 +8,15 @@ use core::slice;
 
 pub use hardwire_kernels::cpu::Kernel;
 use hardwire_kernels::cpu::{Function, KERNELS};
-use hardwire_program::{ALIGN, Flaw, Image, MAX_DIMENSIONS, Program};
+use hardwire_program::{ALIGN, Flaw, Image, Program};
+use hardwire_runtime::Engine;
 use hardwire_runtime::cpu::{Alone, Build, Machine};
-use hardwire_runtime::{Engine, Layout};
 
 use crate::data::{self, Input, Outputs};
 use crate::error::{Result, ensure, error};
 use crate::file::Sections;
 use crate::link::link;
+use crate::selection::Selection;
 
 /// The kernels that a program links and lets plans call, as a `&'static [Kernel]`.
 ///
@@ -57,7 +58,7 @@ pub struct Model<'a> {
     build: Build,
     arena: &'a mut [u8],
     threads: Alone,
-    sizes: heapless::Vec<usize, MAX_DIMENSIONS>,
+    selection: Selection,
 }
 
 impl<'a> Model<'a> {
@@ -92,7 +93,7 @@ impl<'a> Model<'a> {
             _ => flaw.into(),
         })?;
         let (probe, functions) = link(program, kernels)?;
-        let (contents, first) = (program.contents(), &program.schedules()[0]);
+        let contents = program.contents();
         let count = program.list(contents.kernels).len();
         let arena = room.take(contents.arena_bytes + count * size_of::<Function>() + 8, ALIGN)?;
         let (arena, rest) = arena.split_at_mut(contents.arena_bytes);
@@ -108,8 +109,7 @@ impl<'a> Model<'a> {
             let (program, functions) = lasting((program, functions));
             Build::new(program, probe, functions, &[])
         };
-        let sizes = program.list(first.sizes).iter().copied().collect();
-        let mut model = Self { build, arena, threads: Alone, sizes };
+        let mut model = Self { build, arena, threads: Alone, selection: Selection::new(program) };
         model.reset().map(|()| model)
     }
 
@@ -118,18 +118,21 @@ impl<'a> Model<'a> {
         machine.ok_or_else(|| error!(WrongTarget, "the processor cannot run the plan"))
     }
 
+    /// Chooses the entry that the calls which follow resize and run. At the start, it is the first.
+    pub fn select(&mut self, entry: &str) -> Result<()> {
+        self.selection.select(self.build.program(), entry)
+    }
+
     /// Sets the size of each open dimension for the runs that follow. They start as the least.
     pub fn resize(&mut self, sizes: &[usize]) -> Result<()> {
-        Layout::choose(self.build.program(), sizes)?;
-        self.sizes.copy_from_slice(sizes);
-        Ok(())
+        self.selection.resize(self.build.program(), sizes)
     }
 
     /// Runs once on a slice for each input, in the plan's order.
     pub fn run(&mut self, inputs: &[Input<'_>]) -> Result<Outputs<'_>> {
-        let (program, sizes) = (self.build.program(), self.sizes.clone());
-        data::run(&mut self.machine()?, &Layout::choose(program, &sizes)?, inputs.iter().copied())?;
-        let layout = Layout::choose(program, &self.sizes)?;
+        let (program, selection) = (self.build.program(), self.selection.clone());
+        data::run(&mut self.machine()?, &selection.layout(program)?, inputs.iter().copied())?;
+        let layout = self.selection.layout(program)?;
         Ok(Outputs {
             layout,
             block: &self.arena[program.schedules()[layout.index()].outputs.range()],

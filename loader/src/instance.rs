@@ -14,12 +14,13 @@ use crate::error::Result;
 use crate::link::link;
 use crate::memory::Memory;
 use crate::plan::Plan;
+use crate::selection::Selection;
 
 /// A plan with an arena, states and threads of its own. A run that succeeds allocates nothing.
 pub struct Instance {
     /// It borrows from the plan, so it is dropped first.
     device: Box<Device>,
-    sizes: Vec<usize>,
+    selection: Selection,
     plan: Plan,
 }
 
@@ -92,8 +93,8 @@ impl Instance {
             let arena = arena.map_or_else(|| Memory::zeroed(plan.arena_bytes()), Ok)?;
             Device::Cpu { build, arena, threads, _functions: functions }
         };
-        let sizes = program.list(program.schedules()[0].sizes).to_vec();
-        let mut instance = Self { device: device.into(), sizes, plan: plan.clone() };
+        let selection = Selection::new(program);
+        let mut instance = Self { device: device.into(), selection, plan: plan.clone() };
         instance.reset().map(|()| instance)
     }
 
@@ -109,16 +110,20 @@ impl Instance {
         self.device.engine()
     }
 
+    /// Chooses the one of [`Plan::entries`] that the calls which follow resize and run. At the
+    /// start, it is the first. Each entry keeps its sizes, and all share the states.
+    pub fn select(&mut self, entry: &str) -> Result<()> {
+        self.selection.select(self.plan.program(), entry)
+    }
+
     /// Sets the size of each of [`Plan::dimensions`] for the runs that follow. They start as the
     /// least that has a schedule. A size without one is padded, as in a built binary.
     pub fn resize(&mut self, sizes: &[usize]) -> Result<()> {
-        Layout::choose(self.device.engine().program(), sizes)?;
-        self.sizes.copy_from_slice(sizes);
-        Ok(())
+        self.selection.resize(self.device.engine().program(), sizes)
     }
 
     pub(crate) fn layout(&mut self) -> Result<Layout<'_>> {
-        Ok(Layout::choose(self.device.engine().program(), &self.sizes)?)
+        self.selection.layout(self.device.engine().program())
     }
 
     /// Runs once on a slice for each input, in the plan's order.
@@ -131,7 +136,7 @@ impl Instance {
         inputs: impl ExactSizeIterator<Item = Input<'a>>,
     ) -> Result<Outputs<'_>> {
         let mut engine = self.device.engine();
-        let layout = Layout::choose(engine.program(), &self.sizes)?;
+        let layout = self.selection.layout(engine.program())?;
         data::run(&mut engine, &layout, inputs)?;
         let place = engine.program().schedules()[layout.index()].outputs.range();
         let block = match &mut *self.device {

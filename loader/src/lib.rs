@@ -19,6 +19,7 @@ mod data;
 mod error;
 mod file;
 mod link;
+mod selection;
 
 pub use data::{Element, Input, Outputs};
 pub use error::{Error, ErrorKind};
@@ -45,7 +46,7 @@ mod plan;
 pub use {
     hardwire_runtime::gpu,
     instance::Instance,
-    plan::{Plan, Port},
+    plan::{Entry, Plan, Port},
 };
 
 /// The manual's page, so that its code is tested.

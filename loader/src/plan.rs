@@ -26,8 +26,21 @@ struct Contents {
     document: Document,
     /// Those that the program around it links.
     kernels: &'static [Kernel],
-    inputs: Vec<Port>,
-    outputs: Vec<Port>,
+    entries: Vec<Entry>,
+}
+
+/// One function of a model. All of a plan's entries share its weights, its states and its arena.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Entry {
+    /// What [`crate::Instance::select`] takes. A model that names none has one, `forward`.
+    pub name: String,
+    /// Its inputs, in order, at the least of its sizes.
+    pub inputs: Vec<Port>,
+    /// Its outputs likewise, and then the lengths of the stacked ones.
+    pub outputs: Vec<Port>,
+    /// The name of each dimension that can change from run to run, in the order that `resize` takes.
+    pub dimensions: Vec<String>,
 }
 
 /// An input or an output.
@@ -113,9 +126,15 @@ impl Plan {
             }
         }
         ensure!(program.contents().custom_calls == 0, Damaged, "the plan calls a custom operator");
-        let first = &program.schedules()[0];
-        let [inputs, outputs] = [&first.inputs, &first.outputs].map(|block| ports(program, block));
-        Ok(Self(Arc::new(Contents { document, kernels, inputs, outputs })))
+        let describe = |(name, entry): (&str, hardwire_program::Entry)| {
+            let first = &program.schedules()[entry.schedules[0]];
+            let [inputs, outputs] = [&first.inputs, &first.outputs].map(|it| ports(program, it));
+            let dimensions =
+                program.dimensions(entry).iter().map(|it| program.text(it.name).into());
+            Entry { name: name.into(), inputs, outputs, dimensions: dimensions.collect() }
+        };
+        let entries = program.entry_names().zip(program.entries()).map(describe).collect();
+        Ok(Self(Arc::new(Contents { document, kernels, entries })))
     }
 
     /// The instruction set or the GPU that it runs on, such as `avx2` or `gfx942`.
@@ -123,20 +142,29 @@ impl Plan {
         self.program().target()
     }
 
-    /// Its inputs, in order, at the least of its sizes.
+    /// Its entry points. There is at least one.
+    pub fn entries(&self) -> &[Entry] {
+        &self.0.entries
+    }
+
+    /// The entry with this name.
+    pub fn entry(&self, name: &str) -> Result<&Entry> {
+        Ok(&self.0.entries[crate::selection::find(self.program(), name)?])
+    }
+
+    /// The [`Entry::inputs`] of its first entry.
     pub fn inputs(&self) -> &[Port] {
-        &self.0.inputs
+        &self.0.entries[0].inputs
     }
 
-    /// Its outputs likewise, and then the lengths of the stacked ones.
+    /// The [`Entry::outputs`] of its first entry.
     pub fn outputs(&self) -> &[Port] {
-        &self.0.outputs
+        &self.0.entries[0].outputs
     }
 
-    /// The name of each dimension that can change from run to run, in the order that `resize` takes.
+    /// The [`Entry::dimensions`] of its first entry.
     pub fn dimensions(&self) -> impl Iterator<Item = &str> {
-        let program = self.program();
-        program.list(program.contents().dimensions).iter().map(move |it| program.text(it.name))
+        self.0.entries[0].dimensions.iter().map(String::as_str)
     }
 
     /// The working memory of each instance.
@@ -175,8 +203,9 @@ impl Plan {
 impl fmt::Debug for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut plan = f.debug_struct("Plan");
-        plan.field("target", &self.target()).field("inputs", &self.inputs());
-        plan.field("outputs", &self.outputs()).finish_non_exhaustive()
+        plan.field("target", &self.target())
+            .field("entries", &self.entries())
+            .finish_non_exhaustive()
     }
 }
 

@@ -12,8 +12,10 @@ use crate::Step;
 pub const ALIGN: usize = 64;
 /// The most threads that a step is divided between.
 pub const MAX_THREADS: usize = 256;
-/// The most dimensions that can change from run to run.
+/// The most dimensions that can change from run to run, in all entries together.
 pub const MAX_DIMENSIONS: usize = 16;
+/// The name of the entry of a model that names none.
+pub const FORWARD: &str = "forward";
 
 words! {
     /// The struct that ends a program's words.
@@ -31,10 +33,21 @@ words! {
         /// How many calls of the user's own code the steps can name.
         custom_calls: usize,
         dimensions: List<Dimension>,
-        /// One for each set of sizes, the smallest first.
+        /// One for each set of sizes of each entry, the smallest first.
         schedules: List<Schedule>,
-        /// At most one, of the first schedule.
+        /// They divide the dimensions and the schedules. With none, one `forward` has them all.
+        entries: List<Entry>,
+        /// None, or one for each entry, of its first schedule.
         self_test: List<SelfTest>,
+    }
+
+    /// One function of a model, with ports of its own. All share the weights and the states.
+    struct Entry {
+        name: Text,
+        /// The index of its first dimension, and of the one after its last.
+        dimensions: [usize; 2],
+        /// The same for its schedules.
+        schedules: [usize; 2],
     }
 
     /// A size that can change from run to run.
@@ -47,7 +60,7 @@ words! {
     }
 
     struct Schedule {
-        /// The size of each dimension.
+        /// The size of each dimension of its entry.
         sizes: List<usize>,
         inputs: Block,
         outputs: Block,
@@ -90,7 +103,7 @@ words! {
 
     /// Where the weights hold a known input, and what it must give.
     struct SelfTest {
-        /// The [`crate::self_test::checksum`] of all the weights.
+        /// The [`crate::self_test::checksum`] of all the weights, in the first entry's test.
         checksum: Wide,
         /// The offset of a block of inputs.
         input: usize,
@@ -100,6 +113,20 @@ words! {
         elements: List<usize>,
         /// The offset in a block, and the number, of some `f32` scores from which labels were chosen.
         scores: [usize; 2],
+    }
+}
+
+impl Entry {
+    /// The indices of its dimensions among the program's.
+    #[inline]
+    pub fn dimensions(&self) -> Range<usize> {
+        self.dimensions[0]..self.dimensions[1]
+    }
+
+    /// The indices of its schedules. There is at least one.
+    #[inline]
+    pub fn schedules(&self) -> Range<usize> {
+        self.schedules[0]..self.schedules[1]
     }
 }
 

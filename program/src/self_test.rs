@@ -42,19 +42,25 @@ impl fmt::Display for SelfTestError {
 impl core::error::Error for SelfTestError {}
 
 impl SelfTest {
-    /// Checks the program's weights, and fills the block of inputs.
-    pub fn prepare(&self, program: Program<'_>, inputs: &mut [u8]) -> Result<(), SelfTestError> {
-        let weights = program.image().weights;
+    /// Checks the program's weights.
+    pub fn check_weights(&self, program: Program<'_>) -> Result<(), SelfTestError> {
         // The optimiser must not work this out from the bytes that it was given to embed.
-        if checksum(core::hint::black_box(weights)) != self.checksum.get() as u32 {
-            return Err(SelfTestError::Weights);
-        }
-        inputs.copy_from_slice(&weights[self.input..][..inputs.len()]);
-        Ok(())
+        let found = checksum(core::hint::black_box(program.image().weights));
+        if found == self.checksum.get() as u32 { Ok(()) } else { Err(SelfTestError::Weights) }
     }
 
-    /// Checks the block of outputs after a run from the first state. It takes only integer compares.
-    pub fn judge(&self, program: Program<'_>, outputs: &[u8]) -> Result<(), SelfTestError> {
+    /// Fills the block of inputs.
+    pub fn prepare(&self, program: Program<'_>, inputs: &mut [u8]) {
+        inputs.copy_from_slice(&program.image().weights[self.input..][..inputs.len()]);
+    }
+
+    /// Checks a schedule's outputs after a run from the first state. It takes only integer compares.
+    pub fn judge(
+        &self,
+        program: Program<'_>,
+        schedule: usize,
+        outputs: &[u8],
+    ) -> Result<(), SelfTestError> {
         let weights = program.image().weights;
         let first_wrong = |offset: usize, dtype: DType, count: usize| {
             (0..count).find(|element| {
@@ -63,7 +69,7 @@ impl SelfTest {
                 !(low..=high).contains(&rank(dtype, &outputs[at..]))
             })
         };
-        let ports = program.list(program.schedules()[0].outputs.ports);
+        let ports = program.list(program.schedules()[schedule].outputs.ports);
         for (output, (port, &count)) in ports.iter().zip(program.list(self.elements)).enumerate() {
             let &Port { offset, dtype, .. } = port;
             if let Some(element) = first_wrong(offset, dtype.get(), count) {

@@ -33,14 +33,20 @@ pub trait Engine {
         Ok(())
     }
 
-    /// Checks the weights, and the answer to the stored input. It leaves the states reset.
+    /// Checks the weights, and each entry's answer to its stored input. It leaves the states reset.
     fn self_test(&mut self) -> Result<(), SelfTestError> {
         let program = self.program();
-        let test = program.list(program.contents().self_test).first().ok_or(SelfTestError::Run)?;
-        self.reset().map_err(|_| SelfTestError::Run)?;
-        test.prepare(program, self.inputs(0))?;
-        let ran = self.execute(0, None).map_err(|_| SelfTestError::Run);
-        let verdict = ran.and_then(|()| test.judge(program, self.outputs(0)));
+        let tests = program.list(program.contents().self_test);
+        let verdict =
+            tests.first().ok_or(SelfTestError::Run)?.check_weights(program).and_then(|()| {
+                tests.iter().enumerate().try_for_each(|(entry, test)| {
+                    let schedule = program.entry(entry).schedules[0];
+                    self.reset().map_err(|_| SelfTestError::Run)?;
+                    test.prepare(program, self.inputs(schedule));
+                    self.execute(schedule, None).map_err(|_| SelfTestError::Run)?;
+                    test.judge(program, schedule, self.outputs(schedule))
+                })
+            });
         verdict.and(self.reset().map_err(|_| SelfTestError::Run))
     }
 }

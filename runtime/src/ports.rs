@@ -24,9 +24,14 @@ impl<'a> Layout<'a> {
         Self { program, index, schedule, sizes: program.list(schedule.sizes) }
     }
 
-    /// The smallest schedule that can run these sizes.
-    pub fn choose(program: Program<'static>, sizes: &'a [usize]) -> Result<Self, Error> {
-        let dimensions = program.list(program.contents().dimensions);
+    /// The smallest schedule of an entry that can run these sizes.
+    pub fn choose(
+        program: Program<'static>,
+        entry: usize,
+        sizes: &'a [usize],
+    ) -> Result<Self, Error> {
+        let entry = program.entry(entry);
+        let dimensions = program.dimensions(entry);
         if sizes.len() != dimensions.len() {
             let detail = format_args!("{} open dimensions, not {}", dimensions.len(), sizes.len());
             return Err(Error::new(ErrorKind::Size, "the model has ").with(&detail));
@@ -35,14 +40,15 @@ impl<'a> Layout<'a> {
             let most = program.list(schedule.sizes)[at];
             (dimensions[at].padded_from.get().unwrap_or(most)..=most).contains(&sizes[at])
         };
-        let (schedules, all) = (program.schedules(), || 0..sizes.len());
+        let schedules = program.schedules().get(entry.schedules()).unwrap_or_default();
+        let all = || 0..sizes.len();
         let Some(index) = schedules.iter().position(|it| all().all(|at| fits(it, at))) else {
             let is_unfit = |&at: &usize| !schedules.iter().any(|schedule| fits(schedule, at));
             let at = all().find(is_unfit).unwrap_or_default();
             let refusal = program.text(dimensions[at].refusal);
             return Err(Error::new(ErrorKind::Size, refusal).with(&sizes[at]));
         };
-        Ok(Self { sizes, ..Self::of(program, index) })
+        Ok(Self { sizes, ..Self::of(program, entry.schedules[0] + index) })
     }
 
     /// The schedule's index.

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod custom;
+mod entries;
 mod field;
 mod fuzz;
 mod imported;

@@ -2,7 +2,6 @@
 
 mod roofline;
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::builder::RangedU64ValueParser;
@@ -10,7 +9,7 @@ use hardwire_compiler::plan::StepInfo;
 use hardwire_compiler::{Instance, Isa, Options, Result, Target};
 use serde_json::{Value, json};
 
-use crate::args::{CompileArgs, MODEL_HELP};
+use crate::args::{CompileArgs, ModelArgs};
 use crate::bench::roofline::Roofline;
 use crate::inputs::InputArgs;
 use crate::model::Model;
@@ -23,8 +22,8 @@ const MAX_PROFILED_RUNS: usize = 200;
 /// The command's arguments.
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(help = MODEL_HELP)]
-    model: PathBuf,
+    #[command(flatten)]
+    model: ModelArgs,
     /// Print one line of JSON
     #[arg(long)]
     json: bool,
@@ -55,7 +54,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 /// Times the model on the given or stored inputs, or else on made-up ones.
 pub fn bench(args: &Args) -> Result<Status> {
     let started = Instant::now();
-    let model = Model::open(&args.model)?;
+    let model = Model::open(&args.model.paths, &args.model.entry)?;
     let mut inputs = args.inputs.read(&model, &args.compile.import)?;
     let network = model.runnable(&args.compile, &inputs)?;
     let compiled = network.compile()?;
@@ -65,7 +64,9 @@ pub fn bench(args: &Args) -> Result<Status> {
     if args.huge_pages {
         instance.use_huge_pages()?;
     }
-    instance.set_inputs(&network.arguments(&inputs)?)?;
+    let arguments = network.arguments(&inputs)?;
+    let arguments = network.lead_up(&mut instance, &arguments)?;
+    instance.set_inputs(arguments)?;
 
     let one_run = warm_up(&mut instance, args.seconds / 10)?;
     let fitting = args.seconds.div_duration_f64(one_run) as usize;

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use hardwire_loader::c::{EMBEDDED_HEADER, LOADER_HEADER, MODEL_HEADER, TYPES_HEADER};
-use hardwire_loader::{Plan, Port, c};
+use hardwire_loader::{Entry, Plan, Port, c};
 
 pub(super) fn of_plan(name: &str, plan: &Plan) -> String {
     let upper = name.to_uppercase();
@@ -12,19 +12,32 @@ pub(super) fn of_plan(name: &str, plan: &Plan) -> String {
         quoted(plan.target()),
         c::memory_bytes(plan),
     );
-    for (index, name) in plan.dimensions().enumerate() {
-        _ = writeln!(body, "#define {upper}_DIMENSION_{index}_NAME {}", quoted(name));
+    body += &ports(&upper, &plan.entries()[0]);
+    _ = writeln!(body, "\n#define {upper}_ENTRY_COUNT {}", plan.entries().len());
+    for (index, entry) in plan.entries().iter().enumerate() {
+        let prefix = format!("{upper}_ENTRY_{index}");
+        _ = writeln!(body, "\n#define {prefix}_NAME {}", quoted(&entry.name));
+        body.extend((plan.entries().len() > 1).then(|| ports(&prefix, entry)));
     }
-    for (kind, ports) in [("INPUT", plan.inputs()), ("OUTPUT", plan.outputs())] {
-        _ = writeln!(body, "\n#define {upper}_{kind}_COUNT {}", ports.len());
+    frame(name, &format!("{body}\n{}", EMBEDDED_HEADER.replace("PREFIX", name)))
+}
+
+/// The macros that describe an entry.
+fn ports(prefix: &str, entry: &Entry) -> String {
+    let mut body = String::new();
+    for (index, name) in entry.dimensions.iter().enumerate() {
+        _ = writeln!(body, "#define {prefix}_DIMENSION_{index}_NAME {}", quoted(name));
+    }
+    for (kind, ports) in [("INPUT", &entry.inputs), ("OUTPUT", &entry.outputs)] {
+        _ = writeln!(body, "\n#define {prefix}_{kind}_COUNT {}", ports.len());
         for (index, port @ Port { name, dtype, shape, .. }) in ports.iter().enumerate() {
-            let (port_name, bytes) = (format!("{upper}_{kind}_{index}"), port.bytes());
+            let (port_name, bytes) = (format!("{prefix}_{kind}_{index}"), port.bytes());
             _ = writeln!(body, "#define {port_name}_NAME {} /* {dtype}{shape:?} */", quoted(name));
             _ = writeln!(body, "#define {port_name}_ELEMENTS {}", bytes / dtype.size());
             _ = writeln!(body, "#define {port_name}_BYTES {bytes}");
         }
     }
-    frame(name, &format!("{body}\n{}", EMBEDDED_HEADER.replace("PREFIX", name)))
+    body
 }
 
 pub(super) fn of_loader() -> String {

@@ -11,7 +11,7 @@ use hardwire_compiler::{Compiled, Plan, Result};
 use serde_json::{Value, json};
 
 use crate::Status;
-use crate::args::{CompileArgs, MODEL_HELP};
+use crate::args::{CompileArgs, ModelArgs};
 use crate::inputs::InputArgs;
 use crate::inspect::kernels::Kernels;
 use crate::model::{Model, Network};
@@ -20,8 +20,8 @@ use crate::terminal::{self, bytes, table};
 /// The command's arguments.
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(help = MODEL_HELP)]
-    model: PathBuf,
+    #[command(flatten)]
+    model: ModelArgs,
     /// Print one line of JSON
     #[arg(long, group = "view")]
     json: bool,
@@ -45,17 +45,18 @@ pub struct Args {
 
 /// Describes the model as it compiles for the target, without running it.
 pub fn inspect(args: &Args) -> Result<Status> {
-    let model = Model::open(&args.model)?;
+    let model = Model::open_whole(&args.model.paths, &args.model.entry)?;
     let inputs = args.inputs.read(&model, &args.compile.import)?;
     let text = if args.rust {
-        crate::model::declaration::importing(&model, &args.model, &args.compile, &inputs)?
+        crate::model::declaration::importing(&model, &args.model.paths[0], &args.compile, &inputs)?
     } else {
         let network = model.runnable(&args.compile, &inputs)?;
         if args.graph {
             model.network(&args.compile, &inputs)?.graph.optimised()?.to_string()
         } else {
             let compiled = network.compile()?;
-            let kernels = Kernels::of(&compiled, network.plan(&compiled), args.kernels.as_deref())?;
+            let plan = network.plan(&compiled);
+            let kernels = Kernels::of(&compiled, plan, args.kernels.as_deref())?;
             if let Some(path) = &args.html {
                 crate::inspect::report::write(path, &network, &compiled, inputs)?;
                 path.display().to_string()
@@ -63,8 +64,16 @@ pub fn inspect(args: &Args) -> Result<Status> {
                 let mut report = report_json(&network, &compiled);
                 kernels.add_to(&mut report["steps"]);
                 report.to_string()
+            } else if args.model.entry.names.is_empty() && args.kernels.is_none() {
+                let mut reports = vec![report(&network, &compiled, [0, plan], &kernels)];
+                for (index, entry) in compiled.program().entries().enumerate().skip(1) {
+                    let plan = entry.schedules[0];
+                    let kernels = Kernels::of(&compiled, plan, None)?;
+                    reports.push(report(&network, &compiled, [index, plan], &kernels));
+                }
+                reports.join("\n")
             } else {
-                report(&network, &compiled, &kernels)
+                report(&network, &compiled, [network.entry(), plan], &kernels)
             }
         }
     };
@@ -72,8 +81,13 @@ pub fn inspect(args: &Args) -> Result<Status> {
     Ok(Status::Success)
 }
 
-fn report(network: &Network, compiled: &Compiled, kernels: &Kernels) -> String {
-    let plan = &compiled.plans[network.plan(compiled)];
+fn report(
+    network: &Network,
+    compiled: &Compiled,
+    [entry, plan]: [usize; 2],
+    kernels: &Kernels,
+) -> String {
+    let plan = &compiled.plans[plan];
     let kinds = [("input", &plan.inputs), ("state", &plan.states), ("output", &plan.outputs)];
     let ports = kinds.into_iter().flat_map(|(kind, block)| {
         block.ports.iter().map(move |port| [kind.into(), port.name.clone(), port.ty.to_string()])
@@ -87,12 +101,12 @@ fn report(network: &Network, compiled: &Compiled, kernels: &Kernels) -> String {
     ];
     let failures = plan.failures.iter().map(|failure| ["can fail".into(), failure.clone()]);
     let program = compiled.program();
-    let open = program.list(program.contents().dimensions).iter().map(|dimension| {
+    let open = program.dimensions(program.entry(entry)).iter().map(|dimension| {
         ["open".into(), program.text(dimension.refusal).split(", but").next().unwrap_or("").into()]
     });
     let totals = table(b"<<", totals.into_iter().chain(open).chain(failures));
     let steps = schedule(plan) + &kernels.report(plan);
-    [network.title() + "\n", table(b"<<<", ports), steps, totals].join("\n")
+    [network.title_of(entry) + "\n", table(b"<<<", ports), steps, totals].join("\n")
 }
 
 fn schedule(plan: &Plan) -> String {
@@ -129,6 +143,8 @@ pub fn report_json(network: &Network, compiled: &Compiled) -> Value {
 pub fn summary_json(network: &Network, compiled: &Compiled) -> Value {
     json!({
         "model": network.name,
+        "entry": network.entry_names[network.entry()],
+        "entries": network.entry_names,
         "target": compiled.target.to_string(),
         "threads": network.options.threads,
         "precision": network.precision(),

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use hardwire_compiler::declared::{self, Declared};
+use hardwire_compiler::entries::Entry;
 use hardwire_compiler::import::{DeclaredInput, Dim, ImportOptions, Imported};
+use hardwire_compiler::ir::Input;
 use hardwire_compiler::{Error, Graph, Options, Precision, Result, files};
 
 use crate::args::{CodeArgs, CompileArgs, ImportArgs};
-use crate::model::{Format, Model, Source, file_in};
+use crate::model::{Format, Model, Source, Stage, file_in};
 use crate::tensors::Inputs;
 use crate::terminal;
 
@@ -30,14 +32,29 @@ impl Declaration {
         Ok(Some(Self { declared: declared::load(&file, name)?, file }))
     }
 
-    /// The graph at the least of its preferred sizes.
-    pub fn graph(&self) -> &Graph {
-        &self.declared.graphs[0]
+    pub fn entries(&self) -> &[Entry] {
+        &self.declared.entries
     }
 
-    /// The model as a crate would have it, and its graph at the sizes that `--dim` and the inputs
+    /// An entry's graph at the least of its preferred sizes.
+    pub fn graph(&self, entry: usize) -> &Graph {
+        &self.declared.graphs[self.entries()[entry].graphs.start]
+    }
+
+    /// The inputs of that graph.
+    pub fn inputs(&self, entry: usize) -> Vec<DeclaredInput> {
+        let graph = self.graph(entry);
+        let declare = |port: &Input| DeclaredInput {
+            name: port.name.clone(),
+            dtype: graph.dtype(port.value),
+            shape: Some(graph.shape(port.value).iter().copied().map(Dim::Fixed).collect()),
+        };
+        graph.inputs().iter().map(declare).collect()
+    }
+
+    /// The model as a crate would have it, and its graphs at the sizes that `--dim` and the inputs
     /// give. A `--dim` that it does not allow, or any size if it `is_pinned`, replaces its own.
-    pub fn source(&self, import: &ImportArgs, inputs: &Inputs, is_pinned: bool) -> Result<Source> {
+    pub fn source(&self, import: &ImportArgs, stages: &[Stage], is_pinned: bool) -> Result<Source> {
         let refuse = |message, help| Error::new(message).with_help(help).at(self.file.display());
         let has_one_size = import.dim.iter().all(|(_, sizes)| sizes.0.len() == 1);
         if *import != (ImportArgs { dim: import.dim.clone(), ..ImportArgs::default() })
@@ -50,28 +67,37 @@ impl Declaration {
             true => Ok(self.declared.clone()),
             false => declared::load_with(&self.file, Some(&self.declared.name), sizes),
         };
-        let allows = |name: &str, size| !is_pinned && self.declared.interface.allows(name, size);
+        let allows = |name: &str, size| {
+            !is_pinned && self.entries().iter().any(|it| it.interface.allows(name, size))
+        };
         let given: BTreeMap<_, _> =
             import.dim.iter().map(|(name, it)| (name.clone(), it.0[0])).collect();
-        let mut sizes = self.declared.sizes_of(inputs);
-        sizes.retain(|name, _| !given.contains_key(name));
-        if let Some((name, size)) =
-            sizes.iter().find(|(name, size)| !is_pinned && !allows(name, **size))
-        {
-            let message = format!("the built model refuses the size {size} for `{name}`");
-            return Err(refuse(
-                message,
-                format!("--dim {name}={size} compiles another that takes it"),
-            ));
+        let mut all = Vec::new();
+        for stage in stages {
+            let mut sizes = self.declared.sizes_for(stage.entry, &stage.inputs);
+            sizes.retain(|name, _| !given.contains_key(name));
+            if let Some((name, size)) =
+                sizes.iter().find(|(name, size)| !is_pinned && !allows(name, **size))
+            {
+                let message = format!("the built model refuses the size {size} for `{name}`");
+                let help = format!("--dim {name}={size} compiles another that takes it");
+                return Err(refuse(message, help));
+            }
+            sizes.extend(given.clone());
+            all.push(sizes);
         }
-        sizes.extend(given);
-        let mut replaced = sizes.clone();
+        let mut replaced: BTreeMap<_, _> = all.iter().flat_map(BTreeMap::clone).collect();
         replaced.retain(|name, size| !allows(name, *size));
-        let Declared { graphs, interface, options, mut files, .. } = load(&replaced)?;
-        let graph =
-            if sizes == replaced { graphs[0].clone() } else { load(&sizes)?.graphs.swap_remove(0) };
+        let Declared { graphs, entries, options, mut files, .. } = load(&replaced)?;
+        let graph = |(stage, sizes): (&Stage, &BTreeMap<_, _>)| {
+            if *sizes == replaced {
+                return Ok(graphs[entries[stage.entry].graphs.start].clone());
+            }
+            load(sizes).map(|mut it| it.graphs.swap_remove(it.entries[stage.entry].graphs.start))
+        };
+        let stages = stages.iter().zip(&all).map(graph).collect::<Result<_>>()?;
         files.push(self.file.clone());
-        Ok(Source { graph, sized: Some((graphs, interface)), options, files })
+        Ok(Source { stages, graphs, entries, options, files })
     }
 }
 
@@ -104,10 +130,14 @@ pub fn import(
     let mut options = import.options(inputs)?;
     let guesses = options.default_dim.is_none();
     options.default_dim = options.default_dim.or(Some(1));
-    let Format::File(front, file) = &model.format else {
-        return Err(Error::new("this needs a model file, such as an ONNX one").at(path.display()));
+    let file = match &model.format {
+        Format::Files(files) if !files[0].is_named => &files[0],
+        _ => {
+            return Err(Error::new("this needs a model file, such as an ONNX one, by itself")
+                .at(path.display()));
+        }
     };
-    let (key, imported) = (front.key, file.import(&options, None)?);
+    let (key, imported) = (file.front.key, file.model.import(&options, None)?);
     let open = made_one(model, &options, &imported.graph)?;
     if guesses && !open.is_empty() {
         let open = open.join(", ");
@@ -124,7 +154,7 @@ fn made_one(model: &Model, options: &ImportOptions, graph: &Graph) -> Result<Vec
     let inputs = graph.inputs().iter().map(|input| (&input.name, input.value));
     let ports: Vec<_> =
         inputs.chain(graph.states().iter().map(|it| (&it.name, it.value))).collect();
-    let (declared, mut open) = (model.file_inputs()?, Vec::new());
+    let (declared, mut open) = (model.inputs()?, Vec::new());
     for DeclaredInput { name, shape, .. } in declared.iter().filter(|it| !is_given(&it.name)) {
         let port = ports.iter().find(|(port, _)| *port == name);
         for (axis, dim) in shape.iter().flatten().enumerate() {

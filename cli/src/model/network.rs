@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use hardwire_compiler::entries::{self, Entry};
 use hardwire_compiler::import::convert_exactly;
 use hardwire_compiler::ir::Input;
-use hardwire_compiler::sizes::Interface;
 use hardwire_compiler::{
-    Compiled, Error, Graph, Options, Result, Target, Tensor, compile, compile_sized,
+    Compiled, Error, Graph, Instance, Options, Result, Target, Tensor, compile_sized,
 };
 
-use super::saved;
+use super::{Model, Source, saved};
 use crate::tensors::{Inputs, synthetic};
 use crate::terminal::{self, plural};
 
@@ -17,10 +17,14 @@ use crate::terminal::{self, plural};
 pub struct Network {
     /// The model's path.
     pub name: String,
-    /// What it computes, at the sizes that it will be run on.
+    /// What the chosen entries compute, one after another, at the sizes that it will be run on.
     pub graph: Graph,
-    /// What is compiled in its place, if the model has open dimensions.
-    pub sized: Option<(Vec<Graph>, Interface)>,
+    /// The index of each of those entries, and how many of the graph's inputs it takes.
+    pub stages: Vec<(usize, usize)>,
+    /// The name of each entry of the model.
+    pub entry_names: Vec<String>,
+    /// What is compiled: every entry, at each of its sizes.
+    pub whole: (Vec<Graph>, Vec<Entry>),
     /// The target and the other choices.
     pub options: Options,
     /// Every file that the graph was made from.
@@ -30,23 +34,61 @@ pub struct Network {
 }
 
 impl Network {
+    pub(super) fn new(
+        model: &Model,
+        source: Source,
+        saved: Option<hardwire_loader::Plan>,
+    ) -> Result<Self> {
+        let Source { stages: mut own, graphs, entries, options, files } = source;
+        let counts = own.iter().map(|graph| graph.inputs().len());
+        let stages = model.chosen.iter().copied().zip(counts).collect();
+        let graph = match own.len() {
+            1 => own.remove(0),
+            _ => entries::chain(&Vec::from_iter(
+                model.prefixes().into_iter().map(|it| it.1).zip(own),
+            ))?,
+        };
+        let (name, entry_names, whole) = (model.name(), model.entries(), (graphs, entries));
+        Ok(Self { name, graph, stages, entry_names, whole, options, files, saved })
+    }
+
     /// Compiles the graph, and shows any warnings.
     pub fn compile(&self) -> Result<Compiled> {
-        let compiled = match (&self.saved, &self.sized) {
-            (Some(plan), _) => saved::restore(plan),
-            (None, Some((graphs, interface))) => compile_sized(graphs, interface, &self.options),
-            (None, None) => compile(&self.graph, &self.options),
+        let compiled = match &self.saved {
+            Some(plan) => saved::restore(plan),
+            None => compile_sized(&self.whole.0, &self.whole.1, &self.options),
         };
         let compiled = compiled.map_err(|error| error.at(&self.name))?;
         compiled.warnings.iter().for_each(|warning| terminal::warn(warning));
         Ok(compiled)
     }
 
-    /// The index of the plan that runs the graph's sizes.
+    /// The index of the entry that the command is about.
+    pub fn entry(&self) -> usize {
+        self.stages[self.stages.len() - 1].0
+    }
+
+    /// The index of the plan that runs that entry at the graph's sizes.
     pub fn plan(&self, compiled: &Compiled) -> usize {
-        compiled.plan_for(&Vec::from_iter(
-            self.graph.inputs().iter().map(|it| self.graph.shape(it.value)),
-        ))
+        let (inputs, (entry, count)) = (self.graph.inputs(), self.stages[self.stages.len() - 1]);
+        let shapes = inputs[inputs.len() - count..].iter().map(|it| self.graph.shape(it.value));
+        compiled.plan_for(entry, &Vec::from_iter(shapes))
+    }
+
+    /// Runs the entries before that one, and selects it. Gives its share of the arguments.
+    pub fn lead_up<'a>(
+        &self,
+        instance: &mut Instance,
+        mut arguments: &'a [Tensor],
+    ) -> Result<&'a [Tensor]> {
+        for &(entry, count) in &self.stages[..self.stages.len() - 1] {
+            instance.select(&self.entry_names[entry])?;
+            instance
+                .run(&arguments[..count])
+                .map_err(|error| error.at(&self.entry_names[entry]))?;
+            arguments = &arguments[count..];
+        }
+        instance.select(&self.entry_names[self.entry()]).map(|()| arguments)
     }
 
     /// Adds a made-up tensor for each input that has none.
@@ -85,8 +127,16 @@ impl Network {
 
     /// The model and the target, in one line.
     pub fn title(&self) -> String {
+        self.title_of(self.entry())
+    }
+
+    /// The same with the name of an entry, if there are several.
+    pub fn title_of(&self, entry: usize) -> String {
         let Options { target, threads, .. } = &self.options;
-        let title = format!("{} for {target}, {}", self.name, self.precision());
+        let mut title = format!("{} for {target}, {}", self.name, self.precision());
+        if self.entry_names.len() > 1 {
+            title = format!("`{}` of {title}", self.entry_names[entry]);
+        }
         match target {
             Target::Cpu(_) => format!("{title}, {}", plural(*threads, "thread")),
             _ => title,

@@ -7,11 +7,10 @@ use hardwire_compiler::import::{DeclaredInput, Dim};
 use hardwire_compiler::{Compiled, Error, Graph, Result, Target, Tensor, TensorType, files, saved};
 use hardwire_kernels::cpu::KERNELS;
 use hardwire_loader::document::Document;
-use hardwire_loader::{Plan, Port};
+use hardwire_loader::{Entry, Plan, Port};
 
 use crate::args::{CodeArgs, CompileArgs, ImportArgs};
-use crate::model::Network;
-use crate::tensors::Inputs;
+use crate::model::{Source, Stage};
 
 /// Verifies a file if it is meant as a plan.
 pub fn open(file: &Path) -> Result<Option<Plan>> {
@@ -31,19 +30,19 @@ pub fn open(file: &Path) -> Result<Option<Plan>> {
     is_plan.then(|| Plan::read(&bytes, &KERNELS)).transpose().map_err(refusal)
 }
 
-/// Its inputs, as if a model file declared them.
-pub fn inputs(plan: &Plan) -> Vec<DeclaredInput> {
+/// An entry's inputs, as if a model file declared them.
+pub fn inputs(entry: &Entry) -> Vec<DeclaredInput> {
     let declare = |Port { name, dtype, shape, .. }: &Port| DeclaredInput {
         name: name.clone(),
         dtype: *dtype,
         shape: Some(shape.iter().copied().map(Dim::Fixed).collect()),
     };
-    plan.inputs().iter().map(declare).collect()
+    entry.inputs.iter().map(declare).collect()
 }
 
 /// Its outputs, without the lengths of the stacked ones.
-pub fn outputs(plan: &Plan) -> impl Iterator<Item = &Port> {
-    plan.outputs().iter().filter(|port| port.length_of.is_none())
+pub fn outputs(entry: &Entry) -> impl Iterator<Item = &Port> {
+    entry.outputs.iter().filter(|port| port.length_of.is_none())
 }
 
 /// The refusal of whatever needs a graph.
@@ -52,13 +51,15 @@ pub fn is_compiled() -> Error {
         .with_help("give the model that it was built from")
 }
 
-/// The plan, beside a graph that has only its ports.
-pub fn network(path: &Path, plan: &Plan, args: &CompileArgs, inputs: &Inputs) -> Result<Network> {
+/// Graphs that have only the plan's ports.
+pub fn source(path: &Path, plan: &Plan, args: &CompileArgs, stages: &[Stage]) -> Result<Source> {
     let (compiled, options) = saved::restore(plan)?;
     let mut unchanged = CodeArgs::default();
     unchanged.target.clone_from(&args.code.target);
     let mut open = args.import.dim.clone();
-    open.retain(|(name, sizes)| sizes.0.len() == 1 && plan.dimensions().any(|it| it == name));
+    let is_open =
+        |name: &String| plan.entries().iter().any(|entry| entry.dimensions.contains(name));
+    open.retain(|(name, sizes)| sizes.0.len() == 1 && is_open(name));
     if args.code != unchanged || args.import != (ImportArgs { dim: open, ..ImportArgs::default() })
     {
         return Err(is_compiled().at("an option for compiling is given"));
@@ -66,15 +67,21 @@ pub fn network(path: &Path, plan: &Plan, args: &CompileArgs, inputs: &Inputs) ->
     if let Some(target) = unchanged.target.filter(|target| *target != options.target) {
         return Err(is_compiled().at(format_args!("it is for {}, not {target}", options.target)));
     }
-    let given =
-        plan.inputs().iter().map(|port| inputs.get(&port.name).map_or(&[][..], Tensor::shape));
-    let mut sizes = compiled.sizes_of(&Vec::from_iter(given));
-    for (name, size) in plan.dimensions().zip(&mut sizes) {
-        *size = args.import.dim.iter().rfind(|it| it.0 == name).map_or(*size, |it| it.1.0[0]);
+    let stages = stages.iter().map(|stage| ports(plan, &compiled, stage, &args.import));
+    let (stages, files) = (stages.collect::<Result<_>>()?, vec![path.to_owned()]);
+    Ok(Source { stages, graphs: Vec::new(), entries: Vec::new(), options, files })
+}
+
+fn ports(plan: &Plan, compiled: &Compiled, stage: &Stage, import: &ImportArgs) -> Result<Graph> {
+    let (entry, program) = (&plan.entries()[stage.entry], compiled.program());
+    let shape = |port: &Port| stage.inputs.get(&port.name).map_or(&[][..], Tensor::shape);
+    let mut sizes = compiled.sizes_of(stage.entry, &Vec::from_iter(entry.inputs.iter().map(shape)));
+    for (name, size) in entry.dimensions.iter().zip(&mut sizes) {
+        *size = import.dim.iter().rfind(|it| it.0 == *name).map_or(*size, |it| it.1.0[0]);
     }
-    let (mut graph, program) = (Graph::new(), compiled.program());
+    let (mut graph, first) = (Graph::new(), program.entry(stage.entry).schedules[0]);
     for (port, stored) in
-        plan.inputs().iter().zip(program.list(program.schedules()[0].inputs.ports))
+        entry.inputs.iter().zip(program.list(program.schedules()[first].inputs.ports))
     {
         let mut ty = TensorType::new(port.dtype, &port.shape[..]);
         program
@@ -83,18 +90,11 @@ pub fn network(path: &Path, plan: &Plan, args: &CompileArgs, inputs: &Inputs) ->
             .for_each(|it| ty.shape[it.axis] = sizes[it.dimension]);
         graph.input(&port.name, ty)?;
     }
-    for Port { name, dtype, .. } in outputs(plan) {
+    for Port { name, dtype, .. } in outputs(entry) {
         let value = graph.constant(Tensor::splat(*dtype, &[], 0));
         graph.output(name, value);
     }
-    Ok(Network {
-        name: path.display().to_string(),
-        graph,
-        sized: None,
-        options,
-        files: vec![path.to_owned()],
-        saved: Some(plan.clone()),
-    })
+    Ok(graph)
 }
 
 /// A plan for another processor can still be inspected, and is refused when it is run.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use hardwire_compiler::{Error, Options, Result, Target, compile, declared};
 
-use crate::args::CompileArgs;
+use crate::args::{CompileArgs, EntryArgs};
 use crate::inputs::InputArgs;
 use crate::model::Model;
 use crate::model::declaration;
@@ -42,7 +42,8 @@ pub fn new(args: &Args) -> Result<Status> {
         let error = Error::new(format!("{} exists, and is not an empty folder", folder.display()));
         return Err(error.with_help("name another"));
     }
-    let (model, CompileArgs { code, import }) = (Model::open(&args.model)?, &args.compile);
+    let CompileArgs { code, import } = &args.compile;
+    let model = Model::open_whole(std::slice::from_ref(&args.model), &EntryArgs::default())?;
     let inputs = args.inputs.read(&model, import)?;
     let (key, imported, importing) = declaration::import(&model, &args.model, import, &inputs)?;
     let options = code.apply(Options::default())?;

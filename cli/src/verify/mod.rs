@@ -11,7 +11,7 @@ use hardwire_loader::{ErrorKind, Instance as Loaded};
 
 use self::sequence::{Checker, Report};
 use crate::Status;
-use crate::args::CompileArgs;
+use crate::args::{CompileArgs, EntryArgs};
 use crate::data_set::DataSet;
 use crate::model::Model;
 use crate::model::saved;
@@ -26,9 +26,11 @@ pub struct Args {
     /// The largest error that passes, over an output's largest magnitude [default: 1e-4 in f32, or else what rounding allows]
     #[arg(long, value_parser = tolerance)]
     tolerance: Option<f64>,
-    /// Check this model against the stored data, in place of each folder's own
+    /// Check this model against the stored data, in place of each folder's own. Repeat it for the files of several entries
     #[arg(long)]
-    model: Option<PathBuf>,
+    model: Vec<PathBuf>,
+    #[command(flatten)]
+    entry: EntryArgs,
     /// Take the data sets as one sequence, in which each run starts from the states that the last left
     #[arg(long)]
     carry_state: bool,
@@ -121,7 +123,8 @@ fn open(folder: &Path, args: &Args) -> Result<(Model, Vec<DataSet>)> {
         let help = "give a folder with model.onnx beside test_data_set_0/{input,output}_K.pb";
         return Err(Error::new("there is no data set here").at(folder.display()).with_help(help));
     }
-    Ok((Model::open(args.model.as_deref().unwrap_or(folder))?, sets))
+    let paths = if args.model.is_empty() { &[folder.into()] } else { &args.model[..] };
+    Ok((Model::open(paths, &args.entry)?, sets))
 }
 
 fn refuse(path: &Path, error: &Error) -> Result<Status> {

@@ -69,7 +69,8 @@ impl Checker<'_> {
     }
 
     fn inputs(&self, set: &DataSet) -> Result<Inputs> {
-        set.inputs(&self.model.input_names()?, &self.args.compile.import)
+        let [all, taken] = self.model.input_names(&self.args.compile.import)?;
+        set.inputs(&all, &taken)
     }
 
     fn build(&self, set: &DataSet) -> Result<Build> {
@@ -100,7 +101,8 @@ impl Checker<'_> {
                     instance.reset()?;
                     judge.reset();
                 }
-                let found = instance.run(&inputs)?;
+                let last = build.network.lead_up(&mut instance, &inputs)?;
+                let found = instance.run(last)?;
                 Ok(judge.judge(inputs, &names, &found, &stored))
             });
             let has_failed = lines.is_err();
@@ -128,7 +130,10 @@ impl Checker<'_> {
         let mut code = CodeArgs::default();
         code.ranges.clone_from(&self.args.compile.code.ranges);
         let args = CompileArgs { code, import: ImportArgs::default() };
-        let mut source = Model::open(self.folder).ok()?.network(&args, &build.inputs).ok()?;
+        let mut source = Model::open(&[self.folder.into()], &self.args.entry)
+            .ok()?
+            .network(&args, &build.inputs)
+            .ok()?;
         source.options.target = build.network.options.target.clone();
         source.options.precision = build.network.options.precision;
         let ports = |it: &Network| (it.graph.inputs().len(), it.graph.outputs().len());

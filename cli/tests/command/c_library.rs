@@ -38,6 +38,8 @@ fn libraries_work_from_c_and_from_python() {
     scene.expect(0, "build dense/model.onnx --dim N=2,8 --out dense.plan");
     let counter = "counter.onnx --state total=sum --self-test";
     scene.expect(0, &format!("build {counter} --out counter.plan"));
+    let entries = "add=counter.onnx peek=counter.onnx --state total=add:sum --outputs peek:sum";
+    scene.expect(0, &format!("build {entries} --out entries.plan"));
     let builds = [&format!("build {counter} --emit c"), "build odd --emit c --threads 2", "loader"];
     // All at once, over one cache.
     std::thread::scope(|scope| {

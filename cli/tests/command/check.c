@@ -142,11 +142,34 @@ static void takes_several_sizes(void) {
     free(own);
 }
 
+/* `add` adds its input to a total. `peek` gives that sum, and leaves the total as it was. */
+static void runs_several_entries(void) {
+    const hardwire_entry *entries;
+    size_t count;
+    CHECK(!counter_entries(&entries, &count) && count == COUNTER_ENTRY_COUNT);
+    CHECK(!strcmp(entries[0].name, "forward") && !strcmp(COUNTER_ENTRY_0_NAME, "forward"));
+    hardwire_plan *plan;
+    hardwire_info info;
+    hardwire_model *model;
+    CHECK(!hardwire_open("entries.plan", &plan) && !hardwire_describe(plan, &info));
+    CHECK(!hardwire_entries(plan, &entries, &count) && count == 2);
+    CHECK(!strcmp(entries[1].name, "peek") && !strcmp(entries[1].outputs[0].name, "sum"));
+    void *own = aligned_alloc(HARDWIRE_ALIGNMENT, info.memory_bytes);
+    CHECK(hardwire_create(plan, own, info.memory_bytes, &model) == HARDWIRE_OK);
+    CHECK(!hardwire_run(model, &input, 1, &output, 1) && y[2] == -3);
+    CHECK(hardwire_select(model, "poke") == HARDWIRE_BAD_ARGUMENT);
+    CHECK(hardwire_select(model, NULL) == HARDWIRE_NULL_POINTER && !hardwire_select(model, "peek"));
+    for (int run = 0; run < 2; run++) CHECK(!hardwire_run(model, &input, 1, &output, 1) && y[2] == 6);
+    CHECK(!hardwire_destroy(model) && !hardwire_close(plan));
+    free(own);
+}
+
 int main(void) {
     describes_its_ports();
     runs_and_resets();
     refuses_bad_pointers_and_sizes();
     loads_saved_plans();
     takes_several_sizes();
+    runs_several_entries();
     puts("passed");
 }

@@ -6,6 +6,7 @@ mod c_library;
 mod calibrate;
 mod declared;
 mod drivers;
+mod entries;
 mod faulty_kernels;
 mod formats;
 mod memory;

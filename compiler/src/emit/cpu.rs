@@ -1,25 +1,27 @@
 //! The `Model` that runs on a processor.
 
+use hardwire_program::Step;
 use proc_macro2::TokenStream;
 use quote::quote;
 
 use super::ports::Ports;
-use super::running::Running;
-use super::{Model, custom, program, summary};
+use super::{Model, custom, program, running, summary};
 use crate::Compiled;
+use crate::graph::entries::Entry;
 
-pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Result<TokenStream> {
+pub(super) fn model(
+    model: &Model,
+    entries: &[Ports],
+    name: TokenStream,
+) -> syn::Result<TokenStream> {
     let (builds, threads) = (builds(model)?, model.declared.options.threads);
     let arena_bytes = model.cpus.iter().map(Compiled::arena_bytes).max();
     let team = if threads > 1 { quote!(hw::cpu::Pooled) } else { quote!(hw::cpu::Alone) };
-    let can_fail = |build: &Compiled| {
-        build.plans.iter().any(|plan| !plan.failures.is_empty())
-            || build.code.custom_calls.iter().any(|call| call.op.fallible)
-    };
-    let fallible = model.cpus.iter().any(can_fail);
-    let methods = Running { ports, error: quote!(hw::Error), fallible }.methods();
+    let is_fallible = |ports: &Ports| model.cpus.iter().any(|build| can_fail(build, ports.entry));
+    let methods = running::methods(entries, quote!(hw::Error), is_fallible);
     let (root, boxed) = (&model.platform.root, boxed(threads));
-    let (schedule, title) = (summary::schedule(&model.cpus[0]), model.declared.name.as_str());
+    let (schedule, title) =
+        (summary::schedules(model, &model.cpus[0]), model.declared.name.as_str());
     Ok(quote! {
         #builds
 
@@ -73,6 +75,14 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
                 ::core::write!(f, "{} on {}", #title, self.target())
             }
         }
+    })
+}
+
+fn can_fail(build: &Compiled, entry: &Entry) -> bool {
+    let program = build.program();
+    let is_fallible = |step: &Step| matches!(*step, Step::Custom { call } if build.code.custom_calls[call].op.fallible);
+    program.schedules()[entry.graphs.clone()].iter().any(|schedule| {
+        !schedule.failures.is_empty() || program.list(schedule.steps).iter().any(is_fallible)
     })
 }
 

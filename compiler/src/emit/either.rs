@@ -4,13 +4,12 @@ use proc_macro2::TokenStream;
 use quote::quote;
 
 use super::ports::Ports;
-use super::running::Running;
-use super::{Model, cpu, gpu};
+use super::{Model, cpu, gpu, running};
 
-pub(super) fn model(model: &Model, ports: &Ports) -> syn::Result<TokenStream> {
-    let on_cpu = cpu::model(model, ports, quote!(CpuModel))?;
-    let on_gpu = gpu::model(model, ports, quote!(GpuModel))?;
-    let methods = Running { ports, error: quote!(hw::gpu::Error), fallible: true }.methods();
+pub(super) fn model(model: &Model, entries: &[Ports]) -> syn::Result<TokenStream> {
+    let on_cpu = cpu::model(model, entries, quote!(CpuModel))?;
+    let on_gpu = gpu::model(model, entries, quote!(GpuModel))?;
+    let methods = running::methods(entries, quote!(hw::gpu::Error), |_| true);
     Ok(quote! {
         #on_cpu
         #on_gpu

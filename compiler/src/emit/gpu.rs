@@ -3,13 +3,18 @@
 use proc_macro2::TokenStream;
 use quote::quote;
 
+use super::methods::Methods;
 use super::ports::Ports;
-use super::running::{Running, Typed};
+use super::running::{self, Typed};
 use super::{Model, blob, build_script, custom, program, summary};
 use crate::Compiled;
 use crate::declared::spanned;
 
-pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Result<TokenStream> {
+pub(super) fn model(
+    model: &Model,
+    entries: &[Ports],
+    name: TokenStream,
+) -> syn::Result<TokenStream> {
     let (mut items, mut builds) = (TokenStream::new(), Vec::new());
     for build in &model.gpus {
         let target = &build.target;
@@ -22,8 +27,9 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
             hw::gpu::Build::new(#program, [#bundle, hw::SUPPORT_KERNELS], CUSTOM)
         }));
     }
-    let methods = Running { ports, error: quote!(hw::gpu::Error), fallible: true }.methods();
-    let (schedule, submissions) = (summary::schedule(&model.gpus[0]), submissions(ports));
+    let methods = running::methods(entries, quote!(hw::gpu::Error), |_| true);
+    let (schedule, submissions) =
+        (summary::schedules(model, &model.gpus[0]), entries.iter().map(submissions));
     Ok(quote! {
         #items
         static __GPUS: &[hw::gpu::Build] = &[#(#builds),*];
@@ -47,7 +53,7 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
             }
 
             #methods
-            #submissions
+            #(#submissions)*
 
             /// Gives the states their first values.
             pub fn reset(&mut self) -> Result<(), hw::gpu::Error> {
@@ -94,17 +100,19 @@ pub(super) fn model(model: &Model, ports: &Ports, name: TokenStream) -> syn::Res
 /// The ways to run that leave the host free, or the tensors on the device. They do not pad.
 fn submissions(ports: &Ports) -> TokenStream {
     let typed = Typed::new(ports);
-    let Typed { generics, input, output, start, .. } = &typed;
+    let Typed { parameter, generics, input, output, start, .. } = &typed;
     let load = typed.load();
     let exact = ports.is_padded().then(|| quote!(layout.check_exact()?;));
     let buffers = quote! {
         input: &'a hw::gpu::DeviceBuffer<#input>,
         output: &'a mut hw::gpu::DeviceBuffer<#output>
     };
-    let borrowing = if generics.is_empty() { quote!(<'a>) } else { quote!(<'a, I: AnyInput>) };
+    let borrowing = quote!(<'a, #parameter>);
+    let Methods { submit, on_device, submit_on_device, .. } = &ports.methods;
+    let starts = format!("Starts [`Self::{on_device}`], and returns while the GPU works.");
     quote! {
         /// Starts a run, and returns while the GPU works. The result's `wait` gives the answer.
-        pub fn submit #generics(
+        pub fn #submit #generics(
             &mut self,
             input: &#input,
         ) -> Result<hw::gpu::Pending<'_, #output>, hw::gpu::Error> {
@@ -115,12 +123,12 @@ fn submissions(ports: &Ports) -> TokenStream {
         }
 
         /// Runs on tensors that are already on the GPU, and leaves the answer there.
-        pub fn run_on_device #borrowing(&'a mut self, #buffers) -> Result<(), hw::gpu::Error> {
-            self.submit_on_device(input, output)?.wait().map(|_| ())
+        pub fn #on_device #borrowing(&'a mut self, #buffers) -> Result<(), hw::gpu::Error> {
+            self.#submit_on_device(input, output)?.wait().map(|_| ())
         }
 
-        /// Starts [`Self::run_on_device`], and returns while the GPU works.
-        pub fn submit_on_device #borrowing(
+        #[doc = #starts]
+        pub fn #submit_on_device #borrowing(
             &'a mut self,
             #buffers,
         ) -> Result<hw::gpu::Pending<'a, ()>, hw::gpu::Error> {

@@ -9,6 +9,7 @@ mod either;
 mod generate;
 mod gpu;
 mod links;
+mod methods;
 mod platform;
 mod ports;
 mod program;
@@ -114,14 +115,16 @@ impl<'a> Model<'a> {
 
     /// Everything inside the module.
     fn items(&self) -> syn::Result<TokenStream> {
-        let ports = Ports::new(self).map_err(|error| self.error(&error))?;
+        let ports = (0..self.declared.entries.len()).map(|entry| Ports::new(self, entry));
+        let ports = ports.collect::<crate::Result<Vec<_>>>().map_err(|error| self.error(&error))?;
+        methods::check(&ports)?;
         let models = match (&self.cpus[..], &self.gpus[..]) {
             (_, []) => cpu::model(self, &ports, quote!(Model))?,
             ([], _) => gpu::model(self, &ports, quote!(Model))?,
             _ => either::model(self, &ports)?,
         };
         let (root, types, constants) =
-            (&self.platform.root, ports.items(), summary::constants(self));
+            (&self.platform.root, ports.iter().map(Ports::items), summary::constants(self));
         let (exported, steps) =
             (self.declaration.module.exported_constants(), summary::steps(self));
         let (tracking, warnings) = (self.tracking(), self.warnings());
@@ -129,7 +132,7 @@ impl<'a> Model<'a> {
             use #root::__private as hw;
             use hw::Engine as _;
             #(#exported)*
-            #types
+            #(#types)*
             #constants
             #models
             #steps
@@ -172,5 +175,5 @@ fn compile_for(declared: &Declared, target: Target) -> crate::Result<Compiled> {
         options.threads = 1;
     }
     options.target = target;
-    compile_sized(&declared.graphs, &declared.interface, &options)
+    compile_sized(&declared.graphs, &declared.entries, &options)
 }

@@ -1,33 +1,54 @@
-//! A model's ports, and the sizes that they can have.
+//! An entry's ports, and the sizes that they can have.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Ident, TokenStream};
 use quote::quote;
+use syn::Attribute;
 
 use super::Model;
 use super::block::Block;
+use super::methods::Methods;
 use crate::Result;
+use crate::graph::entries::{Entry, FORWARD};
 use crate::graph::sizes::Dimension;
 
 /// Beyond this many combinations of sizes, only those with a schedule of their own get a type.
 const MAX_TYPED_SIZES: usize = 512;
 
-/// A model's ports.
+/// The ports of one entry.
 pub(super) struct Ports<'a> {
     pub model: &'a Model<'a>,
+    pub entry: &'a Entry,
+    /// The entry's index.
+    pub index: usize,
+    /// The module that holds its types, unless it is `forward`.
+    pub module: Option<&'a Ident>,
+    /// What the user wrote about it.
+    pub docs: Vec<&'a Attribute>,
+    pub methods: Methods,
     pub inputs: Block<'a>,
     pub outputs: Block<'a>,
 }
 
 impl<'a> Ports<'a> {
-    pub fn new(model: &'a Model) -> Result<Self> {
-        let (plans, interface) = (&model.first().plans, &model.declared.interface);
+    pub fn new(model: &'a Model, index: usize) -> Result<Self> {
+        let entry = &model.declared.entries[index];
+        let (plans, interface) = (&model.first().plans[entry.graphs.clone()], &entry.interface);
         let (inputs, outputs) =
             (Block::new(true, plans, interface)?, Block::new(false, plans, interface)?);
-        Ok(Self { model, inputs, outputs })
+        let heading = model.declaration.module.heading(&entry.name);
+        let (module, docs) = heading.filter(|_| entry.name != FORWARD).unzip();
+        let (docs, methods) = (docs.unwrap_or_default(), Methods::of(module));
+        Ok(Self { model, entry, index, module, docs, methods, inputs, outputs })
+    }
+
+    /// The path of one of its types, from the model's module.
+    pub fn path(&self, name: TokenStream) -> TokenStream {
+        let module = self.module.iter();
+        quote!(#(#module::)* #name)
     }
 
     pub fn dimensions(&self) -> &[Dimension] {
-        &self.model.declared.interface.dimensions
+        &self.entry.interface.dimensions
     }
 
     /// Whether some sizes run on a larger schedule.
@@ -50,7 +71,10 @@ impl<'a> Ports<'a> {
             [&self.inputs, &self.outputs].map(|block| block.check(plan, &self.sizes_of(plan)))
         });
         let any_input = (!self.dimensions().is_empty()).then(|| self.any_input());
-        quote!(#inputs #outputs #(#checks)* #any_input)
+        let items = quote!(#inputs #outputs #(#checks)* #any_input);
+        let Some(module) = self.module else { return items };
+        let summary = format!("The ports of [`Model::{}`].", self.entry.name);
+        quote!(#[doc = #summary] pub mod #module { use super::hw; #items })
     }
 
     fn sizes_of(&self, plan: usize) -> Vec<usize> {
@@ -82,7 +106,8 @@ impl<'a> Ports<'a> {
         let message = format!("`{}` was not compiled for `{{Self}}`", self.model.declared.name);
         let mut note = format!("{}; the attribute sets the sizes", described.join(", and "));
         if count > MAX_TYPED_SIZES {
-            note += ". Of so many, only those that it lists have a type: call `run_slices`";
+            let slices = &self.methods.slices;
+            note += &format!(". Of so many, only those that it lists have a type: call `{slices}`");
         }
         let summary = format!("An [`Input`] that the model can run: {}.", described.join(", and "));
         quote! {

@@ -6,11 +6,14 @@ use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 
 use super::block::element;
+use super::methods::Methods;
 use super::ports::Ports;
 
 /// How a method names the `Input` that it is called with.
 pub(super) struct Typed {
-    /// The method's generic parameters.
+    /// The method's generic parameter, with its bound, if it has one.
+    pub parameter: TokenStream,
+    /// The same between angle brackets.
     pub generics: TokenStream,
     pub input: TokenStream,
     pub output: TokenStream,
@@ -24,23 +27,27 @@ impl Typed {
     /// With one size the methods are not generic, which keeps their type errors clear.
     pub fn new(ports: &Ports) -> Self {
         let unpack = ports.needs_layout().then(|| quote!(layout.unpack(engine.inputs(plan));));
-        let (generics, input, output, choice) = match ports.dimensions() {
+        let (entry, first) = (ports.index, ports.entry.graphs.start);
+        let (parameter, input, output, choice) = match ports.dimensions() {
             [] => {
                 let layout = unpack
                     .as_ref()
-                    .map(|_| quote!(let layout = hw::Layout::of(engine.program(), 0);));
-                (quote!(), quote!(Input), quote!(Output), quote!(let plan = 0; #layout))
+                    .map(|_| quote!(let layout = hw::Layout::of(engine.program(), #first);));
+                let [input, output] = [quote!(Input), quote!(Output)].map(|name| ports.path(name));
+                (quote!(), input, output, quote!(let plan = #first; #layout))
             }
             _ => {
                 let choice = quote! {
-                    let Ok(layout) = hw::Layout::choose(engine.program(), I::SIZES) else { ::core::unreachable!() };
+                    let Ok(layout) = hw::Layout::choose(engine.program(), #entry, I::SIZES) else { ::core::unreachable!() };
                     let plan = layout.index();
                 };
-                (quote!(<I: AnyInput>), quote!(I), quote!(I::Output), choice)
+                let bound = ports.path(quote!(AnyInput));
+                (quote!(I: #bound), quote!(I), quote!(I::Output), choice)
             }
         };
         let start = quote!(#[allow(unused_mut)] let mut engine = self.__engine(); #choice);
-        Self { generics, input, output, start, unpack }
+        let generics = if parameter.is_empty() { quote!() } else { quote!(<#parameter>) };
+        Self { parameter, generics, input, output, start, unpack }
     }
 
     /// Statements that put `input` into the block of inputs.
@@ -53,48 +60,79 @@ impl Typed {
     }
 }
 
-/// What the methods of one kind of model have in common.
-pub(super) struct Running<'a> {
-    pub ports: &'a Ports<'a>,
+/// The methods of each entry, and `self_test` where it applies. `error` is the type of the engine's
+/// error, and `can_fail` says whether an entry can return one.
+pub(super) fn methods(
+    entries: &[Ports],
+    error: TokenStream,
+    can_fail: impl Fn(&Ports) -> bool,
+) -> TokenStream {
+    let methods = entries
+        .iter()
+        .map(|ports| Running { ports, error: error.clone(), fallible: can_fail(ports) }.methods());
+    let self_test = entries[0].model.declared.options.self_test.then(|| {
+        quote! {
+            /// Checks the weights against their checksum, runs a seeded input, and compares the
+            /// answer with the one that was worked out in the build. It leaves the states reset.
+            pub fn self_test(&mut self) -> Result<(), hw::SelfTestError> {
+                self.__start().map_err(|_| hw::SelfTestError::Run)?;
+                self.__engine().self_test()
+            }
+        }
+    });
+    quote!(#(#methods)* #self_test)
+}
+
+/// What the methods of one entry have in common.
+struct Running<'a> {
+    ports: &'a Ports<'a>,
     /// The type of the engine's error.
-    pub error: TokenStream,
+    error: TokenStream,
     /// Whether a run can return one.
-    pub fallible: bool,
+    fallible: bool,
 }
 
 impl Running<'_> {
-    /// `run`, `run_with`, `run_observed` and, where they apply, `run_slices` and `self_test`.
-    pub fn methods(&self) -> TokenStream {
+    /// `run`, `run_with`, `run_observed` and, where it applies, `run_slices`.
+    fn methods(&self) -> TokenStream {
         let typed = Typed::new(self.ports);
-        let Typed { generics, input, output, start, unpack } = &typed;
+        let Typed { generics, input, output, start, unpack, .. } = &typed;
         let (error, load) = (&self.error, typed.load());
         let result =
             if self.fallible { quote!(Result<&#output, #error>) } else { quote!(&#output) };
         let (finish, observed) =
             (self.finish(quote!(None)), self.finish(quote!(Some(&mut report))));
         let slices = (!self.ports.dimensions().is_empty()).then(|| self.run_slices());
-        let self_test = self.ports.model.declared.options.self_test.then(|| {
-            quote! {
-                /// Checks the weights against their checksum, runs a seeded input, and compares the
-                /// answer with the one that was worked out in the build. It leaves the states reset.
-                pub fn self_test(&mut self) -> Result<(), hw::SelfTestError> {
-                    self.__start().map_err(|_| hw::SelfTestError::Run)?;
-                    self.__engine().self_test()
-                }
-            }
-        });
+        let Methods { run, with, observed: run_observed, .. } = &self.ports.methods;
+        let (docs, subject) =
+            (&self.ports.docs, self.ports.module.map_or("the model", |_| "this entry"));
+        let once = format!(
+            "Runs {subject} once. It allocates nothing, and the answer lasts until the next run."
+        );
+        let filled =
+            format!("[`Self::{run}`] on what `fill` writes, which saves a buffer and a copy.");
+        let watched =
+            format!("[`Self::{run}`], which calls `observer` on this thread after each step.");
+        let takes_nothing = self.ports.module.is_some() && self.ports.inputs.fields.is_empty();
+        let (parameter, nothing) = match takes_nothing {
+            true => (quote!(), quote!(let input = &#input::zeros();)),
+            false => (quote!(input: &#input), quote!()),
+        };
         quote! {
-            /// Runs the model once. It allocates nothing, and the answer lasts until the next run.
-            pub fn run #generics(&mut self, input: &#input) -> #result {
+            #(#docs)*
+            ///
+            #[doc = #once]
+            pub fn #run #generics(&mut self, #parameter) -> #result {
+                #nothing
                 #start
                 #load
                 #finish
             }
 
-            /// Runs the model on what `fill` writes, which saves a buffer and a copy.
+            #[doc = #filled]
             ///
             /// Each element starts as zero.
-            pub fn run_with #generics(&mut self, fill: impl FnOnce(&mut #input)) -> #result {
+            pub fn #with #generics(&mut self, fill: impl FnOnce(&mut #input)) -> #result {
                 #start
                 let block = engine.inputs(plan);
                 block.fill(0);
@@ -103,8 +141,8 @@ impl Running<'_> {
                 #finish
             }
 
-            /// [`Self::run`], which calls `observer` on this thread after each step.
-            pub fn run_observed #generics(
+            #[doc = #watched]
+            pub fn #run_observed #generics(
                 &mut self,
                 input: &#input,
                 mut observer: impl FnMut(hw::Observed),
@@ -117,7 +155,6 @@ impl Running<'_> {
             }
 
             #slices
-            #self_test
         }
     }
 
@@ -142,7 +179,7 @@ impl Running<'_> {
         let order: Vec<String> = dimensions.iter().map(|x| format!("`{}`", x.name)).collect();
         let order =
             format!("`sizes` holds {}. Each slice is in row-major order.", order.join(", then "));
-        let count = dimensions.len();
+        let (count, entry, name) = (dimensions.len(), self.ports.index, &self.ports.methods.slices);
         let reserved = ["sizes", "plan", "layout", "engine", "block"];
         let names =
             inputs.iter().map(|field| match reserved.iter().any(|name| field.name == name) {
@@ -153,18 +190,18 @@ impl Running<'_> {
         let (taken, positions) = (inputs.iter().map(|field| element(field.dtype)), 0..inputs.len());
         let (given, results) = (outputs.iter().map(|field| element(field.dtype)), 0..outputs.len());
         quote! {
-            /// Runs the model at sizes that are known only now, and gives a slice for each output.
+            /// Runs at sizes that are known only now, and gives a slice for each output.
             ///
             #[doc = #order]
             #[allow(unused_parens)]
-            pub fn run_slices(
+            pub fn #name(
                 &mut self,
                 sizes: [usize; #count],
                 #(#names: &[#taken]),*
             ) -> Result<(#(&[#given]),*), #error> {
                 #[allow(unused_mut)]
                 let mut engine = self.__engine();
-                let layout = hw::Layout::choose(engine.program(), &sizes)?;
+                let layout = hw::Layout::choose(engine.program(), #entry, &sizes)?;
                 let block = engine.inputs(layout.index());
                 #(layout.write(block, #positions, hw::as_bytes(#names))?;)*
                 engine.run(&layout, None)?;

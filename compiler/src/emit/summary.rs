@@ -5,6 +5,7 @@ use quote::quote;
 
 use super::Model;
 use crate::declared::documented;
+use crate::graph::entries::{Entry, FORWARD};
 use crate::schedule::records::StepInfo;
 use crate::{Compiled, Plan};
 
@@ -21,7 +22,7 @@ pub(super) fn constants(model: &Model) -> TokenStream {
         pub const ARENA_BYTES: usize = #arena_bytes;
         /// The bytes of the packed weights, for all targets together.
         pub const WEIGHT_BYTES: usize = #weight_bytes;
-        /// The multiply-adds of one run at the largest size, with a loop's body counted once.
+        /// The multiply-adds of the largest run, with a loop's body counted once.
         pub const MACS: u64 = #macs;
         /// The steps of the longest schedule.
         pub const STEPS: usize = #steps;
@@ -49,12 +50,20 @@ pub(super) fn steps(model: &Model) -> TokenStream {
     }
 }
 
-/// The steps of a build's largest plan, as a table.
-pub(super) fn schedule(build: &Compiled) -> String {
+/// The steps of each entry's largest plan in a build, as tables.
+pub(super) fn schedules(model: &Model, build: &Compiled) -> String {
+    let section = |Entry { name, graphs, .. }: &Entry| {
+        let of = if name == FORWARD { String::new() } else { format!(" of `{name}`") };
+        let table = table(&build.plans[graphs.end - 1].steps);
+        format!("# The schedule{of} for `{}`\n\n{table}", build.target)
+    };
+    Vec::from_iter(model.declared.entries.iter().map(section)).join("\n")
+}
+
+fn table(steps: &[StepInfo]) -> String {
     const MOST_ROWS: usize = 500;
-    let steps = &build.plans[build.plans.len() - 1].steps;
-    let mut table = format!("# The schedule for `{}`\n\n", build.target);
-    table += "| step | layer | kernel | output | multiply-adds |\n|--:|---|---|---|--:|\n";
+    let mut table =
+        "| step | layer | kernel | output | multiply-adds |\n|--:|---|---|---|--:|\n".to_owned();
     for (index, step) in steps.iter().enumerate().take(MOST_ROWS) {
         let [name, kernel, output] =
             [&step.name, &step.kernel, &step.output.to_string()].map(|text| documented(text));

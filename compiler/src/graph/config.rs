@@ -13,6 +13,9 @@ pub struct Config {
     /// The window of the transposed convolution whose phases a convolution computes, where some of
     /// its taps are only there to fill the weight. It rides here since every pass carries this along.
     pub(crate) transposes: Option<Arc<[WindowAxis]>>,
+    /// Whether another entry of the model multiplies by the same weights. They must then be packed
+    /// in a way that does not depend on the number of rows, so that one copy serves all.
+    pub(crate) shares_weights: bool,
 }
 
 impl Config {

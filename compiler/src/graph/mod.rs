@@ -2,6 +2,7 @@
 
 pub(crate) mod builder;
 mod config;
+pub mod entries;
 pub(crate) mod eval;
 pub mod ir;
 mod phases;

@@ -98,6 +98,25 @@ impl Rebuild<'_> {
 }
 
 impl Graph {
+    /// Adds each node of `callee` that has not `moved` here yet, and gives the copy of every value.
+    pub(crate) fn copy_nodes(
+        &mut self,
+        callee: &Self,
+        moved: Vec<Option<Value>>,
+    ) -> Result<Vec<Value>> {
+        let mut results = Vec::new();
+        for (value, known) in callee.values().zip(moved) {
+            let node = callee.node(value);
+            let inputs: Vec<Value> =
+                node.inputs.iter().map(|input| results[input.index()]).collect();
+            self.set_name(node.name.clone());
+            self.set_config(node.config.clone());
+            results.push(known.map_or_else(|| self.push_merging_views(&node.op, &inputs), Ok)?);
+        }
+        self.set_config(crate::Config::default());
+        Ok(results)
+    }
+
     /// Pushes an operation, but a view that changes nothing or undoes another adds no node.
     pub(crate) fn push_merging_views(&mut self, op: &Op, inputs: &[Value]) -> Result<Value> {
         match op {

@@ -38,6 +38,9 @@ fn optimise_body(graph: &Graph) -> Result<Graph> {
     let graph = rebuild(&graph, layout::sink_views)?;
     let graph = simplify::simplify(&graph)?;
     let graph = weights::absorb_constants(&graph)?;
+    // Otherwise an entry that keeps one row would leave apart the weights that another joins.
+    let is_shared = graph.has_node(&|node| node.config.shares_weights);
+    let graph = if is_shared { siblings::join_projections(&graph)? } else { graph };
     let graph = demand::skip_unused_rows(&graph)?;
     siblings::join_projections(&graph)
 }

@@ -51,19 +51,10 @@ impl Graph {
         for state in callee.states() {
             moved[state.value.index()] = Some(self.state(&state.name, state.initial.clone())?);
         }
-        let mut results = Vec::new();
-        for (value, known) in callee.values().zip(moved) {
-            let node = callee.node(value);
-            let inputs: Vec<Value> =
-                node.inputs.iter().map(|input| results[input.index()]).collect();
-            self.set_name(node.name.clone());
-            self.set_config(node.config.clone());
-            results.push(known.map_or_else(|| self.push_merging_views(&node.op, &inputs), Ok)?);
-        }
+        let results = self.copy_nodes(callee, moved)?;
         for state in callee.states() {
             self.set_state(results[state.value.index()], results[state.next.index()])?;
         }
-        self.set_config(crate::Config::default());
         Ok(results)
     }
 }

@@ -8,7 +8,8 @@ use hardwire_program::{
 
 use crate::back::draft::{Code, Draft};
 use crate::error::{Result, refusal};
-use crate::graph::sizes::{Dimension, Extent, Interface, Staircase};
+use crate::graph::entries::{Entry, FORWARD};
+use crate::graph::sizes::{Dimension, Extent, Staircase};
 use crate::schedule::records::{Plan, Port};
 use crate::{Options, Tensor};
 
@@ -17,22 +18,32 @@ pub(crate) struct Parts<'a> {
     pub plans: &'a [Plan],
     /// Those of each plan.
     pub steps: Vec<Vec<Step>>,
-    pub interface: &'a Interface,
+    pub entries: &'a [Entry],
     pub initial_state: Option<usize>,
-    pub self_test: Option<SelfTest>,
+    pub self_test: Vec<SelfTest>,
 }
 
 impl Parts<'_> {
     pub fn assemble(self, draft: Draft, options: &Options) -> Result<(Shared, Code)> {
         let Draft { weights, assembler: mut to, kernels, code } = draft;
-        let dimension = |it: &Dimension| program::Dimension {
-            name: to.text(&it.name),
-            refusal: to.text(&format!("{}, but was given ", it.describe())),
-            padded_from: it.padded_from.into(),
-        };
-        let dimensions: Vec<_> = self.interface.dimensions.iter().map(dimension).collect();
-        let schedules: Vec<_> =
-            (0..self.plans.len()).map(|at| self.schedule(at, &mut to)).collect();
+        let (mut dimensions, mut schedules, mut entries) = (Vec::new(), Vec::new(), Vec::new());
+        for entry in self.entries {
+            let first = dimensions.len();
+            let dimension = |it: &Dimension| program::Dimension {
+                name: to.text(&it.name),
+                refusal: to.text(&format!("{}, but was given ", it.describe())),
+                padded_from: it.padded_from.into(),
+            };
+            dimensions.extend(entry.interface.dimensions.iter().map(dimension));
+            schedules.extend(entry.graphs.clone().map(|at| self.schedule(entry, at, &mut to)));
+            if self.entries.len() > 1 || entry.name != FORWARD {
+                entries.push(program::Entry {
+                    name: to.text(&entry.name),
+                    dimensions: [first, dimensions.len()],
+                    schedules: [entry.graphs.start, entry.graphs.end],
+                });
+            }
+        }
         let contents = Contents {
             target: to.text(options.target.name()),
             threads: options.threads,
@@ -43,7 +54,8 @@ impl Parts<'_> {
             custom_calls: code.custom_calls.len(),
             dimensions: to.list(&dimensions),
             schedules: to.list(&schedules),
-            self_test: to.list(self.self_test.as_slice()),
+            entries: to.list(&entries),
+            self_test: to.list(&self.self_test),
         };
         to.one(contents);
         let program = to.finish(weights.into_bytes(), &KERNELS).map_err(|flaw| {
@@ -53,20 +65,22 @@ impl Parts<'_> {
         Ok((program, code))
     }
 
-    fn schedule(&self, plan: usize, to: &mut Assembler) -> Schedule {
-        let sizes: Vec<usize> = self.interface.dimensions.iter().map(|it| it.sizes[plan]).collect();
+    fn schedule(&self, entry: &Entry, plan: usize, to: &mut Assembler) -> Schedule {
+        let sizes = entry.interface.dimensions.iter().map(|it| it.sizes[plan - entry.graphs.start]);
+        let sizes = Vec::from_iter(sizes);
         let failures: Vec<_> = self.plans[plan].failures.iter().map(|it| to.text(it)).collect();
         Schedule {
             sizes: to.list(&sizes),
-            inputs: self.block(plan, true, to),
-            outputs: self.block(plan, false, to),
+            inputs: self.block(entry, plan, true, to),
+            outputs: self.block(entry, plan, false, to),
             steps: to.list(&self.steps[plan]),
             failures: to.list(&failures),
         }
     }
 
-    fn block(&self, index: usize, is_input: bool, to: &mut Assembler) -> Block {
-        let (interface, plan) = (self.interface, &self.plans[index]);
+    fn block(&self, entry: &Entry, index: usize, is_input: bool, to: &mut Assembler) -> Block {
+        let (interface, plan) = (&entry.interface, &self.plans[index]);
+        let index = index - entry.graphs.start;
         let block = if is_input { &plan.inputs } else { &plan.outputs };
         let port = |(at, Port { name, ty, offset, length_of }): (usize, &Port)| {
             let staircase = |(axis, &size): (usize, &usize)| {

@@ -56,10 +56,12 @@ impl Compiled {
         gpu::build_objects(gpu, &self.code.sources, folder)
     }
 
-    /// The size that inputs of these shapes give each open dimension. One that they lack is least.
+    /// The size that inputs of these shapes give each open dimension of an entry. One that they
+    /// lack is least.
     #[doc(hidden)]
-    pub fn sizes_of(&self, shapes: &[&[usize]]) -> Vec<usize> {
-        let (program, first) = (self.program(), &self.program().schedules()[0]);
+    pub fn sizes_of(&self, entry: usize, shapes: &[&[usize]]) -> Vec<usize> {
+        let program = self.program();
+        let first = &program.schedules()[program.entry(entry).schedules[0]];
         let mut sizes = program.list(first.sizes).to_vec();
         for (port, shape) in program.list(first.inputs.ports).iter().zip(shapes).rev() {
             for stairs in program.list(port.staircases).iter().filter(|it| it.axis < shape.len()) {
@@ -69,12 +71,15 @@ impl Compiled {
         sizes
     }
 
-    /// The index of the plan that runs inputs of these shapes, if any does.
+    /// The index of the plan that runs an entry on inputs of these shapes, if any does.
     #[doc(hidden)]
-    pub fn plan_for(&self, shapes: &[&[usize]]) -> usize {
-        let (program, sizes) = (self.program(), self.sizes_of(shapes));
+    pub fn plan_for(&self, entry: usize, shapes: &[&[usize]]) -> usize {
+        let (program, sizes) = (self.program(), self.sizes_of(entry, shapes));
         let holds = |own: &[usize]| own.iter().zip(&sizes).all(|(own, size)| own >= size);
-        program.schedules().iter().position(|it| holds(program.list(it.sizes))).unwrap_or(0)
+        let own = program.entry(entry).schedules();
+        own.clone()
+            .find(|&at| holds(program.list(program.schedules()[at].sizes)))
+            .unwrap_or(own.start)
     }
 
     /// The size of an arena that serves every plan.

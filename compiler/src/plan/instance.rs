@@ -8,6 +8,7 @@ use hardwire_runtime::gpu::{self, Either, Gpu, Wait};
 use hardwire_runtime::{Engine, Layout, Observer};
 
 use crate::error::ensure;
+use crate::graph::entries;
 use crate::ir::{DType, Scalar, Tensor, TensorType};
 use crate::plan::saved::{self, plain};
 use crate::{Compiled, Error, Result};
@@ -16,6 +17,7 @@ use crate::{Compiled, Error, Result};
 pub struct Instance<'a> {
     compiled: &'a Compiled,
     loaded: hardwire_loader::Instance,
+    entry: usize,
     /// The plan of the last inputs, and the size of each open dimension in them.
     plan: usize,
     sizes: Vec<usize>,
@@ -56,7 +58,18 @@ impl<'a> Instance<'a> {
             }
         };
         let (loaded, sizes) = (loaded.map_err(plain)?, program.list(schedule.sizes).to_vec());
-        Ok(Self { compiled, loaded, plan, sizes, inputs: Vec::new() })
+        let entry = program.entries().take_while(|it| it.schedules[1] <= plan).count();
+        Ok(Self { compiled, loaded, entry, plan, sizes, inputs: Vec::new() })
+    }
+
+    /// Chooses the entry that the runs which follow take. The states stay as they are.
+    pub fn select(&mut self, entry: &str) -> Result<()> {
+        let program = self.compiled.program();
+        self.entry = entries::find(entry, program.entry_names())?;
+        self.plan = program.entry(self.entry).schedules[0];
+        self.sizes = program.list(program.schedules()[self.plan].sizes).to_vec();
+        self.inputs.clear();
+        Ok(())
     }
 
     fn engine(&mut self) -> Result<(Either<'_>, Layout<'_>)> {
@@ -64,7 +77,7 @@ impl<'a> Instance<'a> {
         let engine = unsafe { self.loaded.engine() };
         let layout = match self.sizes[..] {
             [] => Layout::of(engine.program(), self.plan),
-            _ => Layout::choose(engine.program(), &self.sizes).map_err(plain)?,
+            _ => Layout::choose(engine.program(), self.entry, &self.sizes).map_err(plain)?,
         };
         Ok((engine, layout))
     }
@@ -92,7 +105,8 @@ impl<'a> Instance<'a> {
     /// Sets the inputs for [`Self::rerun`], [`Self::time`] and [`Self::profile`].
     pub fn set_inputs(&mut self, inputs: &[Tensor]) -> Result<()> {
         self.inputs.clear();
-        self.sizes = self.compiled.sizes_of(&Vec::from_iter(inputs.iter().map(Tensor::shape)));
+        self.sizes =
+            self.compiled.sizes_of(self.entry, &Vec::from_iter(inputs.iter().map(Tensor::shape)));
         let (_, layout) = self.engine()?;
         let (needed, given) = (layout.inputs().len(), inputs.len());
         ensure!(needed == given, "the model takes {needed} inputs, but was given {given}");

@@ -1,10 +1,11 @@
 //! The stages of a compilation.
 
-use hardwire_program::{ALIGN, Step};
+use hardwire_program::{ALIGN, MAX_DIMENSIONS, Step};
 
 use crate::back::draft::{Draft, Selection};
 use crate::back::{budget, choose, cpu, gpu};
-use crate::error::ensure;
+use crate::error::{ensure, refusal};
+use crate::graph::entries::{Entry, VARYING_STATE};
 use crate::graph::sizes::Interface;
 use crate::ir::Graph;
 use crate::limits::MAX_THREADS;
@@ -21,15 +22,12 @@ pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled> {
 
 /// Compiles one model at several sizes, with a plan for each graph and their weights shared.
 pub fn compile_all(graphs: &[Graph], options: &Options) -> Result<Compiled> {
-    compile_sized(graphs, &Interface::default(), options)
+    compile_sized(graphs, &[Entry::only(graphs.len(), Interface::default())], options)
 }
 
-/// [`compile_all`] for a program that takes the sizes between those of its graphs too.
-pub fn compile_sized(
-    graphs: &[Graph],
-    interface: &Interface,
-    options: &Options,
-) -> Result<Compiled> {
+/// [`compile_all`] for a program that takes the sizes between those of its graphs too, and whose
+/// entries divide the graphs. Several must have been through [`crate::entries::share`].
+pub fn compile_sized(graphs: &[Graph], entries: &[Entry], options: &Options) -> Result<Compiled> {
     /// What wide loads and bulk copies on a GPU ask for.
     const GPU_ALIGN: usize = 256;
 
@@ -38,22 +36,28 @@ pub fn compile_sized(
         (1..=MAX_THREADS).contains(&threads),
         "threads must be 1 to {MAX_THREADS}, not {threads}"
     );
+    let open: usize = entries.iter().map(|entry| entry.interface.dimensions.len()).sum();
+    ensure!(
+        open <= MAX_DIMENSIONS,
+        "the entries have over {MAX_DIMENSIONS} open dimensions in all"
+    );
+    if entries.len() > 1 && options.ranges.is_some() {
+        let help = "use `i8_weights` or `i4_weights`, or files that are already quantised";
+        return Err(refusal("calibrated ranges serve only a model of one entry", help));
+    }
     let mut draft = Draft::new(options.target.gpu().map_or(ALIGN, |_| GPU_ALIGN));
     let mut warnings = Vec::from_iter(options.tuning.mismatch(options));
     let plans = graphs.iter().map(|graph| plan(graph, options, &mut draft, &mut warnings));
     let (plans, steps): (Vec<Plan>, Vec<Vec<Step>>) = plans.collect::<Result<_>>()?;
     ensure!(!plans.is_empty(), "there is no graph to compile");
-    ensure!(
-        plans.iter().all(|plan| plan.states == plans[0].states),
-        "the shape of a state cannot depend on a dimension that has several sizes"
-    );
+    ensure!(plans.iter().all(|plan| plan.states == plans[0].states), "{VARYING_STATE}");
     choose::check_model_config(options, &plans)?;
     warnings.sort();
     warnings.dedup();
     let initial_state = initial_state(&graphs[0], &plans[0], &mut draft);
-    let prepare = || self_test::prepare(&graphs[0], &plans[0], options, &mut draft);
-    let self_test = options.self_test.then(prepare).transpose()?;
-    let parts = assemble::Parts { plans: &plans, steps, interface, initial_state, self_test };
+    let first = entries.iter().map(|it| (&graphs[it.graphs.start], &plans[it.graphs.start]));
+    let self_test = self_test::prepare(first.filter(|_| options.self_test), options, &mut draft)?;
+    let parts = assemble::Parts { plans: &plans, steps, entries, initial_state, self_test };
     let (program, code) = parts.assemble(draft, options)?;
     budget::check(program.get(), &plans, options)?;
     let (target, weights) = (options.target.clone(), program.weights());

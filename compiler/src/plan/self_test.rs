@@ -18,7 +18,8 @@ use crate::{Config, Error, Options, Plan, Result};
 const TOLERANCE: f64 = 1e-3;
 
 /// A label can stay right though the kernels are wrong, so a model with a self-test also leaves
-/// some of the scores behind its labels. They end the block of outputs, and are no port.
+/// some of the scores behind its labels. They end the block of outputs, and are no port. An
+/// entry with no outputs leaves some of the states that it writes.
 ///
 /// Only lengths come after the outputs, so they pass for the length of one that is empty.
 pub(crate) fn with_scores(mut graph: Graph, options: &Options) -> Result<Graph> {
@@ -30,7 +31,12 @@ pub(crate) fn with_scores(mut graph: Graph, options: &Options) -> Result<Graph> 
     graph.set_name("self-test");
     graph.set_config(Config::default());
     let mut parts = Vec::new();
-    for scores in hidden_scores(&graph).into_iter().take(MOST_TENSORS) {
+    let written = graph.states().iter().filter(|it| it.next != it.value).map(|it| it.next);
+    let hidden = match graph.outputs() {
+        [] => written.filter(|&next| graph.ty(next).elements() > 0).collect(),
+        _ => hidden_scores(&graph),
+    };
+    for scores in hidden.into_iter().take(MOST_TENSORS) {
         // A step with no factor of any size meets every column and lane. The last element is a tail's.
         let count = graph.ty(scores).elements();
         let mut step = count.div_ceil(MOST_OF_EACH);
@@ -55,10 +61,22 @@ pub(crate) fn without_scores(mut outputs: Ports, options: &Options) -> Ports {
     outputs
 }
 
-/// Adds the test of `plan` to the weights, which must not change afterwards.
-///
+/// Adds the test of each plan to the weights, which must not change afterwards.
+pub(crate) fn prepare<'a>(
+    plans: impl Iterator<Item = (&'a Graph, &'a Plan)>,
+    options: &Options,
+    draft: &mut Draft,
+) -> Result<Vec<SelfTest>> {
+    let tests = plans.map(|(graph, plan)| prepare_one(graph, plan, options, draft));
+    let mut tests = tests.collect::<Result<Vec<_>>>()?;
+    if let Some(first) = tests.first_mut() {
+        first.checksum = Wide::new(checksum(draft.weights.bytes()).into());
+    }
+    Ok(tests)
+}
+
 /// The answer comes from the evaluator, so it owes nothing to the kernels that it checks.
-pub(crate) fn prepare(
+fn prepare_one(
     graph: &Graph,
     plan: &Plan,
     options: &Options,
@@ -88,8 +106,7 @@ pub(crate) fn prepare(
     let bounds = blocks.map(|block| weights.add_bytes(&block));
     let scores = outputs.pop().filter(|it| it.2 > 0).map_or([0; 2], |(at, _, count)| [at, count]);
     let elements = assembler.list(&Vec::from_iter(outputs.iter().map(|&(_, _, count)| count)));
-    let checksum = Wide::new(checksum(weights.bytes()).into());
-    Ok(SelfTest { checksum, input, bounds, elements, scores })
+    Ok(SelfTest { checksum: Wide::default(), input, bounds, elements, scores })
 }
 
 /// Seeded inputs, and what each output may then be. A near tie makes a test vague, so a small model

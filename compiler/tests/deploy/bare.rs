@@ -8,7 +8,7 @@ use memmap2::MmapMut;
 use crate::gallery::{rooms, stateful};
 use crate::opened::Opened;
 use crate::support::options;
-use crate::{file, run_unsaved, sizes};
+use crate::{entries, file, run_unsaved, sizes};
 
 static PORTABLE: &[Kernel] = kernels!["general", "portable", "integer"];
 
@@ -62,6 +62,15 @@ fn it_keeps_states_and_takes_other_sizes() {
     model.resize(&[3]).unwrap();
     let outputs = model.run(&[[1f32, 2.0, 3.0, 4.0, 5.0, 6.0][..].into()]).unwrap();
     assert_eq!(outputs.get::<f32>(0), Ok(&[2.0, 4.0, 6.0, 8.0, 10.0, 12.0][..]));
+}
+
+#[test]
+fn it_runs_any_entry() {
+    let (plan, mut ram) = (flash(&entries::storing().to_binary().concat()), vec![0; 1 << 16]);
+    let mut model = load(&plan, PORTABLE, &mut ram).unwrap();
+    model.run(&[[2f32, 3.0][..].into()]).unwrap();
+    model.select("scale").unwrap();
+    assert_eq!(model.run(&[[2f32; 4][..].into()]).unwrap().get(0), Ok(&[4f32, 6.0, 4.0, 6.0][..]));
 }
 
 #[test]

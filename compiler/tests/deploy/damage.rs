@@ -61,6 +61,7 @@ fn each_check_behind_the_checksum_refuses_what_it_should() {
         ("/arena_bytes".into(), json!(16), Damaged, "the ports lie in the arena"),
         ("/state_bytes".into(), json!(1 << 20), Damaged, "the states lie in the arena"),
         ("/initial_state".into(), json!(1 << 20), Damaged, "the first state"),
+        ("/entries".into(), json!([{ "schedules": [0, 2] }]), Damaged, "the entries divide"),
         ("/threads".into(), json!(1000), Damaged, "MAX_THREADS"),
         (format!("{first}/inputs/ports/0/shape"), json!([1u64 << 39, 1 << 30]), Damaged, "fits"),
         (format!("{first}/outputs/ports/1/offset"), json!(9), Damaged, "each port fits"),

@@ -9,6 +9,7 @@ mod damage;
 #[path = "../cpu/emulator.rs"]
 mod emulator;
 mod endurance;
+mod entries;
 mod exhibits;
 mod fuzz;
 mod gallery;

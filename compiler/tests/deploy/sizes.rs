@@ -1,5 +1,6 @@
 //! A saved plan that holds several sizes.
 
+use hardwire_compiler::entries::Entry;
 use hardwire_compiler::ir::BinaryOp;
 use hardwire_compiler::sizes::{Interface, Open};
 use hardwire_compiler::{DType, Error, Graph, Isa, TensorType, compile_sized, saved};
@@ -23,7 +24,11 @@ pub fn doubling() -> Document {
     let rows = Open { name: "ROWS".into(), least: 1, sizes, is_range: true, may_pad: false };
     let interface = Interface::of(&[rows], &graphs, make, |_, error| error).unwrap();
     options.self_test = true;
-    saved::document(&compile_sized(&graphs, &interface, &options).unwrap(), &options).unwrap()
+    saved::document(
+        &compile_sized(&graphs, &[Entry::only(graphs.len(), interface)], &options).unwrap(),
+        &options,
+    )
+    .unwrap()
 }
 
 #[test]

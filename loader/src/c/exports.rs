@@ -24,6 +24,7 @@ macro_rules! export_model {
         $crate::export_functions! { $prefix:
             run(model: *mut Model, from: *const Buffer, m: usize, to: *const Buffer, n: usize) Status
                 = c::run(model, (from, m), (to, n));
+            select(model: *mut Model, entry: *const ::std::ffi::c_char) Status = c::select(model, entry);
             resize(model: *mut Model, sizes: *const usize, count: usize) Status
                 = c::resize(model, sizes, count);
             output_shape(model: *mut Model, index: usize, shape: *mut usize) Status
@@ -50,6 +51,8 @@ macro_rules! export_embedded {
         $crate::export_model!($prefix);
         $crate::export_functions! { $prefix:
             describe(info: *mut Info) Status = PLAN.with(|plan| c::describe(plan, info));
+            entries(list: *mut *const c::EntryInfo, count: *mut usize) Status
+                = PLAN.with(|plan| c::entries(plan, list, count));
             create(memory: *mut u8, bytes: usize, model: *mut *mut Model) Status
                 = PLAN.with(|plan| c::create(plan, memory, bytes, model));
         }
@@ -71,6 +74,8 @@ macro_rules! export_loader {
                 = c::read(data, bytes, plan);
             close(plan: *mut c::Loaded) Status = c::close(plan);
             describe(plan: *const c::Loaded, info: *mut Info) Status = c::describe(plan, info);
+            entries(plan: *const c::Loaded, list: *mut *const c::EntryInfo, count: *mut usize) Status
+                = c::entries(plan, list, count);
             create(plan: *const c::Loaded, memory: *mut u8, bytes: usize, model: *mut *mut Model)
                 Status = c::create(plan, memory, bytes, model);
         }

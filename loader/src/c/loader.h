@@ -15,6 +15,10 @@ hardwire_status hardwire_close(hardwire_plan *plan);
 /* Describes a plan. The strings and arrays last until it is closed. */
 hardwire_status hardwire_describe(const hardwire_plan *plan, hardwire_info *info);
 
+/* Lists its entries, of which there is at least one. They last as long. */
+hardwire_status hardwire_entries(const hardwire_plan *plan, const hardwire_entry **entries,
+                                 size_t *count);
+
 /* Makes a model in `memory`, which is aligned to HARDWIRE_ALIGNMENT, and stays where it is until
  * the model is destroyed. Models share the weights, and each can run on its own thread. */
 hardwire_status hardwire_create(const hardwire_plan *plan, void *memory, size_t bytes,

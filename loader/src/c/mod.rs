@@ -8,8 +8,12 @@ mod model;
 mod plan;
 mod status;
 
-pub use model::{Buffer, Model, create, destroy, output_shape, reset, resize, run, self_test};
-pub use plan::{Embedded, Info, Loaded, close, describe, memory_bytes, open, read};
+pub use model::{
+    Buffer, Model, create, destroy, output_shape, reset, resize, run, select, self_test,
+};
+pub use plan::{
+    Embedded, EntryInfo, Info, Loaded, close, describe, entries, memory_bytes, open, read,
+};
 pub use status::{Status, last_error};
 
 /// The declarations that every header starts with.

@@ -4,6 +4,10 @@ hardwire_status PREFIX_run(PREFIX_model *model,
                            const hardwire_input *inputs, size_t input_count,
                            const hardwire_output *outputs, size_t output_count);
 
+/* Chooses, by its name, the entry that the calls which follow run, resize and describe an output
+ * of. At the start it is the first. Each keeps its own sizes. */
+hardwire_status PREFIX_select(PREFIX_model *model, const char *entry);
+
 /* Sets the size of each open dimension for the runs that follow. They start as the least that has a
  * schedule, which is what the description gives. */
 hardwire_status PREFIX_resize(PREFIX_model *model, const size_t *sizes, size_t count);

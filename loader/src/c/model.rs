@@ -1,5 +1,6 @@
 //! An instance in the caller's memory.
 
+use std::ffi::{CStr, c_char};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -150,6 +151,18 @@ pub unsafe fn run(
                 output.data.add(result.len()).write_bytes(0, output.bytes - result.len());
             }
             Ok(())
+        })
+    }
+}
+
+/// # Safety
+/// As for [`create`].
+pub unsafe fn select(model: *mut Model, entry: *const c_char) -> Status {
+    // SAFETY: `enter` gives the instance to this call alone, and the header asks for a C string.
+    unsafe {
+        enter(model, IDLE, |instance| {
+            let name = CStr::from_ptr(checked(entry, "entry")?.as_ptr());
+            Ok((*instance).select(&name.to_string_lossy())?)
         })
     }
 }

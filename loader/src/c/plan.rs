@@ -10,7 +10,7 @@ use hardwire_program::ALIGN;
 use super::model::HEADER_BYTES;
 use super::status::{Refusal, Status, array, c_string, checked, guard};
 use crate::error::Error;
-use crate::plan::{Plan, Port};
+use crate::plan::{Entry, Plan, Port};
 
 /// `hardwire_port`.
 #[repr(C)]
@@ -35,12 +35,64 @@ pub struct Info {
     outputs: *const PortInfo,
 }
 
+/// `hardwire_entry`.
+#[repr(C)]
+pub struct EntryInfo {
+    name: *const c_char,
+    input_count: usize,
+    inputs: *const PortInfo,
+    output_count: usize,
+    outputs: *const PortInfo,
+    dimension_count: usize,
+    dimensions: *const *const c_char,
+}
+
 /// `hardwire_plan`: a plan that suits this processor, if it is for one.
 pub struct Loaded {
     pub(super) plan: Plan,
     info: Info,
-    /// What `info` points into.
-    _owned: (Vec<PortInfo>, Vec<CString>),
+    entries: Vec<EntryInfo>,
+    _owned: Owned,
+}
+
+/// What the descriptions point into.
+#[derive(Default)]
+struct Owned {
+    strings: Vec<CString>,
+    ports: Vec<Vec<PortInfo>>,
+    names: Vec<Vec<*const c_char>>,
+}
+
+impl Owned {
+    fn text(&mut self, text: &str) -> *const c_char {
+        self.strings.push_mut(c_string(text)).as_ptr()
+    }
+
+    fn ports(&mut self, ports: &[Port]) -> *const PortInfo {
+        let describe = |port: &Port| PortInfo {
+            name: self.text(&port.name),
+            dtype: self.text(port.dtype.name()),
+            rank: port.shape.len(),
+            shape: port.shape.as_ptr(),
+            bytes: port.bytes(),
+            length_of: port.length_of.map_or(-1, |index| index as isize),
+        };
+        let described = ports.iter().map(describe).collect();
+        self.ports.push_mut(described).as_ptr()
+    }
+
+    fn entry(&mut self, Entry { name, inputs, outputs, dimensions }: &Entry) -> EntryInfo {
+        let names = dimensions.iter().map(|name| self.text(name)).collect();
+        EntryInfo {
+            name: self.text(name),
+            input_count: inputs.len(),
+            inputs: self.ports(inputs),
+            output_count: outputs.len(),
+            outputs: self.ports(outputs),
+            dimension_count: dimensions.len(),
+            dimensions: self.names.push_mut(names).as_ptr(),
+        }
+    }
 }
 
 // SAFETY: its pointers are to data that it owns, and that never changes.
@@ -56,27 +108,12 @@ pub fn memory_bytes(plan: &Plan) -> usize {
 impl Loaded {
     fn new(plan: Plan) -> Result<Self, Error> {
         plan.check()?;
-        let mut strings = Vec::new();
-        let mut keep = |text: &str| strings.push_mut(c_string(text)).as_ptr();
-        let describe = |port: &Port| PortInfo {
-            name: keep(&port.name),
-            dtype: keep(port.dtype.name()),
-            rank: port.shape.len(),
-            shape: port.shape.as_ptr(),
-            bytes: port.bytes(),
-            length_of: port.length_of.map_or(-1, |index| index as isize),
-        };
-        let ports: Vec<_> = plan.inputs().iter().chain(plan.outputs()).map(describe).collect();
-        let (inputs, outputs) = ports.split_at(plan.inputs().len());
-        let info = Info {
-            target: keep(plan.target()),
-            memory_bytes: memory_bytes(&plan),
-            input_count: inputs.len(),
-            inputs: inputs.as_ptr(),
-            output_count: outputs.len(),
-            outputs: outputs.as_ptr(),
-        };
-        Ok(Self { plan, info, _owned: (ports, strings) })
+        let mut owned = Owned::default();
+        let entries = Vec::from_iter(plan.entries().iter().map(|entry| owned.entry(entry)));
+        let EntryInfo { input_count, inputs, output_count, outputs, .. } = entries[0];
+        let (target, memory_bytes) = (owned.text(plan.target()), memory_bytes(&plan));
+        let info = Info { target, memory_bytes, input_count, inputs, output_count, outputs };
+        Ok(Self { plan, info, entries, _owned: owned })
     }
 }
 
@@ -159,6 +196,25 @@ pub unsafe fn describe(plan: *const Loaded, info: *mut Info) -> Status {
         let (plan, info) = (checked(plan, "plan")?, checked(info, "info")?);
         // SAFETY: the caller's promise.
         unsafe { info.write(plan.as_ref().info) };
+        Ok(())
+    })
+}
+
+/// # Safety
+/// As for [`open`].
+pub unsafe fn entries(
+    plan: *const Loaded,
+    list: *mut *const EntryInfo,
+    count: *mut usize,
+) -> Status {
+    guard(|| {
+        let (plan, list) = (checked(plan, "plan")?, checked(list, "entries")?);
+        let count = checked(count, "count")?;
+        // SAFETY: each pointer is aligned and not null, so the header's description of it holds.
+        unsafe {
+            list.write(plan.as_ref().entries.as_ptr());
+            count.write(plan.as_ref().entries.len());
+        }
         Ok(())
     })
 }

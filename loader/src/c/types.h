@@ -30,6 +30,7 @@ typedef struct hardwire_port {
     ptrdiff_t length_of; /* The stacked output whose true length this is, or -1. */
 } hardwire_port;
 
+/* Its ports are those of the first entry. */
 typedef struct hardwire_info {
     const char *target;  /* Such as "avx2" or "gfx942". */
     size_t memory_bytes; /* What creating a model takes: a multiple of HARDWIRE_ALIGNMENT. */
@@ -49,5 +50,21 @@ typedef struct hardwire_output {
     void *data;
     size_t bytes;
 } hardwire_output;
+
+#endif
+
+#ifndef HARDWIRE_TYPES_2
+#define HARDWIRE_TYPES_2
+
+/* One function of a model. All share the weights, the states and the memory. */
+typedef struct hardwire_entry {
+    const char *name;    /* UTF-8. A model that names no entry has one, "forward". */
+    size_t input_count;
+    const hardwire_port *inputs;
+    size_t output_count;
+    const hardwire_port *outputs;
+    size_t dimension_count;
+    const char *const *dimensions; /* Their names, in the order that resizing takes. */
+} hardwire_entry;
 
 #endif

@@ -6,7 +6,7 @@ use hardwire_kernels::cpu::Kernel;
 use hardwire_kernels::words::{List, One, Table, Text, Words};
 pub use verify::Flaw;
 
-use crate::{Contents, Schedule};
+use crate::{Contents, Dimension, Entry, FORWARD, Schedule};
 
 /// The parts of a program, before it is verified.
 #[derive(Clone, Copy)]
@@ -22,6 +22,7 @@ pub struct Image<'a> {
 /// A compiled model for one target, at one or more sizes. The verifier has established that:
 ///
 /// - every list, text and tag in the words is sound;
+/// - the entries divide the schedules and the dimensions between them;
 /// - the states, the ports, the flags and the self-test lie in the arena or the weights, aligned;
 /// - each jump goes to a label, and each step suits the target and names what the program has;
 /// - each CPU kernel belongs to the target, and its parameters meet the contract of a
@@ -91,6 +92,35 @@ impl<'a> Program<'a> {
     #[inline]
     pub fn schedules(self) -> &'a [Schedule] {
         self.list(self.contents().schedules)
+    }
+
+    /// Its entry points. There is at least one.
+    #[inline]
+    pub fn entries(self) -> impl ExactSizeIterator<Item = Entry> + Clone {
+        (0..self.list(self.contents().entries).len().max(1)).map(move |index| self.entry(index))
+    }
+
+    /// The one of [`Self::entries`] with this index.
+    #[inline]
+    pub fn entry(self, index: usize) -> Entry {
+        let contents = self.contents();
+        self.list(contents.entries).get(index).copied().unwrap_or(Entry {
+            name: Text { start: 0, length: 0 },
+            dimensions: [0, self.list(contents.dimensions).len()],
+            schedules: [0, self.schedules().len()],
+        })
+    }
+
+    /// The name of each of [`Self::entries`].
+    pub fn entry_names(self) -> impl ExactSizeIterator<Item = &'a str> + Clone {
+        let name = move |it: Entry| if it.name.length == 0 { FORWARD } else { self.text(it.name) };
+        self.entries().map(name)
+    }
+
+    /// The open dimensions of an entry.
+    #[inline]
+    pub fn dimensions(self, entry: Entry) -> &'a [Dimension] {
+        self.list(self.contents().dimensions).get(entry.dimensions()).unwrap_or_default()
     }
 }
 

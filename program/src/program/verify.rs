@@ -73,6 +73,7 @@ pub(super) fn meaning(program: Program<'_>, kernels: &[Kernel]) -> Result<(), Fl
         holds(processor.is_some_and(|it| it.has(kernel.set)), "each kernel belongs to the target")?;
     }
     verifier.memory()?;
+    verifier.entries()?;
     for schedule in program.schedules() {
         verifier.ports(schedule)?;
         for (index, step) in program.list(schedule.steps).iter().enumerate() {
@@ -81,7 +82,8 @@ pub(super) fn meaning(program: Program<'_>, kernels: &[Kernel]) -> Result<(), Fl
                 .map_err(|rule| Flaw::Broken { step: Some(index), rule })?;
         }
     }
-    Ok(program.list(contents.self_test).iter().try_for_each(|test| verifier.self_test(test))?)
+    let mut tests = program.list(contents.self_test).iter().zip(program.entries());
+    Ok(tests.try_for_each(|(test, entry)| verifier.self_test(test, entry))?)
 }
 
 struct Verifier<'a> {
@@ -110,9 +112,24 @@ impl Verifier<'_> {
         Ok(())
     }
 
+    fn entries(&self) -> Verdict {
+        let (program, contents, mut ends) = (self.program, self.contents, [0, 0]);
+        for entry @ Entry { dimensions, schedules, .. } in program.entries() {
+            require!([dimensions[0], schedules[0]] == ends);
+            require!(dimensions[0] <= dimensions[1], schedules[0] < schedules[1]);
+            ends = [dimensions[1], schedules[1]];
+            for schedule in program.schedules().get(entry.schedules()).unwrap_or_default() {
+                require!(program.list(schedule.sizes).len() == entry.dimensions().len());
+            }
+        }
+        let all = [program.list(contents.dimensions).len(), program.schedules().len()];
+        holds(ends == all, "the entries divide the dimensions and the schedules")?;
+        let tests = program.list(contents.self_test).len();
+        holds(tests == 0 || tests == program.entries().len(), "each entry has a self-test, or none")
+    }
+
     fn ports(&self, schedule: &Schedule) -> Verdict {
         let (program, sizes) = (self.program, self.program.list(schedule.sizes));
-        require!(sizes.len() == program.list(self.contents.dimensions).len());
         for block in [&schedule.inputs, &schedule.outputs] {
             let is_inside = fits(block.offset, block.bytes, self.contents.arena_bytes);
             holds(is_inside, "the ports lie in the arena")?;
@@ -141,9 +158,9 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    fn self_test(&self, test: &SelfTest) -> Verdict {
+    fn self_test(&self, test: &SelfTest, entry: Entry) -> Verdict {
         let (program, room) = (self.program, self.weights.len());
-        let Schedule { inputs, outputs, .. } = program.schedules()[0];
+        let Schedule { inputs, outputs, .. } = program.schedules()[entry.schedules[0]];
         let (ports, counts) = (program.list(outputs.ports), program.list(test.elements));
         let elements = |port: &Port| program.list(port.shape).iter().product();
         let suits = fits(test.input, inputs.bytes, room)

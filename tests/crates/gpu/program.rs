@@ -45,6 +45,19 @@ mod lookup {
     }
 }
 
+#[hardwire::model(target = ["sm_90", "gfx942", "portable"], N = [1, 2])]
+mod pair {
+    #[entry]
+    fn store(x: Tensor<f32, 4>, kept: State<f32, 4>) {
+        kept.set(x * 2.0);
+    }
+
+    #[entry]
+    fn add(x: Tensor<f32, N, 4>, kept: State<f32, 4>) -> Tensor<f32, N, 4> {
+        x + kept
+    }
+}
+
 type Row = Tensor<f32, 4>;
 
 fn add_to_first(x: &mut Row, term: &Tensor<i32>) -> Result<(), &'static str> {
@@ -123,6 +136,17 @@ fn custom_operators(gpu: &Gpu) -> Result<(), Error> {
     Ok(())
 }
 
+fn several_entries(gpu: &Gpu) -> Result<(), Error> {
+    let (mut net, ones) = (pair::GpuModel::load(gpu)?, pair::add::Input::<2>::splat(1.0));
+    let before = ON_THREAD.get();
+    net.store(&Row::splat(3.0))?;
+    assert_eq!(net.add(&ones)?.as_slice(), [7.0; 8]);
+    net.submit_store(&Row::splat(4.0))?.wait()?;
+    assert_eq!(net.add_slices([1], &[0.0; 4])?, [8.0; 4]);
+    assert_eq!(ON_THREAD.get(), before);
+    Ok(())
+}
+
 fn an_index_out_of_range(gpu: &Gpu) -> Result<(), Error> {
     let mut net = lookup::Model::load(gpu)?;
     let input = |at| lookup::Input { table: Row::from_fn(|at| at as f32), at: Tensor::splat(at) };
@@ -144,6 +168,7 @@ fn main() -> Result<(), Error> {
         net::Model::Cpu(_) => println!("there is no GPU"),
         net::Model::Gpu(model) => {
             ways_to_run(model.gpu())?;
+            several_entries(model.gpu())?;
             custom_operators(model.gpu())?;
             an_index_out_of_range(model.gpu())?;
             println!("passed on {}", anywhere.target());

@@ -47,7 +47,9 @@ fn page(network: &Network, compiled: &Compiled, inputs: Inputs) -> String {
 fn measure(network: &Network, compiled: &Compiled, mut inputs: Inputs) -> Result<Value> {
     let mut instance = Instance::new(compiled)?;
     network.complete(&mut inputs);
-    instance.set_inputs(&network.arguments(&inputs)?)?;
+    let arguments = network.arguments(&inputs)?;
+    let arguments = network.lead_up(&mut instance, &arguments)?;
+    instance.set_inputs(arguments)?;
     let runs = (1.0 / instance.time(2)?[1].as_secs_f64()) as usize;
     let times = instance.profile(runs.clamp(3, 200))?;
     Ok(times.iter().map(|time| time.as_secs_f64() * 1e3).collect())

@@ -103,8 +103,12 @@ impl Selector<'_> {
         id: String,
         problem: &Problem,
     ) -> Result<(Choice, Blocking)> {
+        let (id, methods) = match task.config.shares_weights {
+            true => (id + " shared", problem.common_methods()),
+            false => (id, problem.methods()),
+        };
         if !self.rankings.contains_key(&id) {
-            let ranking = problem.rank(|rows, panels| self.grids(rows, panels));
+            let ranking = problem.rank(methods, |rows, panels| self.grids(rows, panels));
             self.rankings.insert(id.clone(), ranking);
         }
         let ranking = &self.rankings[&id];
@@ -132,7 +136,7 @@ impl Selector<'_> {
 impl Problem {
     /// The best way for one thread that the `product` kernel has.
     pub fn best_alone(&self) -> Blocking {
-        let candidates = self.timed(|_, _| vec![[1, 1]]).into_iter();
+        let candidates = self.timed(self.methods(), |_, _| vec![[1, 1]]).into_iter();
         let mut usable = candidates.filter(|blocking| {
             blocking.tile.0 > 1 && !matches!(blocking.method, Method::Winograd(_))
         });
@@ -140,10 +144,14 @@ impl Problem {
     }
 
     /// The best, then the best with each other value of each setting, then the runners-up.
-    fn rank(&self, grids: impl Fn(usize, usize) -> Vec<[usize; 2]>) -> Ranking {
+    fn rank(
+        &self,
+        methods: Vec<(Method, Tile)>,
+        grids: impl Fn(usize, usize) -> Vec<[usize; 2]>,
+    ) -> Ranking {
         const RUNNERS_UP: usize = 8;
         let (mut seen, mut leaders, mut others) = (Vec::new(), Vec::new(), Vec::new());
-        for blocking in self.timed(grids) {
+        for blocking in self.timed(methods, grids) {
             let Blocking { method, tile, rows, depth, grid } = blocking;
             let settings = [[tile.0, tile.1], [rows, 0], [depth, 0], grid];
             let known = seen.len();
@@ -159,9 +167,13 @@ impl Problem {
     }
 
     /// Every candidate, the fastest first.
-    fn timed(&self, grids: impl Fn(usize, usize) -> Vec<[usize; 2]>) -> Vec<Blocking> {
+    fn timed(
+        &self,
+        methods: Vec<(Method, Tile)>,
+        grids: impl Fn(usize, usize) -> Vec<[usize; 2]>,
+    ) -> Vec<Blocking> {
         let mut all = Vec::new();
-        for (method, tile) in self.methods() {
+        for (method, tile) in methods {
             let ([rows, span], depths) = (self.rows_under(method), self.depths(method, tile));
             let panels = self.groups * self.columns.div_ceil(tile.1 * self.machine.lanes);
             for grid in grids(rows, panels) {
@@ -190,6 +202,26 @@ impl Problem {
         let square = (Method::Matrix, (MATRIX_SIDE, MATRIX_SIDE / self.machine.lanes));
         let matrix = self.machine.matrix.filter(|_| self.storage == DType::BF16).map(|_| square);
         lone.into_iter().chain(matrix).chain(pairs).collect()
+    }
+
+    /// The methods whose panels are those that this matrix gets with any other number of rows.
+    fn common_methods(&self) -> Vec<(Method, Tile)> {
+        let mut methods = self.methods();
+        if methods.iter().any(|&(method, _)| method == Method::Matrix) {
+            methods.retain(|&(method, _)| method == Method::Matrix);
+            return methods;
+        }
+        // With one row, each panel is a power of two wide, and so is the last.
+        let suits_one_row = |&(_, vectors): &Tile| {
+            let last = (self.columns % (vectors * self.machine.lanes)).div_ceil(self.machine.lanes);
+            vectors.is_power_of_two() && last.max(1).is_power_of_two()
+        };
+        let tiles = self.machine.tiles(self.columns).filter(suits_one_row);
+        let (_, width) =
+            tiles.max_by_key(|(rows, vectors)| rows * vectors).expect("one vector suits");
+        methods.iter_mut().filter(|(_, tile)| tile.0 == 1).for_each(|(_, tile)| tile.1 = width);
+        methods.retain(|&(method, tile)| tile.1 == width && !matches!(method, Method::Winograd(_)));
+        methods
     }
 
     /// The rows in all, and the most of them that one block can span.

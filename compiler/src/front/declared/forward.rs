@@ -1,24 +1,28 @@
-//! The ports of `forward`, and its run.
+//! The ports of `forward` or of another entry, and its run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use syn::{Expr, ReturnType};
 
 use super::interpreter::{At, Flow, Interpreter, literal};
 use super::module::{Function, Parameter, find};
 use super::problems::refusal;
+use super::settings::Settings;
 use super::settings::syntax::{Expressions, word};
 use super::types::type_name;
 use super::value::Val;
 use super::weights::Spread;
 use crate::Error;
+use crate::graph::entries::FORWARD;
 use crate::ir::{Graph, Tensor, TensorType, Value};
 
-/// What `forward` gave at one set of sizes.
+/// What an entry gave at one set of sizes.
 pub(super) struct Run {
     pub graph: Graph,
     /// What pads each input that is not padded with zeros.
     pub fills: BTreeMap<String, Tensor>,
+    /// The dimensions that it depends on.
+    pub sizes_read: BTreeSet<String>,
 }
 
 impl<'a> Interpreter<'a> {
@@ -30,12 +34,12 @@ impl<'a> Interpreter<'a> {
             let message = "a `return`, `break` or `continue` is outside a function";
             return Err(syn::Error::new_spanned(&self.module.name, message));
         }
-        Ok(Run { graph: self.graph, fills })
+        Ok(Run { graph: self.graph, fills, sizes_read: self.sizes_read })
     }
 
     fn run_forward(&mut self, fills: &mut BTreeMap<String, Tensor>) -> Flow<()> {
-        let (module, settings) = (self.module, self.settings);
-        match (module.functions.get("forward"), &settings.file) {
+        let (module, entry) = (self.module, self.entry);
+        match (module.functions.get(entry), &self.file_settings().file) {
             (Some(function @ Function { body: Some(_), .. }), None) => self.declared(function)?,
             (None, Some((format, path))) => self.import_whole(format, path)?,
             (Some(function @ Function { body: None, .. }), Some((format, path))) => {
@@ -43,12 +47,17 @@ impl<'a> Interpreter<'a> {
             }
             (Some(_), Some((_, path))) => {
                 let help = format!(
-                    "end `forward` with `;`, or call the file in its body: `onnx({:?}, x)`",
+                    "end `{entry}` with `;`, or call the file in its body: `onnx({:?}, x)`",
                     path.value()
                 );
                 return Err(
                     self.fail(path, refusal("a model has a file or a body, not both", help))
                 );
+            }
+            (Some(function @ Function { entry: Some(_), .. }), None) => {
+                let help = "give it a body, or name a file with `#[entry(onnx = \"..\")]`";
+                let error = refusal(format!("the entry `{entry}` is empty"), help);
+                return Err(self.fail(&function.signature.ident, error));
             }
             (_, None) => {
                 let help =
@@ -56,7 +65,7 @@ impl<'a> Interpreter<'a> {
                 return Err(self.fail(&module.name, refusal("this model is empty", help)));
             }
         }
-        for parameter in module.functions.get("forward").iter().flat_map(|f| &f.parameters) {
+        for parameter in module.functions.get(entry).iter().flat_map(|f| &f.parameters) {
             let input = self.graph.inputs().iter().find(|input| input.name == parameter.name);
             let dtype = input.map(|input| self.graph.dtype(input.value));
             if let Some(expr) = self.attribute(parameter, "fill")? {
@@ -68,6 +77,12 @@ impl<'a> Interpreter<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The attribute that can name this entry's file: its own, or else the module's.
+    pub fn file_settings(&self) -> &'a Settings {
+        let own = self.module.functions.get(self.entry).and_then(|it| it.entry.as_ref());
+        own.filter(|own| own.file.is_some() || self.entry != FORWARD).unwrap_or(self.settings)
     }
 
     fn declared(&mut self, function: &'a Function) -> Flow<()> {
@@ -99,11 +114,15 @@ impl<'a> Interpreter<'a> {
             self.weights(ty)?;
             return Ok(Val::Weights("".into()));
         }
-        let exact = self.tensor_pattern(ty)?.exact().ok_or_else(|| {
+        let exact = self.exact_type(ty)?;
+        self.add_port(parameter, exact).map(Val::Tensor)
+    }
+
+    pub fn exact_type(&mut self, ty: &syn::Type) -> Flow<TensorType> {
+        self.tensor_pattern(ty)?.exact().ok_or_else(|| {
             let help = "write its element type and every size: `Tensor<f32, 1, 3, 224, 224>`";
             self.fail(ty, refusal("the type of a port must be complete", help))
-        })?;
-        self.add_port(parameter, exact).map(Val::Tensor)
+        })
     }
 
     pub fn is_state(&self, parameter: &Parameter) -> bool {
@@ -154,7 +173,7 @@ impl<'a> Interpreter<'a> {
         Ok(pair.transpose().map_err(|error| self.report(error))?.map(|pair| &pair.value))
     }
 
-    /// Makes what `forward` returned the outputs. `#[outputs(..)]` comes before `default_names`.
+    /// Makes what the entry returned the outputs. `#[outputs(..)]` comes before `default_names`.
     pub fn add_outputs(
         &mut self,
         function: &Function,
@@ -166,9 +185,12 @@ impl<'a> Interpreter<'a> {
             ReturnType::Default => &function.signature.ident,
         };
         let values: Vec<Value> = self.convert(at, result)?;
-        if values.is_empty() {
+        // Another entry can read the states that this one writes.
+        let is_useful = !self.module.entries.is_empty()
+            && self.graph.states().iter().any(|it| it.next != it.value);
+        if values.is_empty() && !is_useful {
             let help = "end it with a tensor, and no `;`";
-            return Err(self.fail(at, refusal("`forward` returns nothing", help)));
+            return Err(self.fail(at, refusal(format!("`{}` returns nothing", self.entry), help)));
         }
         let numbered = || match values.len() {
             1 => vec!["output".to_owned()],
@@ -193,7 +215,8 @@ impl<'a> Interpreter<'a> {
         let names = names.map_err(|error| self.report(error))?;
         let repeats = (1..names.len()).any(|at| names[..at].contains(&names[at]));
         if names.len() != count || repeats {
-            let message = format!("`forward` has {count} outputs, and each needs its own name");
+            let message =
+                format!("`{}` has {count} outputs, and each needs its own name", self.entry);
             return Err(self.fail(attribute, Error::new(message)));
         }
         Ok(Some(names))

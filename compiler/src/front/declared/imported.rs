@@ -31,13 +31,15 @@ impl<'a> Interpreter<'a> {
 
     /// Opens the attribute's file, with the attribute's options.
     fn open_main<'t>(&mut self, format: &'static FrontEnd, path: &'t LitStr) -> Flow<Import<'t>> {
-        let (mut import, settings) = (self.open(format, path, &path.value())?, self.settings);
+        let (mut import, settings) =
+            (self.open(format, path, &path.value())?, self.file_settings());
         let dims = import.inputs.iter().flat_map(|input| input.shape.iter().flatten());
         let named: Vec<&str> = dims
             .filter_map(|dim| if let Dim::Named(name) = dim { Some(&**name) } else { None })
             .collect();
         let same_name = self.sizes.iter().filter(|(name, _)| named.contains(&name.as_str()));
         import.options.dims.extend(same_name.cloned());
+        self.sizes_read.extend(import.options.dims.keys().cloned());
         for entry in &settings.dims {
             if !named.contains(&entry.name.as_str()) {
                 let message =
@@ -72,7 +74,7 @@ impl<'a> Interpreter<'a> {
         Ok(())
     }
 
-    /// A file whose ports are named and sized by the signature of `forward`.
+    /// A file whose ports are named and sized by the signature of an entry.
     pub fn import_as(
         &mut self,
         function: &'a Function,
@@ -83,7 +85,11 @@ impl<'a> Interpreter<'a> {
         let inputs = self.inputs_of(function, &import)?;
         let mut feedback = Vec::new();
         for (parameter, input) in function.parameters.iter().zip(inputs) {
-            let ty = &parameter.syntax.ty;
+            let ty = &*parameter.syntax.ty;
+            let Some(input) = input else {
+                feedback.push(self.written_state(parameter, &import)?);
+                continue;
+            };
             let written = self.tensor_pattern(ty)?;
             let complete = self.check(ty, import.complete(&input, written))?;
             let value = self.add_port(parameter, complete.clone())?;
@@ -91,6 +97,7 @@ impl<'a> Interpreter<'a> {
             match (self.is_state(parameter), self.text_attribute(parameter, "next")?) {
                 (true, Some(output)) => feedback.push((value, output, ty)),
                 (false, None) => {}
+                (true, None) if function.entry.is_some() => {}
                 _ => {
                     let help = "write `#[next = \"output\"] state: State<..>`";
                     let error = refusal("a `State` and `#[next]` go together", help);
@@ -123,12 +130,36 @@ impl<'a> Interpreter<'a> {
         self.add_outputs(function, result, Some(returned))
     }
 
-    /// The input that each parameter of a signature stands for.
-    fn inputs_of(&mut self, function: &'a Function, import: &Import) -> Flow<Vec<DeclaredInput>> {
-        let (parameters, mut names, mut inputs) = (&function.parameters, Vec::new(), Vec::new());
-        for parameter in parameters {
+    /// Adds a state that is no input of the file. Gives it, the output that sets it, and its type.
+    fn written_state(
+        &mut self,
+        parameter: &'a Parameter,
+        import: &Import,
+    ) -> Flow<(Value, String, &'a syn::Type)> {
+        let Some(output) = self.text_attribute(parameter, "next")? else {
+            let message = format!("{} has no input `{}`", import.path, parameter.name);
+            let help = "`#[name = \"input\"]` reads a state, and `#[next = \"output\"]` sets it";
+            return Err(self.fail(&parameter.syntax.pat, refusal(message, help)));
+        };
+        let ty = self.exact_type(&parameter.syntax.ty)?;
+        Ok((self.add_port(parameter, ty)?, output, &parameter.syntax.ty))
+    }
+
+    /// The input that each parameter of a signature stands for. An `#[entry]` may only write a
+    /// state, so there a state takes none by order.
+    fn inputs_of(
+        &mut self,
+        function: &'a Function,
+        import: &Import,
+    ) -> Flow<Vec<Option<DeclaredInput>>> {
+        let (mut parameters, mut names, mut inputs) = (Vec::new(), Vec::new(), Vec::new());
+        for parameter in &function.parameters {
             let same = import.input(&parameter.name).ok().map(|input| input.name.clone());
-            names.push(self.text_attribute(parameter, "name")?.or(same));
+            let name = self.text_attribute(parameter, "name")?.or(same);
+            if name.is_some() || function.entry.is_none() || !self.is_state(parameter) {
+                parameters.push(parameter);
+                names.push(name);
+            }
         }
         for (parameter, input) in parameters.iter().zip(import.assign(&names)) {
             let name = self.attribute(parameter, "name")?;
@@ -146,7 +177,8 @@ impl<'a> Interpreter<'a> {
         for (parameter, pairing) in parameters.iter().zip(&pairings) {
             self.check(&parameter.syntax.pat, pairing.check(&pairings, &unbound))?;
         }
-        Ok(inputs)
+        let input = |own| parameters.iter().position(|&it| std::ptr::eq(it, own));
+        Ok(function.parameters.iter().map(|own| Some(inputs[input(own)?].clone())).collect())
     }
 
     fn text_attribute(&mut self, parameter: &'a Parameter, name: &str) -> Flow<Option<String>> {

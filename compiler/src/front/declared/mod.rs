@@ -3,6 +3,7 @@
 //! The macro, a build script and the command all read declarations here, so they see one graph.
 
 mod custom;
+mod entries;
 mod forward;
 mod identifier;
 mod imported;
@@ -27,7 +28,7 @@ use std::path::{Path, PathBuf};
 use proc_macro2::{Span, TokenStream};
 
 pub(crate) use self::identifier::{documented, identifier};
-use self::interpreter::{Interpreter, Sources};
+use self::interpreter::Sources;
 pub(crate) use self::module::Module;
 pub(crate) use self::problems::{refusal, spanned};
 pub(crate) use self::settings::Settings;
@@ -36,7 +37,8 @@ pub use self::source::{load, load_with};
 pub(crate) use self::vocabulary::is_operation;
 #[doc(hidden)]
 pub use self::vocabulary::operations;
-use crate::graph::sizes::{self, Extent, Interface, Open};
+use crate::graph::entries::Entry;
+use crate::graph::sizes::{Extent, Interface};
 use crate::{Graph, Options, Target, Tensor};
 
 /// What a declaration says: everything that [`crate::compile_all`] needs.
@@ -45,32 +47,43 @@ use crate::{Graph, Options, Target, Tensor};
 pub struct Declared {
     /// The module's name.
     pub name: String,
-    /// One graph for each combination of preferred sizes, the smallest first.
+    /// One graph for each combination of preferred sizes, the smallest first, entry by entry.
     pub graphs: Vec<Graph>,
     /// The options in the attribute.
     pub options: Options,
     /// Every file that was read.
     pub files: Vec<PathBuf>,
-    /// How the ports follow the open dimensions.
+    /// Its entry points. There is at least one.
     #[doc(hidden)]
-    pub interface: Interface,
+    pub entries: Vec<Entry>,
 }
 
 impl Declared {
     /// A graph of fixed shapes, as if a module had declared it.
     pub(crate) fn of_graph(name: &str, graph: &Graph, options: &Options) -> Self {
-        let (graphs, interface) = (vec![graph.clone()], Interface::default());
-        Self { name: name.into(), graphs, options: options.clone(), files: Vec::new(), interface }
+        let (graphs, entries) = (vec![graph.clone()], vec![Entry::only(1, Interface::default())]);
+        Self { name: name.into(), graphs, options: options.clone(), files: Vec::new(), entries }
     }
 
-    /// The size that some inputs, by name, give each open dimension.
+    /// The size that some inputs, by name, give each open dimension of the first entry.
     pub fn sizes_of(&self, inputs: &BTreeMap<String, Tensor>) -> BTreeMap<String, usize> {
+        self.sizes_for(0, inputs)
+    }
+
+    /// The same for the entry with this index.
+    #[doc(hidden)]
+    pub fn sizes_for(
+        &self,
+        entry: usize,
+        inputs: &BTreeMap<String, Tensor>,
+    ) -> BTreeMap<String, usize> {
+        let Entry { graphs, interface, .. } = &self.entries[entry];
         let mut sizes = BTreeMap::new();
-        for (port, extents) in self.graphs[0].inputs().iter().zip(&self.interface.inputs) {
+        for (port, extents) in self.graphs[graphs.start].inputs().iter().zip(&interface.inputs) {
             let shape = inputs.get(&port.name).map(Tensor::shape).unwrap_or_default();
             for (extent, &size) in extents.iter().zip(shape) {
                 if let Extent::Dimension(at) = *extent {
-                    sizes.entry(self.interface.dimensions[at].name.clone()).or_insert(size);
+                    sizes.entry(interface.dimensions[at].name.clone()).or_insert(size);
                 }
             }
         }
@@ -98,47 +111,17 @@ impl Declaration {
         }
     }
 
-    /// Runs `forward` at each size. Paths start from `root`.
+    /// Runs each entry at each size. Paths start from `root`.
     pub fn run(&self, root: &Path, default_target: Target) -> syn::Result<Declared> {
         let mut sources = Sources::open(&self.settings, root)?;
         let options = self.settings.options(default_target, &mut sources)?;
-        let declared = &self.settings.dimensions;
-        let open: Vec<_> = declared.iter().filter(|it| !it.is_fixed()).collect();
-        let forward = |sources: &mut Sources, sizes: &[usize]| {
-            let mut given = sizes.iter();
-            let all = declared.iter().map(|it| {
-                let size = if it.is_fixed() { None } else { given.next() };
-                (it.name.to_string(), size.copied().unwrap_or(it.least))
-            });
-            Interpreter::new(self, sources, all.collect()).forward()
-        };
-        let locate = |at: Option<usize>, error| {
-            spanned(at.map_or(&self.module.name, |at| &open[at].name), &error)
-        };
-        let (mut graphs, mut fills) = (Vec::new(), BTreeMap::new());
-        for sizes in sizes::combinations(open.iter().map(|it| &it.sizes[..]))
-            .map_err(|it| locate(None, it))?
-        {
-            let run = forward(&mut sources, &sizes)?;
-            graphs.push(run.graph);
-            fills = run.fills;
-        }
+        let (graphs, entries) = self.run_entries(&mut sources)?;
         if let Some(weights) = &sources.weights {
             weights.check_all_used(&self.settings)?;
         }
-        let given = open.iter().map(|it| Open {
-            name: it.name.to_string(),
-            least: it.least,
-            sizes: it.sizes.clone(),
-            is_range: it.is_range,
-            may_pad: self.settings.pad.contains(&it.name),
-        });
-        let make = &mut |sizes: &[usize]| forward(&mut sources, sizes).map(|run| run.graph);
-        let interface =
-            Interface { fills, ..Interface::of(&Vec::from_iter(given), &graphs, make, locate)? };
         let name = value::text(&self.module.name);
         self.layers.replace(sources.layers);
-        Ok(Declared { name, graphs, options, files: sources.files, interface })
+        Ok(Declared { name, graphs, options, files: sources.files, entries })
     }
 
     /// An error of the compiler's, at the layer that it starts by naming, or else at the module.

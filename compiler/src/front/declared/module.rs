@@ -7,27 +7,33 @@ use quote::ToTokens;
 use syn::parse::{ParseStream, Parser};
 use syn::{Attribute, Block, FnArg, Ident, Item, ItemConst, Pat, PatType, Signature, Type};
 
+use super::Settings;
 use super::custom::CustomSettings;
 use super::problems::{Problems, refusal, spanned};
 use crate::Error;
+use crate::graph::entries::FORWARD;
 
 /// A module's functions, constants and type aliases, by name.
 pub(crate) struct Module {
     pub name: Ident,
     pub(super) functions: BTreeMap<String, Function>,
+    /// The functions that are marked `#[entry]`, in their order.
+    pub(super) entries: Vec<String>,
     pub(super) constants: BTreeMap<String, ItemConst>,
     pub(super) aliases: BTreeMap<String, Type>,
     /// They serve only the paths of custom operators.
     pub imports: Vec<syn::ItemUse>,
 }
 
-/// `forward`, a helper or a custom operator.
+/// `forward`, an entry, a helper or a custom operator.
 pub(super) struct Function {
     pub attributes: Vec<Attribute>,
     pub signature: Signature,
     pub parameters: Vec<Parameter>,
     pub body: Option<Block>,
     pub custom: Option<CustomSettings>,
+    /// What its `#[entry(..)]` says.
+    pub entry: Option<Settings>,
 }
 
 pub(super) struct Parameter {
@@ -45,6 +51,7 @@ impl Module {
         let mut module = Self {
             name: item.ident.clone(),
             functions: BTreeMap::new(),
+            entries: Vec::new(),
             constants: BTreeMap::new(),
             aliases: BTreeMap::new(),
             imports: Vec::new(),
@@ -94,17 +101,19 @@ impl Module {
         body: Option<Block>,
     ) -> syn::Result<()> {
         let name = signature.ident.clone();
-        let is_forward = name == "forward";
-        check_attributes(&attributes, if is_forward { &["outputs"] } else { &["custom"] })?;
+        let entry = find(&attributes, "entry").map(Settings::of_entry).transpose()?;
+        let is_entry = name == FORWARD || entry.is_some();
+        check_attributes(&attributes, &["entry", if is_entry { "outputs" } else { "custom" }])?;
+        self.entries.extend(entry.as_ref().map(|_| super::value::text(&name)));
         let custom = find(&attributes, "custom").map(CustomSettings::parse).transpose()?;
-        if !is_forward && custom.is_some() == body.is_some() {
+        if !is_entry && custom.is_some() == body.is_some() {
             let help = "a helper has a body; a custom operator has `#[custom(..)]` and ends in `;`";
             return Err(spanned(
                 &name,
                 &refusal(format!("`{name}` must have one definition"), help),
             ));
         }
-        let allowed: &[&str] = if is_forward { &["name", "next", "initial", "fill"] } else { &[] };
+        let allowed: &[&str] = if is_entry { &["name", "next", "initial", "fill"] } else { &[] };
         let parameter = |argument: &FnArg| match argument {
             FnArg::Receiver(receiver) => {
                 Err(spanned(receiver, &refusal("there is no `self` here", "take `w: Weights`")))
@@ -119,7 +128,7 @@ impl Module {
             }
         };
         let parameters = signature.inputs.iter().map(parameter).collect::<syn::Result<_>>()?;
-        let function = Function { attributes, signature, parameters, body, custom };
+        let function = Function { attributes, signature, parameters, body, custom, entry };
         insert(&mut self.functions, &name, function)
     }
 
@@ -132,6 +141,12 @@ impl Module {
     /// An error at the name of a function, or else at the module's.
     pub fn error_at(&self, function: &str, error: &Error) -> syn::Error {
         spanned(self.functions.get(function).map_or(&self.name, |x| &x.signature.ident), error)
+    }
+
+    /// The name of a function as it is written, and its documentation.
+    pub fn heading(&self, function: &str) -> Option<(&Ident, Vec<&Attribute>)> {
+        let Function { attributes, signature, .. } = self.functions.get(function)?;
+        Some((&signature.ident, attributes.iter().filter(|it| it.path().is_ident("doc")).collect()))
     }
 
     /// The `pub` constants and those that they mention, for the generated module to keep.

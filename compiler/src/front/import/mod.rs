@@ -16,7 +16,7 @@ mod shapes;
 mod shards;
 pub mod tensorflow;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 pub use self::conversion::convert_exactly;
@@ -93,6 +93,10 @@ pub struct ImportOptions {
     /// Inputs that become states, each with the output that feeds it in the next run. A state
     /// starts from its binding, or else from zeros.
     pub feedback: BTreeMap<String, String>,
+    /// Inputs that become states which this file only reads, for another entry to write.
+    pub held: BTreeSet<String>,
+    /// States that this file only writes, each with the output that it takes.
+    pub stored: BTreeMap<String, String>,
     /// The capacity of a loop whose trip count is not known.
     pub default_loop_capacity: usize,
     /// The greatest capacity of any loop.
@@ -109,6 +113,8 @@ impl Default for ImportOptions {
             samples: BTreeMap::new(),
             outputs: None,
             feedback: BTreeMap::new(),
+            held: BTreeSet::new(),
+            stored: BTreeMap::new(),
             default_loop_capacity: 256,
             max_loop_capacity: 65_535,
         }

@@ -14,7 +14,7 @@ use crate::{Error, Result};
 /// The tensors that an importer has to compute: the outputs, and those that feed states.
 pub(crate) fn wanted(options: &ImportOptions, file_outputs: &[String]) -> Vec<String> {
     let mut names = options.outputs.clone().unwrap_or_else(|| file_outputs.to_vec());
-    for next in options.feedback.values() {
+    for next in options.feedback.values().chain(options.stored.values()) {
         if !names.contains(next) {
             names.push(next.clone());
         }
@@ -74,7 +74,8 @@ fn check_names(declared: &[DeclaredInput], options: &ImportOptions) -> Result<()
         ensure!(names.insert(input.name.as_str()), "two inputs are named {}", quoted(&input.name));
     }
     let valued = options.bindings.keys().chain(options.samples.keys());
-    let mut used = options.shapes.keys().chain(valued).chain(options.feedback.keys());
+    let mut used =
+        options.shapes.keys().chain(valued).chain(options.feedback.keys()).chain(&options.held);
     match used.find(|name| !names.contains(name.as_str())) {
         Some(name) => Err(unknown_name("input", name, names.into_iter())),
         None => Ok(()),
@@ -93,7 +94,7 @@ fn add_input(
     let bound = options.bindings.get(name).map(|value| fit(value, ty));
     let known = bound.or_else(|| sample.map(|value| fit_sample(value, ty))).transpose()?;
     let zeros = Tensor::splat(ty.dtype, &ty.shape, 0);
-    if options.feedback.contains_key(name) {
+    if options.feedback.contains_key(name) || options.held.contains(name) {
         return graph.state(name, known.unwrap_or(zeros));
     }
     if let Some(known) = known {
@@ -121,18 +122,22 @@ fn fit_sample(value: &Tensor, ty: &TensorType) -> Result<Tensor> {
 }
 
 fn add_outputs(mut graph: Graph, outputs: Vec<Output>, options: &ImportOptions) -> Result<Graph> {
-    for state in graph.states().to_vec() {
-        let next = &options.feedback[&state.name];
-        let place = format!("{} cannot feed {}", quoted(next), quoted(&state.name));
-        let Some(Output { value, length: None, .. }) = outputs.iter().find(|o| o.name == *next)
+    let fed = || options.feedback.iter().chain(&options.stored);
+    for (name, next) in fed() {
+        let place = format!("{} cannot feed {}", quoted(next), quoted(name));
+        let Some(&Output { value, length: None, .. }) = outputs.iter().find(|o| o.name == *next)
         else {
             bail!("{place}: its length is only known at run time");
         };
-        graph.set_state(state.value, *value).map_err(|error| error.at(place))?;
+        let state = match graph.states().iter().find(|state| state.name == *name) {
+            Some(state) => state.value,
+            None => graph.state(name, Tensor::splat(graph.dtype(value), graph.shape(value), 0))?,
+        };
+        graph.set_state(state, value).map_err(|error| error.at(place))?;
     }
     let is_shown = |name: &String| match &options.outputs {
         Some(chosen) => chosen.contains(name),
-        None => !options.feedback.values().any(|next| next == name),
+        None => !fed().any(|(_, next)| next == name),
     };
     for Output { name, value, length } in outputs.into_iter().filter(|o| is_shown(&o.name)) {
         match length {

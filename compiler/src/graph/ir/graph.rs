@@ -145,6 +145,20 @@ impl Graph {
         Ok(())
     }
 
+    /// Gives it these states, in this order and with these first values. Its own are among them.
+    pub(crate) fn adopt_states(&mut self, all: &[(String, Tensor)]) -> Result<()> {
+        let own = std::mem::take(&mut self.states);
+        for (name, initial) in all {
+            match own.iter().find(|state| state.name == *name) {
+                Some(state) => {
+                    self.states.push(State { initial: initial.clone(), ..state.clone() })
+                }
+                None => _ = self.state(name, initial.clone())?,
+            }
+        }
+        Ok(())
+    }
+
     /// Adds an output.
     pub fn output(&mut self, name: impl Into<String>, value: Value) {
         self.outputs.push(Output { name: name.into(), value, length: None });

@@ -80,6 +80,13 @@ impl Blocking {
     }
 }
 
+/// Keeps the candidates with the panels of the largest tile, which do not depend on the rows.
+pub(super) fn keep_common_layout(ranking: &mut Vec<Blocking>) {
+    let layout = |it: &Blocking| (it.method, it.tile.1);
+    let common = ranking.iter().max_by_key(|it| (it.tile.0 * it.tile.1, it.tile.1)).map(layout);
+    ranking.retain(|it| Some(layout(it)) == common);
+}
+
 impl Problem {
     /// Every candidate, the fastest first.
     pub fn rank(&self, selector: &Selector<'_>, kernels: Kernels) -> Vec<Blocking> {

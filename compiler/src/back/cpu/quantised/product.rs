@@ -3,7 +3,7 @@
 use hardwire_kernels::cpu::family;
 use hardwire_kernels::params::{self, CodeProduct, List};
 
-use super::blocking::{Blocking, Method, Problem};
+use super::blocking::{Blocking, Method, Problem, keep_common_layout};
 use super::epilogue::{Epilogue, Frame, stored};
 use super::packing::Columns;
 use super::pairing::Paired;
@@ -95,13 +95,17 @@ impl Ready {
     ) -> Result<Fitted> {
         let kernels = self.kernels;
         let paired = match &self.right {
-            Right::Codes(all) if kernels.saturates => {
+            Right::Codes(all) if kernels.saturates && !original.config.shares_weights => {
                 Paired::if_better(all, self.zeros, self.shape[1])
             }
             _ => None,
         };
-        let (id, problem) = self.problem(paired.as_ref());
-        let ranking = problem.rank(selector, kernels);
+        let (mut id, problem) = self.problem(paired.as_ref());
+        let mut ranking = problem.rank(selector, kernels);
+        if original.config.shares_weights {
+            id += " shared";
+            keep_common_layout(&mut ranking);
+        }
         let candidates = ranking.iter().map(|blocking| blocking.config(kernels)).collect();
         let choice = choose(selector.options, original, id, candidates)?;
         let blocking = ranking[choice.chosen];

@@ -127,6 +127,7 @@ impl<'a> Interpreter<'a> {
             return value.clone().ok_or(Stop::Failed);
         }
         if let Some(&(_, size)) = self.sizes.iter().find(|(known, _)| *known == name) {
+            self.sizes_read.insert(name);
             return Ok(Val::size(size));
         }
         if let Some(value) = self.constants.get(&name) {

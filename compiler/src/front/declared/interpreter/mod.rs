@@ -9,7 +9,7 @@ mod known;
 mod operators;
 mod statements;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use proc_macro2::Span;
@@ -118,13 +118,17 @@ struct Frame {
     counters: Vec<usize>,
 }
 
-/// One run of `forward`, at one set of sizes.
+/// One run of an entry, at one set of sizes.
 pub(super) struct Interpreter<'a> {
     pub module: &'a Module,
     pub settings: &'a Settings,
+    /// The name of the entry.
+    pub entry: &'a str,
     pub sources: &'a mut Sources,
     /// The size of each named dimension.
     pub sizes: Vec<(String, usize)>,
+    /// The dimensions whose size has been asked for.
+    pub sizes_read: BTreeSet<String>,
     pub graph: Graph,
     pub problems: Problems,
     /// The true length of each stacked value.
@@ -144,19 +148,22 @@ pub(super) struct Interpreter<'a> {
 impl<'a> Interpreter<'a> {
     pub fn new(
         declaration: &'a Declaration,
+        entry: &'a str,
         sources: &'a mut Sources,
         sizes: Vec<(String, usize)>,
     ) -> Self {
         Self {
             module: &declaration.module,
             settings: &declaration.settings,
+            entry,
             sources,
             sizes,
+            sizes_read: BTreeSet::new(),
             graph: Graph::new(),
             problems: Problems::default(),
             lengths: HashMap::new(),
             shrunk: Vec::new(),
-            frames: vec![Frame { title: "forward".to_owned(), ..Frame::default() }],
+            frames: vec![Frame { title: entry.to_owned(), ..Frame::default() }],
             config: Config::default(),
             constants: HashMap::new(),
             unrolled: 0,
@@ -232,7 +239,7 @@ impl<'a> Interpreter<'a> {
     }
 
     fn frame(&mut self) -> &mut Frame {
-        self.frames.last_mut().expect("`forward` has a frame from the start")
+        self.frames.last_mut().expect("an entry has a frame from the start")
     }
 
     pub fn define(&mut self, name: String, value: Option<Val>) {

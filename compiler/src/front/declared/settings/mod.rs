@@ -8,12 +8,12 @@ use syn::parse::Parser;
 use syn::punctuated::Punctuated;
 use syn::{Expr, Ident, LitStr, Token};
 
-use self::dimension::DeclaredDimension;
+pub(super) use self::dimension::DeclaredDimension;
 use self::syntax::{Entry, call, expected, flag, integer, list, plain, string, word};
 use super::interpreter::Sources;
 use super::problems::{Problems, refusal, spanned, unknown};
 use crate::import::{FRONT_ENDS, FrontEnd};
-use crate::limits::{MAX_SCHEDULES, MAX_THREADS};
+use crate::limits::MAX_THREADS;
 use crate::options::Ranges;
 use crate::options::Table;
 use crate::{ByteSize, Config, Error, Options, Target};
@@ -42,6 +42,9 @@ const NAMES: &[&str] = &[
     "max_ram",
     "max_flash",
 ];
+
+/// The options that say how to read a model file, and have no effect without one.
+const FILE_NAMES: &[&str] = &["bind", "dims", "default_dim", "outputs"];
 
 /// Where `Weights` come from.
 pub(super) enum WeightsSetting {
@@ -88,6 +91,25 @@ impl Settings {
             }
         }
         Ok(settings)
+    }
+
+    /// The arguments of `#[entry(..)]`: a model file, and how to read it.
+    pub(super) fn of_entry(attribute: &syn::Attribute) -> syn::Result<Self> {
+        if let syn::Meta::Path(_) = attribute.meta {
+            return Ok(Self::default());
+        }
+        let known = FRONT_ENDS.iter().map(|it| it.key).chain(FILE_NAMES.iter().copied());
+        let (known, list) = (Vec::from_iter(known), attribute.meta.require_list()?);
+        let given = syntax::entries(&list.parse_args_with(Punctuated::parse_terminated)?)?;
+        if let Some(Entry { name, key, .. }) = given.iter().find(|it| !known.contains(&&*it.name)) {
+            let message = format!("an entry has no option `{name}`");
+            let error = match NAMES.contains(&&**name) || name.starts_with(char::is_uppercase) {
+                true => refusal(message, "write it in the module's attribute"),
+                false => unknown(message, name, &known),
+            };
+            return Err(spanned(key, &error));
+        }
+        Self::parse(list.tokens.clone())
     }
 
     fn set(&mut self, entry: &Entry) -> syn::Result<()> {
@@ -138,7 +160,7 @@ impl Settings {
     fn check(&self, entries: &[Entry]) -> syn::Result<()> {
         for Entry { name, key, .. } in entries {
             let needed = match name.as_str() {
-                "bind" | "dims" | "default_dim" | "outputs" if self.file.is_none() => {
+                name if FILE_NAMES.contains(&name) && self.file.is_none() => {
                     "`onnx = \"..\"` or `tf = \"..\"`"
                 }
                 "ignore" if !matches!(self.weights, Some(WeightsSetting::File(_))) => {
@@ -155,14 +177,6 @@ impl Settings {
         if let Some(name) = self.pad.iter().find(|name| !is_declared(name)) {
             let help = format!("declare it beside `pad`, as in `{name} = [32, 128]`");
             return Err(spanned(name, &refusal(format!("there is no dimension `{name}`"), help)));
-        }
-        let mut schedules = 1usize;
-        for dimension in &self.dimensions {
-            schedules = schedules.saturating_mul(dimension.sizes.len());
-            if schedules > MAX_SCHEDULES {
-                let message = format!("the sizes need over {MAX_SCHEDULES} schedules");
-                return Err(spanned(&dimension.name, &refusal(message, "list fewer sizes")));
-            }
         }
         Ok(())
     }

@@ -1,0 +1,54 @@
+"""Models of several files. Expected values come from ONNX Runtime, run on one file at a time."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from scenes import floats, folder, store
+
+
+def run(name, **inputs):
+    return onnxruntime.InferenceSession(f"{name}/model.onnx").run(None, inputs)
+
+
+def translator():
+    """An encoder, and a decoder that reads its result and keeps a total. Both use one matrix."""
+    w = floats(64, 64) / 8
+    text = """encode (float[T, 64] x) => (float[T, 64] hidden) {
+        product = MatMul(x, w)
+        hidden = Tanh(product)
+    }"""
+    folder("encode", text, w=w)
+    text = """decode (float[N, 64] x, float[S, 64] memory, float[64] total)
+        => (float[N, 64] y, float[64] next) {
+        mean = ReduceMean<keepdims = 0>(memory, first)
+        next = Add(total, mean)
+        product = MatMul(x, w)
+        y = Mul(product, next)
+    }"""
+    folder("decode", text, w=w, first=np.array([0]))
+    total = np.zeros(64, np.float32)
+    for number in range(2):
+        source, x = floats(20, 64), floats(1, 64)
+        y, total = run("decode", x=x, memory=run("encode", x=source)[0], total=total)
+        data = Path(f"data/test_data_set_{number}")
+        data.mkdir(parents=True)
+        np.savez(data / "inputs.npz", **{"encode:x": source, "x": x})
+        store(str(data / "output_0.pb"), y)
+    Path("net.rs").write_text("""#[hardwire::model]
+    mod net {
+        #[entry(onnx = "encode/model.onnx")]
+        fn encode(#[next = "hidden"] source: State<f32, 20, 64>, x: Tensor<f32, 20, 64>);
+
+        #[entry(onnx = "decode/model.onnx")]
+        fn decode(
+            x: Tensor<f32, 1, 64>,
+            #[name = "memory"] source: State<f32, 20, 64>,
+            #[next = "next"] total: State<f32, 64>,
+        ) -> Tensor<f32, 1, 64>;
+    }""")
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
