@@ -1,11 +1,12 @@
 //! The options of every command that compiles.
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::builder::RangedU64ValueParser;
-use hardwire_compiler::import::ImportOptions;
+use hardwire_compiler::import::{ImportOptions, Start};
 use hardwire_compiler::ir::Scalar;
 use hardwire_compiler::limits::MAX_THREADS;
 use hardwire_compiler::quantise::Ranges;
@@ -144,6 +145,9 @@ pub struct ImportArgs {
     /// Make an input a constant: a number, true, false, a list like 1,2,3 or a .npy, .npz or .pb file
     #[arg(long, value_name = "NAME=VALUE", value_parser = named::<String>)]
     pub bind: Vec<(String, String)>,
+    /// Start the model at these inner tensors, each with its element type if the file cannot tell
+    #[arg(long = "inputs", value_name = "A[=f32],B", value_delimiter = ',', value_parser = start)]
+    pub starts: Vec<Start>,
     /// End the model at these tensors
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub outputs: Option<Vec<String>>,
@@ -239,6 +243,11 @@ impl FromStr for Sizes {
 
 fn target(name: &str) -> Result<Target> {
     if name == "native" { Ok(Target::Cpu(Isa::host())) } else { name.parse() }
+}
+
+fn start(text: &str) -> Result<Start, Infallible> {
+    let typed = text.rsplit_once('=').and_then(|(name, ty)| Some((name, DType::from_name(ty)?)));
+    Ok(typed.map_or((text.into(), None), |(name, dtype)| (name.into(), Some(dtype))))
 }
 
 /// Splits `NAME=VALUE` at the last `=`, since a name can hold any character.

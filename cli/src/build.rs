@@ -61,7 +61,7 @@ pub fn build(args: &Args) -> Result<Status> {
     if emit != Emit::C && (args.name.is_some() || args.library != LibraryArgs::default()) {
         return Err(Error::new("an option for a C library is given").with_help("add --emit c"));
     }
-    let model = Model::open_whole(&args.model.paths, &args.model.entry)?;
+    let model = Model::open_whole(&args.model.paths, &args.model.entry, &args.compile.import)?;
     let inputs = args.inputs.read(&model, &args.compile.import)?;
     if !args.model.entry.names.is_empty() && inputs.is_empty() {
         let error = Error::new("a plan holds every entry, and --entry only says whose --input is");

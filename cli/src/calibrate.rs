@@ -45,7 +45,7 @@ pub struct AccuracyArgs {
 
 impl Subject {
     fn open(&self, compile: &CompileArgs) -> Result<(Network, Vec<Vec<Tensor>>)> {
-        let model = Model::open(&self.model.paths, &self.model.entry)?;
+        let model = Model::open(&self.model.paths, &self.model.entry, &compile.import)?;
         let samples = Samples::read(&self.data, &model, &compile.import)?;
         let network = model.network(compile, &samples.first(&model)?)?;
         let samples = samples.arguments(&network.graph)?;

@@ -38,7 +38,7 @@ enum Format {
 
 /// Runs the model once, and writes its outputs. Nothing is written unless the run succeeds.
 pub fn run(args: &Args) -> Result<Status> {
-    let model = Model::open(&args.model.paths, &args.model.entry)?;
+    let model = Model::open(&args.model.paths, &args.model.entry, &args.compile.import)?;
     let inputs = args.inputs.read(&model, &args.compile.import)?;
     let network = model.runnable(&args.compile, &inputs)?;
     let arguments = network.arguments(&inputs)?;

@@ -34,7 +34,7 @@ pub fn tune(args: &Args) -> Result<Status> {
     let no_table =
         || Error::new("there is no file to save the results in").with_help("add --tuning FILE");
     let path = args.compile.code.tuning.as_ref().ok_or_else(no_table)?;
-    let model = Model::open(&args.model.paths, &args.model.entry)?;
+    let model = Model::open(&args.model.paths, &args.model.entry, &args.compile.import)?;
     let mut inputs = args.inputs.read(&model, &args.compile.import)?;
     // This creates the file, and shows at once if it cannot be written.
     Table::new().merge_into(path)?;

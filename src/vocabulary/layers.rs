@@ -75,7 +75,8 @@ operations! {
     /// Whether the file has this weight or layer.
     fn exists("w");
     /// Runs an ONNX file's network. Inputs go in its order or by name, and a number binds one.
-    fn onnx("file, inputs.., outputs?");
+    /// `inputs` and `outputs` list inner tensors to start and to end at.
+    fn onnx("file, operands.., inputs?, outputs?");
     /// [`onnx`], for a frozen TensorFlow graph.
-    fn tf("file, inputs.., outputs?");
+    fn tf("file, operands.., inputs?, outputs?");
 }

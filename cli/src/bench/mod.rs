@@ -54,7 +54,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 /// Times the model on the given or stored inputs, or else on made-up ones.
 pub fn bench(args: &Args) -> Result<Status> {
     let started = Instant::now();
-    let model = Model::open(&args.model.paths, &args.model.entry)?;
+    let model = Model::open(&args.model.paths, &args.model.entry, &args.compile.import)?;
     let mut inputs = args.inputs.read(&model, &args.compile.import)?;
     let network = model.runnable(&args.compile, &inputs)?;
     let compiled = network.compile()?;

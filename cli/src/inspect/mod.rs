@@ -45,7 +45,7 @@ pub struct Args {
 
 /// Describes the model as it compiles for the target, without running it.
 pub fn inspect(args: &Args) -> Result<Status> {
-    let model = Model::open_whole(&args.model.paths, &args.model.entry)?;
+    let model = Model::open_whole(&args.model.paths, &args.model.entry, &args.compile.import)?;
     let inputs = args.inputs.read(&model, &args.compile.import)?;
     let text = if args.rust {
         crate::model::declaration::importing(&model, &args.model.paths[0], &args.compile, &inputs)?

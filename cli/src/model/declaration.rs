@@ -112,7 +112,7 @@ pub fn importing(
     let (key, imported, options) = self::import(model, path, import, inputs)?;
     let name = path.file_stem().map_or("net".into(), |stem| stem.to_string_lossy());
     let settings = settings(code, &code.apply(Options::default())?, |_, file| file.to_owned())?;
-    let source = format!("{key} = {:?}{settings}", file.to_string_lossy());
+    let source = format!("{key} = {:?}{}{settings}", file.to_string_lossy(), starts(import));
     Ok(declared::signature(&imported.graph, &name, &source, &options))
 }
 
@@ -170,6 +170,12 @@ fn made_one(model: &Model, options: &ImportOptions, graph: &Graph) -> Result<Vec
         }
     }
     Ok(open)
+}
+
+/// The setting for `--inputs`, after a comma.
+pub fn starts(import: &ImportArgs) -> String {
+    let names = Vec::from_iter(import.starts.iter().map(|(name, _)| name));
+    if names.is_empty() { String::new() } else { format!(", inputs = {names:?}") }
 }
 
 /// The rest of the attribute, with a comma before each setting.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use hardwire_compiler::entries::{self, Entry, FORWARD};
-use hardwire_compiler::import::{DeclaredInput, Dim, FrontEnd, Imported, ModelFile};
+use hardwire_compiler::import::{DeclaredInput, Dim, FrontEnd, Imported, ModelFile, start_at};
 use hardwire_compiler::sizes::{self, Interface};
 use hardwire_compiler::{Error, Graph, Options, Result};
 
@@ -28,6 +28,21 @@ impl File {
         let entry = entry.unwrap_or_else(|| FORWARD.to_owned());
         Ok(Self { entry, is_named, front, model: front.open(path)? })
     }
+}
+
+/// Makes each file start where `--inputs` says.
+pub fn start(files: Vec<File>, args: &ImportArgs) -> Result<Vec<File>> {
+    if args.starts.is_empty() {
+        return Ok(files);
+    }
+    let options = scopes::divide(args, &files)?;
+    let start = |(file, own): (File, ImportArgs)| match &own.starts[..] {
+        [] => Ok(file),
+        starts => {
+            Ok(File { model: start_at(file.model, starts, &own.options(&Inputs::new())?)?, ..file })
+        }
+    };
+    files.into_iter().zip(options).map(start).collect()
 }
 
 /// Splits `ENTRY=FILE`, unless a file has that whole name.

@@ -45,8 +45,8 @@ pub struct Stage {
 
 impl Model {
     /// Reads a model, for a command that runs it and so must be told which of several entries.
-    pub fn open(paths: &[PathBuf], entry: &EntryArgs) -> Result<Self> {
-        let model = Self::open_whole(paths, entry)?;
+    pub fn open(paths: &[PathBuf], entry: &EntryArgs, import: &ImportArgs) -> Result<Self> {
+        let model = Self::open_whole(paths, entry, import)?;
         if let (names @ [_, _, ..], []) = (&model.entries()[..], &entry.names[..]) {
             let error = Error::new(format!("the model has the entries {}", listed(names)));
             return Err(error.at(model.name()).with_help("choose one with --entry NAME"));
@@ -56,7 +56,7 @@ impl Model {
 
     /// Reads model files, the one in a folder, a saved plan or the declaration `FILE.rs::NAME`.
     /// Unless others are chosen, its first entry is.
-    pub fn open_whole(paths: &[PathBuf], entry: &EntryArgs) -> Result<Self> {
+    pub fn open_whole(paths: &[PathBuf], entry: &EntryArgs, import: &ImportArgs) -> Result<Self> {
         let (mut read, mut other) = (Vec::new(), None);
         for argument in paths {
             let (name, path) = files::split_entry(argument);
@@ -77,7 +77,7 @@ impl Model {
             }
         }
         files::check_names(&read)?;
-        let format = other.unwrap_or(Format::Files(read));
+        let format = other.map_or_else(|| files::start(read, import).map(Format::Files), Ok)?;
         let mut model = Self { paths: paths.to_vec(), format, chosen: Vec::new() };
         for name in &entry.names {
             let index = entries::find(name, model.entries().iter().map(String::as_str));

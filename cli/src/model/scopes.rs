@@ -41,6 +41,7 @@ pub fn divide(args: &ImportArgs, files: &[File]) -> Result<Vec<ImportArgs>> {
             bind: scopes.pick(index, &args.bind, INPUT)?,
             dim: scopes.pick(index, &args.dim, DIMENSION)?,
             pad: words(&args.pad, DIMENSION)?,
+            starts: scopes.pick(index, &args.starts, INPUT)?,
             outputs: outputs.filter(|chosen| !chosen.is_empty()),
             state: Vec::new(),
             ..args.clone()

@@ -43,7 +43,8 @@ pub fn new(args: &Args) -> Result<Status> {
         return Err(error.with_help("name another"));
     }
     let CompileArgs { code, import } = &args.compile;
-    let model = Model::open_whole(std::slice::from_ref(&args.model), &EntryArgs::default())?;
+    let model =
+        Model::open_whole(std::slice::from_ref(&args.model), &EntryArgs::default(), import)?;
     let inputs = args.inputs.read(&model, import)?;
     let (key, imported, importing) = declaration::import(&model, &args.model, import, &inputs)?;
     let options = code.apply(Options::default())?;
@@ -60,7 +61,7 @@ pub fn new(args: &Args) -> Result<Status> {
         entries.push(Entry::Copy(copy.into(), file.to_owned()));
         copy.into()
     })?;
-    let source = format!("{key} = {path:?}{settings}");
+    let source = format!("{key} = {path:?}{}{settings}", declaration::starts(import));
     let declaration = declared::signature(&imported.graph, "net", &source, &importing);
 
     let on_gpu = matches!(options.target, Target::Gpu(_));

@@ -124,7 +124,7 @@ fn open(folder: &Path, args: &Args) -> Result<(Model, Vec<DataSet>)> {
         return Err(Error::new("there is no data set here").at(folder.display()).with_help(help));
     }
     let paths = if args.model.is_empty() { &[folder.into()] } else { &args.model[..] };
-    Ok((Model::open(paths, &args.entry)?, sets))
+    Ok((Model::open(paths, &args.entry, &args.compile.import)?, sets))
 }
 
 fn refuse(path: &Path, error: &Error) -> Result<Status> {

@@ -130,7 +130,7 @@ impl Checker<'_> {
         let mut code = CodeArgs::default();
         code.ranges.clone_from(&self.args.compile.code.ranges);
         let args = CompileArgs { code, import: ImportArgs::default() };
-        let mut source = Model::open(&[self.folder.into()], &self.args.entry)
+        let mut source = Model::open(&[self.folder.into()], &self.args.entry, &args.import)
             .ok()?
             .network(&args, &build.inputs)
             .ok()?;

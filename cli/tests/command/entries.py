@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 from scenes import floats, folder, store
 
@@ -48,6 +49,34 @@ def translator():
             #[next = "next"] total: State<f32, 64>,
         ) -> Tensor<f32, 1, 64>;
     }""")
+
+
+def halves():
+    """A model to start at `hidden`, with the data of its second half. `odd` has no first half."""
+    text = """whole (float[N, 4] x, float[3] shift, float[1] gain) => (float[N, 3] y) {
+        scaled = Mul(x, gain)
+        product = MatMul(scaled, w)
+        hidden, rest = Split<axis = 1, num_outputs = 2>(product)
+        moved = Add(hidden, shift)
+        y = Tanh(moved)
+    }"""
+    w = floats(4, 6)
+    folder("whole", text, w=w)
+    folder("odd", text.replace("Mul(x, gain)", "vendor.Mystery(x, gain)", 1), w=w)
+    onnx.save(onnx.shape_inference.infer_shapes(onnx.load("whole/model.onnx")), "typed.onnx")
+    x, shift = floats(5, 4), floats(3)
+    (y,) = run("whole", x=x, shift=shift, gain=np.ones(1, np.float32))
+    Path("data/test_data_set_0").mkdir(parents=True)
+    for name, tensor in ("input_0", (x @ w)[:, :3]), ("input_1", shift), ("output_0", y):
+        store(f"data/test_data_set_0/{name}.pb", tensor)
+    ports = "(h: Tensor<f32, 5, 3>, shift: Tensor<f32, 3>) -> Tensor<f32, 5, 3>"
+    Path("net.rs").write_text(f"""
+    #[hardwire::model(onnx = "whole/model.onnx", inputs = ["hidden"], dims(N = 5))] mod bare {{}}
+    #[hardwire::model(onnx = "odd/model.onnx", inputs = ["hidden"])]
+    mod signed {{ fn forward{ports}; }}
+    #[hardwire::model]
+    mod called {{ fn forward{ports} {{ onnx("odd/model.onnx", h, shift, inputs = ["hidden"]) }} }}
+    """)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ mod page;
 mod reports;
 mod run;
 mod saved;
+mod starts;
 mod tensor_files;
 mod tune;
 mod verify;

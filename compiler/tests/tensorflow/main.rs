@@ -6,7 +6,7 @@ mod checks;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use hardwire_compiler::import::{ImportOptions, tensorflow};
+use hardwire_compiler::import::{ImportOptions, start_at, tensorflow};
 use hardwire_compiler::{DType, Graph, Tensor, TensorType, evaluate};
 
 const FIXTURES: &[&str] = &[
@@ -94,6 +94,26 @@ fn compiled_graphs_give_what_tensorflow_computes() {
     check_fixtures(|graph, inputs| {
         Instance::new(&compile(graph, &Options::default()).unwrap()).unwrap().run(inputs).unwrap()
     });
+}
+
+#[test]
+fn two_halves_give_what_tensorflow_computes_of_the_whole() {
+    const MIDDLE: &str = "sequential/re_lu/Relu6";
+    let (inputs, expected) = (stored("keras_image", "input"), stored("keras_image", "output"));
+    let mut options = ImportOptions::default();
+    options.shapes.extend(inputs.iter().map(|(name, it)| (name.clone(), it.shape().to_vec())));
+    let head = import("keras_image", |own| {
+        (own.shapes, own.outputs) = (options.shapes.clone(), Some(vec![MIDDLE.into()]));
+    });
+    let middle = evaluate(&head.unwrap(), &Vec::from_iter(inputs.into_values())).unwrap();
+    options.outputs = Some(expected.keys().cloned().collect());
+    let model = Box::new(tensorflow::Model::open(&path("keras_image", "pb")).unwrap());
+    let tail = start_at(model, &[(MIDDLE.into(), None)], &options).unwrap();
+    let found = evaluate(&tail.import(&options, None).unwrap().graph, &middle).unwrap();
+    assert!(
+        found.len() == expected.len()
+            && found.iter().zip(expected.values()).all(|(a, b)| agree(a, b))
+    );
 }
 
 #[test]

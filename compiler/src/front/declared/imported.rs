@@ -57,6 +57,23 @@ impl<'a> Interpreter<'a> {
         import.options.default_dim =
             settings.default_dim.as_ref().map(|size| self.evaluate_as(size)).transpose()?;
         import.options.outputs = settings.outputs.clone();
+        let function =
+            self.module.functions.get(self.entry).filter(|_| !settings.inputs.is_empty());
+        let mut given = Vec::new();
+        for parameter in function.iter().flat_map(|it| &it.parameters) {
+            let name = self.text_attribute(parameter, "name")?.unwrap_or(parameter.name.clone());
+            if let Some(next) = self.text_attribute(parameter, "next")? {
+                import.options.stored.insert(parameter.name.clone(), next);
+            }
+            let dtype = self.tensor_pattern(&parameter.syntax.ty)?.dtype;
+            let is_taken = settings.inputs.contains(&name) || !self.is_state(parameter);
+            given.extend(is_taken.then_some((Some(name), dtype)));
+        }
+        let started = import.start_at(&settings.inputs, &given);
+        let mut import =
+            self.check(path, started.map_err(|error| self.sources.as_written(&error)))?;
+        // They only said where it ends.
+        import.options.stored.clear();
         Ok(import)
     }
 
@@ -186,7 +203,7 @@ impl<'a> Interpreter<'a> {
         text.map_err(|error| self.report(error))
     }
 
-    /// `onnx("file", x, name = y, outputs = ["a"])`.
+    /// `onnx("file", x, name = y, inputs = ["a"], outputs = ["b"])`.
     pub fn import_call(
         &mut self,
         format: &'static FrontEnd,
@@ -194,11 +211,17 @@ impl<'a> Interpreter<'a> {
         mut arguments: Vec<Argument>,
     ) -> Flow<Val> {
         let mut import = self.open(format, at, path)?;
-        let names_outputs =
-            |argument: &Argument| argument.name.is_some_and(|name| name == "outputs");
-        if let Some(position) = arguments.iter().position(names_outputs) {
-            let Argument { expr, value, .. } = arguments.remove(position);
-            import.options.outputs = Some(self.convert(expr, value)?);
+        import.options.outputs = self.take_names("outputs", &mut arguments)?;
+        // A file may have an input of this name.
+        if import.input("inputs").is_err() {
+            let tensors = self.take_names("inputs", &mut arguments)?.unwrap_or_default();
+            let dtype = |value: &Val| {
+                if let Val::Tensor(x) = *value { Some(self.graph.dtype(x)) } else { None }
+            };
+            let given =
+                Vec::from_iter(arguments.iter().map(|it| (it.name.map(text), dtype(&it.value))));
+            let started = import.start_at(&tensors, &given);
+            import = self.check(at, started.map_err(|error| self.sources.as_written(&error)))?;
         }
         let names: Vec<Option<String>> =
             arguments.iter().map(|given| given.name.map(text)).collect();
@@ -214,6 +237,17 @@ impl<'a> Interpreter<'a> {
             }
         }
         self.inline(&import).map(|values| Val::tensors(&values))
+    }
+
+    /// Takes out an argument that lists tensors of the file.
+    fn take_names(
+        &mut self,
+        key: &str,
+        arguments: &mut Vec<Argument>,
+    ) -> Flow<Option<Vec<String>>> {
+        let position = arguments.iter().position(|it| it.name.is_some_and(|name| name == key));
+        let argument = position.map(|position| arguments.remove(position));
+        argument.map(|Argument { expr, value, .. }| self.convert(expr, value)).transpose()
     }
 
     fn read_graph(&mut self, import: &Import) -> Flow<Graph> {

@@ -3,8 +3,8 @@
 use super::interpreter::At;
 use super::problems::{listed, refusal, unknown};
 use super::types::TensorPattern;
-use crate::import::{DeclaredInput, Dim, ImportOptions, ModelFile};
-use crate::ir::{TensorType, Value};
+use crate::import::{DeclaredInput, Dim, ImportOptions, ModelFile, start_at};
+use crate::ir::{DType, TensorType, Value};
 use crate::{Error, Result};
 
 /// A file on its way into the graph.
@@ -20,6 +20,27 @@ pub(super) struct Import<'t> {
 }
 
 impl Import<'_> {
+    /// Makes it start at these tensors. `given` is what will feed the inputs: the name of each, if
+    /// it has one, and its element type, if that is known.
+    pub fn start_at(
+        self,
+        tensors: &[String],
+        given: &[(Option<String>, Option<DType>)],
+    ) -> Result<Self> {
+        if tensors.is_empty() {
+            return Ok(self);
+        }
+        let is_port = |name: &String| tensors.contains(name) || self.input(name).is_ok();
+        let mut by_order = given.iter().filter(|(name, _)| !name.as_ref().is_some_and(is_port));
+        let start = |tensor: &String| {
+            let named = given.iter().find(|(name, _)| name.as_ref() == Some(tensor));
+            (tensor.clone(), named.or_else(|| by_order.next()).and_then(|it| it.1))
+        };
+        let starts = Vec::from_iter(tensors.iter().map(start));
+        let reader = start_at(self.reader, &starts, &self.options)?;
+        Ok(Self { inputs: reader.inputs()?, reader, ..self })
+    }
+
     /// The input of this name.
     pub fn input(&self, name: &str) -> Result<&DeclaredInput> {
         self.inputs.iter().find(|input| input.name == name).ok_or_else(|| {

@@ -14,12 +14,15 @@ pub(crate) mod ports;
 pub mod safetensors;
 mod shapes;
 mod shards;
+mod start;
 pub mod tensorflow;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 pub use self::conversion::convert_exactly;
+#[doc(hidden)]
+pub use self::start::{Start, start_at};
 use crate::Result;
 use crate::ir::{Graph, Tensor, Value};
 
@@ -65,6 +68,11 @@ pub trait ModelFile {
     fn inputs(&self) -> Result<Vec<DeclaredInput>>;
     /// The names of its own outputs.
     fn output_names(&self) -> Vec<String>;
+    /// What it says of an inner tensor's type, if anything. It is an error if there is no such tensor.
+    fn stated_type(&self, tensor: &str) -> Result<Option<DeclaredInput>>;
+    /// Makes these tensors its first inputs, and drops any other that the `ends` no longer need.
+    /// Gives the names of those among them that the `ends` do not need either.
+    fn start_at(&mut self, starts: Vec<DeclaredInput>, ends: &[String]) -> Result<Vec<String>>;
     /// Lowers it to a graph of fixed shapes.
     fn import(
         &self,

@@ -24,6 +24,7 @@ const NAMES: &[&str] = &[
     "bind",
     "dims",
     "default_dim",
+    "inputs",
     "outputs",
     "loop_capacity",
     "max_loop_capacity",
@@ -44,7 +45,7 @@ const NAMES: &[&str] = &[
 ];
 
 /// The options that say how to read a model file, and have no effect without one.
-const FILE_NAMES: &[&str] = &["bind", "dims", "default_dim", "outputs"];
+const FILE_NAMES: &[&str] = &["bind", "dims", "default_dim", "inputs", "outputs"];
 
 /// Where `Weights` come from.
 pub(super) enum WeightsSetting {
@@ -61,6 +62,7 @@ pub(crate) struct Settings {
     pub(super) bind: Vec<Entry>,
     pub(super) dims: Vec<Entry>,
     pub(super) default_dim: Option<Expr>,
+    pub(super) inputs: Vec<String>,
     pub(super) outputs: Option<Vec<String>>,
     pub(super) loop_capacity: Option<usize>,
     pub(super) max_loop_capacity: Option<usize>,
@@ -124,6 +126,7 @@ impl Settings {
             "bind" => self.bind = entry.nested()?,
             "dims" => self.dims = entry.nested()?,
             "default_dim" => self.default_dim = Some(value.clone()),
+            "inputs" => self.inputs = list(value, word)?,
             "outputs" => self.outputs = Some(list(value, word)?),
             "loop_capacity" => self.loop_capacity = Some(integer(value)?),
             "max_loop_capacity" => self.max_loop_capacity = Some(integer(value)?),

@@ -55,6 +55,8 @@ pub struct Model {
     opsets: Vec<OperatorSetId>,
     functions: Vec<FunctionProto>,
     path: Option<PathBuf>,
+    /// The tensors that it has been made to start at. They are inputs, ahead of the graph's.
+    starts: Vec<DeclaredInput>,
 }
 
 impl Model {
@@ -86,12 +88,18 @@ impl Model {
             (opsets, _) if opsets.is_empty() => return Err(incomplete("operator set")),
             (opsets, _) => opsets,
         };
-        Ok(Self { graph, opsets, functions: proto.functions, path: None })
+        Ok(Self { graph, opsets, functions: proto.functions, path: None, starts: Vec::new() })
     }
 
     /// The inputs, less those that have a value stored in the file.
     pub fn inputs(&self) -> Result<Vec<DeclaredInput>> {
-        let inputs: Result<_> = self.ports(|_| false).map(declared_input).collect();
+        let inputs: Result<_> = self
+            .starts
+            .iter()
+            .cloned()
+            .map(Ok)
+            .chain(self.ports(|_| false).map(declared_input))
+            .collect();
         inputs.map_err(|error| self.located(error))
     }
 
@@ -122,7 +130,7 @@ impl Model {
         let functions = Functions::new(&self.functions);
         functions.check_expansion(&self.graph.node)?;
         let wanted = ports::wanted(options, &self.output_names());
-        let (mut declared, mut refused) = (Vec::new(), Vec::new());
+        let (mut declared, mut refused) = (self.starts.clone(), Vec::new());
         for port in self.ports(|name| options.bindings.contains_key(name)) {
             match declared_input(port) {
                 Ok(input) => declared.push(input),

@@ -154,9 +154,10 @@ impl<'a> Lowering<'a> {
         let mut call = Call { node, inputs: &inputs, needs, fill_budget, read: Default::default() };
         let taken = |results: Vec<Value>| Outcome::Results(results.into_iter().map(Some).collect());
         let outcome = match (node.op.as_str(), custom, Operator::named(&node.op)) {
-            ("Placeholder", ..) => {
-                self.model.placeholder(node).map(|_| self.outcomes[position].clone())?
-            }
+            ("Placeholder", ..) => match &self.outcomes[position] {
+                Outcome::Failed => self.model.placeholder(node).map(|_| Outcome::Failed)?,
+                given => given.clone(),
+            },
             ("NoOp", ..) => taken(Vec::new()),
             ("Merge", ..) if failed == 0 => merge(&inputs)?,
             ("Switch", ..) if failed == 0 => switch(graph, &mut call)?,

@@ -51,6 +51,15 @@ pub struct Model {
     /// Before version 22 of the format, a placeholder's empty shape meant that its rank was open.
     empty_shapes_are_open: bool,
     path: Option<PathBuf>,
+    /// If it has been made to start at inner tensors, its ports.
+    cut: Option<Cut>,
+}
+
+struct Cut {
+    /// Each with the position of its placeholder.
+    inputs: Vec<(usize, DeclaredInput)>,
+    /// Those that it had before.
+    outputs: Vec<String>,
 }
 
 impl Model {
@@ -73,16 +82,19 @@ impl Model {
         ensure!(!nodes.is_empty(), "the file is cut off or not a GraphDef: it has no nodes");
         let empty_shapes_are_open = versions.is_none_or(|versions| versions.producer < 22);
         let (edges, functions) = (Edges::resolve(&nodes)?, library.functions);
-        Ok(Self { edges, nodes, functions, empty_shapes_are_open, path: None })
+        Ok(Self { edges, nodes, functions, empty_shapes_are_open, path: None, cut: None })
     }
 
     /// The placeholders, less those of a type that cannot be compiled, such as strings.
     pub fn inputs(&self) -> Result<Vec<DeclaredInput>> {
-        Ok(self.placeholders().map(|(_, input)| input).collect())
+        Ok(self.placeholders().into_iter().map(|(_, input)| input).collect())
     }
 
     /// The names of the nodes that compute something, and that no other node reads or waits for.
     pub fn output_names(&self) -> Vec<String> {
+        if let Some(cut) = &self.cut {
+            return cut.outputs.clone();
+        }
         let mut read = vec![false; self.nodes.len()];
         self.edges.of.iter().flat_map(|it| it.nodes()).for_each(|node| read[node] = true);
         let mut names = Vec::new();
@@ -118,7 +130,7 @@ impl Model {
         let wanted = ports::wanted(options, &self.output_names());
         let custom = custom.map(|custom| custom as &mut dyn CustomOperators);
         let mut lowering = Lowering::new(self, wanted, custom)?;
-        let (positions, declared): (Vec<_>, Vec<_>) = self.placeholders().unzip();
+        let (positions, declared): (Vec<_>, Vec<_>) = self.placeholders().into_iter().unzip();
         let graph = ports::build(&declared, options, |graph, values, needs| {
             lowering.run(graph, needs, positions.iter().copied().zip(values.iter().copied()))
         })?;
@@ -126,9 +138,14 @@ impl Model {
     }
 
     /// Each input, with the position of its node.
-    fn placeholders(&self) -> impl Iterator<Item = (usize, DeclaredInput)> {
+    fn placeholders(&self) -> Vec<(usize, DeclaredInput)> {
+        if let Some(cut) = &self.cut {
+            return cut.inputs.clone();
+        }
         let nodes = self.nodes.iter().enumerate().filter(|(_, node)| node.op == "Placeholder");
-        nodes.filter_map(|(position, node)| Some((position, self.placeholder(node).ok()?)))
+        nodes
+            .filter_map(|(position, node)| Some((position, self.placeholder(node).ok()?)))
+            .collect()
     }
 
     fn placeholder(&self, node: &NodeDef) -> Result<DeclaredInput> {
