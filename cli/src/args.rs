@@ -154,6 +154,9 @@ pub struct ImportArgs {
     /// Make an input a state, which this output, of any entry, sets for later runs
     #[arg(long, value_name = "INPUT=OUTPUT", value_parser = named::<String>)]
     pub state: Vec<(String, String)>,
+    /// Seed the generator that random operators draw from [default: 0]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u32>,
     /// The capacity of a loop whose trip count is not known [default: 256]
     #[arg(long, value_name = "N")]
     pub loop_capacity: Option<usize>,
@@ -186,6 +189,7 @@ impl ImportArgs {
         options.feedback = self.state.iter().cloned().collect();
         options.held = self.held.iter().cloned().collect();
         options.stored = self.stored.iter().cloned().collect();
+        options.seed = self.seed.unwrap_or(options.seed);
         options.default_loop_capacity = self.loop_capacity.unwrap_or(options.default_loop_capacity);
         options.max_loop_capacity = self.max_loop_capacity.unwrap_or(options.max_loop_capacity);
         Ok(options)

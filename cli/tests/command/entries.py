@@ -79,5 +79,10 @@ def halves():
     """)
 
 
+def noise():
+    folder("noise", "noise (float[3, 70] x) => (float[3, 70] y) { y = RandomUniformLike(x) }")
+    np.save("x.npy", floats(3, 70))
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]]()

@@ -13,6 +13,7 @@ mod memory;
 mod names;
 mod new;
 mod page;
+mod random;
 mod reports;
 mod run;
 mod saved;

@@ -2,7 +2,8 @@
 
 use crate::Result;
 use crate::error::ensure;
-use crate::ir::{Graph, Output, Value};
+use crate::graph::builder::RANDOM_STATE;
+use crate::ir::{Graph, Output, State, Value};
 
 impl Graph {
     /// Only what the outputs and states depend on, in an order that follows from them alone.
@@ -48,12 +49,19 @@ impl Graph {
             ensure!(wanted == given, "input `{}` is {wanted}, but was given {given}", input.name);
             moved[input.value.index()] = Some(operand);
         }
-        for state in callee.states() {
-            moved[state.value.index()] = Some(self.state(&state.name, state.initial.clone())?);
+        let mut states = Vec::new();
+        for State { name, value, initial, .. } in callee.states() {
+            // Two calls with generators of their own would draw the same numbers.
+            let [state, current] = match name == RANDOM_STATE {
+                true => self.generator(initial.clone())?,
+                false => [self.state(name, initial.clone())?; 2],
+            };
+            moved[value.index()] = Some(current);
+            states.push(state);
         }
         let results = self.copy_nodes(callee, moved)?;
-        for state in callee.states() {
-            self.set_state(results[state.value.index()], results[state.next.index()])?;
+        for (own, state) in states.into_iter().zip(callee.states()) {
+            self.set_state(own, results[state.next.index()])?;
         }
         Ok(results)
     }

@@ -56,6 +56,10 @@ fn each_case_passes_or_is_refused_as_listed() {
         let refusal = match check(Path::new(folder), Precision::F32) {
             Outcome::Passed if correction.is_some() => Err("it gives the old answer".to_owned()),
             Outcome::Faulty(_) if correction.is_some() => Ok(Some("an answer since corrected")),
+            // They store the draws of NumPy's generator. `random.rs` tests the distributions.
+            Outcome::Faulty(_) if name.starts_with("test_bernoulli") => {
+                Ok(Some("another generator's draws"))
+            }
             Outcome::Passed => Ok(None),
             Outcome::Refused(refusal) => reason(&refusal).map(Some),
             Outcome::Faulty(fault) => Err(fault),
@@ -94,7 +98,7 @@ const INTRODUCTION: &str = "\
 How Hardwire does on the test suite in the `onnx` 1.22.0 wheel. A case passes if both the reference
 evaluator and the CPU kernels give its stored outputs: integers and 8-bit floats exactly, and other floats within 0.1% of the
 value plus 0.001% of the largest one (1% and 0.2% in 16 bits). Every other case is refused with its
-reason, or stores an answer that ONNX has since corrected. [Importing](importing.md) has the operators that the suite lacks, and the limits of the others.
+reason, or stores random draws or an answer that ONNX has since corrected. [Importing](importing.md) has the operators that the suite lacks, and the limits of the others.
 
 The passing cases are named in [passing.txt](../compiler/tests/onnx/passing.txt). This command writes
 that list and this page, and the tests fail if either is out of date:

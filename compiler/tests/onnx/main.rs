@@ -7,6 +7,7 @@ mod kinds;
 mod options;
 mod python;
 mod quantised;
+mod random;
 mod refusals;
 mod simulated;
 mod writer;

@@ -26,7 +26,7 @@ fn one_error_lists_every_fault_and_nothing_that_follows_from_one() {
         node("a = NonZero x").named("find"),
         node("b = Relu a"),
         node("c = vendor::Peaks b").named("line\nbreak"),
-        node("d = RandomNormalLike x"),
+        node("d = StringSplit x"),
         node("e = Reshape x size"),
         node("f = MatMul x x"),
         node("unused = vendor::Unneeded x"),
@@ -40,8 +40,8 @@ fn one_error_lists_every_fault_and_nothing_that_follows_from_one() {
   node 0 `find` (NonZero): the output size depends on the data
   node 2 `line\\nbreak` (vendor::Peaks): the operator is not supported
     help: end the model earlier with `outputs`, or supply a custom operator
-  node 3 (RandomNormalLike): the output is random
-    help: export the model with the noise as an input, or supply a custom operator
+  node 3 (StringSplit): strings are not supported
+    help: handle text outside the model, and pass numbers in and out
   node 4 (Reshape): operand 1 (`size`) must be known at compile time, but depends on the data in `size`
     help: bind the input to a value, or end the model earlier with `outputs`
   node 5 (MatMul): cannot multiply the matrices [2, 3] and [2, 3]

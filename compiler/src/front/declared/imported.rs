@@ -20,7 +20,7 @@ impl<'a> Interpreter<'a> {
         let opened = self.sources.read(path, |path| format.open(path));
         let reader = self.check(at, opened)?;
         let (inputs, outputs) = (self.check(at, reader.inputs())?, reader.output_names());
-        let mut options = ImportOptions::default();
+        let mut options = ImportOptions { seed: self.settings.seed, ..ImportOptions::default() };
         let Settings { loop_capacity, max_loop_capacity, .. } = *self.settings;
         options.default_loop_capacity = loop_capacity.unwrap_or(options.default_loop_capacity);
         options.max_loop_capacity = max_loop_capacity

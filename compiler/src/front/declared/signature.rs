@@ -5,6 +5,7 @@ use std::fmt::Write;
 
 use super::identifier;
 use super::types::written;
+use crate::graph::builder::RANDOM_STATE;
 use crate::import::ImportOptions;
 use crate::ir::{DType, Graph, Scalar, Tensor};
 
@@ -16,7 +17,8 @@ pub fn signature(graph: &Graph, name: &str, source: &str, options: &ImportOption
     let mut text =
         format!("#[hardwire::model({arguments})]\npub mod {module} {{\n    fn forward(\n");
     let inputs = graph.inputs().iter().map(|input| (&input.name, input.value));
-    let states = graph.states().iter().map(|state| (&state.name, state.value));
+    let states = graph.states().iter().filter(|state| state.name != RANDOM_STATE);
+    let states = states.map(|state| (&state.name, state.value));
     let mut taken = Vec::new();
     for (name, value) in inputs.chain(states) {
         let parameter = identifier(name, &taken);
@@ -63,6 +65,7 @@ fn arguments(graph: &Graph, source: &str, options: &ImportOptions) -> String {
     arguments.extend(options.outputs.iter().map(|outputs| format!("outputs = {outputs:?}")));
     let usual = ImportOptions::default();
     for (name, value, usual) in [
+        ("seed", options.seed as usize, usual.seed as usize),
         ("loop_capacity", options.default_loop_capacity, usual.default_loop_capacity),
         ("max_loop_capacity", options.max_loop_capacity, usual.max_loop_capacity),
     ] {

@@ -105,6 +105,8 @@ pub struct ImportOptions {
     pub held: BTreeSet<String>,
     /// States that this file only writes, each with the output that it takes.
     pub stored: BTreeMap<String, String>,
+    /// The seed of the generator that random operators draw from.
+    pub seed: u32,
     /// The capacity of a loop whose trip count is not known.
     pub default_loop_capacity: usize,
     /// The greatest capacity of any loop.
@@ -123,6 +125,7 @@ impl Default for ImportOptions {
             feedback: BTreeMap::new(),
             held: BTreeSet::new(),
             stored: BTreeMap::new(),
+            seed: 0,
             default_loop_capacity: 256,
             max_loop_capacity: 65_535,
         }

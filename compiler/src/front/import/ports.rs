@@ -146,5 +146,5 @@ fn add_outputs(mut graph: Graph, outputs: Vec<Output>, options: &ImportOptions) 
         }
     }
     ensure!(graph.roots().next().is_some(), "the model has no outputs");
-    Ok(graph)
+    graph.seed(options.seed).map(|()| graph)
 }

@@ -6,6 +6,7 @@ mod control;
 mod elementwise;
 mod indexing;
 mod products;
+mod random;
 mod rows;
 mod strided;
 mod views;
@@ -13,6 +14,7 @@ mod windows;
 
 pub use indexing::PadMode;
 pub use products::AttentionOptions;
+pub(crate) use random::RANDOM_STATE;
 pub use rows::BatchNorm;
 pub use windows::Rounding;
 

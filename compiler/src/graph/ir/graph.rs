@@ -147,12 +147,10 @@ impl Graph {
 
     /// Gives it these states, in this order and with these first values. Its own are among them.
     pub(crate) fn adopt_states(&mut self, all: &[(String, Tensor)]) -> Result<()> {
-        let own = std::mem::take(&mut self.states);
+        let mut own = std::mem::take(&mut self.states);
         for (name, initial) in all {
-            match own.iter().find(|state| state.name == *name) {
-                Some(state) => {
-                    self.states.push(State { initial: initial.clone(), ..state.clone() })
-                }
+            match own.iter().position(|state| state.name == *name) {
+                Some(at) => self.states.push(State { initial: initial.clone(), ..own.remove(at) }),
                 None => _ = self.state(name, initial.clone())?,
             }
         }

@@ -320,7 +320,7 @@ fn attention(
 fn takes(graph: &Graph, operands: &[&TensorType]) -> Result<()> {
     let inputs = graph.inputs().iter().map(|input| graph.ty(input.value));
     ensure!(inputs.eq(operands.iter().copied()), "a sub-graph's inputs differ from its operands");
-    ensure!(graph.states().is_empty(), "a sub-graph cannot have state");
+    ensure!(graph.states().is_empty(), "a sub-graph cannot have state, or draw random numbers");
     Ok(())
 }
 

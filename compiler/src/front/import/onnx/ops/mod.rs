@@ -20,6 +20,7 @@ mod norms;
 mod pools;
 mod products;
 mod quantised;
+mod random;
 mod recurrent;
 mod reductions;
 mod regions;
@@ -81,6 +82,7 @@ const FAMILIES: &[fn(&str) -> Option<Operator>] = &[
     blocks::find,
     losses::find,
     quantised::find,
+    random::find,
     recurrent::find,
     regions::find,
     resize::find,
@@ -96,11 +98,6 @@ pub(super) fn find(name: &str) -> Result<Operator> {
     }
     let (reason, help) = match name {
         "NonMaxSuppression" | "Unique" | "ImageDecoder" => return Err(sized_by_data()),
-        "Bernoulli" | "Multinomial" | "RandomNormal" | "RandomNormalLike" | "RandomUniform"
-        | "RandomUniformLike" => (
-            "the output is random",
-            "export the model with the noise as an input, or supply a custom operator",
-        ),
         "RegexFullMatch" | "StringConcat" | "StringNormalizer" | "StringSplit" => {
             return Err(super::tensor::strings());
         }
