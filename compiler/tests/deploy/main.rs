@@ -17,6 +17,7 @@ mod guards;
 mod loading;
 mod memory;
 mod opened;
+mod rules;
 mod self_test;
 mod sizes;
 mod stored;

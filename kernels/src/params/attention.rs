@@ -54,7 +54,7 @@ impl Attention {
         require!(values.shape[..3] == keys.shape[..3]);
         require!(output.shape == [batches, positions, heads, values.shape[3]]);
         require!(
-            mask.is_none() || call.takes(mask) && mask.shape == [batches, heads, positions, count]
+            absent(mask) || call.takes(mask) && mask.shape == [batches, heads, positions, count]
         );
         let mut needed = count;
         if !call.set.is_scalar {
@@ -66,6 +66,11 @@ impl Attention {
         let element = if call.set.is_scalar { 8 } else { 4 };
         require!(call.takes(scratch), scratch.dtype.get().size() == element, adjacent(scratch));
         require!(holds(scratch, [call.parts, needed]));
+        if call.set.is_scalar {
+            let operands = [queries, keys, values, mask, output];
+            require!(operands.into_iter().all(|view| is_apart(view, scratch)));
+            require!(scratch.strides[0] >= count as isize);
+        }
         Ok(())
     }
 }

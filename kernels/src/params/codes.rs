@@ -173,7 +173,7 @@ impl Rescaling {
             require!(
                 suits(scale),
                 suits(bias),
-                residual.is_none() || codes_or_floats(residual, shape)
+                absent(residual) || codes_or_floats(residual, shape)
             );
         }
         for stage in call.table.list(self.fixed_stages) {
@@ -181,7 +181,7 @@ impl Rescaling {
             require!(present(terms), terms.dtype.get() == DType::I64, adjacent(terms));
             require!(holds(terms, [batches, columns, 2]));
             let has_factor = present(factor) && factor.dtype.get() == DType::I64;
-            require!(stage.residual.is_none() || bytes(&stage.residual, shape) && has_factor);
+            require!(absent(&stage.residual) || bytes(&stage.residual, shape) && has_factor);
         }
         Ok(())
     }

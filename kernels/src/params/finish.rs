@@ -68,14 +68,14 @@ pub(super) fn finishes(finish: &Finish, call: &Call<'_>, shape: [usize; 2]) -> V
     require!(held_floats(output, call.held[1]), adjacent(output), output.shape == shape);
     require!(!call.held[1] || steps_by(output, 0, shape[1]));
     require!(bias.is_none() || rows(bias) && bias.shape[0] >= shape[1] + call.set.lanes);
-    require!(residual.is_none() || rows(residual) && residual.shape == shape);
+    require!(absent(residual) || rows(residual) && residual.shape == shape);
     Ok(())
 }
 
 impl Affine {
     pub fn check(&self, call: &Call<'_>) -> Verdict {
         let (Self { x, factors, finish }, [tables, height, width]) = (self, self.x.shape);
-        require!(rows(x), factors.is_none() || rows(factors) && factors.shape == [tables, width]);
+        require!(rows(x), absent(factors) || rows(factors) && factors.shape == [tables, width]);
         finishes(finish, call, [tables * height, width])
     }
 }

@@ -112,7 +112,9 @@ impl Map {
             match instruction.opcode.get() {
                 Opcode::Load => require!(arguments[0] < operands.len()),
                 Opcode::Literal => {}
-                Opcode::Quantise | Opcode::Dequantise => require!(were_set(&arguments[..1])),
+                Opcode::Quantise | Opcode::Dequantise => {
+                    require!(!call.set.is_scalar, were_set(&arguments[..1]))
+                }
                 _ => require!(were_set(arguments)),
             }
             require!(instruction.target < is_set.len());

@@ -154,12 +154,6 @@ fn are_whole_runs(layer: &Product, count: usize, length: usize) -> bool {
     product([count, length]) == depth && layer.depth_block.min(depth).is_multiple_of(length)
 }
 
-/// The least and the greatest offset in a box with these sizes and strides.
-fn reach(axes: impl IntoIterator<Item = (usize, isize)>) -> [i128; 2] {
-    let moves = axes.into_iter().map(|(size, stride)| (size as i128 - 1) * stride as i128);
-    moves.fold([0, 0], |[low, high], by| [low + by.min(0), high + by.max(0)])
-}
-
 fn check_patches(layer: &Product, patches: &Patches, call: &Call<'_>) -> Verdict {
     let &Patches { ref x, ref window, ref outputs, run_pixels, run_channels, ref scratch, .. } =
         patches;
@@ -169,7 +163,9 @@ fn check_patches(layer: &Product, patches: &Patches, call: &Call<'_>) -> Verdict
     require!(are_whole_runs(layer, runs.len(), product([run_pixels, run_channels])));
     let channels = depth / product(window.map(|axis| axis.size));
     require!(groups * channels <= x.shape[4], run_channels <= channels);
-    require!(run_pixels == 1 || steps_by(x, 3, run_channels), run_channels == 1 || adjacent(x));
+    // A clipped run is found by this stride even in an image that is one pixel wide.
+    require!(run_pixels == 1 || x.strides[3] == run_channels as isize);
+    require!(run_channels == 1 || adjacent(x));
     for run in runs {
         let ends =
             [0, 1, 2].map(|axis| run.displacement[axis] + if axis < 2 { 1 } else { run_pixels });
@@ -192,6 +188,8 @@ fn check_band(layer: &Product, band: &Band, call: &Call<'_>) -> Verdict {
     check_image(x, window, outputs, call)?;
     require!([batches, height] == [product([x.shape[0], outputs[0]]), outputs[1] * outputs[2]]);
     require!(are_whole_runs(layer, runs.len(), *run_length));
+    // A deeper window's stretch takes in every line of the plane, and a chain holds only a few.
+    require!(!call.held[0] || window[0].size == 1);
     let extents = window.map(|axis| axis.extent());
     let lies_in = |image: &[usize]| {
         (0..3).all(|axis| (outputs[axis] - 1) * window[axis].stride + extents[axis] <= image[axis])

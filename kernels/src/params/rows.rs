@@ -105,6 +105,8 @@ impl Sort {
         require!(present(x), present(output), present(scratch));
         require!(output.shape[0] == x.shape[0], output.shape[1] <= x.shape[1]);
         require!(scratch.dtype.get().size() == 8, adjacent(scratch));
+        // The kernel reads `x` at the indices that it keeps there.
+        require!(is_apart(x, scratch), is_apart(output, scratch));
         require!(
             holds(scratch, [call.parts, x.shape[1]]),
             scratch.strides[0] >= x.shape[1] as isize

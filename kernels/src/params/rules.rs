@@ -41,18 +41,26 @@ impl Call<'_> {
     }
 }
 
-/// The product, or a number that is over any size but still safe to add to.
+/// Over any size, but still safe to add to.
+const TOO_MANY: usize = usize::MAX / 8;
+
+/// The product, or [`TOO_MANY`].
 pub(crate) fn product(factors: impl IntoIterator<Item = usize>) -> usize {
-    factors.into_iter().fold(1, usize::saturating_mul).min(usize::MAX / 8)
+    factors.into_iter().fold(1, usize::saturating_mul).min(TOO_MANY)
 }
 
 /// Whether it has at least one element, and not absurdly many.
 pub(crate) fn sized(shape: &[usize]) -> bool {
-    (1..LIMIT as usize).contains(&product(shape.iter().copied()))
+    (1..TOO_MANY.min(LIMIT as usize)).contains(&product(shape.iter().copied()))
 }
 
 pub(crate) fn present<const RANK: usize>(view: &View<RANK>) -> bool {
     !view.is_none() && sized(&view.shape)
+}
+
+/// Whether it is left out. It then has no strides, so that each of its elements is at null.
+pub(crate) fn absent<const RANK: usize>(view: &View<RANK>) -> bool {
+    view.is_none() && view.strides == [0; RANK]
 }
 
 pub(crate) fn floats<const RANK: usize>(view: &View<RANK>) -> bool {
@@ -85,4 +93,21 @@ pub(crate) fn dense_from<const RANK: usize>(view: &View<RANK>, first: usize) -> 
 /// Whether each size is at least the one given.
 pub(crate) fn holds<const RANK: usize>(view: &View<RANK>, least: [usize; RANK]) -> bool {
     view.shape.iter().zip(least).all(|(&size, least)| size >= least)
+}
+
+/// The least and the greatest offset in a box with these sizes and strides.
+pub(crate) fn reach(axes: impl IntoIterator<Item = (usize, isize)>) -> [i128; 2] {
+    let moves = axes.into_iter().map(|(size, stride)| (size as i128 - 1) * stride as i128);
+    moves.fold([0, 0], |[low, high], by| [low + by.min(0), high + by.max(0)])
+}
+
+/// Whether no byte from the first to the last of this view is one of the scratch space.
+pub(crate) fn is_apart<const RANK: usize>(view: &View<RANK>, scratch: &View<2>) -> bool {
+    fn span<const RANK: usize>(view: &View<RANK>) -> [i128; 2] {
+        let [low, high] = reach(view.shape.into_iter().zip(view.strides));
+        let (start, size) = (view.address.offset() as i128, view.dtype.get().size() as i128);
+        [start + low * size, start + (high + 1) * size]
+    }
+    let ([start, end], [first, last]) = (span(view), span(scratch));
+    !view.address.in_arena() || end <= first || last <= start
 }

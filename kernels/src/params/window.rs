@@ -158,7 +158,15 @@ impl Sliding {
         let lanes = call.set.lanes;
         let suits = self.row_shape(lanes) == Some(call.sizes) && self.column_block >= lanes;
         require!(!self.weights.is_none(), call.sizes == [0, 0] || suits);
-        self.check(call)
+        self.check(call)?;
+        if call.parts > 1 && self.column_parts > 1 {
+            // Weights are read in whole vectors from a part's first channel. A kernel with sizes
+            // also writes whole vectors, back from its last.
+            let rest = self.output.shape[4] % self.column_block;
+            require!(self.column_block.is_multiple_of(lanes));
+            require!(call.sizes == [0, 0] || !(1..lanes).contains(&rest));
+        }
+        Ok(())
     }
 }
 
