@@ -10,10 +10,10 @@ use libc::{_exit, SIGALRM, alarm, fork, waitpid};
 use serde_json::{Value, json};
 
 use crate::damage::mutate;
-use crate::draw;
 use crate::gallery::rooms;
-use crate::guards::{Guard, run_guarded};
+use crate::guards::Guard;
 use crate::opened::Opened;
+use crate::{draw, islands};
 
 /// Whether `work` neither faults nor panics, in a process of its own. It may run out of time.
 fn survives(work: impl FnOnce()) -> bool {
@@ -69,7 +69,7 @@ fn no_changed_step_that_is_accepted_strays_or_panics() {
                 let plan = Plan::from_bytes(&saved.file());
                 let Some(plan) = plan.ok().filter(|plan| plan.check().is_ok()) else { continue };
                 let program = plan.document().program.get();
-                let run = |guard| run_guarded(program, &mut vec![1; plan.arena_bytes()], guard);
+                let run = |guard| islands::run(program, &mut vec![1; plan.arena_bytes()], &guard);
                 if !survives(|| _ = [Guard::PageBefore, Guard::PageAfter].map(run)) {
                     faults.push(format!("{}: {place}: {old} to {new}", room.name));
                 }

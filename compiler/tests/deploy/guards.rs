@@ -1,21 +1,19 @@
 //! Every kernel with guard space around each buffer that it says it touches.
-//!
-//! For each step, each stretch of the arena and of the weights in its footprint is copied to memory
-//! of its own, and the step's addresses are pointed there. So a kernel that strays is caught even
-//! where it would have landed in a neighbour.
 
+use std::any::Any;
+use std::collections::BTreeSet;
 use std::io::Write;
-use std::ops::Range;
 use std::process::Command;
 
 use hardwire_compiler::{Isa, Tensor};
-use hardwire_kernels::cpu::{Context, Kernel};
-use hardwire_kernels::words::{Form, Inspection, Table};
+use hardwire_kernels::cpu::KERNELS;
+use hardwire_kernels::targets::Processor;
 use hardwire_loader::Plan;
-use hardwire_program::{Program, Step};
 use memmap2::MmapMut;
 
-use crate::gallery::rooms;
+use crate::gallery::{rooms, stateful};
+use crate::islands::{self, Watch};
+use crate::support::options;
 use crate::{file, instance, run};
 
 /// What catches a stray access.
@@ -27,113 +25,23 @@ pub enum Guard {
     Heap,
 }
 
-/// A stretch of the arena or the weights, moved to guarded memory.
-struct Island {
-    in_arena: bool,
-    bytes: Range<usize>,
-    start: *mut u8,
-    _memory: Box<dyn std::any::Any>,
-}
-
-impl Island {
-    fn new(in_arena: bool, bytes: Range<usize>, from: &[u8], guard: Guard) -> Self {
+impl Watch for Guard {
+    fn place(&self, bytes: &[u8]) -> (*mut u8, Box<dyn Any>) {
         /// A multiple of any size of page.
         const PAGE: usize = 64 << 10;
-        let contents = &from[bytes.clone()];
-        if guard == Guard::Heap {
-            let mut copy = contents.to_vec();
-            return Self { in_arena, bytes, start: copy.as_mut_ptr(), _memory: Box::new(copy) };
+        if *self == Self::Heap {
+            return islands::on_heap(bytes);
         }
-        let room = contents.len().next_multiple_of(PAGE);
+        let room = bytes.len().next_multiple_of(PAGE);
         let mut pages = MmapMut::map_anon(room + 2 * PAGE).unwrap();
-        let at = PAGE + if guard == Guard::PageAfter { room - contents.len() } else { 0 };
-        pages[at..][..contents.len()].copy_from_slice(contents);
+        let at = PAGE + if *self == Self::PageAfter { room - bytes.len() } else { 0 };
+        pages[at..][..bytes.len()].copy_from_slice(bytes);
         for page in [0, PAGE + room] {
             let start = pages[page..].as_mut_ptr().cast();
             // SAFETY: the pages are this mapping's, and nothing but a faulty kernel touches them.
             assert_eq!(unsafe { libc::mprotect(start, PAGE, libc::PROT_NONE) }, 0);
         }
-        Self {
-            in_arena,
-            bytes,
-            start: pages.as_mut_ptr().wrapping_add(at),
-            _memory: Box::new(pages),
-        }
-    }
-}
-
-/// The index of each address among the words of a value at `at`.
-fn addresses(form: &Form, mut at: usize, words: &[isize], found: &mut Vec<usize>) {
-    let fields: Vec<&Form> = match *form {
-        Form::Address if words[at] != 0 => return found.push(at),
-        Form::Array(item, length) => vec![item; length],
-        Form::List(item) => vec![item; words[at + 1] as usize],
-        Form::Struct(fields) => fields.iter().map(|field| &field.form).collect(),
-        _ => return,
-    };
-    if let Form::List(_) = form {
-        at = words[at] as usize;
-    }
-    for field in fields {
-        addresses(field, at, words, found);
-        at += field.words();
-    }
-}
-
-/// Runs each call of a program on islands, and copies what it wrote back to the arena.
-pub fn run_guarded(program: Program<'_>, arena: &mut [u8], guard: Guard) {
-    for step in program.list(program.schedules()[0].steps) {
-        let &Step::Call { kernel, parts, parameters } = step else { continue };
-        let kernel = Kernel::find(program.list(program.contents().kernels)[kernel]).unwrap();
-        call(kernel, parts, program.list(parameters), arena, program.image().weights, guard);
-    }
-}
-
-fn call(
-    kernel: &Kernel,
-    parts: usize,
-    words: &[isize],
-    arena: &mut [u8],
-    weights: &[u8],
-    guard: Guard,
-) {
-    let mut spans = Vec::new();
-    let access = &mut |access: hardwire_kernels::words::Access| {
-        spans.push((access.in_arena, access.bytes.start as usize, access.bytes.end as usize));
-        Ok(())
-    };
-    Inspection { words, text: "", access }.run(kernel.form).unwrap();
-    spans.sort_unstable();
-    spans.dedup_by(|next, last| {
-        let overlaps = next.0 == last.0 && next.1 < last.2;
-        last.2 = if overlaps { last.2.max(next.2) } else { last.2 };
-        overlaps
-    });
-    let source = |in_arena| if in_arena { &*arena } else { weights };
-    let island =
-        |(in_arena, start, end)| Island::new(in_arena, start..end, source(in_arena), guard);
-    let islands: Vec<Island> = spans.into_iter().map(island).collect();
-
-    // Both bases are null, so an offset is an address.
-    let (mut moved, mut found) = (words.to_vec(), Vec::new());
-    addresses(kernel.form, words.len() - kernel.form.words(), words, &mut found);
-    for at in found {
-        let (in_arena, offset) = (words[at] > 0, words[at].unsigned_abs() - 1);
-        let holds = |it: &&Island| it.in_arena == in_arena && it.bytes.contains(&offset);
-        let address = |it: &Island| it.start.expose_provenance() + offset - it.bytes.start;
-        moved[at] =
-            words[at].signum() * (islands.iter().find(holds).map_or(0, address) as isize + 1);
-    }
-    let (function, null) = (kernel.function.unwrap(), std::ptr::null_mut());
-    // SAFETY: the addresses lead to copies of all that the kernel reports.
-    unsafe {
-        let table = Table::new(&moved);
-        for part in 0..parts {
-            function(&Context { arena: null, weights: null, table, part, parts });
-        }
-        for Island { bytes, start, .. } in islands.iter().filter(|island| island.in_arena) {
-            arena[bytes.clone()].copy_from_slice(std::slice::from_raw_parts(*start, bytes.len()));
-        }
+        (pages.as_mut_ptr().wrapping_add(at), Box::new(pages))
     }
 }
 
@@ -146,7 +54,7 @@ fn check(file: &[u8], inputs: &[Tensor], guard: Guard) {
         let bytes = input.to_bytes();
         arena[schedule.inputs.offset + port.offset..][..bytes.len()].copy_from_slice(&bytes);
     }
-    run_guarded(program, &mut arena, guard);
+    islands::run(program, &mut arena, &guard);
     let expected = run(&mut instance(file), inputs);
     for (port, expected) in program.list(schedule.outputs.ports).iter().zip(expected) {
         assert!(arena[schedule.outputs.offset + port.offset..].starts_with(&expected), "{plan:?}");
@@ -208,4 +116,41 @@ fn the_kernels_and_the_executor_pass_valgrind() {
     let [stdout, stderr] =
         [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
     assert!(output.status.success() && stdout.contains("1 passed"), "{stdout}{stderr}");
+}
+
+/// Saves a plan for each kernel that this processor can run, and gives them to each build of the
+/// loader's `sanitized` example.
+#[test]
+#[ignore = ".ci/sanitize builds the programs that it needs"]
+fn the_kernels_and_the_runtime_pass_the_sanitizers() {
+    let programs = std::env::var_os("HARDWIRE_SANITIZED").expect(".ci/sanitize sets it");
+    let present = Processor::ALL.iter().filter(|it| Isa::named(it.name).is_present());
+    let mut looping = options(Isa::named("portable"), 2);
+    looping.self_test = true;
+    let inputs = vec![Tensor::new(&[2], &[1f32, 2.0]), Tensor::new(&[], &[3i64])];
+    let models = models(present.clone().map(|it| Isa::named(it.name)));
+
+    let (folder, mut called) = (tempfile::tempdir().unwrap(), BTreeSet::new());
+    let mut paths = Vec::new();
+    for (file, inputs) in models.chain([(file(&stateful(), &looping), inputs)]) {
+        let plan = Plan::from_bytes(&file).unwrap();
+        let program = plan.document().program.get();
+        called.extend(program.list(program.contents().kernels).iter().copied());
+        let path = folder.path().join(paths.len().to_string());
+        for (index, input) in inputs.iter().enumerate() {
+            std::fs::write(path.with_extension(index.to_string()), input.to_bytes()).unwrap();
+        }
+        std::fs::write(&path, file).unwrap();
+        paths.push(path);
+    }
+    for kernel in KERNELS.iter().filter(|kernel| present.clone().any(|it| it.has(kernel.set))) {
+        assert!(called.contains(&kernel.id), "no plan calls {kernel}");
+    }
+
+    let start = |program| (Command::new(&program).args(&paths).spawn().unwrap(), program);
+    let running = Vec::from_iter(std::env::split_paths(&programs).map(start));
+    let ends = running.into_iter().map(|(mut child, program)| (child.wait().unwrap(), program));
+    let ends = Vec::from_iter(ends);
+    assert!(ends.iter().all(|(status, _)| status.success()), "{ends:?}");
+    println!("{} plans with {} kernels passed", paths.len(), called.len());
 }

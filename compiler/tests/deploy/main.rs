@@ -14,6 +14,8 @@ mod exhibits;
 mod fuzz;
 mod gallery;
 mod guards;
+#[path = "../../../loader/examples/sanitized/islands.rs"]
+mod islands;
 mod loading;
 mod memory;
 mod opened;
