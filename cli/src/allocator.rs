@@ -14,22 +14,26 @@ static ALLOCATOR: Reporting = Reporting;
 // SAFETY: it passes everything on to the system's allocator, and never unwinds.
 unsafe impl GlobalAlloc for Reporting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: `GlobalAlloc` asks this function's caller for a size that is not zero, as
+        // `System` does.
         or_exit(unsafe { System.alloc(layout) }, layout.size())
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: `GlobalAlloc` asks this function's caller for a size that is not zero, as
+        // `System` does.
         or_exit(unsafe { System.alloc_zeroed(layout) }, layout.size())
     }
 
     unsafe fn realloc(&self, old: *mut u8, layout: Layout, bytes: usize) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: every block is `System`'s, and `GlobalAlloc` asks for its layout and a valid new
+        // size.
         or_exit(unsafe { System.realloc(old, layout, bytes) }, bytes)
     }
 
     unsafe fn dealloc(&self, old: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
+        // SAFETY: every block is `System`'s, and `GlobalAlloc` asks for the layout that it was made
+        // with.
         unsafe { System.dealloc(old, layout) }
     }
 }

@@ -17,7 +17,7 @@ pub(crate) struct Memory {
 
 // SAFETY: it behaves as a boxed or a borrowed slice of bytes.
 unsafe impl Send for Memory {}
-// SAFETY: as above.
+// SAFETY: a shared borrow only reads the bytes.
 unsafe impl Sync for Memory {}
 
 impl Memory {
@@ -46,7 +46,7 @@ impl AsRef<[u8]> for Memory {
 
 impl AsMut<[u8]> for Memory {
     fn as_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as above.
+        // SAFETY: the bytes are initialised and this value's alone, and it is borrowed exclusively.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.length) }
     }
 }

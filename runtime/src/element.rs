@@ -62,6 +62,7 @@ pub fn as_bytes<T: Element>(elements: &[T]) -> &[u8] {
 /// The bytes are aligned values of the type, and stay as they are for `'a`.
 #[doc(hidden)]
 pub unsafe fn from_bytes<'a, T: Element>(bytes: &[u8]) -> &'a [T] {
-    // SAFETY: they hold that many.
+    // SAFETY: the length is rounded down to whole elements, which the contract makes aligned and
+    // valid.
     unsafe { core::slice::from_raw_parts(bytes.as_ptr().cast(), bytes.len() / size_of::<T>()) }
 }

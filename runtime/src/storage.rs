@@ -15,7 +15,7 @@ pub unsafe trait Zeroed {}
 #[cfg(feature = "std")]
 #[doc(hidden)]
 pub fn zeroed_box<T: Zeroed>() -> std::boxed::Box<T> {
-    // SAFETY: the trait's contract.
+    // SAFETY: `Zeroed` makes zero bytes a value of `T`.
     unsafe { std::boxed::Box::new_zeroed().assume_init() }
 }
 

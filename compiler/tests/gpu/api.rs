@@ -102,7 +102,7 @@ fn loading_refuses_a_schedule_that_the_gpu_cannot_run() {
 
         let other = if gpu.architecture() == "gfx90a" { "gfx942" } else { "gfx90a" };
         let foreign = Box::leak(Box::new(crate::ways::totals(&other.parse().unwrap())));
-        // SAFETY: as above.
+        // SAFETY: it is refused before anything is launched.
         let foreign = unsafe { Build::new(foreign.program(), [&[]; 2], &[]) };
         let (kind, message) = refusal(&foreign);
         assert_eq!(kind, ErrorKind::WrongArchitecture);

@@ -13,7 +13,7 @@ macro_rules! plain {
             $(const LAYOUT: u32 = $layout;)?
 
             fn write(&self, to: &mut [isize]) {
-                // SAFETY: as above, so it has no padding.
+                // SAFETY: the type is `COUNT` words alone, so it has no padding.
                 to.copy_from_slice(unsafe {
                     core::slice::from_raw_parts((&raw const *self).cast(), Self::COUNT)
                 });

@@ -90,7 +90,7 @@ macro_rules! variants {
             };
 
             fn write(&self, words: &mut [isize]) {
-                // SAFETY: as above.
+                // SAFETY: `repr(usize)` starts each variant with its index.
                 words[0] = unsafe { *(&raw const *self).cast() };
                 match self {$(
                     Self::$variant $({ $($field),* })? => {

@@ -38,7 +38,8 @@ pub struct Buffer {
 }
 
 /// # Safety
-/// Each pointer is null, misaligned, or as the header describes it.
+/// Each pointer is null, misaligned, or valid: a plan is open, a model's memory is still there and
+/// unmoved, and an array or a buffer has its stated length, or for a shape the output's rank.
 pub unsafe fn create(
     plan: *const Loaded,
     memory: *mut u8,
@@ -47,7 +48,8 @@ pub unsafe fn create(
 ) -> Status {
     guard(|| {
         let model = checked(model, "model")?;
-        // SAFETY: the caller's promise.
+        // SAFETY: neither pointer is null or misaligned, so by the contract `model` can be written
+        // and `plan` is open.
         let Loaded { plan, .. } = unsafe {
             model.write(ptr::null_mut());
             checked(plan, "plan")?.as_ref()
@@ -87,7 +89,8 @@ unsafe fn enter(
     }
     guard(|| {
         let model = checked(model, "model")?.as_ptr();
-        // SAFETY: the caller's promise.
+        // SAFETY: it is neither null nor misaligned, so by the contract it is memory that `create`
+        // was given. Only the atomic state is borrowed before the model is claimed.
         let (state, instance) = unsafe { (&(*model).state, &raw mut (*model).instance) };
         match state.compare_exchange(IDLE, BUSY, Acquire, Acquire) {
             Ok(_) => {
@@ -113,7 +116,7 @@ unsafe fn buffers<'a>(
     if count != ports.len() {
         return refuse(format!("the model has {} {kind}, not {count}", ports.len()));
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: by the contract an array that is neither null nor misaligned has `count` buffers.
     let buffers = unsafe { array(start, count, kind) }?;
     for (port, buffer) in ports.iter().zip(buffers) {
         let (name, dtype) = (layout.name(port), port.dtype.get());
@@ -136,7 +139,8 @@ pub unsafe fn run(
     inputs: (*const Buffer, usize),
     outputs: (*const Buffer, usize),
 ) -> Status {
-    // SAFETY: the caller's promise, and each buffer is checked against its port first.
+    // SAFETY: `enter` lends a live instance to this call alone. `buffers` matches each size to its
+    // port, and by the contract each buffer has the bytes that it states.
     unsafe {
         enter(model, IDLE, |instance| {
             let instance = &mut *instance;
@@ -170,7 +174,8 @@ pub unsafe fn select(model: *mut Model, entry: *const c_char) -> Status {
 /// # Safety
 /// As for [`create`].
 pub unsafe fn resize(model: *mut Model, sizes: *const usize, count: usize) -> Status {
-    // SAFETY: each pointer is checked, or is as the header describes it.
+    // SAFETY: `enter` lends a live instance to this call alone, and by the contract `sizes` has
+    // `count`.
     unsafe { enter(model, IDLE, |instance| Ok((*instance).resize(array(sizes, count, "sizes")?)?)) }
 }
 
@@ -178,7 +183,8 @@ pub unsafe fn resize(model: *mut Model, sizes: *const usize, count: usize) -> St
 /// As for [`create`].
 pub unsafe fn output_shape(model: *mut Model, index: usize, shape: *mut usize) -> Status {
     let missing = || Refusal(Status::BadArgument, format!("the model has no output {index}"));
-    // SAFETY: each pointer is checked, or is as the header describes it.
+    // SAFETY: `enter` lends a live instance to this call alone, and by the contract `shape` has
+    // room for the output's rank.
     unsafe {
         enter(model, IDLE, |instance| {
             let layout = (*instance).layout()?;
@@ -195,21 +201,21 @@ pub unsafe fn output_shape(model: *mut Model, index: usize, shape: *mut usize) -
 /// # Safety
 /// As for [`create`].
 pub unsafe fn reset(model: *mut Model) -> Status {
-    // SAFETY: the caller's promise.
+    // SAFETY: `enter` lends a live instance to this call alone.
     unsafe { enter(model, IDLE, |instance| Ok((*instance).reset()?)) }
 }
 
 /// # Safety
 /// As for [`create`].
 pub unsafe fn self_test(model: *mut Model) -> Status {
-    // SAFETY: the caller's promise.
+    // SAFETY: `enter` lends a live instance to this call alone.
     unsafe { enter(model, IDLE, |instance| Ok((*instance).self_test()?)) }
 }
 
 /// # Safety
 /// As for [`create`].
 pub unsafe fn destroy(model: *mut Model) -> Status {
-    // SAFETY: the caller's promise, and the state keeps any later call from the instance.
+    // SAFETY: `enter` lends a live instance to this call alone, and then keeps later calls from it.
     unsafe {
         enter(model, DESTROYED, |instance| {
             instance.drop_in_place();

@@ -97,7 +97,7 @@ impl Owned {
 
 // SAFETY: its pointers are to data that it owns, and that never changes.
 unsafe impl Send for Loaded {}
-// SAFETY: as above.
+// SAFETY: no method changes what those pointers lead to.
 unsafe impl Sync for Loaded {}
 
 /// The memory that `create` needs: a multiple of its alignment, as `aligned_alloc` asks.
@@ -146,7 +146,8 @@ impl Embedded {
 unsafe fn hand_over(to: *mut *mut Loaded, load: impl FnOnce() -> Result<Plan, Refusal>) -> Status {
     guard(|| {
         let to = checked(to, "plan")?;
-        // SAFETY: the caller's promise.
+        // SAFETY: it is neither null nor misaligned, so by the contract it is a place for a
+        // pointer.
         unsafe {
             to.write(ptr::null_mut());
             to.write(Box::into_raw(Box::new(Loaded::new(load()?)?)));
@@ -156,10 +157,11 @@ unsafe fn hand_over(to: *mut *mut Loaded, load: impl FnOnce() -> Result<Plan, Re
 }
 
 /// # Safety
-/// Each pointer is null, misaligned, or as the header describes it.
+/// Each pointer is null, misaligned, or valid: a path is a C string, data has its stated length, a
+/// result can be written, and a plan came from `open` or `read` and has not been closed.
 pub unsafe fn open(path: *const c_char, is_mapped: bool, plan: *mut *mut Loaded) -> Status {
     let load = || {
-        // SAFETY: the caller's promise.
+        // SAFETY: it is not null, so by the contract it ends in a NUL.
         let path = unsafe { CStr::from_ptr(checked(path, "path")?.as_ptr()) };
         #[cfg(unix)]
         let path = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(path.to_bytes());
@@ -168,14 +170,15 @@ pub unsafe fn open(path: *const c_char, is_mapped: bool, plan: *mut *mut Loaded)
         // SAFETY: the header asks that a mapped file does not change.
         Ok(if is_mapped { unsafe { Plan::map(path) } } else { Plan::open(path) }?)
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: by the contract `plan` is null, misaligned, or a place for a pointer.
     unsafe { hand_over(plan, load) }
 }
 
 /// # Safety
 /// As for [`open`].
 pub unsafe fn read(data: *const u8, bytes: usize, plan: *mut *mut Loaded) -> Status {
-    // SAFETY: the caller's promise.
+    // SAFETY: by the contract `data` has `bytes` bytes, which are copied, and `plan` is as for
+    // `open`.
     unsafe { hand_over(plan, || Ok(Plan::from_bytes(array(data, bytes, "data")?)?)) }
 }
 
@@ -183,7 +186,8 @@ pub unsafe fn read(data: *const u8, bytes: usize, plan: *mut *mut Loaded) -> Sta
 /// As for [`open`].
 pub unsafe fn close(plan: *mut Loaded) -> Status {
     guard(|| {
-        // SAFETY: the caller's promise; `hand_over` boxed it.
+        // SAFETY: by the contract the plan is open, so it is a box from `hand_over` that nothing
+        // else uses.
         drop(unsafe { Box::from_raw(checked(plan, "plan")?.as_ptr()) });
         Ok(())
     })
@@ -194,7 +198,8 @@ pub unsafe fn close(plan: *mut Loaded) -> Status {
 pub unsafe fn describe(plan: *const Loaded, info: *mut Info) -> Status {
     guard(|| {
         let (plan, info) = (checked(plan, "plan")?, checked(info, "info")?);
-        // SAFETY: the caller's promise.
+        // SAFETY: neither is null or misaligned, so by the contract the plan is open and `info` can
+        // be written.
         unsafe { info.write(plan.as_ref().info) };
         Ok(())
     })

@@ -104,7 +104,7 @@ pub(super) unsafe fn array<'a, T>(
     if count == 0 {
         return Ok(&[]);
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the pointer has passed the checks, so by the contract it has `count` items for `'a`.
     Ok(unsafe { std::slice::from_raw_parts(checked(start, name)?.as_ptr(), count) })
 }
 

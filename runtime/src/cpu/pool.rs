@@ -107,7 +107,7 @@ struct Shared {
 // SAFETY: `job` is written only when every part of the last round is done, and read only by a
 // thread that has taken a part and not finished it. The parts of a step write separate bytes.
 unsafe impl Sync for Shared {}
-// SAFETY: as above; the pointers in `job` are not used between runs.
+// SAFETY: the pointers in `job` are used only within a run, while `launch` borrows their targets.
 unsafe impl Send for Shared {}
 
 /// The threads of one model. A run allocates nothing on any of them.

@@ -20,7 +20,8 @@ pub unsafe trait Threads {
     /// The context meets its contract for this kernel.
     unsafe fn share(&mut self, function: Function, mut context: Context<'_>) {
         while context.part < context.parts {
-            // SAFETY: the contract holds for each part.
+            // SAFETY: the verifier applied the kernel's rule for `parts` parts, and `part` is one
+            // of them.
             unsafe { function(&context) };
             context.part += 1;
         }
@@ -72,7 +73,8 @@ mod pooled {
         }
 
         unsafe fn share(&mut self, function: Function, context: Context<'_>) {
-            // SAFETY: the context meets its contract, and the pool is borrowed exclusively.
+            // SAFETY: the verifier applied the kernel's rule for `parts` parts. The pool is
+            // borrowed exclusively, so no other launch is under way.
             unsafe {
                 match &self.0 {
                     Some(pool) if context.parts > 1 => pool.launch(function, context),

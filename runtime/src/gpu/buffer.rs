@@ -44,7 +44,7 @@ impl<T: DeviceData> DeviceBuffer<T> {
     pub fn zeros(gpu: &Gpu) -> Result<Self, Error> {
         let memory = Owned::memory(gpu, size_of::<T>())?.into();
         let buffer = Self { memory, contents: PhantomData };
-        // SAFETY: the memory is that long.
+        // SAFETY: `memory` has just been allocated with the size of a `T`.
         buffer.transfer(|driver, stream| unsafe {
             driver.fill(buffer.address(), 0, size_of::<T>(), stream)
         })?;

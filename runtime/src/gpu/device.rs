@@ -28,7 +28,7 @@ struct Device {
 
 // SAFETY: both drivers are thread-safe, and a context may be current on many threads.
 unsafe impl Send for Device {}
-// SAFETY: as above.
+// SAFETY: both drivers take calls on one context from several threads at once.
 unsafe impl Sync for Device {}
 
 impl Gpu {

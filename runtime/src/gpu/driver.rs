@@ -52,7 +52,8 @@ macro_rules! table {
             $(#[allow(clippy::too_many_arguments, reason = "the signatures are the vendors'")]
             pub unsafe fn $name(&self, $($parameter: $type),*) -> Result<(), Error> {
                 let function = self.$name.expect("the function is this vendor's");
-                // SAFETY: the caller keeps to the vendor's rules for this function.
+                // SAFETY: `bind` gave the function its type, and each call site says why its
+                // arguments are valid.
                 match unsafe { function($($parameter),*) } {
                     0 => Ok(()),
                     code => Err(self.refusal(pick(self.vendor, $nvidia, $amd), code)),
@@ -128,7 +129,7 @@ table! {
 /// # Safety
 /// `F` is the type of the function of this name.
 unsafe fn symbol<F: Copy>(library: &Library, name: &str) -> Result<Option<F>, Error> {
-    // SAFETY: the caller vouches for the type.
+    // SAFETY: by the contract `F` is the type of the function of this name.
     (!name.is_empty()).then(|| unsafe { required(library, name) }).transpose()
 }
 
@@ -137,13 +138,13 @@ unsafe fn symbol<F: Copy>(library: &Library, name: &str) -> Result<Option<F>, Er
 unsafe fn required<F: Copy>(library: &Library, name: &str) -> Result<F, Error> {
     #[cfg(feature = "hip-sys")]
     if let Some(address) = super::linked::address(name) {
-        // SAFETY: the caller vouches that `F` is a pointer to this function.
+        // SAFETY: by the contract `F` is a pointer to this function, and so as wide as its address.
         return Ok(unsafe { core::mem::transmute_copy(&address) });
     }
     let old = |_| {
         Error::new(ErrorKind::BrokenDriver, format_args!("the GPU driver has no {name}: update it"))
     };
-    // SAFETY: the caller vouches for the type.
+    // SAFETY: by the contract `F` is the type of the function of this name.
     unsafe { library.get::<F>(name) }.map(|function| *function).map_err(old)
 }
 
@@ -160,7 +161,7 @@ impl Driver {
     /// # Safety
     /// `F` is the type of the function of this name.
     pub unsafe fn lookup<F: Copy>(&self, name: &str) -> Result<F, Error> {
-        // SAFETY: the caller vouches for the type.
+        // SAFETY: by the contract `F` is the type of the function of this name.
         unsafe { required(self.library, name) }
     }
 

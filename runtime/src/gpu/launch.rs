@@ -41,7 +41,7 @@ pub(super) struct Call {
 
 // SAFETY: a function belongs to a device, not to a thread, and the parameters are only read.
 unsafe impl Send for Call {}
-// SAFETY: as above.
+// SAFETY: a shared borrow only reads the handle and the parameters.
 unsafe impl Sync for Call {}
 
 /// `CUlaunchAttribute`.
@@ -85,7 +85,7 @@ impl Call {
         const MOST_SHARED_BYTES: i32 = 8;
         const SHARED_PERCENT: i32 = 9;
         if driver.vendor == Vendor::Nvidia {
-            // SAFETY: the caller vouches for the function.
+            // SAFETY: the function is live by the contract, and neither call takes a pointer.
             unsafe {
                 driver.set_function_attribute(
                     function,
@@ -117,7 +117,7 @@ impl Call {
             attributes: attributes.as_ptr(),
             count: if cluster > 1 { 2 } else { 1 },
         };
-        // SAFETY: the caller vouches for the handles, the driver only copies the parameters, and
+        // SAFETY: the handles are live by the contract, the driver only copies the parameters, and
         // the structs are laid out as in NVIDIA's header.
         unsafe {
             match driver.vendor {

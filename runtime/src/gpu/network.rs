@@ -85,7 +85,7 @@ impl Network {
     /// The schedule's block of outputs starts with an `O`.
     pub unsafe fn submit<O>(&mut self, schedule: usize) -> Result<Pending<'_, O>, Error> {
         self.start(schedule, None)?;
-        // SAFETY: the caller vouches for the type.
+        // SAFETY: by the contract the outputs of the schedule just started begin with an `O`.
         Ok(unsafe { Pending::new(self) })
     }
 
@@ -178,7 +178,8 @@ impl Engine for Network {
     fn outputs(&mut self, schedule: usize) -> &mut [u8] {
         _ = self.settle();
         let bytes = self.program().schedules()[schedule].outputs.bytes;
-        // SAFETY: as for the inputs.
+        // SAFETY: the pinned outputs are as long as any schedule's and initialised, and the device
+        // is idle.
         unsafe { core::slice::from_raw_parts_mut(self.resident.outputs(), bytes) }
     }
 

@@ -146,7 +146,8 @@ impl Resident {
             _ => Some((at, Cause::Requirement)),
         };
         let Some(first) = (0..count).find_map(failed) else { return Ok(None) };
-        // SAFETY: as above, and the alarm is four bytes of the arena's allocation.
+        // SAFETY: the pinned block has `count` reports, and the alarm is four bytes of the arena's
+        // allocation.
         unsafe {
             self.report(0).write_bytes(0, count);
             self.gpu.enter()?.fill(self.alarm(), 0, 4, self.stream.as_raw())?;

@@ -79,7 +79,8 @@ impl Owned {
             u64::from_ne_bytes(core::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)))
         };
         let words: Vec<u64> = code.chunks(8).map(word).collect();
-        // SAFETY: the caller vouches for the code, and the module keeps it until it is unloaded.
+        // SAFETY: `words` is an aligned copy of a whole object, which the module keeps until it is
+        // unloaded.
         let mut module = Self::new(gpu, Driver::unload_module, |driver, at| unsafe {
             driver.load_module(at, words.as_ptr())
         })?;

@@ -113,7 +113,7 @@ fn combine(&[x, y, z]: &[f32; 3], planes: [&Vec<u8>; 3], sum: &mut [u8]) {
     let (to, mut at) = (sum.as_mut_ptr() as usize, sum.len());
     while at > 0 {
         at -= 4;
-        // SAFETY: all four have this element.
+        // SAFETY: all four were asserted to be equally long, in whole floats, and `at` starts one.
         unsafe {
             (*((to + at) as *mut Unaligned)).0 = x * (*((a + at) as *const Unaligned)).0
                 + y * (*((b + at) as *const Unaligned)).0

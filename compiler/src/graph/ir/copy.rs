@@ -127,7 +127,7 @@ unsafe fn move_row(mut from: Row, mut to: Row, mut length: usize, mut size: usiz
         (length, size) = (1, length * size);
     }
     while length > 0 {
-        // SAFETY: the caller vouches for each element.
+        // SAFETY: by the contract both rows have another `size` bytes here, which do not overlap.
         unsafe {
             if size == 4 {
                 (*(to.address as *mut Unaligned<u32>)).0 =
@@ -148,7 +148,7 @@ unsafe fn move_row(mut from: Row, mut to: Row, mut length: usize, mut size: usiz
 /// Each row holds `length` elements: `f32`, but in `to` a float of type `stored`.
 unsafe fn scale_row(mut from: Row, mut factor: Row, mut to: Row, mut length: usize, stored: DType) {
     while length > 0 {
-        // SAFETY: the caller vouches for each element.
+        // SAFETY: by the contract each row has another element here, and none need be aligned.
         unsafe {
             let value = (*(from.address as *const Unaligned<f32>)).0
                 * (*(factor.address as *const Unaligned<f32>)).0;
@@ -179,7 +179,7 @@ unsafe fn cast_row(
 ) {
     for at in 0..length as isize {
         let element = |row: Row| (row.address + at * row.step) as *mut u8;
-        // SAFETY: the caller vouches for each element.
+        // SAFETY: `at` is less than `length`, so by the contract the row has that element.
         let load = |dtype: DType, row| unsafe {
             read(dtype, std::slice::from_raw_parts(element(row), dtype.size()), 0)
         };
@@ -188,7 +188,7 @@ unsafe fn cast_row(
             value = (value.to_f64() as f32 * load(DType::F32, factor).to_f64() as f32).into();
         }
         let bits = value.to_bits(to).to_le_bytes();
-        // SAFETY: as above, and no element is wider than `bits`.
+        // SAFETY: the target has that element too, and no element is wider than `bits`.
         unsafe { element(target).copy_from_nonoverlapping(bits.as_ptr(), to.size()) };
     }
 }

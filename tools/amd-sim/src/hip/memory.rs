@@ -49,7 +49,8 @@ impl Device {
         }
         // The device cannot reach pageable memory, so such a copy is done before the call returns.
         self.synchronize(stream)?;
-        // SAFETY: one end has been checked, and the caller vouches for the other.
+        // SAFETY: `check_range` found the device's end in a live block, and by the contract the
+        // host's has `bytes` bytes.
         unsafe { (to as *mut u8).copy_from(from as *const u8, bytes) };
         Ok(())
     }
@@ -77,7 +78,7 @@ extern "C" fn hipHostFree(address: u64) -> i32 {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hipMemcpyHtoDAsync(to: u64, from: u64, bytes: usize, stream: Handle) -> i32 {
-    // SAFETY: the caller vouches for its own memory.
+    // SAFETY: HIP's interface requires `bytes` readable bytes at `from`.
     call("hipMemcpyHtoDAsync", |device| unsafe {
         device.copy([to, from], Some(from), bytes, stream)
     })
@@ -85,7 +86,7 @@ unsafe extern "C" fn hipMemcpyHtoDAsync(to: u64, from: u64, bytes: usize, stream
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hipMemcpyDtoHAsync(to: u64, from: u64, bytes: usize, stream: Handle) -> i32 {
-    // SAFETY: the caller vouches for its own memory.
+    // SAFETY: HIP's interface requires `bytes` writable bytes at `to`.
     call("hipMemcpyDtoHAsync", |device| unsafe { device.copy([to, from], Some(to), bytes, stream) })
 }
 

@@ -23,7 +23,7 @@ pub struct Module {
 /// `start` points to 64 bytes, and to a whole object if they are an ELF header.
 unsafe fn object_at<'a>(start: *const u8, machine: u8) -> Outcome<&'a [u8]> {
     const FLAGS_AT: usize = 48;
-    // SAFETY: the caller vouches for the header.
+    // SAFETY: by the contract a `start` that is not null has 64 bytes.
     let header = unsafe { start.cast::<[u8; 64]>().as_ref() }.ok_or(Status::InvalidValue)?;
     let field = |at: usize, bytes: usize| {
         header[at..at + bytes].iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte))
@@ -35,7 +35,8 @@ unsafe fn object_at<'a>(start: *const u8, machine: u8) -> Outcome<&'a [u8]> {
         return Err(Status::NoBinaryForGpu);
     }
     let (sections_at, section_bytes, sections) = (field(40, 8), field(58, 2), field(60, 2));
-    // SAFETY: the caller vouches for the object.
+    // SAFETY: it is an ELF header, so by the contract the object is whole, up to its section
+    // headers.
     Ok(unsafe { slice::from_raw_parts(start, sections_at + sections * section_bytes) })
 }
 
@@ -43,7 +44,7 @@ unsafe fn object_at<'a>(start: *const u8, machine: u8) -> Outcome<&'a [u8]> {
 unsafe extern "C" fn hipModuleLoadData(module: Out<'_, Handle>, code: *const u8) -> i32 {
     call("hipModuleLoadData", |device| {
         give(module, || {
-            // SAFETY: the caller passes a code object.
+            // SAFETY: HIP's interface requires a whole code object at `code`.
             let bytes = unsafe { object_at(code, device.chip.machine) }?;
             let object = device.decode(bytes)?;
             let image = device.memory.place(&object.image).map_err(|_| Status::OutOfMemory)?;
@@ -104,7 +105,8 @@ unsafe fn gather_arguments(kernel: &Kernel, parameters: *const *const u8) -> Out
         if parameters.is_null() {
             return Err(Status::InvalidValue);
         }
-        // SAFETY: the caller vouches for the pointers.
+        // SAFETY: by the contract `parameters` has a pointer for each own argument, to a value of
+        // its size.
         let value = unsafe { slice::from_raw_parts(*parameters.add(at), argument.bytes) };
         bytes[argument.offset..][..argument.bytes].copy_from_slice(value);
     }
@@ -158,7 +160,8 @@ unsafe extern "C" fn hipModuleLaunchKernel(
 ) -> i32 {
     call("hipModuleLaunchKernel", |device| {
         let function = device.functions.get(&function).ok_or(Status::InvalidHandle)?.clone();
-        // SAFETY: the caller passes this kernel's parameters.
+        // SAFETY: HIP's interface requires a pointer to each of the kernel's arguments in
+        // `parameters`.
         let arguments = unsafe { gather_arguments(function.kernel(), parameters) }?;
         let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
         let dispatch = Dispatch { function, grid, block, dynamic_lds_bytes, arguments };
