@@ -141,7 +141,7 @@ catalogue! {
     sort: Sort::check = general::rows::sort => general.
 
     code_product: CodeProduct::check = quantised::product::product::<V, Dots<A, B>> =>
-            avx2_i8 [6 x 2, 5 x 2, 1 x 4], avx512vnni [6 x 4, 7 x 3, 8 x 2, 8 x 1, 1 x 4],
+            avx2_i8 [6 x 2, 5 x 2, 1 x 4, 1 x 2], avx512vnni [6 x 4, 7 x 3, 8 x 2, 8 x 1, 1 x 4],
             neon_i8 [4 x 4, 1 x 4], neondot [6 x 4, 8 x 2, 1 x 4];
         quantised::product::product::<V, quantised::matrix::Matrix<Unit, { 16 / B }, B>> =>
             amx [32 x 2, 32 x 4], amx_emulated [32 x 2, 32 x 4];
@@ -151,10 +151,10 @@ catalogue! {
     code_product_paired: CodeProduct::check_paired =
         quantised::product::product::<V, quantised::lanes::paired::Paired> => avx2_i8 [4 x 2].
     code_product_bytes: CodeProduct::check_bytes = quantised::product::product::<V, Bytes<A, B>> =>
-            avx2_i8 [5 x 2, 1 x 4], avx512vnni [8 x 2, 1 x 4], neon_i8 [5 x 4, 1 x 4];
+            avx2_i8 [5 x 2, 1 x 4, 1 x 2], avx512vnni [8 x 2, 1 x 4, 1 x 2], neon_i8 [5 x 4, 1 x 4];
         integer::windows::weight_only::<8> => integer.
     code_product_nibbles: CodeProduct::check_nibbles = quantised::product::product::<V, Nibbles<A, B>> =>
-            avx2_i8 [4 x 2, 1 x 4], avx512vnni [8 x 2, 1 x 4], neon_i8 [4 x 4, 1 x 4];
+            avx2_i8 [4 x 2, 1 x 4, 1 x 2], avx512vnni [8 x 2, 1 x 4, 1 x 2], neon_i8 [4 x 4, 1 x 4];
         integer::windows::weight_only::<4> => integer.
     code_depthwise: CodeDepthwise::check = quantised::depthwise::depthwise::<V, A, B> =>
             avx2_i8 [4 x 2, 2 x 4], avx512vnni [4 x 4, 7 x 3, 7 x 2], neon_i8 [4 x 4], neondot [4 x 4];
