@@ -49,7 +49,13 @@ pub fn divide(args: &ImportArgs, files: &[File]) -> Result<Vec<ImportArgs>> {
         // A dimension that is padded in one entry may have one size in another.
         let is_open = |name: &String| own.dim.iter().any(|it| it.0 == *name && it.1.0.len() > 1);
         own.pad.retain(|name| is_open(name) || !args.pad.contains(name));
-        scopes.wire(index, &args.state, &mut own).map(|()| own)
+        scopes.wire(index, &args.state, &mut own)?;
+        // A list for the whole model leaves out the other results of a file that sets a state.
+        let is_for_all = args.outputs.iter().flatten().any(|name| scopes.split(name).0.is_none());
+        if is_for_all && own.stored.len() + own.state.len() > 0 {
+            own.outputs.get_or_insert_default();
+        }
+        Ok(own)
     };
     let all = (0..files.len()).map(own).collect::<Result<Vec<_>>>()?;
     let is_padded =

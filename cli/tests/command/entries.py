@@ -16,7 +16,7 @@ def run(name, **inputs):
 def translator():
     """An encoder, and a decoder that reads its result and keeps a total. Both use one matrix."""
     w = floats(64, 64) / 8
-    text = """encode (float[T, 64] x) => (float[T, 64] hidden) {
+    text = """encode (float[T, 64] x) => (float[T, 64] hidden, float[T, 64] product) {
         product = MatMul(x, w)
         hidden = Tanh(product)
     }"""

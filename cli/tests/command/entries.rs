@@ -26,6 +26,13 @@ fn what_one_file_writes_another_reads() {
     let report = scene.json(&format!("inspect encode decode {WIRES} --entry encode --json"));
     assert_eq!(report["entries"], serde_json::json!(["encode", "decode"]));
     assert!(report["weight_bytes"].as_u64() < Some(4 * 64 * 80), "one copy: {report}");
+    assert_eq!(report["outputs"][0]["name"], "product");
+    for model in [&format!("encode decode {WIRES} --outputs y"), "net.rs"] {
+        assert_eq!(
+            scene.json(&format!("inspect {model} --json"))["outputs"],
+            serde_json::json!([])
+        );
+    }
     assert_mentions(&scene.expect(0, "inspect net.plan").stdout, &["`encode` of", "`decode` of"]);
 }
 

@@ -57,8 +57,11 @@ impl<'a> Interpreter<'a> {
         import.options.default_dim =
             settings.default_dim.as_ref().map(|size| self.evaluate_as(size)).transpose()?;
         import.options.outputs = settings.outputs.clone();
-        let function =
-            self.module.functions.get(self.entry).filter(|_| !settings.inputs.is_empty());
+        let function = self.module.functions.get(self.entry);
+        if function.is_some_and(Function::only_sets_states) {
+            import.options.outputs.get_or_insert_default();
+        }
+        let function = function.filter(|_| !settings.inputs.is_empty());
         let mut given = Vec::new();
         for parameter in function.iter().flat_map(|it| &it.parameters) {
             let name = self.text_attribute(parameter, "name")?.unwrap_or(parameter.name.clone());

@@ -36,6 +36,16 @@ pub(super) struct Function {
     pub entry: Option<Settings>,
 }
 
+impl Function {
+    /// Whether it is an `#[entry]` with a `#[next]` and no result.
+    pub fn only_sets_states(&self) -> bool {
+        let sets = |parameter: &Parameter| find(&parameter.syntax.attrs, "next").is_some();
+        self.entry.is_some()
+            && matches!(self.signature.output, syn::ReturnType::Default)
+            && self.parameters.iter().any(sets)
+    }
+}
+
 pub(super) struct Parameter {
     /// Empty if the parameter is a pattern.
     pub name: String,
