@@ -186,7 +186,9 @@ impl<'a> Judge<'a> {
         let lowered = || Reference::new(graph, options);
         let allowed = &Follower::ask(&mut self.lowered, lowered, &self.history)?[at];
         let [ours, theirs] = [found, stored].map(|it| allowed.share(it, F32_TOLERANCE));
-        let is_lowered = options.precision != Precision::F32 || options.fast_math;
+        // A kept layer is spared a rounding that the model asks for.
+        let is_lowered =
+            options.precision != Precision::F32 || options.fast_math || !options.keep.is_empty();
         if !is_lowered || theirs <= 1.0 && allowed.looseness() <= LOOSE {
             return Ok([ours, theirs]);
         }

@@ -27,6 +27,10 @@ pub enum Precision {
     I8Weights,
     /// Only weights are 4-bit integers.
     I4Weights,
+    /// As [`Self::I8Weights`], and on a CPU a matrix product rounds its rows to 8 bits as it runs.
+    I8Dynamic,
+    /// The same with [`Self::I4Weights`].
+    I4Dynamic,
 }
 
 /// The operations that a precision can apply to.
@@ -73,7 +77,7 @@ macro_rules! named {
 }
 
 named!(Precision, "precision", F32: "f32", F16: "f16", BF16: "bf16", I8: "i8", Fp8: "fp8",
-    I8Weights: "i8_weights", I4Weights: "i4_weights");
+    I8Weights: "i8_weights", I4Weights: "i4_weights", I8Dynamic: "i8_dynamic", I4Dynamic: "i4_dynamic");
 named!(LayerKind, "kind of layer", Conv: "conv", MatMul: "matmul", Attention: "attention",
     Embedding: "embedding");
 

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use super::{Rebuild, rebuild};
 use crate::Result;
-use crate::ir::{BinaryOp, Graph, Op, Value};
+use crate::ir::{BinaryOp, Graph, Op, Tensor, Value};
 
 /// `input x weight + bias`, with known weights.
 #[derive(Clone, Copy)]
@@ -37,7 +37,11 @@ pub(super) fn join_projections(graph: &Graph) -> Result<Graph> {
             |other: &&Projection| found.last().is_some_and(|last| last.input == other.input);
         let family: Vec<Projection> = found.iter().filter(same_input).copied().collect();
         let config = |member: &Projection| &graph.node(member.product).config;
-        if family.len() > 1 && family.iter().all(|member| config(member) == config(&family[0])) {
+        let weights = Vec::from_iter(family.iter().filter_map(|it| graph.constant_of(it.weight)));
+        let stay_packed = !weights.iter().any(|weight| weight.is_packed())
+            || Tensor::join_packed(&weights, 1).is_some();
+        let agree = family.iter().all(|member| config(member) == config(&family[0]));
+        if family.len() > 1 && agree && stay_packed {
             family_of.extend(family.iter().map(|member| (member.result, families.len())));
             families.push(family);
         }

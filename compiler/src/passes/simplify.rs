@@ -175,6 +175,7 @@ fn share_equal_nodes(graph: &Graph) -> Result<Graph> {
         let (node, inputs) = (pass.old.node(value), pass.inputs(value));
         let (operation, contents) = match &node.op {
             Op::If(_) | Op::Loop(_) | Op::Custom(_) => return Ok(None),
+            Op::Constant(tensor) if tensor.is_packed() => return Ok(None),
             Op::Constant(tensor) => match tensor.unbroadcast() {
                 distinct if distinct.elements() > MOST_COMPARED => return Ok(None),
                 distinct => (format!("{} {:?}", node.ty, distinct.shape()), distinct.to_bytes()),

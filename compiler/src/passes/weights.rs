@@ -5,7 +5,7 @@
 use super::{Rebuild, rebuild};
 use crate::Result;
 use crate::ir::terms::{can_merge, is_modest, largest};
-use crate::ir::{BinaryOp, DType, Graph, Op, Value, WindowAxis};
+use crate::ir::{BinaryOp, DType, Graph, Op, Tensor, Value, WindowAxis};
 
 pub(super) fn absorb_constants(graph: &Graph) -> Result<Graph> {
     let is_counted = feeds_a_step(graph);
@@ -78,6 +78,11 @@ fn biased(graph: &Graph, x: Value) -> Option<(Value, Value)> {
 }
 
 fn can_scale(graph: &Graph, x: Value) -> bool {
+    // Packed weights would have to be unpacked.
+    let layer = graph.node(biased(graph, x).map_or(x, |(layer, _)| layer));
+    if layer.inputs.iter().any(|&it| graph.constant_of(it).is_some_and(Tensor::is_packed)) {
+        return false;
+    }
     let bias = match (&graph.node(x).op, biased(graph, x)) {
         (_, Some((_, bias))) => bias,
         (Op::Norm { .. }, _) if has_weights(graph, x) => graph.node(x).inputs[2],

@@ -6,6 +6,7 @@
 
 mod allowance;
 mod apply;
+mod blocks;
 mod control;
 mod elements;
 mod estimate;
@@ -101,7 +102,8 @@ impl Reference {
 /// Whether anything in the model is rounded more coarsely than `f32` arithmetic does.
 pub fn rounds(graph: &Graph, options: &Options) -> bool {
     let is_coarse = |node: &Node| match node.op {
-        Op::Parameter | Op::Constant(_) => false,
+        Op::Parameter => false,
+        Op::Constant(ref weights) => weights.rounding().is_some(),
         Op::Quantise(_) | Op::Unary(UnaryOp::Round) => true,
         _ => node.ty.dtype.is_float() && node.ty.dtype.size() < DType::F32.size(),
     };

@@ -1,5 +1,6 @@
 //! Where a compiled model rounds, and by how much. Each figure is above what the kernels do.
 
+use super::blocks;
 use super::elements::{Random, largest, mapped, numbers, unit_roundoff};
 use crate::ir::{BinaryOp, DType, Graph, Node, Op, PoolKind, ReduceOp, Tensor, UnaryOp, Value};
 use crate::{LayerKind, Options, Precision, Target};
@@ -18,6 +19,8 @@ pub(super) struct Noise {
     pub spares_wholes: bool,
     /// Whether the elements are stored as `f16`, and may overflow.
     pub overflows: bool,
+    /// If rows are rounded to 8 bits in blocks, the size of a kernel's, and the greatest allowed.
+    pub in_blocks: Option<[usize; 2]>,
 }
 
 impl Noise {
@@ -37,6 +40,7 @@ impl Noise {
 
     pub fn is_silent(&self) -> bool {
         self.relative + self.shared + self.absolute + self.of_largest == 0.0
+            && self.in_blocks.is_none()
     }
 
     /// No element changes its sign, since a root or a logarithm may follow.
@@ -44,6 +48,8 @@ impl Noise {
         if self.is_silent() {
             return x.clone();
         }
+        let rounded = self.in_blocks.map(|sizes| blocks::with_errors(x, sizes, random));
+        let x = rounded.as_ref().unwrap_or(x);
         let scale = if self.of_largest > 0.0 { largest(&numbers(x)) } else { 0.0 };
         let (absolute, factor) =
             (self.absolute + self.of_largest * scale, 1.0 + self.shared * random.signed());
@@ -155,6 +161,7 @@ impl<'a> Sources<'a> {
         let (dtype, mut result) = (node.ty.dtype, Noise::default());
         if let Some(noise) = self.of_sums(node, terms) {
             (operands[0], result) = noise;
+            operands[0].in_blocks = blocks::sizes(graph, node);
         } else if let Op::Quantise(grid) = node.op {
             // A kernel may fold the step into the scales before it.
             let steps = match graph.node(source(graph, node.inputs[0])).op {

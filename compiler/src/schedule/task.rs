@@ -119,6 +119,7 @@ impl Task {
             let elements = operand.distinct_shape().iter().product::<usize>();
             match (&self.kind, operand, index) {
                 (Kind::Gather, _, 0) => outputs.min(elements) * operand.dtype().size(),
+                (_, Operand::Constant(weights), _) if weights.is_packed() => weights.stored_bytes(),
                 (Kind::MatMul | Kind::Conv { .. }, Operand::Constant(_), 0 | 1) => {
                     elements * self.dtype.size()
                 }
@@ -140,7 +141,7 @@ impl Task {
             choice,
             macs: self.macs(),
             bytes: self.bytes(),
-            constant_bytes: constants.map(|it| it.unbroadcast().ty().bytes() as u64).sum(),
+            constant_bytes: constants.map(|it| it.stored_bytes() as u64).sum(),
         }
     }
 }

@@ -67,6 +67,17 @@ pub fn products(dtype: DType) -> Vec<Exhibit> {
     all
 }
 
+/// A table, and a product with the same matrix.
+pub fn tied() -> Vec<Exhibit> {
+    vec![Box::new(|case| {
+        let (table, indices) =
+            (case.floats(&[2050, 32], Constant), case.input(Tensor::new(&[2], &[2049i64, 0])));
+        let rows = case.graph.push(Op::Gather { axis: 0 }, &[table, indices]).unwrap();
+        let y = case.graph.linear(rows, table, None).unwrap();
+        case.output(y);
+    })]
+}
+
 /// A picture in planes, through layers that can take turns on strips of it.
 pub fn layers() -> Vec<Exhibit> {
     vec![Box::new(|case| {

@@ -66,9 +66,10 @@ pub fn rooms(isa: Isa) -> &'static [Room] {
         show(F32, exhibits::layers(), true);
         show(I8, exhibits::layers(), true);
         show(BF16, exhibits::layers(), false);
-        for precision in [I8, I8Weights, I4Weights, F16, BF16] {
+        for precision in [I8, I8Weights, I4Weights, I4Dynamic, F16, BF16] {
             show(precision, exhibits::products(DType::F32), false);
         }
+        show(I8Dynamic, exhibits::tied(), false);
         rooms
     })
 }

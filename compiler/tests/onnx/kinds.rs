@@ -72,6 +72,11 @@ fn operators_of_language_models() {
 }
 
 #[test]
+fn weights_in_blocks() {
+    sweep("blocks", &[Precision::F32]);
+}
+
+#[test]
 fn masks_windows_and_lengths_of_attention() {
     sweep("attention", &[Precision::F32]);
 }

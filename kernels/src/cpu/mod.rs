@@ -35,6 +35,7 @@ mod float {
     pub mod affine;
     pub mod attention;
     mod band;
+    pub mod blocks;
     pub mod chain;
     mod codes;
     pub mod depthwise;
@@ -64,6 +65,7 @@ mod float {
 /// Kernels for every element type and any strides, on every processor. Floats are summed in `f64`.
 #[cfg(feature = "cpu")]
 mod general {
+    pub mod blocks;
     pub mod indexing;
     pub mod map;
     mod number;
@@ -139,6 +141,14 @@ catalogue! {
     norm: Norm::check = float::rows::norm::<V> => floats; general::rows::norm => general.
     scan: Scan::check = general::rows::scan => general.
     sort: Sort::check = general::rows::sort => general.
+
+    block_product: BlockProduct::check = float::blocks::exact::product::<V, A, B> =>
+        portable [4 x 2, 1 x 2], portable16 [4 x 2, 1 x 2], avx2 [6 x 2, 1 x 2],
+        avx512vnni [8 x 2, 1 x 2], neon_i8 [5 x 4, 1 x 4].
+    block_product_rounded: BlockProduct::check_rounded = float::blocks::rounded::product::<V, A, B> =>
+        portable [1 x 2], portable16 [2 x 2, 1 x 2], avx2 [4 x 2, 1 x 2], avx512vnni [6 x 2, 1 x 2],
+        neon_i8 [2 x 4, 1 x 4], neondot [4 x 4, 1 x 4].
+    block_gather: BlockGather::check = general::blocks::gather => general.
 
     code_product: CodeProduct::check = quantised::product::product::<V, Dots<A, B>> =>
             avx2_i8 [6 x 2, 5 x 2, 1 x 4, 1 x 2], avx512vnni [6 x 4, 7 x 3, 8 x 2, 8 x 1, 1 x 4],

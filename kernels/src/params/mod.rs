@@ -2,6 +2,7 @@
 #![expect(missing_docs, reason = "fields and accessors are described where a name is not enough")]
 
 mod attention;
+mod blocks;
 mod chain;
 mod code_product;
 mod codes;
@@ -14,6 +15,7 @@ mod view;
 mod window;
 
 pub use attention::*;
+pub use blocks::*;
 pub use chain::*;
 pub use code_product::*;
 pub use codes::*;

@@ -10,7 +10,7 @@ use super::blocking::Ranking;
 use super::encode::Encoder;
 use super::machine::Machine;
 use super::rows::Rows;
-use super::{attention, conv, epilogue, panels, product, sliding};
+use super::{attention, blocks, conv, epilogue, panels, product, sliding};
 use crate::back::choose::choose;
 use crate::ir::{DType, Layout, ReduceOp, TensorType};
 use crate::schedule::records::{Choice, StepInfo};
@@ -84,6 +84,9 @@ impl<'a> Selector<'a> {
         let vectorised = is_vectorised(&task);
         if vectorised {
             product::orient(&mut task);
+        }
+        let packed = blocks::keep_or_unpack(&mut task);
+        if vectorised {
             widen_inputs(&mut task, rewriter);
         }
         let after = split_off_output(&mut task, vectorised, rewriter);
@@ -95,6 +98,7 @@ impl<'a> Selector<'a> {
             Kind::Norm { kind, epsilon } => rows.norm(kind, epsilon),
             Kind::Scan(op) => rows.scan(op),
             Kind::Sort { descending } => rows.sort(descending),
+            Kind::Gather | Kind::MatMul if packed => blocks::fit(self, &mut task, rewriter),
             Kind::Gather => rows.gather(),
             Kind::Scatter(op) => rows.scatter(op),
             Kind::Conv { .. } if vectorised && !sliding::is_depthwise(&task) => {
@@ -170,6 +174,7 @@ fn widen_inputs(task: &mut Task, rewriter: &mut Rewriter<'_>) {
         task.inputs[index] = match &task.inputs[index] {
             input if input.dtype() == DType::F32 => continue,
             _ if index == 1 && panels::storage(task) != DType::F32 => continue,
+            Operand::Constant(tensor) if tensor.is_packed() => continue,
             Operand::Constant(tensor) => Operand::Constant(tensor.cast(DType::F32)),
             Operand::View(view) => {
                 let distinct = view.with(view.layout.unbroadcast());
@@ -191,6 +196,7 @@ fn split_off_output(
 ) -> Option<Task> {
     let natural = match task.kind {
         Kind::Scatter(_) => return None,
+        Kind::Gather if blocks::of(task).is_some() => DType::F32,
         Kind::Gather => task.inputs[0].dtype(),
         Kind::Sort { .. } => DType::I64,
         Kind::Reduce(op) if op.gives_index() => DType::I64,

@@ -7,6 +7,7 @@ mod activation;
 mod affine;
 mod attention;
 mod blocking;
+mod blocks;
 mod chain;
 mod conv;
 mod cost;

@@ -130,6 +130,16 @@ pub(crate) fn fold(
     if let Some(scaled) = lazily_scaled(op, operands, ty) {
         return Some((scaled, 0));
     }
+    let packed = match op {
+        Op::Concat(axis) => Tensor::join_packed(operands, *axis),
+        Op::Cast(DType::F16 | DType::BF16) if operands[0].is_packed() => {
+            (operands[0].dtype() == DType::F32).then(|| operands[0].cast(ty.dtype))
+        }
+        _ => None,
+    };
+    if let Some(packed) = packed {
+        return Some((packed, 0));
+    }
     let distinct: Vec<Tensor> = operands.iter().map(|operand| operand.unbroadcast()).collect();
     let stored: usize = distinct.iter().map(Tensor::elements).sum();
     let mut made = ty.clone();

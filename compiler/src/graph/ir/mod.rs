@@ -1,12 +1,14 @@
 //! The graph that every front end builds and every pass rewrites.
 
 mod attributes;
+pub(crate) mod blocks;
 mod copy;
 mod graph;
 mod grid;
 mod infer;
 mod layout;
 mod op;
+pub(crate) mod planes;
 mod print;
 mod scalar;
 mod tensor;
@@ -15,6 +17,7 @@ mod types;
 mod window;
 
 pub use attributes::{Check, Custom, CustomKernel, Loop, NormKind, PoolKind, Scoring, ZeroRows};
+pub(crate) use blocks::{BlockFormat, Blocks, Shift};
 pub use graph::{Graph, Input, Node, Output, State, Value};
 pub use grid::Grid;
 pub use hardwire_kernels::{BinaryOp, Combine, DType, ReduceOp, UnaryOp};

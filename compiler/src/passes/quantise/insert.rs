@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use hardwire_kernels::params::CodeProduct;
 
+use super::blocks::Packer;
 use super::products::columns_and_depth;
 use super::sites::{Sites, layer, root};
 use super::{activation_type, codes, weights};
@@ -29,8 +30,8 @@ pub(super) fn lower_precision(
     let (weight_type, activation_type) = match precision {
         Precision::I8 => (DType::I8, Some(activation_type(&options.target))),
         Precision::Fp8 => (float_type(&options.target), Some(float_type(&options.target))),
-        Precision::I8Weights => (DType::I8, None),
-        Precision::I4Weights => (DType::I4, None),
+        Precision::I8Weights | Precision::I8Dynamic => (DType::I8, None),
+        Precision::I4Weights | Precision::I4Dynamic => (DType::I4, None),
         _ => return Ok(graph),
     };
     if options.ranges.is_none() && activation_type.is_some() && codes::is_quantised(&graph) {
@@ -56,6 +57,9 @@ pub(super) fn lower_precision(
         None => HashMap::new(),
     };
     let mut inserter = Inserter {
+        packer: activation_type
+            .is_none()
+            .then(|| Packer::new(&graph, &layers, weight_type, options)),
         sites,
         layers,
         grids,
@@ -143,6 +147,8 @@ fn grid([low, high]: [f32; 2], dtype: DType, target: &Target) -> Grid {
 }
 
 struct Inserter {
+    /// If only weights are quantised.
+    packer: Option<Packer>,
     sites: Sites,
     layers: HashSet<Value>,
     grids: HashMap<Value, Grid>,
@@ -198,6 +204,10 @@ impl Inserter {
     ) -> Result<Tensor> {
         let (node, mut dtype) = (graph.node(layer), self.weight_type);
         let old = node.inputs[at];
+        let packed = self.packer.as_mut().map(|packer| packer.weights(graph, old, kind));
+        if let Some(packed) = packed.transpose()?.flatten() {
+            return Ok(packed);
+        }
         let axis = match kind {
             LayerKind::Embedding => 0,
             _ => columns_and_depth(&node.op, graph.shape(old)).0,
@@ -211,10 +221,8 @@ impl Inserter {
         }
         let real = graph.constant_of(old).expect("a layer has constant weights");
         let block = (dtype == DType::I4).then_some(CodeProduct::BLOCK);
-        let quantised = weights::quantise(real, axis, dtype, block).ok_or_else(|| {
-            Error::new("its weights are not all finite, so they cannot be quantised")
-                .with_help("keep this layer")
-        })?;
+        let quantised =
+            weights::quantise(real, axis, dtype, block).ok_or_else(weights::not_finite)?;
         if dtype == self.weight_type {
             self.known.insert((old, axis), quantised.clone());
         }

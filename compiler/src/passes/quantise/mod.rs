@@ -3,6 +3,7 @@
 //! A calibrated model first gains the quantise and dequantise pairs that a quantised file comes
 //! with, so that one pass then serves both.
 
+mod blocks;
 mod codes;
 mod insert;
 mod products;
@@ -29,7 +30,9 @@ pub(crate) fn prepare(
     };
     // Four-bit weights are rounded in blocks, which a later split would cut.
     let split = |graph: Graph| Ok::<_, Error>(skip_absent_taps(&graph)?.unwrap_or(graph));
-    let graph = if options.precision == Precision::I4Weights { split(graph)? } else { graph };
+    let in_blocks = matches!(options.precision, Precision::I4Weights | Precision::I4Dynamic);
+    let graph = if in_blocks { split(graph)? } else { graph };
+    let graph = if options.keep.is_empty() { graph } else { blocks::keep_rows(&graph)? };
     let graph = insert::lower_precision(source, graph, options, warnings)?;
     split(if optimise { codes::use_codes(graph, &options.target)? } else { graph })
 }

@@ -1,5 +1,6 @@
 //! Weights as codes, with a scale for each output channel.
 
+use crate::Error;
 use crate::ir::{DType, Grid, Layout, Scalar, Tensor, TensorType};
 
 /// A constant as 8-bit codes, which are `i8` unless they are floats.
@@ -61,19 +62,30 @@ pub(crate) fn quantise(
     let lines = weight.transposed(&order);
     let (shape, values) = (lines.shape(), floats(&lines));
     let length = values.len() / shape[0];
-    let largest_code = if dtype == DType::I4 { 7.0 } else { *Grid::codes(dtype).end() };
     let (mut bytes, mut scales) = (vec![0; values.len()], Vec::new());
     for (line, bytes) in values.chunks(length).zip(bytes.chunks_mut(length)) {
         let run = block.unwrap_or(length);
         for (values, bytes) in line.chunks(run).zip(bytes.chunks_mut(run)) {
-            let scale = (largest(values)? / largest_code).max(f32::MIN_POSITIVE);
-            round(values, scale.recip(), dtype, bytes);
+            let scale = round_block(values, dtype, bytes)?;
             scales.extend(scale.to_le_bytes().repeat(block.map_or(1, |_| values.len())));
         }
     }
     let each_line = [&shape[..1], &vec![1; shape.len() - 1]].concat();
     let scales = tensor(DType::F32, if block.is_some() { shape } else { &each_line }, scales);
     Some(tensor(dtype, shape, bytes).scaled(&scales).transposed(&back))
+}
+
+/// Writes the nearest codes on one scale, which it returns, if all the values are finite.
+pub(super) fn round_block(values: &[f32], dtype: DType, codes: &mut [u8]) -> Option<f32> {
+    let largest_code = if dtype == DType::I4 { 7.0 } else { *Grid::codes(dtype).end() };
+    let scale = (largest(values)? / largest_code).max(f32::MIN_POSITIVE);
+    round(values, scale.recip(), dtype, codes);
+    Some(scale)
+}
+
+pub(super) fn not_finite() -> Error {
+    Error::new("its weights are not all finite, so they cannot be quantised")
+        .with_help("keep this layer")
 }
 
 /// The elements of an `f32` tensor, in row-major order.

@@ -5,7 +5,7 @@ use core::arch::x86_64::*;
 use super::Vector;
 
 #[derive(Clone, Copy)]
-pub struct Ymm(__m256);
+pub struct Ymm(pub __m256);
 
 /// The mask of the first `count` lanes.
 ///

@@ -7,7 +7,7 @@ use super::Vector;
 use super::array::Array;
 
 #[derive(Clone, Copy)]
-pub struct Quad(float32x4_t);
+pub struct Quad(pub float32x4_t);
 
 impl Vector for Quad {
     const LANES: usize = 4;

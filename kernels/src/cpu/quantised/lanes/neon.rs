@@ -7,7 +7,7 @@ use core::mem::transmute;
 use super::{Lanes, read_few, write_few};
 
 #[derive(Clone, Copy)]
-pub struct Quad<const DOT: bool>(int32x4_t);
+pub struct Quad<const DOT: bool>(pub int32x4_t);
 
 /// # Safety
 /// The processor has the dot product.

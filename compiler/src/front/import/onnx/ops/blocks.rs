@@ -6,7 +6,8 @@ use crate::Result;
 use crate::error::{bail, ensure};
 use crate::import::formula::{formula, wide};
 use crate::import::onnx::node::{Node, unsupported};
-use crate::ir::{BinaryOp, DType, Graph, Tensor, Value};
+use crate::ir::planes::{Plane, Planes, Zeros};
+use crate::ir::{BinaryOp, Blocks, DType, Graph, Tensor, Value};
 
 pub(super) fn find(name: &str) -> Option<Operator> {
     Some(One(match name.strip_prefix("com.microsoft::")? {
@@ -20,14 +21,56 @@ fn bits(node: &Node) -> Result<usize> {
     node.numbered("bits", &[(4, 4), (2, 2), (8, 8)])
 }
 
+/// The operands of a matrix with blocks along each line.
+struct Stored {
+    codes: Value,
+    scales: Value,
+    zeros: Option<Value>,
+    /// The width of the codes that fill a `u8`. Other types have one code to an element.
+    bits: usize,
+    block: usize,
+}
+
+impl Stored {
+    /// The matrix, still packed, if its operands are known and kernels can take it.
+    fn in_lines(&self, g: &Graph, [lines, depth]: [usize; 2]) -> Option<Blocks> {
+        let (per_byte, count) = (8 / self.bits, depth.div_ceil(self.block));
+        let matrix = |x: Value, length: usize| {
+            let known =
+                g.constant_of(x).filter(|it| Some(it.elements()) == lines.checked_mul(length));
+            known.map(|it| it.reshaped(&[lines, length]))
+        };
+        let (stored, length) =
+            (g.dtype(self.codes), g.ty(self.codes).elements().checked_div(lines)?);
+        let (dtype, middle) = match (stored, self.bits) {
+            (DType::U8, 2) => (DType::U2, 2),
+            (DType::U8, 4) => (DType::U4, 8),
+            (DType::U8, _) => (DType::U8, 128),
+            (_, 8) => (stored, 0),
+            _ => return None,
+        };
+        let zeros = match self.zeros {
+            None => Zeros::All(middle),
+            Some(zeros) if g.dtype(zeros) == stored => {
+                Zeros::Codes(Plane { bytes: matrix(zeros, count.div_ceil(per_byte))?, per_byte })
+            }
+            Some(zeros) => Zeros::Floats(matrix(zeros, count)?),
+        };
+        let is_whole = [depth, count.checked_mul(self.block)?].contains(&(length * per_byte));
+        let codes = Plane { bytes: matrix(self.codes, length).filter(|_| is_whole)?, per_byte };
+        let scales = matrix(self.scales, count)?;
+        Planes { codes, dtype, scales, zeros, depth, block: self.block }.into_blocks()
+    }
+}
+
 /// A product with a weight whose blocks lie along each column.
 fn packed_product(g: &mut Graph, node: &Node) -> Result<Value> {
     let ([x, codes, scales], bits) = (node.inputs()?, bits(node)?);
     let (depth, columns): (usize, usize) = (node.require("K")?, node.require("N")?);
     let block: usize = node.require("block_size")?;
     ensure!(block > 0, "the attribute `block_size` cannot be 0");
-    // Any level allows the exact product.
-    node.ignore("accuracy_level");
+    // Any level allows the exact product, and the fourth one rows of 8 bits.
+    let rounding = (node.get("accuracy_level", 0i64)? == 4).then_some(block);
     if node.get("weight_prepacked", 0i64)? != 0 {
         return Err(unsupported("a weight that `weight_prepacked` lays out for one GPU"));
     }
@@ -36,6 +79,12 @@ fn packed_product(g: &mut Graph, node: &Node) -> Result<Value> {
         // An empty weight stands for a product that is left out.
         let shape = [&g.shape(x)[..g.axis(x, -1)?], &[columns]].concat();
         return g.full(g.dtype(x), &shape, 0).and_then(|y| add_bias(g, y, bias));
+    }
+    let stored = Stored { codes, scales, zeros, bits, block };
+    if let Some(blocks) = stored.in_lines(g, [columns, depth]).filter(|_| groups.is_none()) {
+        let weight = Tensor::packed(blocks).with_rounding(rounding).cast(g.dtype(scales));
+        let weight = g.constant(weight);
+        return g.linear(x, weight, None).and_then(|y| add_bias(g, y, bias));
     }
     let (blocks, dtype) = (depth.div_ceil(block), g.dtype(scales));
     let rows = |g: &mut Graph, bytes, length: usize| {
@@ -93,6 +142,17 @@ fn packed_gather(g: &mut Graph, node: &Node) -> Result<Value> {
     let (indices, size) = (g.cast(indices, DType::I64)?, shape[axis] as f64);
     let is_inside = formula(g, [indices], |[at]| at.ge(-size) & at.lt(size))?;
     let at = formula(g, [indices], |[at]| (at + size).when(at.lt(0.0), at).clamp(0.0, size - 1.0))?;
+    let trailing = [g.shape(at), &vec![1; last - axis]].concat();
+    let is_inside = g.reshape(is_inside, &trailing)?;
+    let stored = Stored { codes: table, scales, zeros, bits, block };
+    if let (&[lines, depth], 0, 1) = (&shape[..], axis, blocked)
+        && let Some(blocks) = stored.in_lines(g, [lines, depth]).filter(|_| g.rank(scales) == 2)
+    {
+        let table = g.constant(Tensor::packed(blocks));
+        let rows = g.gather(table, at, 0)?;
+        let y = formula(g, [rows, is_inside], |[row, is_inside]| row.when(is_inside, 0.0))?;
+        return g.cast(y, g.dtype(scales));
+    }
     let dtype = wide(g.dtype(scales));
     let taken = |g: &mut Graph, x, at, bits| {
         let numbers = g.gather(x, at, axis as isize).and_then(|rows| unpacked(g, rows, bits))?;
@@ -119,8 +179,7 @@ fn packed_gather(g: &mut Graph, node: &Node) -> Result<Value> {
         Some(zeros) => spread(g, zeros, bits)?,
         None => g.scalar(dtype, if is_bytes { 1usize << (bits - 1) } else { 0 }),
     };
-    let trailing = [g.shape(at), &vec![1; last - axis]].concat();
-    let operands = [codes, zeros, spread(g, scales, 8)?, g.reshape(is_inside, &trailing)?];
+    let operands = [codes, zeros, spread(g, scales, 8)?, is_inside];
     let y = formula(g, operands, |[code, zero, scale, is_inside]| {
         ((code - zero) * scale).when(is_inside, 0.0)
     })?;

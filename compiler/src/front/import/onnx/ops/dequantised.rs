@@ -1,6 +1,34 @@
 //! A constant of codes as a weight that keeps its codes.
 
-use crate::ir::{DType, Grid, Tensor, TensorType};
+use crate::Result;
+use crate::import::onnx::node::Node;
+use crate::ir::planes::{Plane, Planes, Zeros};
+use crate::ir::{DType, Graph, Grid, Tensor, TensorType};
+
+/// The result of a `DequantizeLinear`, still packed, if that is a known matrix in blocks.
+pub(super) fn in_blocks(g: &Graph, node: &Node) -> Result<Option<Tensor>> {
+    let ([x, scale], block) = (node.inputs()?, node.get::<usize>("block_size", 0)?);
+    if block == 0 || g.rank(x) != 2 {
+        return Ok(None);
+    }
+    let (axis, zero) = (g.axis(x, node.get("axis", 1)?)?, node.optional(2)?);
+    let dtype = node.dtype("output_dtype")?.unwrap_or(g.dtype(scale));
+    let order = [1 - axis, axis];
+    let lines = |x| g.constant_of(x).filter(|_| g.rank(x) == 2).map(|it| it.transposed(&order));
+    let plane = |x| Some(Plane { bytes: lines(x)?, per_byte: 1 });
+    let packed = || {
+        let zeros = match zero {
+            None => Zeros::All(0),
+            Some(zero) if g.dtype(zero) != g.dtype(x) || g.shape(zero) != g.shape(scale) => {
+                return None;
+            }
+            Some(zero) => Zeros::Codes(plane(zero)?),
+        };
+        let (codes, scales, depth) = (plane(x)?, lines(scale)?, g.shape(x)[axis]);
+        Planes { codes, dtype: g.dtype(x), scales, zeros, depth, block }.into_blocks()
+    };
+    Ok(packed().map(|blocks| Tensor::packed(blocks).transposed(&order).cast(dtype)))
+}
 
 /// `(codes - zeros) * scales` as a quantised weight, if the codes have 8 bits. The rest broadcast.
 pub(super) fn dequantised(

@@ -169,6 +169,9 @@ fn quantised(
 }
 
 fn dequantize_linear(g: &mut Graph, node: &Node) -> Result<Value> {
+    if let Some(weight) = super::dequantised::in_blocks(g, node)? {
+        return Ok(g.constant(weight));
+    }
     let (x, scale, zero) = parameters(g, node)?;
     let y = dequantised(g, x, scale, zero)?;
     let y = reshape_like(g, y, x)?;

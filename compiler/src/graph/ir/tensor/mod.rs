@@ -1,13 +1,16 @@
 //! Tensors whose values are known: weights, literals, inputs and results.
 
+mod packed;
+
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use half::{bf16, f16};
 
 use super::copy::{self, Strided};
-use super::{DType, Layout, Scalar, TensorType};
+use super::{Blocks, DType, Layout, Scalar, TensorType};
 use crate::Result;
 use crate::error::ensure;
 
@@ -30,7 +33,7 @@ elements!(f16: F16, bf16: BF16, f32: F32, f64: F64);
 ///
 /// It is a recipe: a strided view of little-endian bytes, often a mapped file, times an optional
 /// broadcast factor. Transposing a weight or folding a batch norm into it edits the recipe, and
-/// [`Tensor::copy_into`] touches the bytes once.
+/// [`Tensor::copy_into`] touches the bytes once. Weights in blocks of a few bits stay packed.
 #[derive(Clone)]
 pub struct Tensor {
     dtype: DType,
@@ -39,6 +42,8 @@ pub struct Tensor {
     stored: DType,
     /// `f32` factors of the same shape as `data`. With them, `dtype` is `f32`.
     scale: Option<Strided>,
+    /// Packed weights. `data` then has no bytes, and is a view of the matrix that these stand for.
+    blocks: Option<Arc<Blocks>>,
 }
 
 impl Tensor {
@@ -87,7 +92,7 @@ impl Tensor {
 
     fn dense(dtype: DType, shape: &[usize], bytes: Bytes) -> Self {
         let data = Strided { bytes, layout: Layout::dense(shape) };
-        Self { dtype, stored: dtype, data, scale: None }
+        Self { dtype, stored: dtype, data, scale: None, blocks: None }
     }
 
     /// The type of each element.
@@ -132,9 +137,14 @@ impl Tensor {
         if distinct.elements() == 1 { distinct.scalars().next() } else { None }
     }
 
+    /// Whether its elements lie in memory as they are, in row-major order.
+    pub(super) fn is_dense(&self) -> bool {
+        self.scale.is_none() && self.blocks.is_none() && self.data.layout.is_dense()
+    }
+
     /// The elements, dense and little-endian. This copies only if it must.
     pub fn to_bytes(&self) -> Bytes {
-        if self.scale.is_some() || !self.data.layout.is_dense() {
+        if !self.is_dense() {
             return self.copied(self.dtype).data.bytes;
         }
         let (span, size) = (self.data.layout.span(), self.dtype.size());
@@ -146,7 +156,8 @@ impl Tensor {
     /// # Panics
     /// If `layout` has another shape, or does not fit in `destination`.
     pub fn copy_into(&self, dtype: DType, destination: &mut [u8], layout: &Layout) {
-        copy::copy(self.stored, &self.data, self.scale.as_ref(), dtype, destination, layout);
+        let Self { stored, data, scale, .. } = &self.unpacked();
+        copy::copy(*stored, data, scale.as_ref(), dtype, destination, layout);
     }
 
     fn copied(&self, dtype: DType) -> Self {
@@ -160,6 +171,11 @@ impl Tensor {
     pub fn cast(&self, dtype: DType) -> Self {
         if dtype == self.dtype {
             return self.clone();
+        } else if self.is_packed()
+            && self.dtype == DType::F32
+            && matches!(dtype, DType::F16 | DType::BF16)
+        {
+            return Self { dtype, ..self.clone() };
         }
         self.unbroadcast().copied(dtype).broadcast(self.shape())
     }
@@ -178,14 +194,15 @@ impl Tensor {
             Some(scale) => Some(reshape(scale)?),
             None => None,
         };
-        Some(Self { data: reshape(&self.data)?, scale, ..*self })
+        Some(Self { data: reshape(&self.data)?, scale, blocks: self.blocks.clone(), ..*self })
     }
 
     /// Applies a change of view, such as [`Layout::sliced`], without a copy.
     #[must_use]
     pub fn viewed(&self, change: impl Fn(&Layout) -> Layout) -> Self {
         let view = |part: &Strided| part.with(change(&part.layout));
-        Self { data: view(&self.data), scale: self.scale.as_ref().map(view), ..*self }
+        let (data, scale) = (view(&self.data), self.scale.as_ref().map(view));
+        Self { data, scale, blocks: self.blocks.clone(), ..*self }
     }
 
     /// See [`Layout::transposed`].
@@ -231,23 +248,23 @@ impl Tensor {
         }
         let plain = |tensor: &Self| match tensor.scale {
             Some(_) => tensor.copied(DType::F32).data,
-            None => tensor.data.clone(),
+            None => tensor.unpacked().data,
         };
         let factor = plain(factor);
         let scale = Some(factor.with(factor.layout.broadcast(self.shape())));
-        Self { dtype: DType::F32, stored: self.dtype, data: plain(self), scale }
+        Self { dtype: DType::F32, stored: self.dtype, data: plain(self), scale, blocks: None }
     }
 
     /// The codes of a quantised weight, and the step of each.
     pub(crate) fn as_quantised(&self) -> Option<(Self, Self)> {
-        let plain = |dtype, data| Self { dtype, stored: dtype, data, scale: None };
+        let plain = |dtype, data| Self { dtype, stored: dtype, data, scale: None, blocks: None };
         let steps = self.scale.clone().filter(|_| self.stored != DType::F32)?;
         Some((plain(self.stored, self.data.clone()), plain(DType::F32, steps)))
     }
 
     /// The greatest finite magnitude in this `f32` tensor.
     pub(crate) fn largest_finite(&self) -> f32 {
-        let distinct = self.unbroadcast();
+        let distinct = self.unbroadcast().unpacked();
         let distinct =
             if self.stored == DType::F32 { distinct } else { distinct.copied(DType::F32) };
         copy::largest_finite(&distinct.data, distinct.scale.as_ref())
@@ -268,6 +285,7 @@ impl PartialEq for Tensor {
         };
         let same_recipe = self.stored == other.stored
             && is_same_view(&self.data, &other.data)
+            && self.blocks == other.blocks
             && match (&self.scale, &other.scale) {
                 (Some(a), Some(b)) => is_same_view(a, b),
                 (a, b) => a.is_none() && b.is_none(),

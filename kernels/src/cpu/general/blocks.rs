@@ -1,0 +1,61 @@
+//! Looks up rows in a table that is stored as a product's weights.
+
+use half::f16;
+
+use super::Context;
+use crate::DType;
+use crate::params::{BlockGather, Blocks, View};
+
+/// Runs a [`BlockGather`].
+///
+/// # Safety
+/// See [`Context`].
+pub unsafe fn gather(context: &Context<'_>, parameters: &BlockGather) {
+    let BlockGather { table, length, indices, output } = parameters;
+    let ([count, depth], width) = (output.shape, table.width());
+    for row in context.share(count) {
+        // SAFETY: the index is clamped into the table, where the rule gives every column codes and
+        // parameters for the output's depth.
+        unsafe {
+            let index = context.get(indices, [row]).index(indices.dtype.get(), *length);
+            let index = index.clamp(0, *length as i64 - 1) as usize;
+            let (panel, column) = (index / width, index % width);
+            let to = context.floats(output, [row]);
+            let codes = context.element(&table.codes, [panel]).add(4 * column);
+            for (block, start) in (0..depth).step_by(table.block).enumerate() {
+                let own = |view: &View<3>| number(context, view, [panel, block, column]);
+                let scaled = |view: &View<3>, factor: usize| match view.dtype.get() {
+                    DType::I8 => {
+                        let at = [panel, start / Blocks::RUN, factor * width + column];
+                        own(view) * number(context, &table.factors, at)
+                    }
+                    _ => own(view),
+                };
+                let zero = if table.zeros.is_none() { table.zero.get() } else { own(&table.zeros) };
+                let offset = if table.offsets.is_none() { 0.0 } else { scaled(&table.offsets, 1) };
+                let scale = scaled(&table.scales, 0);
+                for at in start..depth.min(start + table.block) {
+                    let code = match table.bits {
+                        4 => (*codes.add(at / 8 * 4 * width + at % 4) >> (at & 4) & 15) as i8,
+                        _ => *codes.add(at / 4 * 4 * width + at % 4) as i8,
+                    };
+                    *to.add(at) = (f32::from(code) - zero) * scale + offset;
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// The view has that element, and is `f32`, `f16` or `i8`.
+unsafe fn number(context: &Context<'_>, view: &View<3>, index: [usize; 3]) -> f32 {
+    let at = context.element(view, index);
+    // SAFETY: the caller's promise.
+    unsafe {
+        match view.dtype.get() {
+            DType::F32 => *at.cast(),
+            DType::F16 => (*at.cast::<f16>()).to_f32_const(),
+            _ => f32::from(*at as i8),
+        }
+    }
+}
