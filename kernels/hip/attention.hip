@@ -18,34 +18,40 @@ template <class L> DEVICE void attention(const L& layer, u64* stamp) {
   begin(stamp);
   if (head >= L::IMAGES * L::HEADS) return;
   Value top = lowest<Value>(), total = 0, mixed[TURNS] = {};
-  for (Count first = 0; first < L::KEYS; first += WAVE) {
-    Count key = lesser<Count>(first + lane_id(), L::KEYS - 1);
+  const Count shared = head / L::GROUP;
+  Count start = 0, end = L::KEYS;
+  if constexpr (L::SPANNED) {
+    auto side = [&](int at) { return min<i64>(max<i64>(layer.spans(head / L::HEADS * L::QUERIES + row % L::QUERIES, at), 0), L::KEYS); };
+    start = side(0), end = side(1);
+  }
+  for (Count first = start; first < end; first += WAVE) {
+    Count key = lesser<Count>(first + lane_id(), end - 1);
     Value score = 0;
     _Pragma("unroll 8") for (Count at = 0; at < L::DEPTH; at += V) {
       auto q = layer.q.template load<V>(row, at);
-      auto k = layer.k.template load<V>(head * L::KEYS + key, at);
+      auto k = layer.k.template load<V>(shared * L::KEYS + key, at);
       UNROLL for (int i = 0; i < V; i++) score = fma((Value)q[i], (Value)k[i], score);
     }
     if constexpr (L::MASKED) score = masked_score<L, Value>(score, L::SCALE, layer.mask(row, key));
     else score *= L::SCALE;
-    if (first + lane_id() >= L::KEYS) score = lowest<Value>();
+    if (first + lane_id() >= end) score = lowest<Value>();
     Value new_top = max(top, across_lanes<Max, 1, WAVE>(score));
     if (is_undefined<L>(new_top)) total = new_top - new_top, new_top = top, score = lowest<Value>();
     Value decay = exp(top - finite(new_top)), share = exp(score - finite(new_top));
     top = new_top;
     total = fma(total, decay, across_lanes<Add, 1, WAVE>(share));
     UNROLL for (int turn = 0; turn < TURNS; turn++) mixed[turn] *= decay;
-    _Pragma("unroll 8") for (u32 lane = 0; lane < lesser<Count>(WAVE, L::KEYS - first); lane++) {
+    _Pragma("unroll 8") for (u32 lane = 0; lane < lesser<Count>(WAVE, end - first); lane++) {
       Value weight = read_lane(share, lane);
       UNROLL for (int turn = 0; turn < TURNS; turn++) {
         Count feature = lesser<Count>(turn * WAVE + lane_id(), L::FEATURES - 1);
-        mixed[turn] = fma(weight, (Value)layer.v(head * L::KEYS + first + lane, feature), mixed[turn]);
+        mixed[turn] = fma(weight, (Value)layer.v(shared * L::KEYS + first + lane, feature), mixed[turn]);
       }
     }
   }
   UNROLL for (int turn = 0; turn < TURNS; turn++) {
     Count feature = turn * WAVE + lane_id();
-    Pack<Value, 1> result{{mixed[turn] * normaliser<L>(total)}};
+    Pack<Value, 1> result{{start < end ? mixed[turn] * normaliser<L>(total) : Value(0)}};
     if (feature < L::FEATURES) emit(layer.output, output_row<L>(head, row % L::QUERIES), feature, result);
   }
 }

@@ -77,6 +77,21 @@ template <class L> DEVICE void scatter(const L& layer, u64* stamp) {
   }
 }
 
+// Each thread moves one element of the update, if its row has a place.
+template <class L> DEVICE void write_rows(const L& layer, u64* stamp) {
+  typedef typename L::Value Value;
+  Count item = item_id<L>(), row = item / L::COLUMNS, column = item % L::COLUMNS;
+  Count table = row / L::COUNT, entry = table / L::TABLES;
+  begin(stamp);
+  if (entry >= L::ENTRIES) return;
+  if constexpr (L::GUARDED) {
+    if (*layer.alarm) return;
+  }
+  i64 place = (i64)layer.spans(entry, 0) + row % L::COUNT;
+  if (place < 0 || place >= layer.spans(entry, 1) || place >= L::ROWS) return;
+  layer.data.store(table * L::ROWS + (Count)place, column, Pack<Value, 1>{{(Value)layer.update(row, column)}});
+}
+
 // NaN sorts last.
 template <class T> DEVICE bool below(T a, T b) { return a < b || (a == a && b != b); }
 

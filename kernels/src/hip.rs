@@ -54,6 +54,7 @@ catalogue! {
     check: map;
     gather: map;
     scatter: map;
+    write_rows: map;
     sort: map;
     window: window;
     small_window: window;

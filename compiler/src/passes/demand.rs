@@ -164,8 +164,11 @@ fn compute_part(
             let mut queries = old.shape(node.inputs[0]).to_vec();
             queries[1] = part.range.len();
             operands[0] = graph.reshape(operands[0], &queries)?;
-            if let Some(mask) = operands.get_mut(3).filter(|mask| graph.shape(**mask)[2] > 1) {
-                *mask = graph.narrow(*mask, 2, part.range.clone())?;
+            // In a mask and in spans alike, the queries are the last axis but one.
+            for x in &mut operands[3..] {
+                if graph.shape(*x)[graph.rank(*x) - 2] > 1 {
+                    *x = graph.narrow(*x, -2, part.range.clone())?;
+                }
             }
         }
         _ => {

@@ -9,6 +9,7 @@ use super::rebuild;
 use crate::Result;
 use crate::ir::{
     BinaryOp, DType, Graph, Op, PoolKind, ReduceOp, Tensor, UnaryOp, Value, WindowAxis,
+    mask_and_spans,
 };
 
 pub(super) fn simplify(graph: &Graph) -> Result<Graph> {
@@ -42,13 +43,12 @@ fn rewrite(graph: &mut Graph, op: &Op, inputs: &[Value]) -> Result<Option<Value>
             let op = if *kind == PoolKind::Max { ReduceOp::Max } else { ReduceOp::Sum };
             graph.push(Op::Reduce { op, axes: (1..=window.len()).collect() }, &[x])?
         }
-        (Op::Attention { .. }, &[q, k, v, mask]) => {
-            let mask = without_repeats(graph, mask);
-            let operands = [q, k, v, mask];
-            graph.push(
-                op.clone(),
-                &operands[..if graph.as_number(mask) == Some(0.0) { 3 } else { 4 }],
-            )?
+        (Op::Attention { .. }, [_, _, _, _, ..]) => {
+            let [mask, spans] = mask_and_spans(inputs, |&x| graph.dtype(x));
+            let mask = mask.map(|&mask| without_repeats(graph, mask));
+            let mask = mask.filter(|&mask| graph.as_number(mask) != Some(0.0));
+            let operands = inputs[..3].iter().chain(&mask).chain(spans);
+            graph.push(op.clone(), &Vec::from_iter(operands.copied()))?
         }
         _ => return Ok(None),
     }))

@@ -7,7 +7,7 @@ use crate::back::{budget, choose, cpu, gpu};
 use crate::error::{ensure, refusal};
 use crate::graph::entries::{Entry, VARYING_STATE};
 use crate::graph::sizes::Interface;
-use crate::ir::Graph;
+use crate::ir::{Graph, State};
 use crate::limits::MAX_THREADS;
 use crate::options::precision;
 use crate::passes::quantise;
@@ -47,8 +47,18 @@ pub fn compile_sized(graphs: &[Graph], entries: &[Entry], options: &Options) -> 
     }
     let mut draft = Draft::new(options.target.gpu().map_or(ALIGN, |_| GPU_ALIGN));
     let mut warnings = Vec::from_iter(options.tuning.mismatch(options));
-    let plans = graphs.iter().map(|graph| plan(graph, options, &mut draft, &mut warnings));
-    let (plans, steps): (Vec<Plan>, Vec<Vec<Step>>) = plans.collect::<Result<_>>()?;
+    let (mut plans, mut steps) = (Vec::new(), Vec::new());
+    // Optimised graphs may hold copies of weights, so they meet only to agree on the type of a cache.
+    let has_states = graphs.iter().any(|graph| !graph.states().is_empty());
+    let together = lower::cache_type(options).filter(|_| has_states).map_or(1, |_| graphs.len());
+    for group in graphs.chunks(together) {
+        let prepared = group.iter().map(|graph| prepare(graph, options, &mut warnings));
+        for graph in lower::narrow_caches(prepared.collect::<Result<_>>()?, options)? {
+            let (plan, own) = plan(&graph, options, &mut draft, &mut warnings)?;
+            plans.push(plan);
+            steps.push(own);
+        }
+    }
     ensure!(!plans.is_empty(), "there is no graph to compile");
     ensure!(plans.iter().all(|plan| plan.states == plans[0].states), "{VARYING_STATE}");
     choose::check_model_config(options, &plans)?;
@@ -64,16 +74,19 @@ pub fn compile_sized(graphs: &[Graph], entries: &[Entry], options: &Options) -> 
     Ok(Compiled { target, weights, plans, warnings, program, code, bundles: None })
 }
 
+fn prepare(graph: &Graph, options: &Options, warnings: &mut Vec<String>) -> Result<Graph> {
+    let graph = precision::mark_kept(graph, options)?;
+    let graph = quantise::prepare(&graph, options, warnings)?;
+    self_test::with_scores(graph, options)
+}
+
 fn plan(
     graph: &Graph,
     options: &Options,
     draft: &mut Draft,
     warnings: &mut Vec<String>,
 ) -> Result<(Plan, Vec<Step>)> {
-    let graph = precision::mark_kept(graph, options)?;
-    let graph = quantise::prepare(&graph, options, warnings)?;
-    let graph = self_test::with_scores(graph, options)?;
-    let (mut schedule, mut blocks) = lower::lower(&graph, options)?;
+    let (mut schedule, mut blocks) = lower::lower(graph, options)?;
     warnings.append(&mut schedule.warnings);
     let failures = schedule.failures.clone();
     let schedule = budget::shrink(schedule, options)?;
@@ -99,9 +112,14 @@ fn plan(
 
 /// Stores the block of states as a reset leaves it, unless that is all zeros.
 fn initial_state(graph: &Graph, Plan { states, .. }: &Plan, draft: &mut Draft) -> Option<usize> {
+    let is_zero = |state: &State| state.initial.unbroadcast().to_bytes().iter().all(|&it| it == 0);
+    if graph.states().iter().all(is_zero) {
+        return None;
+    }
     let mut block = vec![0; states.block.len()];
     for (state, port) in graph.states().iter().zip(&states.ports) {
-        block[port.offset..][..port.ty.bytes()].copy_from_slice(&state.initial.to_bytes());
+        let bytes = state.initial.cast(port.ty.dtype).to_bytes();
+        block[port.offset..][..port.ty.bytes()].copy_from_slice(&bytes);
     }
-    block.iter().any(|&byte| byte != 0).then(|| draft.weights.add_bytes(&block))
+    Some(draft.weights.add_bytes(&block))
 }

@@ -18,8 +18,8 @@ impl Engine {
     pub(super) fn uses_kernel(self, op: &Op, ty: &TensorType, terms: usize) -> bool {
         /// Less is done sooner than a kernel is chosen.
         const LEAST_WORK: usize = 1 << 14;
-        let moves =
-            op.is_view() || matches!(op, Op::Bitcast(_) | Op::Concat(_) | Op::Gather { .. });
+        let moves = op.is_view()
+            || matches!(op, Op::Bitcast(_) | Op::Concat(_) | Op::Gather { .. } | Op::Write { .. });
         let is_large = ty.elements().saturating_mul(terms) >= LEAST_WORK;
         self.0.is_some() && !moves && is_large
     }

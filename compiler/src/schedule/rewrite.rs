@@ -57,7 +57,7 @@ impl Rewriter<'_> {
     /// follow it, which applies the epilogue, if any, and writes the old output.
     #[must_use]
     pub fn split_output(&mut self, task: &mut Task, dtype: DType) -> Task {
-        debug_assert!(!matches!(task.kind, Kind::Map | Kind::Scatter(_)));
+        debug_assert!(!matches!(task.kind, Kind::Map | Kind::Scatter(_) | Kind::Write));
         let bare = self.buffer(&TensorType::new(dtype, &task.output.layout.shape[..]));
         let output = std::mem::replace(&mut task.output, bare.clone());
         let program = match task.program.take() {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{BufferId, Elementwise, Kind, Operand, View};
 use crate::Config;
-use crate::ir::{DType, Layout};
+use crate::ir::{DType, Layout, mask_and_spans};
 use crate::schedule::records::{Choice, StepInfo};
 
 /// A computation, and the elementwise program that finishes its result.
@@ -25,7 +25,7 @@ pub(crate) struct Task {
     pub zeros: Option<[i32; 2]>,
     /// The body of a map, or the optional epilogue of any kind from `MatMul` to `Gather`.
     pub program: Option<Elementwise>,
-    /// Dense, unless this is a map or its back end asked for more. Control tasks have an empty one.
+    /// Dense, unless this is a map, a write, or its back end asked for more. Control tasks have an empty one.
     pub output: View,
     /// Further buffers that the task uses, such as a back end's scratch space.
     pub scratch: Vec<BufferId>,
@@ -80,6 +80,11 @@ impl Task {
         self.inputs.iter_mut().chain(self.program.iter_mut().flat_map(|p| &mut p.operands))
     }
 
+    /// The optional inputs of an attention.
+    pub fn mask_and_spans(&self) -> [Option<&Operand>; 2] {
+        mask_and_spans(&self.inputs, Operand::dtype)
+    }
+
     /// The views that it writes.
     pub fn writes(&self) -> &[View] {
         match &self.kind {
@@ -126,7 +131,10 @@ impl Task {
                 _ => elements * operand.dtype().size(),
             }
         };
-        let written = self.writes().iter().map(|view| view.ty().bytes());
+        let written = self.writes().iter().map(|view| match self.kind {
+            Kind::Write => self.inputs[0].ty().elements() * view.dtype.size(),
+            _ => view.ty().bytes(),
+        });
         self.operands().enumerate().map(read).chain(written).sum::<usize>() as u64
     }
 

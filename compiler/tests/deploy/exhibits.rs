@@ -64,6 +64,14 @@ pub fn products(dtype: DType) -> Vec<Exhibit> {
             &operands,
         );
     }));
+    for queries in [1, 9] {
+        all.push(Box::new(move |case| {
+            let operands = [[1, queries, 4, 5], [1, 20, 2, 5], [1, 20, 2, 3]];
+            let [q, k, v] = operands.map(|shape| case.operand(dtype, &shape, Dense));
+            let spans = case.input(Tensor::new(&[1, 1, 2], &[3i32, 19]));
+            case.apply(Op::Attention(Scoring::new(0.5)), &[q, k, v, spans]);
+        }));
+    }
     all
 }
 
@@ -141,6 +149,8 @@ pub fn others(dtype: DType) -> Vec<Exhibit> {
         let updates = case.operand(dtype, &[2, 19], Dense);
         case.apply(Op::Gather { axis: 0 }, &[data, indices]);
         case.apply(Op::Scatter(Some(Combine::Add)), &[data, indices, updates]);
+        let spans = case.input(Tensor::new(&[1, 2], &[1i32, 3]));
+        case.apply(Op::Write { axis: 0 }, &[data, updates, spans]);
     }));
     all
 }

@@ -181,6 +181,11 @@ pub fn moves() -> Vec<Case> {
             graph.scatter_elements(x, columns, updates, 1, combine)
         }));
     }
+    cases.push(case("write".into(), F32, &[2, 3, 9, 5], |graph, x| {
+        let update = graph.narrow(x, 2, 0..4).and_then(|rows| graph.relu(rows))?;
+        let (starts, counts) = (indices(graph, &[2], &[6, 1]), indices(graph, &[2], &[3, 4]));
+        graph.write(x, update, 2, starts, Some(counts))
+    }));
     cases
 }
 

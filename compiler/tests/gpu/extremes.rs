@@ -19,6 +19,14 @@ fn an_index_out_of_range_fails_the_run_and_keeps_the_state() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn caches_are_written_in_place_and_read_to_their_length() {
+    for precision in [F32, hardwire_compiler::Precision::F16] {
+        crate::caches::assert_all(&options(&device(), precision));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn a_gather_checks_its_indices_without_a_launch_of_its_own() {
     let (graph, _) = checks::lookup(&checks::LOOKUPS[0]);
     let compiled = compile(&graph, &options(&device(), F32)).unwrap();

@@ -3,6 +3,8 @@
 
 mod api;
 mod build;
+#[path = "../graphs/caches.rs"]
+mod caches;
 mod cases;
 #[path = "../graphs/checks.rs"]
 mod checks;

@@ -28,6 +28,11 @@ fn an_index_out_of_range_fails_the_run_and_keeps_the_state() {
 }
 
 #[test]
+fn caches_are_written_in_place_and_read_to_their_length() {
+    each_way().for_each(|options| crate::caches::assert_all(&options));
+}
+
+#[test]
 fn a_known_index_out_of_range_is_refused_at_once() {
     let mut graph = Graph::new();
     let (table, at) = (input(&mut graph, "table", &[5]), graph.scalar(DType::I64, 5));

@@ -1,6 +1,7 @@
 //! The builder, the optimiser and lowering, on graphs made in code.
 
 mod builder;
+mod caches;
 mod checks;
 mod control;
 mod extremes;

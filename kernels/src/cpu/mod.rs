@@ -25,6 +25,7 @@ mod context;
 #[macro_use]
 mod entry;
 mod isa;
+mod spans;
 mod walk;
 
 /// Kernels on `f32`, over any vector. All of a kernel is inlined into a function that has the
@@ -49,6 +50,7 @@ mod float {
     mod patches;
     pub mod product;
     pub mod rows;
+    mod scores;
     mod shared;
     pub mod sliding;
     mod tile;
@@ -135,6 +137,7 @@ catalogue! {
     copy: Transfer::check = general::indexing::copy => general.
     gather: Gather::check = general::indexing::gather => general.
     scatter: Scatter::check = general::indexing::scatter => general.
+    write: Write::check = general::indexing::write => general.
 
     reduce: Reduce::check = float::rows::reduce::<V> => floats; general::rows::reduce => general.
     softmax: Softmax::check = float::rows::softmax::<V> => floats; general::rows::softmax => general.

@@ -58,6 +58,14 @@ words! {
         op: Tag<Combine>,
     }
 
+    /// `[batch, outer, rows, inner]` into a tensor with other rows.
+    struct Write {
+        update: View<4>,
+        /// `i32 [batch, 2]`: where the first row goes, and the row at which writing stops.
+        spans: View<2>,
+        output: View<4> = written,
+    }
+
     /// `[batch, m, k]` times `[batch, k, n]`, of any type.
     struct MatMul {
         a: View<3>,
@@ -130,6 +138,16 @@ impl Scatter {
         let Self { indices, updates, output, .. } = self;
         require!(present(indices), present(updates), present(output));
         require!(updates.shape == [indices.shape[0], output.shape[1]]);
+        Ok(())
+    }
+}
+
+impl Write {
+    pub fn check(&self, _: &Call<'_>) -> Verdict {
+        let (Self { update, spans, output }, [batch, outer, _, inner]) = (self, self.update.shape);
+        require!(present(update), present(spans), present(output));
+        require!(spans.dtype.get() == crate::DType::I32, spans.shape == [batch, 2]);
+        require!(output.shape == [batch, outer, output.shape[2], inner]);
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! Attention.
 
 use hardwire_kernels::cpu::family;
-use hardwire_kernels::params::{Attention, Real};
+use hardwire_kernels::params::{Attention, Real, View};
 
 use super::fit::{Fitted, Selector, id, make_adjacent};
 use super::machine::Machine;
@@ -10,6 +10,9 @@ use crate::ir::{DType, Scoring, ZeroRows};
 use crate::schedule::records::Choice;
 use crate::schedule::{Kind, Rewriter, Task};
 use crate::{Config, Result};
+
+/// The keys that choices are made for, where only a run knows how many there are.
+const USUAL_KEYS: usize = 256;
 
 pub(super) fn fit(
     selector: &Selector<'_>,
@@ -22,13 +25,15 @@ pub(super) fn fit(
     };
     let ([_, keys, _, features], output) = (shape(task, 1), &task.output.layout.shape);
     let (rows, value_features) = (output[..3].iter().product(), output[3]);
+    let [has_mask, has_spans] = task.mask_and_spans().map(|input| input.is_some());
     let width = selector.machine.best_tile().1 * selector.machine.lanes;
     let (kernel, split, query_block, dtype, elements) = if vectorised {
         let (choice, [query_block, parts]) = choose_blocks(selector, task)?;
+        let room = Attention::room(keys, has_spans);
         let (sizes, _) =
-            Attention::scratch_sizes([keys, features, value_features], query_block, width);
+            Attention::scratch_sizes([room, features, value_features], query_block, width);
         let elements = (sizes.iter().sum::<usize>() + query_block).next_multiple_of(16);
-        (0..4).for_each(|input| make_adjacent(task, input, 3, rewriter));
+        (0..3 + usize::from(has_mask)).for_each(|input| make_adjacent(task, input, 3, rewriter));
         (
             family::attention.on(selector.machine.set),
             (choice, parts),
@@ -48,12 +53,14 @@ pub(super) fn fit(
     let scratch = [split.1, elements];
     rewriter.scratch(task, dtype.size() * split.1 * elements);
     Ok(Fitted::new(task, kernel, split, move |task, encoder| {
-        let [queries, keys, values, mask] = [0, 1, 2, 3].map(|index| encoder.input(task, index));
+        let [queries, keys, values] = [0, 1, 2].map(|index| encoder.input(task, index));
+        let [mask, spans] = task.mask_and_spans().map(|x| x.map(|x| encoder.place(x)));
         Attention {
             queries,
             keys,
             values,
-            mask,
+            mask: mask.map_or_else(View::none, |mask| mask.view()),
+            spans: spans.map_or_else(View::none, |spans| spans.view()),
             output: encoder.output(task),
             scale: Real::new(scale),
             mask_fills: mask_fills.into(),
@@ -75,6 +82,8 @@ fn shape(task: &Task, input: usize) -> [usize; 4] {
 /// if a few tiles of them can, and otherwise in the second.
 fn choose_blocks(selector: &Selector<'_>, task: &Task) -> Result<(Choice, [usize; 2])> {
     let ([batches, queries, heads, _], [_, keys, ..]) = (shape(task, 0), shape(task, 1));
+    // A cache is seldom full, and its capacity must not slow a short context.
+    let keys = if task.mask_and_spans()[1].is_some() { keys.min(USUAL_KEYS) } else { keys };
     let (Machine { lanes, caches, .. }, (tile, _)) =
         (selector.machine, selector.machine.best_tile());
     let mut blocks = Vec::from([2, 4, 8, 16].map(|tiles| (tiles * tile).min(queries)));

@@ -101,6 +101,7 @@ impl<'a> Selector<'a> {
             Kind::Gather | Kind::MatMul if packed => blocks::fit(self, &mut task, rewriter),
             Kind::Gather => rows.gather(),
             Kind::Scatter(op) => rows.scatter(op),
+            Kind::Write => rows.write(),
             Kind::Conv { .. } if vectorised && !sliding::is_depthwise(&task) => {
                 conv::fit(self, &mut task, rewriter)
             }
@@ -163,7 +164,9 @@ fn is_vectorised(task: &Task) -> bool {
     matches!(task.dtype, DType::F16 | DType::BF16 | DType::F32)
         && match task.kind {
             Kind::Reduce(op) => !op.gives_index() && op != ReduceOp::Product,
-            Kind::Gather | Kind::Scatter(_) | Kind::Scan(_) | Kind::Sort { .. } => false,
+            Kind::Gather | Kind::Scatter(_) | Kind::Write | Kind::Scan(_) | Kind::Sort { .. } => {
+                false
+            }
             _ => true,
         }
 }
@@ -173,6 +176,9 @@ fn widen_inputs(task: &mut Task, rewriter: &mut Rewriter<'_>) {
     for index in 0..task.inputs.len() {
         task.inputs[index] = match &task.inputs[index] {
             input if input.dtype() == DType::F32 => continue,
+            input if input.dtype() == DType::I32 && matches!(task.kind, Kind::Attention(_)) => {
+                continue;
+            }
             _ if index == 1 && panels::storage(task) != DType::F32 => continue,
             Operand::Constant(tensor) if tensor.is_packed() => continue,
             Operand::Constant(tensor) => Operand::Constant(tensor.cast(DType::F32)),
@@ -195,7 +201,7 @@ fn split_off_output(
     rewriter: &mut Rewriter<'_>,
 ) -> Option<Task> {
     let natural = match task.kind {
-        Kind::Scatter(_) => return None,
+        Kind::Scatter(_) | Kind::Write => return None,
         Kind::Gather if blocks::of(task).is_some() => DType::F32,
         Kind::Gather => task.inputs[0].dtype(),
         Kind::Sort { .. } => DType::I64,

@@ -1,7 +1,7 @@
 //! Tasks that work along one axis.
 
 use hardwire_kernels::cpu::{Family, family};
-use hardwire_kernels::params::{Gather, Norm, Real, Reduce, Scan, Scatter, Softmax, Sort};
+use hardwire_kernels::params::{Gather, Norm, Real, Reduce, Scan, Scatter, Softmax, Sort, Write};
 use hardwire_kernels::words::Words;
 
 use super::encode::Encoder;
@@ -123,6 +123,16 @@ impl Rows<'_, '_> {
             output: encoder.output(task),
             merges: op.is_some().into(),
             op: op.unwrap_or(Combine::Add).into(),
+        })
+    }
+
+    pub fn write(self) -> Result<Fitted> {
+        let update = self.task.inputs[0].shape();
+        let split = self.split(update[..3].iter().product(), update.iter().product(), 0.25)?;
+        self.fitted(family::write, split, |task, encoder| Write {
+            update: encoder.input(task, 0),
+            spans: encoder.input(task, 1),
+            output: encoder.output(task),
         })
     }
 }

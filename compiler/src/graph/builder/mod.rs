@@ -1,6 +1,8 @@
 //! The methods that front ends build graphs with. They follow NumPy and PyTorch: operands
 //! broadcast, a negative axis counts from the end, and images are `[batch, channels, spatial..]`.
 
+mod attention;
+mod caches;
 mod checks;
 mod control;
 mod elementwise;
@@ -12,8 +14,8 @@ mod strided;
 mod views;
 mod windows;
 
+pub use attention::AttentionOptions;
 pub use indexing::PadMode;
-pub use products::AttentionOptions;
 pub(crate) use random::RANDOM_STATE;
 pub use rows::BatchNorm;
 pub use windows::Rounding;

@@ -22,6 +22,7 @@ pub(super) fn apply(op: &Op, operands: &[&Tensor], ty: &TensorType) -> Tensor {
         }
         Op::Concat(axis) => return concat(*axis, operands, ty),
         Op::Gather { axis } => return gather(*axis, x, operands[1], ty),
+        Op::Write { axis } => return write(*axis, x, operands[1], operands[2]),
         Op::Unary(op) => each(x).map(|x| scalar::unary(*op, ty.dtype, x)).collect(),
         Op::Binary(op) => each(x)
             .zip(each(operands[1]))
@@ -126,6 +127,27 @@ fn gather(axis: usize, data: &Tensor, indices: &Tensor, ty: &TensorType) -> Tens
         }
     }
     filled(ty, bytes)
+}
+
+fn write(axis: usize, target: &Tensor, update: &Tensor, spans: &Tensor) -> Tensor {
+    let (mut bytes, whole) = (target.to_bytes().to_vec(), Layout::dense(target.shape()));
+    let (spans, entries) = (spans.to_i64s(), spans.shape()[0]);
+    for (entry, span) in spans.chunks(2).enumerate() {
+        let (first, last) = (span[0], span[0] + update.shape()[axis] as i64);
+        let (start, end) = (first.max(0), span[1].min(last).min(whole.shape[axis] as i64));
+        if start < end {
+            let own = if entries > 1 { entry..entry + 1 } else { 0..update.shape()[0] };
+            let rows = (start - first) as usize..(end - first) as usize;
+            let place = if entries > 1 { whole.narrowed(0, own.clone()) } else { whole.clone() };
+            let place = place.narrowed(axis, start as usize..end as usize);
+            update.narrowed(0, own).narrowed(axis, rows).copy_into(
+                target.dtype(),
+                &mut bytes,
+                &place,
+            );
+        }
+    }
+    filled(&target.ty(), bytes)
 }
 
 fn scatter(

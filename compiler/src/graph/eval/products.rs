@@ -3,6 +3,7 @@
 use super::{primitives, scalar};
 use crate::ir::{
     Combine, DType, Layout, PoolKind, Scalar, Scoring, Tensor, TensorType, Window, ZeroRows,
+    mask_and_spans,
 };
 
 /// A tensor's elements, in a form that multiplies and adds quickly.
@@ -106,17 +107,21 @@ pub(super) fn attention(scoring: Scoring, operands: &[&Tensor]) -> Vec<Scalar> {
     let Scoring { scale, mask_fills, zero_rows } = scoring;
     // A huge mask absorbs the score, as it does in every kernel.
     let sum_type = if operands[0].dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-    let (&[b, s, h, d], &[_, t, _, e]) = (operands[0].shape(), operands[2].shape()) else {
+    let (&[b, s, h, d], &[_, t, g, e]) = (operands[0].shape(), operands[2].shape()) else {
         unreachable!("attention's operands have four dimensions");
     };
     let (q, k, v) = (Factors::of(operands[0]), Factors::of(operands[1]), operands[2].to_f64s());
-    let mask = operands
-        .get(3)
-        .map(|mask| (mask.to_f64s(), Layout::dense(mask.shape()).broadcast(&[b, h, s, t])));
+    let [mask, spans] = mask_and_spans(operands, |x| x.dtype());
+    let spans = spans.map(|spans| spans.broadcast(&[b, s, 2]).to_i64s());
+    let mask =
+        mask.map(|mask| (mask.to_f64s(), Layout::dense(mask.shape()).broadcast(&[b, h, s, t])));
     let mut result = Vec::new();
     for row in 0..b * s * h {
         let (image, query, head) = (row / (s * h), row / h % s, row % h);
-        let key_row = |key: usize| (image * t + key) * h + head;
+        let key_row = |key: usize| (image * t + key) * g + head / (h / g);
+        let bound =
+            |spans: &[i64], side: usize| spans[row / h * 2 + side].clamp(0, t as i64) as usize;
+        let seen = spans.as_ref().map_or(0..t, |spans| bound(spans, 0)..bound(spans, 1));
         let score = |key: usize| {
             let bias = mask
                 .as_ref()
@@ -127,17 +132,19 @@ pub(super) fn attention(scoring: Scoring, operands: &[&Tensor]) -> Vec<Scalar> {
             let product = q.dot(&k, &[(row * d, key_row(key) * d)], d).to_f64();
             Scalar::Float(product * f64::from(scale) + bias).cast(sum_type).to_f64()
         };
-        let scores: Vec<f64> = (0..t).map(score).collect();
+        let scores: Vec<f64> = seen.clone().map(score).collect();
         let mut shares = primitives::softmax(&scores, false);
         let is_zero = match zero_rows {
             ZeroRows::None => false,
             ZeroRows::Masked => scores.iter().all(|&score| score == f64::NEG_INFINITY),
-            ZeroRows::Undefined => shares[0].is_nan(),
+            ZeroRows::Undefined => shares.iter().any(|share| share.is_nan()),
         };
         if is_zero {
             shares.fill(0.0);
         }
-        let mix = |feature| (0..t).map(|key| shares[key] * v[key_row(key) * e + feature]).sum();
+        let weighed = || seen.clone().zip(&shares);
+        let mix =
+            |at| weighed().fold(0.0, |sum, (key, share)| sum + share * v[key_row(key) * e + at]);
         result.extend((0..e).map(mix).map(Scalar::Float));
     }
     result

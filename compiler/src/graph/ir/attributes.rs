@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Graph, TensorType};
+use super::{DType, Graph, TensorType};
 
 /// What must hold of every element of a tensor, or else the run fails.
 ///
@@ -36,6 +36,13 @@ impl Scoring {
     pub fn new(scale: f32) -> Self {
         Self { scale, mask_fills: false, zero_rows: ZeroRows::None }
     }
+}
+
+/// The optional ones among all the operands of an attention, which their types tell apart.
+pub(crate) fn mask_and_spans<T>(operands: &[T], dtype: impl Fn(&T) -> DType) -> [Option<&T>; 2] {
+    let optional = &operands[3..];
+    let mask = optional.first().filter(|x| dtype(x).is_float());
+    [mask, optional.last().filter(|x| dtype(x) == DType::I32)]
 }
 
 /// See [`Scoring::zero_rows`].

@@ -1,5 +1,6 @@
 //! The typing rule of each primitive.
 
+use super::attributes::mask_and_spans;
 use super::grid::is_code;
 use super::{BinaryOp, DType, Graph, Loop, Op, ReduceOp, TensorType, UnaryOp, Value, Window};
 use crate::error::{bail, ensure};
@@ -109,6 +110,10 @@ pub(super) fn result_type(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Te
             ensure!(fits, "cannot scatter {updates} into {data} at {indices}");
             data.clone()
         }
+        Op::Write { axis } => {
+            let [target, update, spans] = types[..] else { return Err(miscounted()) };
+            write(*axis, target, update, spans)?
+        }
         Op::MatMul => {
             let [a, b] = types[..] else { return Err(miscounted()) };
             matmul(a, b)?
@@ -137,9 +142,10 @@ pub(super) fn result_type(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Te
             x.clone()
         }
         Op::Attention { .. } => {
-            let [q, k, v, ref mask @ ..] = types[..] else { return Err(miscounted()) };
-            ensure!(mask.len() < 2, "{}", miscounted());
-            attention(q, k, v, mask)?
+            let [q, k, v, ref rest @ ..] = types[..] else { return Err(miscounted()) };
+            let [mask, spans] = mask_and_spans(&types, |x| x.dtype);
+            ensure!(mask.iter().chain(&spans).count() == rest.len(), "{}", miscounted());
+            attention([q, k, v], mask.copied(), spans.copied())?
         }
         Op::If(branches) => {
             let [condition, ref captures @ ..] = types[..] else { return Err(miscounted()) };
@@ -297,22 +303,56 @@ fn conv(window: &Window, groups: usize, x: &TensorType, weight: &TensorType) -> 
     Ok(result)
 }
 
-fn attention(
-    q: &TensorType,
-    k: &TensorType,
-    v: &TensorType,
-    mask: &[&TensorType],
+/// Checks that `stored` has the type of `x`, or is 16-bit floats where that is `f32`.
+fn stores(stored: &TensorType, x: &TensorType) -> Result<()> {
+    match (stored.dtype, x.dtype) {
+        (DType::F16 | DType::BF16, DType::F32) => Ok(()),
+        _ => same_dtype(x, stored),
+    }
+}
+
+fn fills(x: &TensorType, shape: &[usize]) -> bool {
+    broadcast(&x.shape, shape).is_ok_and(|both| both == shape)
+}
+
+fn write(
+    axis: usize,
+    target: &TensorType,
+    update: &TensorType,
+    spans: &TensorType,
 ) -> Result<TensorType> {
-    float(q).and(same_dtype(q, k)).and(same_dtype(q, v))?;
-    let (&[b, s, h, d], &[_, t, _, e]) = (&q.shape[..], &v.shape[..]) else {
+    stores(target, update)?;
+    let agree = |at: usize| at == axis || update.shape[at] == target.shape[at];
+    let fits = axis < target.rank() && update.rank() == target.rank();
+    ensure!(
+        fits && (0..target.rank()).all(agree),
+        "cannot write {update} into {target} along axis {axis}"
+    );
+    let entries = if axis == 0 { 1 } else { target.shape[0] };
+    let fits = spans.dtype == DType::I32 && fills(spans, &[entries, 2]) && spans.shape[1] == 2;
+    ensure!(fits, "{spans} does not give {entries} places to write at");
+    Ok(target.clone())
+}
+
+fn attention(
+    [q, k, v]: [&TensorType; 3],
+    mask: Option<&TensorType>,
+    spans: Option<&TensorType>,
+) -> Result<TensorType> {
+    float(q).and(stores(k, q)).and(stores(v, q))?;
+    let (&[b, s, h, d], &[_, t, g, e]) = (&q.shape[..], &v.shape[..]) else {
         bail!("attention needs [batch, position, head, feature], not {q} and {v}");
     };
-    let agree = k.shape == [b, t, h, d] && v.shape == [b, t, h, e] && t > 0 && d > 0;
-    ensure!(agree, "the query {q}, key {k} and value {v} do not agree");
-    for mask in mask {
+    let agree = k.shape == [b, t, g, d] && v.shape == [b, t, g, e] && t > 0 && d > 0;
+    ensure!(agree && h.is_multiple_of(g), "the query {q}, key {k} and value {v} do not agree");
+    if let Some(mask) = mask {
         let scores = [b, h, s, t];
-        let fits = broadcast(&mask.shape, &scores).is_ok_and(|shape| shape == scores);
-        ensure!(fits && mask.dtype == q.dtype, "the mask {mask} does not fit scores of {scores:?}");
+        let fits = fills(mask, &scores) && mask.dtype == q.dtype;
+        ensure!(fits, "the mask {mask} does not fit scores of {scores:?}");
+    }
+    if let Some(spans) = spans {
+        let fits = fills(spans, &[b, s, 2]) && spans.shape[2] == 2;
+        ensure!(fits, "the spans {spans} do not fit {b} rows of {s} queries");
     }
     Ok(TensorType::new(q.dtype, [b, s, h, e]))
 }

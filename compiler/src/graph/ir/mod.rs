@@ -16,6 +16,7 @@ pub(crate) mod terms;
 mod types;
 mod window;
 
+pub(crate) use attributes::mask_and_spans;
 pub use attributes::{Check, Custom, CustomKernel, Loop, NormKind, PoolKind, Scoring, ZeroRows};
 pub(crate) use blocks::{BlockFormat, Blocks, Shift};
 pub use graph::{Graph, Input, Node, Output, State, Value};

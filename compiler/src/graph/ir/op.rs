@@ -64,6 +64,11 @@ pub enum Op {
     /// replaces the row. A negative index counts from the end. The builder checks the indices first;
     /// the primitive only skips one that is out of range.
     Scatter(Option<Combine>),
+    /// `[target, update, spans: i32 [b, 2]]`: row `j` of the update along `axis` replaces the
+    /// target's row `first + j`, if that is before `end`. There is one `[first, end]` for all, or
+    /// one for each entry of axis 0. [`Graph::write`] checks them first; the primitive only skips
+    /// rows that the target lacks. An `f32` update may be rounded into a 16-bit target.
+    Write { axis: usize },
 
     /// `[a: [.., m, k], b: [.., k, n]]`, of one rank, with batch sizes of 1 broadcast.
     MatMul,
@@ -81,8 +86,12 @@ pub enum Op {
     /// `[x, scale: [w], bias: [w]]`: normalises each last-axis row, then scales and shifts it.
     Norm { kind: NormKind, epsilon: f32 },
     /// `softmax(scale * q k^T + mask) v` for each head, giving `[b, s, h, e]`, from
-    /// `[q: [b, s, h, d], k: [b, t, h, d], v: [b, t, h, e]]` and an optional float mask that
-    /// broadcasts to `[b, h, s, t]`.
+    /// `[q: [b, s, h, d], k: [b, t, g, d], v: [b, t, g, e], mask?, spans?]`.
+    ///
+    /// Each of the `g` heads serves `h / g` neighbours among the queries', and may be stored in 16
+    /// bits beside `f32` queries. The float mask broadcasts to `[b, h, s, t]`. The `i32` spans
+    /// broadcast to `[b, s, 2]`: a query sees only the keys `first..end`, and gives zeros if there
+    /// are none. Keys and values before every span of their entry, or after all, are never read.
     Attention(Scoring),
 
     /// `[condition, captures..]`: the outputs of the first graph or else the second, each of which
@@ -126,6 +135,7 @@ impl Op {
             Self::Sort { .. } => "sort",
             Self::Gather { .. } => "gather",
             Self::Scatter(None) => "scatter",
+            Self::Write { .. } => "write",
             Self::MatMul => "matmul",
             Self::Conv { .. } => "conv",
             Self::Softmax { log: false } => "softmax",
@@ -169,6 +179,7 @@ impl Op {
         let takes_codes =
             matches!(self, Dequantise(_) | QuantisedMatMul { .. } | QuantisedConv { .. });
         !(moves
+            || matches!(self, Write { .. })
             || takes_codes
             || self.is_view()
             || matches!(self, If(_) | Loop(_) | Custom(_) | Result(_)))

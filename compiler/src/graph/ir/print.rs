@@ -10,7 +10,9 @@ impl Op {
         match self {
             Self::Transpose(order) => format!(" {order:?}"),
             Self::Slice { starts, steps, .. } => format!(" from {starts:?} by {steps:?}"),
-            Self::Concat(axis) | Self::Gather { axis } => format!(" axis {axis}"),
+            Self::Concat(axis) | Self::Gather { axis } | Self::Write { axis } => {
+                format!(" axis {axis}")
+            }
             Self::Check(check) => format!(" {:?}", check.range),
             Self::Reduce { axes, .. } => format!(" axes {axes:?}"),
             Self::Sort { descending: true, .. } => " descending".to_owned(),

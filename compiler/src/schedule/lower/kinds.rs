@@ -40,12 +40,16 @@ pub(crate) enum Kind {
         kind: NormKind,
         epsilon: f32,
     },
-    /// `[q: [b, s, h, d], k: [b, t, h, d], v: [b, t, h, e], mask?: [b, h, s, t]]` to `[b, s, h, e]`.
+    /// `[q: [b, s, h, d], k: [b, t, g, d], v: [b, t, g, e], mask?: [b, h, s, t], spans?: [b, s, 2]]`
+    /// to `[b, s, h, e]`. See [`Task::mask_and_spans`].
     Attention(Scoring),
     /// `[data: [outer, length, inner], indices: [count]]` to `[outer, count, inner]`.
     Gather,
     /// `[indices: [m], updates: [m, w]]` into `[n, w]`, which already holds the data.
     Scatter(Option<Combine>),
+    /// `[update: [b, outer, m, inner], spans: [b, 2]]` into `[b, outer, n, inner]`, which has any
+    /// strides and already holds the target.
+    Write,
     /// `[x: [rows, length]]` to the same shape.
     Scan(Combine),
     /// `[x: [rows, length]]` to `[rows, keep]` indices.
@@ -127,11 +131,18 @@ impl Lowering {
             }
             &Op::Attention(scoring) => {
                 let (q, k) = (operands[0].shape(), operands[1].shape());
-                let scores = [q[0], q[2], q[1], k[1]];
-                operands[3..].iter_mut().for_each(|mask| *mask = mask.broadcast(&scores));
+                let (scores, spans) = ([q[0], q[2], q[1], k[1]], [q[0], q[1], 2]);
+                for x in &mut operands[3..] {
+                    *x = x.broadcast(if x.dtype().is_float() { &scores } else { &spans });
+                }
                 self.task(Kind::Attention(scoring), operands, &ty.shape, ty)
             }
-            Op::Parameter | Op::Check(_) | Op::If(_) | Op::Loop(_) | Op::Custom(_) => {
+            Op::Parameter
+            | Op::Check(_)
+            | Op::Write { .. }
+            | Op::If(_)
+            | Op::Loop(_)
+            | Op::Custom(_) => {
                 unreachable!("the caller takes `{}`", op.name())
             }
         }
@@ -159,6 +170,7 @@ impl fmt::Display for Task {
             Kind::Attention { .. } => Some("attention".to_owned()),
             Kind::Gather => Some("gather".to_owned()),
             Kind::Scatter(_) => Some("scatter".to_owned()),
+            Kind::Write => Some("write".to_owned()),
             Kind::Scan(op) => Some(format!("scan {op:?}")),
             Kind::Sort { .. } => Some("sort".to_owned()),
             Kind::Check { range, .. } => Some(format!("check {range:?}")),

@@ -1,21 +1,25 @@
 //! Turns a graph into a schedule: one task for each operation, which are then fused.
 
+mod caches;
 mod control;
 mod fuse;
 mod kinds;
 mod operations;
 mod ports;
 mod precision;
+mod writes;
 
 use std::sync::Arc;
 
+pub(crate) use caches::{cache_type, narrow_caches};
 pub(crate) use fuse::fuse_into;
 pub(crate) use kinds::Kind;
 pub(crate) use ports::Blocks;
 
-use crate::ir::{DType, Graph, Op, Tensor, TensorType};
+use self::writes::Held;
+use crate::ir::{Graph, Op, Tensor, TensorType};
 use crate::schedule::{BufferId, Elementwise, Operand, Schedule, Task, View};
-use crate::{Config, Options, Precision, Result, Target};
+use crate::{Config, Options, Result, Target};
 
 /// The tasks that compute `graph`, and where its ports lie in their blocks.
 pub(crate) fn lower(graph: &Graph, options: &Options) -> Result<(Schedule, Blocks)> {
@@ -50,15 +54,10 @@ pub(crate) fn lower(graph: &Graph, options: &Options) -> Result<(Schedule, Block
         let guarded = matches!(options.target, Target::Gpu(_)) && schedule.has_checks();
         fuse::fuse(&mut schedule, guarded);
     }
-    schedule.warnings = match options.precision {
-        Precision::F16 => precision::narrow_products(&mut schedule, DType::F16, options),
-        Precision::BF16 => precision::narrow_products(&mut schedule, DType::BF16, options),
-        // What has no 8-bit form, such as attention, must still reach a GPU's matrix cores.
-        Precision::I8 | Precision::Fp8 if matches!(options.target, Target::Gpu(_)) => {
-            precision::narrow_products(&mut schedule, DType::F16, options)
-        }
-        _ => Vec::new(),
-    };
+    if let Some(half) = precision::half_type(options) {
+        let warnings = precision::narrow_products(&mut schedule, half, options);
+        schedule.warnings.extend(warnings);
+    }
     for task in &mut schedule.tasks {
         task.config = crate::options::precision::unmarked(std::mem::take(&mut task.config));
     }
@@ -78,20 +77,18 @@ impl Lowering {
     /// Lowers a graph on its inputs and then its states. Returns its outputs, the lengths of the
     /// stacked ones, and then its next states.
     fn graph(&mut self, graph: &Graph, parameters: Vec<Operand>) -> Result<Vec<Operand>> {
-        let uses = graph.use_counts();
-        // Each node's results: one, unless it is a tuple.
-        let mut results: Vec<Vec<Operand>> = vec![Vec::new(); uses.len()];
+        let mut held = Held::new(graph, self.schedule.buffers.len());
         let inputs = graph.inputs().iter().map(|input| input.value);
         let states = graph.states().iter().map(|state| state.value);
         for (value, operand) in inputs.chain(states).zip(parameters) {
-            results[value.index()].push(operand);
+            held.set(value, vec![operand]);
         }
-        for value in graph.values().filter(|value| uses[value.index()] > 0) {
+        for value in held.order() {
             let node = graph.node(value);
-            let operands = node.inputs.iter().flat_map(|input| results[input.index()].clone());
+            let operands = node.inputs.iter().flat_map(|&input| held.get(input).to_vec());
             let operands: Vec<Operand> = operands.collect();
             (self.name, self.config) = (node.name.clone(), node.config.clone());
-            results[value.index()] = match &node.op {
+            let results = match &node.op {
                 Op::Parameter => continue,
                 Op::If(branches) => self.branch(branches, operands)?,
                 Op::Loop(repeat) => self.repeat(repeat, operands)?,
@@ -100,13 +97,15 @@ impl Lowering {
                     self.check(check, &operands[0]);
                     operands
                 }
+                &Op::Write { axis } => vec![self.write(axis, &operands, held.claim(value))],
                 op => vec![self.operation(op, operands, &node.ty)],
             };
+            held.set(value, results);
         }
         let outputs = graph.outputs().iter().map(|output| output.value);
         let lengths = graph.outputs().iter().filter_map(|output| output.length);
         let roots = outputs.chain(lengths).chain(graph.states().iter().map(|state| state.next));
-        Ok(roots.map(|root| results[root.index()][0].clone()).collect())
+        Ok(roots.map(|root| held.get(root)[0].clone()).collect())
     }
 
     fn push(&mut self, task: Task) {
@@ -135,7 +134,7 @@ impl Lowering {
         let mut moves = Vec::new();
         for (source, destination) in sources.into_iter().zip(destinations) {
             match source.as_view() {
-                Some(view) if view == destination => {}
+                Some(view) if view.is_same(destination) => {}
                 Some(view) if overwritten(view) => {
                     moves.push((self.copied(source).into(), destination))
                 }

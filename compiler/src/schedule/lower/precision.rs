@@ -6,7 +6,20 @@
 use crate::ir::{BinaryOp, DType, Scalar, Tensor};
 use crate::options::precision;
 use crate::schedule::{Elementwise, Expr, Kind, Operand, Schedule, Task};
-use crate::{LayerKind, Options, Target};
+use crate::{LayerKind, Options, Precision, Target};
+
+/// The 16-bit type that an `f32` model's products multiply in, if any.
+pub(super) fn half_type(options: &Options) -> Option<DType> {
+    match options.precision {
+        Precision::F16 => Some(DType::F16),
+        Precision::BF16 => Some(DType::BF16),
+        // What has no 8-bit form, such as attention, must still reach a GPU's matrix cores.
+        Precision::I8 | Precision::Fp8 if matches!(options.target, Target::Gpu(_)) => {
+            Some(DType::F16)
+        }
+        _ => None,
+    }
+}
 
 /// Returns a warning for each layer that stays in `f32` because its constants do not fit.
 pub(crate) fn narrow_products(
@@ -35,7 +48,7 @@ pub(crate) fn narrow_products(
         let factors = &task.inputs[..layer.map_or(0, |(_, count)| count)];
         let inherited = task.operands().find_map(|x| too_large[x.as_view()?.buffer.0]);
         let result = overflow(task.program.iter().flat_map(Elementwise::enlarging_constants), half)
-            .or(inherited.filter(|_| task.kind == Kind::Map));
+            .or(inherited.filter(|_| matches!(task.kind, Kind::Map | Kind::Write)));
         let factor = factors.iter().find_map(|factor| match factor {
             Operand::Constant(weights) => overflow([weights.clone()], half),
             Operand::View(view) => too_large[view.buffer.0],

@@ -1,11 +1,11 @@
 //! Attention, one head at a time. Only a block of scores ever exists, and it stays in cache.
 
-use core::f32::consts::LOG2_E;
 use core::ops::Range;
 
+use super::scores::Scores;
 use super::tile::{self, Left, Panel};
 use super::transpose::transpose;
-use super::{Context, FlushDenormals, Vector, each_vector, load_up_to, math, rows, store_up_to};
+use super::{Context, FlushDenormals, Vector, each_vector, load_up_to, store_up_to};
 use crate::cpu::context::{blocks, segments};
 use crate::params::Attention;
 
@@ -16,6 +16,10 @@ const PANEL_ELEMENTS: usize = 16 << 10;
 struct Head {
     batch: usize,
     head: usize,
+    /// The head of the keys and values that serves it.
+    shared: usize,
+    /// The keys that are packed. Below, keys count from the first of these.
+    packed: Range<usize>,
     /// `[panel of keys, feature, key in the panel]`.
     keys: *mut f32,
     /// `[panel of features, key, feature in the panel]`.
@@ -33,37 +37,50 @@ struct Head {
 pub unsafe fn attention<V: Vector>(context: &Context<'_>, attention: &Attention) {
     let _flush = FlushDenormals::new();
     let [batches, queries, heads, _] = attention.queries.shape;
-    let sizes = [attention.keys.shape[1], attention.keys.shape[3], attention.values.shape[3]];
-    let ([keys, values, scores], scores_stride) =
-        Attention::scratch_sizes(sizes, attention.query_block, attention.width);
+    let [_, _, shared_heads, features] = attention.keys.shape;
     let start = context.floats(&attention.scratch, [context.part]);
+    let mut held = None;
     for (index, queries) in segments(context.share(batches * heads * queries), queries) {
+        let (batch, head) = (index / heads, index % heads);
+        // SAFETY: the queries are this part's share of those that exist.
+        let packed = unsafe { context.spans(attention, batch, queries.clone()) };
+        let room = Attention::room(packed.len(), !attention.spans.is_none());
+        let sizes = [room, features, attention.values.shape[3]];
+        let ([keys, values, scores], scores_stride) =
+            Attention::scratch_sizes(sizes, attention.query_block, attention.width);
         let head = Head {
-            batch: index / heads,
-            head: index % heads,
+            batch,
+            head,
+            shared: head / (heads / shared_heads),
+            packed,
             keys: start,
             values: start.wrapping_add(keys),
             scores: start.wrapping_add(keys + values),
             scores_stride,
             factors: start.wrapping_add(keys + values + scores),
         };
-        // SAFETY: `Attention::check` gives each part the scratch space of `scratch_sizes` and a
-        // factor for each query of a block. The head exists, and the queries are this part's share.
+        // SAFETY: `Attention::check` gives each part the scratch space of `scratch_sizes` for all
+        // the keys, and a factor for each query of a block. The head and the queries exist.
         unsafe {
-            if context.parts > 1 {
-                fetch::<V>(context, attention, &head, &queries);
+            let wanted = Some((batch, head.shared, head.packed.clone()));
+            if held != wanted {
+                if context.parts > 1 {
+                    fetch::<V>(context, attention, &head, &queries);
+                }
+                pack::<V>(context, attention, &head);
+                held = wanted;
             }
-            pack::<V>(context, attention, &head);
-            for queries in blocks(queries, attention.query_block) {
-                score::<V>(context, attention, &head, &queries);
-                for (row, query) in queries.clone().enumerate() {
-                    *head.factors.add(row) = mask::<V>(context, attention, &head, row, query);
-                }
+            for block in blocks(queries, attention.query_block) {
+                let (seen, first) =
+                    (context.spans(attention, batch, block.clone()), head.packed.start);
+                let seen =
+                    if seen.is_empty() { seen } else { seen.start - first..seen.end - first };
+                score::<V>(context, attention, &head, &block, &seen);
                 match attention.fast_math.get() {
-                    true => weigh::<V, true>(attention, &head, queries.len()),
-                    false => weigh::<V, false>(attention, &head, queries.len()),
+                    true => weigh::<V, true>(context, attention, &head, &block, &seen),
+                    false => weigh::<V, false>(context, attention, &head, &block, &seen),
                 }
-                mix::<V>(context, attention, &head, &queries);
+                mix::<V>(context, attention, &head, &block, &seen);
             }
         }
     }
@@ -80,12 +97,13 @@ fn fetch<V: Vector>(
 ) {
     const LINE: usize = 16;
     let Attention { queries, keys, values, .. } = attention;
-    for (tensor, rows) in
-        [(keys, 0..keys.shape[1]), (values, 0..keys.shape[1]), (queries, share.clone())]
+    let (packed, shared) = (&head.packed, head.shared);
+    for (tensor, rows, index) in
+        [(keys, packed, shared), (values, packed, shared), (queries, share, head.head)]
     {
-        for row in rows {
+        for row in rows.clone() {
             for feature in (0..tensor.shape[3]).step_by(LINE) {
-                V::prefetch(context.floats(tensor, [head.batch, row, head.head, feature]));
+                V::prefetch(context.floats(tensor, [head.batch, row, index, feature]));
             }
         }
     }
@@ -98,14 +116,14 @@ fn fetch<V: Vector>(
 #[inline(always)]
 unsafe fn pack<V: Vector>(context: &Context<'_>, attention: &Attention, head: &Head) {
     let Attention { keys, values, scale, width, .. } = attention;
-    let [_, count, _, features] = keys.shape;
+    let (first, count, features) = (head.packed.start, head.packed.len(), keys.shape[3]);
     // SAFETY: `Attention::check` gives the head `count` rows of adjacent floats in the keys and the
     // values, and `scratch_sizes` rounds both areas up to whole panels.
     unsafe {
         for panel in blocks(0..count, *width) {
             let (to, used) =
                 (head.keys.add(panel.start * features), panel.len().next_multiple_of(V::LANES));
-            let from = context.floats(keys, [head.batch, panel.start, head.head]);
+            let from = context.floats(keys, [head.batch, first + panel.start, head.shared]);
             transpose::<V>(
                 (from, keys.strides[1]),
                 (to, used as isize),
@@ -116,7 +134,8 @@ unsafe fn pack<V: Vector>(context: &Context<'_>, attention: &Attention, head: &H
         for panel in blocks(0..values.shape[3], *width) {
             let mut to = head.values.add(panel.start * count);
             for key in 0..count {
-                let from = context.floats(values, [head.batch, key, head.head, panel.start]);
+                let from =
+                    context.floats(values, [head.batch, first + key, head.shared, panel.start]);
                 each_vector!(panel.len(), |at, lanes| {
                     load_up_to::<V>(from.add(at), lanes).store(to.add(at))
                 });
@@ -127,20 +146,22 @@ unsafe fn pack<V: Vector>(context: &Context<'_>, attention: &Attention, head: &H
 }
 
 /// # Safety
-/// The head is packed, and the block is at most `query_block` of its queries.
+/// The head is packed, with the keys `seen`, and the block is at most `query_block` of its queries.
 #[inline(always)]
 unsafe fn score<V: Vector>(
     context: &Context<'_>,
     attention: &Attention,
     head: &Head,
     block: &Range<usize>,
+    seen: &Range<usize>,
 ) {
-    let Attention { queries, keys, width, .. } = attention;
+    let Attention { queries, width, .. } = attention;
     let features = queries.shape[3];
     let a = context.floats(queries, [head.batch, block.start, head.head]);
     let a = Left::matrix(a, queries.strides[1], features);
     // Rows of scores have room for whole vectors.
-    for keys in blocks(0..keys.shape[1].next_multiple_of(V::LANES), *width) {
+    let end = seen.end.next_multiple_of(*width).min(head.packed.len().next_multiple_of(V::LANES));
+    for keys in blocks(seen.start / width * width..end, *width) {
         // SAFETY: `Attention::check` gives queries and keys the same features, and a `width` that
         // is a panel. `scratch_sizes` rounds each row of scores up to whole panels.
         unsafe {
@@ -152,69 +173,34 @@ unsafe fn score<V: Vector>(
     }
 }
 
-/// Adds the mask to a row of scores, and hides the spare lanes. Returns the greatest score.
+/// Turns the block's scores into weights, and leaves the factor that makes each row's sum 1.
 ///
 /// # Safety
-/// That row holds the scores of this query.
+/// The head holds the scores of these queries for the keys `seen`, which are all that they see.
 #[inline(always)]
-unsafe fn mask<V: Vector>(
+unsafe fn weigh<V: Vector, const FAST: bool>(
     context: &Context<'_>,
     attention: &Attention,
     head: &Head,
-    row: usize,
-    query: usize,
-) -> f32 {
-    // SAFETY: `scratch_sizes` rounds a row of scores up to whole vectors. `Attention::check` gives
-    // the mask an adjacent float for each key, or else no strides, so that it stays null.
+    block: &Range<usize>,
+    seen: &Range<usize>,
+) {
+    let row = |query: usize| head.scores.wrapping_add((query - block.start) * head.scores_stride);
+    // SAFETY: each row has a factor, and `scratch_sizes` gives it whole vectors from any key at
+    // which a span can start.
     unsafe {
-        let scores = head.scores.add(row * head.scores_stride);
-        let mask = context.floats(&attention.mask, [head.batch, head.head, query]);
-        rows::greatest(
-            attention.keys.shape[1],
-            #[inline(always)]
-            |at, lanes| {
-                let mut score = V::load(scores.add(at));
-                if !mask.is_null() {
-                    let term: V = load_up_to(mask.add(at), lanes);
-                    score = score.add(term);
-                    if attention.mask_fills.get() {
-                        let fill = V::splat(0.0).sub(term);
-                        score = V::splat(Attention::FILLING).if_less(term, fill, score);
-                    }
-                }
-                if !mask.is_null() || lanes < V::LANES {
-                    rows::filled(score, lanes, V::splat(f32::NEG_INFINITY)).store(scores.add(at));
-                }
-                score
-            },
-        )
-    }
-}
-
-/// Turns rows of scores into weights, and each one's greatest into the factor that makes its sum 1.
-///
-/// # Safety
-/// That many rows have been through [`mask`].
-#[inline(always)]
-unsafe fn weigh<V: Vector, const FAST: bool>(attention: &Attention, head: &Head, rows: usize) {
-    for row in 0..rows {
-        // SAFETY: by the contract this row has its factor, and its scores in whole vectors.
-        unsafe {
+        for (at, query) in block.clone().enumerate() {
+            let own = context.span(attention, head.batch, query);
+            let scores = Scores::of(row(query), head.packed.start, &own);
+            let place = [head.batch, head.head, query, own.start];
+            *head.factors.add(at) = scores.mask::<V>(context, attention, place);
+        }
+        for (at, query) in block.clone().enumerate() {
+            let own = context.span(attention, head.batch, query);
             let (scores, factor) =
-                (head.scores.add(row * head.scores_stride), head.factors.add(row));
-            let masked = attention.zero_masked_rows.get() && *factor == f32::NEG_INFINITY;
-            let (greatest, mut sum) = (V::splat(if masked { 0.0 } else { *factor }), V::splat(0.0));
-            for at in (0..attention.keys.shape[1]).step_by(V::LANES) {
-                let power = V::load(scores.add(at)).sub(greatest).mul(V::splat(LOG2_E));
-                let weight = math::exp2::<V, FAST>(power);
-                weight.store(scores.add(at));
-                sum = sum.add(weight);
-            }
-            *factor = if masked { math::sum(sum) } else { 1.0 / math::sum(sum) };
-            if attention.zero_undefined_rows.get() && factor.read().is_nan() {
-                scores.write_bytes(0, attention.keys.shape[1]);
-                *factor = 0.0;
-            }
+                (Scores::of(row(query), head.packed.start, &own), head.factors.add(at));
+            *factor = scores.normalise::<V, FAST>(attention, *factor);
+            scores.clear_around(row(query).add(seen.start), seen.len());
         }
     }
 }
@@ -227,14 +213,15 @@ unsafe fn mix<V: Vector>(
     attention: &Attention,
     head: &Head,
     block: &Range<usize>,
+    seen: &Range<usize>,
 ) {
-    let ([_, count, _, features], width) = (attention.values.shape, attention.width);
+    let (count, features, width) = (head.packed.len(), attention.values.shape[3], attention.width);
     let output = context.floats(&attention.output, [head.batch, block.start, head.head]);
     let stride = attention.output.strides[1];
     // SAFETY: `pack` wrote `count` rows of each panel of values, and `Attention::check` gives the
     // output `features` adjacent floats for each query.
     unsafe {
-        for keys in blocks(0..count, (PANEL_ELEMENTS / width.min(features)).max(16)) {
+        for keys in blocks(seen.clone(), (PANEL_ELEMENTS / width.min(features)).max(16)) {
             let a =
                 Left::matrix(head.scores.add(keys.start), head.scores_stride as isize, keys.len());
             for columns in blocks(0..features, width) {
@@ -247,7 +234,7 @@ unsafe fn mix<V: Vector>(
                     true => panel.b.wrapping_add(width * count),
                     false => head.values.wrapping_add(keys.end * width.min(used)),
                 };
-                if keys.start > 0 {
+                if keys.start > seen.start {
                     panel.addend = (c.0, c.1);
                 }
                 tile::multiply::<V>(&mut panel);
@@ -256,6 +243,9 @@ unsafe fn mix<V: Vector>(
         for row in 0..block.len() {
             let (to, factor) =
                 (output.offset(row as isize * stride), V::splat(*head.factors.add(row)));
+            if seen.is_empty() {
+                to.write_bytes(0, features);
+            }
             each_vector!(features, |at, lanes| {
                 store_up_to(load_up_to::<V>(to.add(at), lanes).mul(factor), to.add(at), lanes);
             });

@@ -3,7 +3,7 @@
 use super::Context;
 use crate::cpu::context::segments;
 use crate::cpu::walk::walk;
-use crate::params::{Gather, Scatter, Transfer};
+use crate::params::{Gather, Scatter, Transfer, Write};
 
 /// The first element of a row, and the elements from each to the next.
 type Row = (*mut u8, isize);
@@ -111,6 +111,42 @@ pub unsafe fn scatter(context: &Context<'_>, parameters: &Scatter) {
                     value = context.get(output, [row, column]).merge(op.get(), dtype, value);
                 }
                 context.set(output, [row, column], value);
+            }
+        }
+    }
+}
+
+/// Runs a [`Write`].
+///
+/// # Safety
+/// See [`Context`].
+pub unsafe fn write(context: &Context<'_>, parameters: &Write) {
+    let Write { update, spans, output } = parameters;
+    let ([batches, outer, count, inner], dtype) = (update.shape, output.dtype.get());
+    for (table, rows) in segments(context.share(batches * outer * count), count) {
+        let (batch, table) = (table / outer, table % outer);
+        // SAFETY: `Write::check` gives each entry of the batch a pair of `i32`.
+        let [first, end] =
+            [0, 1].map(|at| unsafe { *context.element(spans, [batch, at]).cast::<i32>() });
+        let end = i64::from(end).min(output.shape[2] as i64);
+        for row in rows {
+            let place = i64::from(first) + row as i64;
+            if !(0..end).contains(&place) {
+                continue;
+            }
+            // SAFETY: the output has this row, and `Write::check` gives both sides the same other
+            // sizes. Each row of the update is one part's, and has a place of its own.
+            unsafe {
+                if update.dtype.get() == dtype {
+                    let from = (context.element(update, [batch, table, row]), update.strides[3]);
+                    let to = context.element(output, [batch, table, place as usize]);
+                    copy_row(from, (to, output.strides[3]), inner, dtype.size());
+                    continue;
+                }
+                for column in 0..inner {
+                    let value = context.get(update, [batch, table, row, column]);
+                    context.set(output, [batch, table, place as usize, column], value);
+                }
             }
         }
     }

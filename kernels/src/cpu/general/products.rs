@@ -91,9 +91,12 @@ pub unsafe fn attention(context: &Context<'_>, attention: &Attention) {
     let get = |view, index| unsafe { context.get(view, index) }.float();
     for row in context.share(batches * positions * heads) {
         let [batch, query, head] = unravel(row, [batches, positions, heads]);
-        for (key, score) in scores.iter_mut().enumerate() {
+        // SAFETY: this is one of the queries.
+        let seen = unsafe { context.span(attention, batch, query) };
+        let (scores, shared) = (&mut scores[seen.clone()], head / (heads / keys.shape[2]));
+        for (key, score) in seen.clone().zip(&mut *scores) {
             let term =
-                |at| get(queries, [batch, query, head, at]) * get(keys, [batch, key, head, at]);
+                |at| get(queries, [batch, query, head, at]) * get(keys, [batch, key, shared, at]);
             let bias = if mask.is_none() { 0.0 } else { get(mask, [batch, head, query, key]) };
             *score = (0..features).map(term).sum::<f64>() * f64::from(attention.scale.get()) + bias;
             if attention.mask_fills.get() && bias > Attention::FILLING.into() {
@@ -105,13 +108,13 @@ pub unsafe fn attention(context: &Context<'_>, attention: &Attention) {
         let greatest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
         scores.iter_mut().for_each(|score| *score = libm::exp(*score - greatest));
         let mut total: f64 = scores.iter().sum();
-        if masked || (attention.zero_undefined_rows.get() && total.is_nan()) {
+        if masked || seen.is_empty() || (attention.zero_undefined_rows.get() && total.is_nan()) {
             scores.fill(0.0);
             total = 1.0;
         }
         for at in 0..values.shape[3] {
-            let term = |(key, score): (usize, &f64)| score * get(values, [batch, key, head, at]);
-            let mix = scores.iter().enumerate().map(term).sum::<f64>() / total;
+            let term = |(key, score): (usize, &f64)| score * get(values, [batch, key, shared, at]);
+            let mix = seen.clone().zip(&*scores).map(term).sum::<f64>() / total;
             // SAFETY: `Attention::check` gives the output the queries' rows and the values'
             // features.
             unsafe { context.set(output, [batch, query, head, at], mix.into()) }

@@ -20,7 +20,9 @@ pub(in crate::back::gpu) fn suits_matrix_cores(task: &Task, machine: &Machine) -
     const WIDEST_HEAD: usize = 128;
     let suits = |width: usize| width.is_multiple_of(WIDEST) && width <= WIDEST_HEAD;
     let typed = task.dtype == DType::F16 || (task.dtype == DType::BF16 && machine.has_warpgroups);
-    typed && task.inputs[..3].iter().all(|x| suits(x.shape()[3]))
+    typed
+        && task.mask_and_spans()[1].is_none()
+        && task.inputs[..3].iter().all(|x| suits(x.shape()[3]))
 }
 
 pub(in crate::back::gpu) struct Problem {
@@ -52,12 +54,12 @@ pub(super) fn attention(instance: &mut Instance<'_>, scoring: Scoring) -> Result
     const THREADS: usize = 128;
     let Scoring { scale, mask_fills, zero_rows } = scoring;
     let (task, machine) = (instance.task, instance.machine);
-    let (&[images, queries, heads, depth], &[_, keys, _, features]) =
+    let (&[images, queries, heads, depth], &[_, keys, shared, features]) =
         (task.inputs[0].shape(), task.inputs[2].shape())
     else {
         unreachable!("attention's operands have four dimensions");
     };
-    let (mask, cores) = (task.inputs.get(3), suits_matrix_cores(task, machine));
+    let ([mask, spans], cores) = (task.mask_and_spans(), suits_matrix_cores(task, machine));
     let masked = mask.is_some();
     let problem = Problem { heads: images * heads, queries, keys, depth, features, masked };
     let scalar = Config::default().with("algorithm", "scalar");
@@ -81,6 +83,7 @@ pub(super) fn attention(instance: &mut Instance<'_>, scoring: Scoring) -> Result
     let mut id = format!("attention {} {images}x{heads}", task.dtype);
     id += &format!(" q{queries}x{depth} v{keys}x{features}");
     id += if masked { " masked" } else { "" };
+    id += if spans.is_some() { " spanned" } else { "" };
     id += if scale > 0.0 { "" } else { " negated" };
     let (choice, algorithm) = instance.choose(id, candidates)?;
 
@@ -101,6 +104,9 @@ pub(super) fn attention(instance: &mut Instance<'_>, scoring: Scoring) -> Result
     }
     let Algorithm::Flash(flash) = algorithm else {
         instance.value_type();
+        instance.sizes(&[("GROUP", heads / shared)]);
+        instance.flags(&[("SPANNED", spans.is_some())]);
+        spans.inspect(|spans| instance.matrix("spans", spans));
         instance.settings(&[("VECTOR", dividing(depth, 4))]);
         let items = problem.heads * queries * machine.wave;
         return Ok(Kernel::new(kernel::attention, choice, items, THREADS));

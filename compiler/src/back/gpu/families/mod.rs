@@ -27,6 +27,7 @@ pub(super) fn instantiate(instance: &mut Instance<'_>) -> Result<Kernel> {
         Kind::Check { .. } => moves::check(instance),
         Kind::Gather => moves::gather(instance),
         Kind::Scatter(combine) => moves::scatter(instance, *combine),
+        Kind::Write => moves::write(instance),
         Kind::Sort { descending } => moves::sort(instance, *descending),
         Kind::Conv { window, groups } if window::is_depthwise(task, *groups) => {
             window::slide(instance, window, None)

@@ -99,6 +99,27 @@ pub(super) fn scatter(instance: &mut Instance<'_>, combine: Option<Combine>) -> 
     Ok(Kernel::new(kernel::scatter, choice, parts * columns, THREADS))
 }
 
+pub(super) fn write(instance: &mut Instance<'_>) -> Result<Kernel> {
+    let task = instance.task;
+    let (&[entries, tables, count, columns], rows) =
+        (task.inputs[0].shape(), task.output.layout.shape[2])
+    else {
+        unreachable!("an update has four dimensions")
+    };
+    let choice = only(instance, "write", [entries * tables, rows, count, columns])?;
+    instance.sizes(&[("ENTRIES", entries), ("TABLES", tables), ("ROWS", rows)]);
+    instance.sizes(&[("COUNT", count), ("COLUMNS", columns)]);
+    instance.flags(&[("GUARDED", instance.fitting.is_guarded)]);
+    if instance.fitting.is_guarded {
+        add_alarm(instance);
+    }
+    instance.value_type();
+    instance.matrix("update", &task.inputs[0]);
+    instance.matrix("spans", &task.inputs[1]);
+    instance.matrix("data", &task.output.clone().into());
+    Ok(Kernel::new(kernel::write_rows, choice, entries * tables * count * columns, THREADS))
+}
+
 pub(super) fn sort(instance: &mut Instance<'_>, descending: bool) -> Result<Kernel> {
     let (x, keep) = (&instance.task.inputs[0], instance.task.output.layout.shape[1]);
     let (rows, columns) = (x.shape()[0], x.shape()[1]);

@@ -83,6 +83,7 @@ pub(super) fn fit(
         match task.kind {
             Kind::Custom { .. } => super::custom::clear_results(&task, rewriter),
             Kind::Attention { .. } if attention::suits_matrix_cores(&task, machine) => {
+                (1..3).for_each(|input| repeat_heads(&mut task, input, rewriter));
                 (0..3).for_each(|input| align_rows(&mut task, input, rewriter));
             }
             Kind::Conv { groups, .. } if is_depthwise(&task, groups) => {
@@ -162,6 +163,20 @@ pub(super) fn has_aligned_rows(operand: &Operand, dtype: DType) -> bool {
             && axes.next().is_some_and(|(_, step)| step == 1)
             && axes.all(aligned)
     })
+}
+
+/// Copies keys or values that groups of heads share, so that each head has its own.
+fn repeat_heads(task: &mut Task, input: usize, rewriter: &mut Rewriter<'_>) {
+    let (source, heads) = (&task.inputs[input], task.inputs[0].shape()[2]);
+    let &[batch, keys, shared, width] = source.shape() else { unreachable!("it has heads") };
+    if shared < heads {
+        let apart = source.reshaped(&[batch, keys, shared, 1, width]).expect("it only gains a 1");
+        task.inputs[input] = apart.broadcast(&[batch, keys, shared, heads / shared, width]);
+        let dtype = task.dtype;
+        rewriter.copy_input(task, input, dtype);
+        let joined = task.inputs[input].reshaped(&[batch, keys, heads, width]);
+        task.inputs[input] = joined.expect("the copy is dense");
+    }
 }
 
 /// Copies an input to aligned rows of the task's type, unless it has them.

@@ -23,6 +23,7 @@ fn attention(call: &mut Call) -> Flow<Val> {
         causal: call.or("causal", false)?,
         scale: call.optional::<f64>("scale")?.map(|scale| scale as f32),
         zero_masked_rows: true,
+        ..Default::default()
     };
     call.give(|graph| {
         let y = graph.attention(q, k, v, options)?;

@@ -47,7 +47,7 @@ impl Weighing {
             None => self.visible,
         };
         let Self { scale, zero_masked_rows, .. } = self;
-        let options = AttentionOptions { mask, scale, zero_masked_rows, causal: false };
+        let options = AttentionOptions { mask, scale, zero_masked_rows, ..Default::default() };
         g.cast(v, dtype).and_then(|v| g.attention(q, k, v, options))
     }
 
