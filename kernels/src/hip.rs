@@ -63,6 +63,7 @@ catalogue! {
     norm: rows;
     reduce: rows;
     scan: rows;
+    suppress: rows suppress;
     product: atom amd factor product;
     attention: atom amd scoring attention;
     flash_attention: atom amd scoring attention;

@@ -207,6 +207,7 @@ impl<'a> Bounds<'a> {
             Op::Scatter(None) => operand(0).join(operand(2)),
             Op::Reduce { op, axes } if op.gives_index() => Interval(0.0, length(axes[0]) - 1.0),
             Op::Sort { .. } => Interval(0.0, length(node.ty.rank() - 1) - 1.0),
+            Op::Suppress { .. } => Interval(-1.0, length(1) - 1.0),
             _ if node.inputs.iter().any(|&x| graph.ty(x).elements() == 0) => return None,
             Op::Reduce { op: ReduceOp::Sum, axes } if !is_float() => {
                 total(axes.iter().map(|&axis| length(axis)).product())?

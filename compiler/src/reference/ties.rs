@@ -3,6 +3,7 @@
 use super::elements::{edited, numbers};
 use super::estimate::Estimate;
 use super::rivals::MOST_OUTCOMES;
+use crate::graph::eval::suppress;
 use crate::ir::{BinaryOp, DType, Graph, Op, ReduceOp, Tensor, UnaryOp, Value};
 
 /// A miss needs an error this far out and a tie this far away at once, so less will do than for an
@@ -14,7 +15,7 @@ pub(super) fn is_choice(op: &Op) -> bool {
     match op {
         Op::Binary(op) => op.is_comparison(),
         Op::Reduce { op, .. } => op.gives_index(),
-        _ => matches!(op, Op::Sort { .. }),
+        _ => matches!(op, Op::Sort { .. } | Op::Suppress { .. }),
     }
 }
 
@@ -49,6 +50,12 @@ pub(super) fn rivals(op: &Op, operands: &[&Estimate], chosen: &Tensor) -> (Vec<T
         }
         Op::Reduce { op, ref axes } => {
             ranks(operands[0], axes[0], op == ReduceOp::ArgMax, 1, chosen)
+        }
+        // One close call changes all that follows it, so the trials are followed whole.
+        Op::Suppress { keep } => {
+            let trials = operands.iter().map(|x| x.trials.len()).max().unwrap_or(0);
+            let kept = |at| suppress(&Vec::from_iter(operands.iter().map(|x| x.trial(at))), keep);
+            ((0..trials).map(kept).collect(), true)
         }
         _ => (vec![flipped(operands[0], operands[1], chosen)], false),
     }

@@ -9,5 +9,6 @@ mod halves;
 mod products;
 mod rows;
 mod support;
+mod suppress;
 mod threads;
 mod windows;

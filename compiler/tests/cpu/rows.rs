@@ -87,6 +87,24 @@ fn scans_and_sorts() {
 }
 
 #[test]
+fn the_first_few_of_long_rows_with_ties() {
+    const SPECIAL: [f64; 5] = [f64::NAN, 0.0, -0.0, f64::INFINITY, f64::NEG_INFINITY];
+    for dtype in [DType::F32, DType::F64] {
+        let mut case = Case::default();
+        let tied = (0..700).map(|at| f64::from(at * 37 % 101 - 50));
+        let special = (0..700).map(|at| SPECIAL[at * at % 11 % 5]);
+        let rows = (0..700).map(f64::from).chain(tied).chain(special);
+        let x = case.input(Tensor::from_scalars(dtype, &[3, 700], rows));
+        for keep in [1, 40, 350, 699] {
+            for descending in [false, true] {
+                case.apply(Op::Sort { descending, keep }, &[x]);
+            }
+        }
+        case.check();
+    }
+}
+
+#[test]
 fn the_primitives_stay_in_their_memory_whatever_the_indices() {
     for (index, dtype) in TYPES.into_iter().enumerate() {
         let mut case = Case::default();

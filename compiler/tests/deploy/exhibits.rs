@@ -152,6 +152,11 @@ pub fn others(dtype: DType) -> Vec<Exhibit> {
         let spans = case.input(Tensor::new(&[1, 2], &[1i32, 3]));
         case.apply(Op::Write { axis: 0 }, &[data, updates, spans]);
     }));
+    all.push(Box::new(|case| {
+        let (boxes, scores) = (case.floats(&[1, 19, 4], Dense), case.floats(&[1, 3, 19], Dense));
+        let [overlap, least] = [0.2, -0.5].map(|limit| case.graph.scalar(DType::F32, limit));
+        case.apply(Op::Suppress { keep: 9 }, &[boxes, scores, overlap, least]);
+    }));
     all
 }
 

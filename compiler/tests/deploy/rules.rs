@@ -106,6 +106,8 @@ fn scratch_space_that_is_borrowed_overlaps_nothing() {
     for (kernel, operand) in [
         ("general::sort", "x"),
         ("general::sort", "output"),
+        ("general::suppress", "boxes"),
+        ("general::suppress", "output"),
         ("general::attention", "keys"),
         ("general::attention", "output"),
     ] {

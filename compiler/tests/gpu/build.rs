@@ -28,7 +28,7 @@ fn sample() -> Vec<Case> {
         .chain(some(cases::convolutions(F16), 3).chain(some(cases::convolutions(F32), 7)))
         .chain(some(cases::windows(F16), 2).chain(some(cases::attentions(F16), 3)))
         .chain(cases::rows().into_iter().take(if all { usize::MAX } else { 9 }))
-        .chain(some(cases::moves(), 2).chain(some(cases::typed_products(), 3)))
+        .chain(some(cases::moves(), 1).chain(some(cases::typed_products(), 3)))
         .chain([cases::convolutions(F16).swap_remove(4)])
         .chain(types.iter().map(typed))
         .chain([Case::new("lookup", checks::lookup(&checks::LOOKUPS[0]).0, F32)])

@@ -186,6 +186,18 @@ pub fn moves() -> Vec<Case> {
         let (starts, counts) = (indices(graph, &[2], &[6, 1]), indices(graph, &[2], &[3, 4]));
         graph.write(x, update, 2, starts, Some(counts))
     }));
+    // Several waves and one; a result that fills up, and one that does not.
+    for (count, keep) in [(700, 12), (9, 11)] {
+        cases.push(case("suppress".into(), F16, &[2, count, 7], |graph, x| {
+            let (boxes, scores) = (graph.narrow(x, 2, 0..4)?, graph.narrow(x, 2, 4..7)?);
+            // Rounded, many scores are equal.
+            let scores = graph.affine(scores, 8.0, 0.0)?;
+            let scores = graph.unary(UnaryOp::Round, scores)?;
+            let scores = graph.swap_axes(scores, 1, 2)?;
+            let [overlap, least] = [0.1, -2.0].map(|limit| graph.scalar(DType::F32, limit));
+            graph.suppress(boxes, scores, overlap, least, keep)
+        }));
+    }
     cases
 }
 

@@ -72,7 +72,9 @@ mod general {
     pub mod map;
     mod number;
     pub mod products;
+    pub mod ranking;
     pub mod rows;
+    pub mod suppress;
 
     use number::Number;
 
@@ -143,7 +145,8 @@ catalogue! {
     softmax: Softmax::check = float::rows::softmax::<V> => floats; general::rows::softmax => general.
     norm: Norm::check = float::rows::norm::<V> => floats; general::rows::norm => general.
     scan: Scan::check = general::rows::scan => general.
-    sort: Sort::check = general::rows::sort => general.
+    sort: Sort::check = general::ranking::sort => general.
+    suppress: Suppress::check = general::suppress::suppress => general.
 
     block_product: BlockProduct::check = float::blocks::exact::product::<V, A, B> =>
         portable [4 x 2, 1 x 2], portable16 [4 x 2, 1 x 2], avx2 [6 x 2, 1 x 2],

@@ -42,6 +42,20 @@ words! {
         scratch: View<2> = written,
     }
 
+    /// Non-maximum suppression.
+    struct Suppress {
+        /// `f32 [b, n, 4]`.
+        boxes: View<3>,
+        /// `f32 [b, classes, n]`.
+        scores: View<3>,
+        overlap: View<1>,
+        least_score: View<1>,
+        /// `[b, classes, keep]`.
+        output: View<3> = written,
+        /// `u64 [parts, room]`.
+        scratch: View<2> = written,
+    }
+
     /// `[outer, length, inner]` to `[outer, indices, inner]` of the same type.
     struct Gather {
         data: View<3>,
@@ -119,6 +133,27 @@ impl Sort {
             holds(scratch, [call.parts, x.shape[1]]),
             scratch.strides[0] >= x.shape[1] as isize
         );
+        Ok(())
+    }
+}
+
+impl Suppress {
+    /// The `u64`s that a part needs: one for each box, and five floats for each that is kept.
+    pub fn room(boxes: usize, keep: usize) -> usize {
+        boxes + product([keep.min(boxes), 3])
+    }
+
+    pub fn check(&self, call: &Call<'_>) -> Verdict {
+        let Self { boxes, scores, overlap, least_score, output, scratch } = self;
+        let [images, classes, count] = scores.shape;
+        require!(floats(boxes), floats(scores), floats(overlap), floats(least_score));
+        require!(boxes.shape == [images, count, 4], u32::try_from(count).is_ok());
+        require!(present(output), output.shape[..2] == [images, classes]);
+        require!(present(scratch), scratch.dtype.get().size() == 8, adjacent(scratch));
+        require!([boxes, scores, output].iter().all(|view| is_apart(view, scratch)));
+        require!(is_apart(overlap, scratch), is_apart(least_score, scratch));
+        let room = Self::room(count, output.shape[2]);
+        require!(holds(scratch, [call.parts, room]), scratch.strides[0] >= room as isize);
         Ok(())
     }
 }

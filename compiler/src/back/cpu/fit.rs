@@ -99,6 +99,7 @@ impl<'a> Selector<'a> {
             Kind::Scan(op) => rows.scan(op),
             Kind::Sort { descending } => rows.sort(descending),
             Kind::Gather | Kind::MatMul if packed => blocks::fit(self, &mut task, rewriter),
+            Kind::Suppress => rows.suppress(),
             Kind::Gather => rows.gather(),
             Kind::Scatter(op) => rows.scatter(op),
             Kind::Write => rows.write(),
@@ -164,9 +165,8 @@ fn is_vectorised(task: &Task) -> bool {
     matches!(task.dtype, DType::F16 | DType::BF16 | DType::F32)
         && match task.kind {
             Kind::Reduce(op) => !op.gives_index() && op != ReduceOp::Product,
-            Kind::Gather | Kind::Scatter(_) | Kind::Write | Kind::Scan(_) | Kind::Sort { .. } => {
-                false
-            }
+            Kind::Gather | Kind::Scatter(_) | Kind::Write | Kind::Scan(_) => false,
+            Kind::Sort { .. } | Kind::Suppress => false,
             _ => true,
         }
 }
@@ -204,7 +204,7 @@ fn split_off_output(
         Kind::Scatter(_) | Kind::Write => return None,
         Kind::Gather if blocks::of(task).is_some() => DType::F32,
         Kind::Gather => task.inputs[0].dtype(),
-        Kind::Sort { .. } => DType::I64,
+        Kind::Sort { .. } | Kind::Suppress => DType::I64,
         Kind::Reduce(op) if op.gives_index() => DType::I64,
         _ if vectorised => DType::F32,
         _ => task.dtype,

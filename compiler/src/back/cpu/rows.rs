@@ -1,7 +1,9 @@
 //! Tasks that work along one axis.
 
 use hardwire_kernels::cpu::{Family, family};
-use hardwire_kernels::params::{Gather, Norm, Real, Reduce, Scan, Scatter, Softmax, Sort, Write};
+use hardwire_kernels::params::{
+    Gather, Norm, Real, Reduce, Scan, Scatter, Softmax, Sort, Suppress, Write,
+};
 use hardwire_kernels::words::Words;
 
 use super::encode::Encoder;
@@ -101,6 +103,25 @@ impl Rows<'_, '_> {
             output: encoder.output(task),
             descending: descending.into(),
             scratch: encoder.scratch(task, DType::U64, scratch),
+        })
+    }
+
+    pub fn suppress(self) -> Result<Fitted> {
+        let (scores, keep) = (self.task.inputs[1].shape(), self.task.output.layout.shape[2]);
+        let split = self.split(scores[0] * scores[1], scores.iter().product(), 10.0)?;
+        let scratch = [split.1, Suppress::room(scores[2], keep)];
+        self.rewriter.scratch(self.task, 8 * scratch[0] * scratch[1]);
+        self.fitted(family::suppress, split, move |task, encoder| {
+            let [overlap, least_score] =
+                [2, 3].map(|at| encoder.place(&task.inputs[at].reshaped(&[1]).expect("it is one")));
+            Suppress {
+                boxes: encoder.input(task, 0),
+                scores: encoder.input(task, 1),
+                overlap: overlap.view(),
+                least_score: least_score.view(),
+                output: encoder.output(task),
+                scratch: encoder.scratch(task, DType::U64, scratch),
+            }
         })
     }
 

@@ -68,6 +68,24 @@ impl Graph {
         Ok((self.gather_elements(x, indices, axis)?, indices))
     }
 
+    /// Non-maximum suppression: for each class, the `i64` indices of at most `keep` boxes, the best
+    /// first, and then -1. The result is `[b, classes, keep]`.
+    ///
+    /// `boxes` is `[b, n, 4]`, each two opposite corners in either order, and `scores` is
+    /// `[b, classes, n]`. Both thresholds are scalars, and all four are `f32`. A box is kept if its
+    /// score is over `least_score`, and no better one that was kept has an intersection over union
+    /// of more than `overlap` with it. Of equal scores, the earlier is the better.
+    pub fn suppress(
+        &mut self,
+        boxes: Value,
+        scores: Value,
+        overlap: Value,
+        least_score: Value,
+        keep: usize,
+    ) -> Result<Value> {
+        self.push(Op::Suppress { keep }, &[boxes, scores, overlap, least_score])
+    }
+
     /// Normalises over the dimensions from `axis` on, then applies a broadcast scale and bias.
     pub fn norm(
         &mut self,

@@ -5,9 +5,11 @@
 mod primitives;
 mod products;
 mod scalar;
+mod suppress;
 
 use crate::{Error, Result};
 pub(crate) use scalar::{binary, identity, unary};
+pub(crate) use suppress::suppress;
 
 use crate::error::{bail, ensure};
 use crate::ir::{BinaryOp, Check, DType, Graph, Loop, Op, Scalar, Tensor, TensorType};
@@ -161,6 +163,7 @@ pub(crate) fn fold(
         Op::Pool { window, .. } => {
             window.iter().fold(made.elements(), |work, axis| work.saturating_mul(axis.size))
         }
+        Op::Suppress { keep } => operands[1].elements().saturating_mul(*keep),
         _ if op.is_elementwise() => made.elements(),
         _ => operands.iter().map(|operand| operand.elements()).sum::<usize>() + made.elements(),
     };

@@ -93,6 +93,10 @@ pub(super) fn result_type(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Te
             ensure!(*keep <= row_length(x)?, "cannot take the top {keep} of {:?}", x.shape);
             TensorType::new(DType::I64, [&x.shape[..x.rank() - 1], &[*keep]].concat())
         }
+        Op::Suppress { keep } => {
+            let [boxes, scores, overlap, least] = types[..] else { return Err(miscounted()) };
+            suppress(boxes, scores, [overlap, least], *keep)?
+        }
         Op::Gather { axis } => {
             let [data, indices] = types[..] else { return Err(miscounted()) };
             ensure!(indices.dtype.is_integer(), "indices must be integers, not {indices}");
@@ -234,6 +238,27 @@ fn concat(axis: usize, first: &TensorType, rest: &[&TensorType]) -> Result<Tenso
         result.shape[axis] += part.shape[axis];
     }
     Ok(result)
+}
+
+fn suppress(
+    boxes: &TensorType,
+    scores: &TensorType,
+    limits: [&TensorType; 2],
+    keep: usize,
+) -> Result<TensorType> {
+    let fits = scores.rank() == 3
+        && boxes.shape == [scores.shape[0], scores.shape[2], 4]
+        && [boxes, scores].iter().all(|x| x.dtype == DType::F32);
+    ensure!(
+        fits,
+        "suppression takes f32 boxes [b, n, 4] and scores [b, classes, n], not {boxes} and {scores}"
+    );
+    for limit in limits {
+        let is_scalar = limit.dtype == DType::F32 && limit.rank() == 0;
+        ensure!(is_scalar, "a threshold of suppression must be an f32 scalar, not {limit}");
+    }
+    ensure!(u32::try_from(scores.shape[2]).is_ok(), "{boxes} are too many boxes to suppress");
+    Ok(TensorType::new(DType::I64, [scores.shape[0], scores.shape[1], keep]))
 }
 
 fn reduce(op: ReduceOp, axes: &[usize], x: &TensorType) -> Result<TensorType> {

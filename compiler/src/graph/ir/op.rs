@@ -56,6 +56,9 @@ pub enum Op {
     /// The `i64` indices of the first `keep` elements of each last-axis row of `[x]`, once sorted.
     /// Equal elements stay in order, and NaN is the greatest value.
     Sort { descending: bool, keep: usize },
+    /// Non-maximum suppression of the `f32` `[boxes, scores, overlap, least_score]`. See
+    /// [`Graph::suppress`].
+    Suppress { keep: usize },
     /// Replaces `axis` of `[data, indices]` by the shape of `indices`. A negative index counts
     /// from the end. [`Graph::gather`] checks the indices first; the primitive only clamps them,
     /// to stay inside its memory.
@@ -133,6 +136,7 @@ impl Op {
             Self::Broadcast(_) => "broadcast",
             Self::Concat(_) => "concat",
             Self::Sort { .. } => "sort",
+            Self::Suppress { .. } => "suppress",
             Self::Gather { .. } => "gather",
             Self::Scatter(None) => "scatter",
             Self::Write { .. } => "write",

@@ -187,6 +187,7 @@ fn destination(node: &Node, operand: usize, axis: usize, rank: usize) -> Option<
         Op::Slice { starts, steps, .. } => starts[axis] == 0 && steps[axis] == 1,
         Op::Reduce { axes, .. } => !axes.contains(&axis),
         Op::Scan(_) | Op::Sort { .. } | Op::Softmax { .. } | Op::Norm { .. } => axis + 1 < rank,
+        Op::Suppress { .. } => axis == 0 || (operand, axis) == (1, 1),
         Op::MatMul => axis + 1 + operand != rank,
         Op::Conv { .. } | Op::Pool { .. } => operand == 0 && axis == 0,
         Op::Attention { .. } => axis == 0,

@@ -118,7 +118,9 @@ fn absorb(producer: &Task, map: &Task, can_write: CanWrite<'_>) -> Option<Task> 
             let computed = Elementwise { operands: Vec::new(), instructions: vec![computed] };
             let epilogue =
                 Some(substitute(&program, operand, &computed)?).filter(|all| *all != computed);
-            if epilogue.is_some() && matches!(kind, Kind::Scan(_) | Kind::Sort { .. }) {
+            if epilogue.is_some()
+                && matches!(kind, Kind::Scan(_) | Kind::Sort { .. } | Kind::Suppress)
+            {
                 return None;
             }
             return Some(Task { program: epilogue, output, ..producer.clone() });

@@ -56,6 +56,9 @@ pub(crate) enum Kind {
     Sort {
         descending: bool,
     },
+    /// `[boxes: [b, n, 4], scores: [b, classes, n], overlap: [], least_score: []]` to
+    /// `[b, classes, keep]` indices.
+    Suppress,
     /// Ends the run with this entry of [`crate::schedule::Schedule::failures`] if an element of
     /// `[x: [count]]` is outside the range. It writes nothing.
     Check {
@@ -104,6 +107,7 @@ impl Lowering {
             Op::Reduce { op, axes } => self.reduce(*op, axes, operands[0].clone(), ty),
             Op::Scan(op) => self.rows(Kind::Scan(*op), operands, ty),
             &Op::Sort { descending, .. } => self.rows(Kind::Sort { descending }, operands, ty),
+            Op::Suppress { .. } => self.task(Kind::Suppress, operands, &ty.shape, ty),
             &Op::Softmax { log } => self.rows(Kind::Softmax { log }, operands, ty),
             &Op::Norm { kind, epsilon } => self.rows(Kind::Norm { kind, epsilon }, operands, ty),
             Op::Gather { axis } => self.gather(*axis, &operands[0], &operands[1], ty),
@@ -173,6 +177,7 @@ impl fmt::Display for Task {
             Kind::Write => Some("write".to_owned()),
             Kind::Scan(op) => Some(format!("scan {op:?}")),
             Kind::Sort { .. } => Some("sort".to_owned()),
+            Kind::Suppress => Some("suppress".to_owned()),
             Kind::Check { range, .. } => Some(format!("check {range:?}")),
             Kind::Custom { op, .. } => return write!(f, "custom {}", op.name),
             Kind::Control(Control::Label(label)) => Some(format!("label {label}")),

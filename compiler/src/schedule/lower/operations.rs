@@ -154,6 +154,7 @@ pub(super) fn of_nothing(op: &Op, operands: &[Operand], ty: &TensorType) -> Opti
         Op::Pool { kind: PoolKind::Max, .. } => Some(merged(Combine::Max)),
         Op::Pool { .. } | Op::MatMul | Op::Conv { .. } => Some(merged(Combine::Add)),
         Op::QuantisedMatMul { .. } | Op::QuantisedConv { .. } => Some(merged(Combine::Add)),
+        Op::Suppress { .. } => Some(splat(ty, -1)),
         Op::Scatter(_) => Some(operands[0].clone()),
         _ => None,
     }

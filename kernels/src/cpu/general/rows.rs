@@ -1,9 +1,7 @@
-//! Reductions, norms and orderings along one axis.
-
-use core::cmp::Ordering;
+//! Reductions, norms and scans along one axis.
 
 use super::{Context, Number};
-use crate::params::{Norm, Reduce, Scan, Softmax, Sort};
+use crate::params::{Norm, Reduce, Scan, Softmax};
 use crate::{Combine, ReduceOp};
 
 /// Runs a [`Reduce`].
@@ -92,36 +90,6 @@ pub unsafe fn scan(context: &Context<'_>, parameters: &Scan) {
                 total = total.merge(op, dtype, context.get(x, [row, at]));
                 context.set(output, [row, at], total);
             }
-        }
-    }
-}
-
-/// Runs a [`Sort`].
-///
-/// # Safety
-/// See [`Context`].
-pub unsafe fn sort(context: &Context<'_>, parameters: &Sort) {
-    let Sort { x, output, descending, scratch } = parameters;
-    let ([rows, length], keep) = (x.shape, output.shape[1]);
-    let start = context.element(scratch, [context.part]).cast::<u64>();
-    // SAFETY: `Sort::check` gives this part a row of `length` times 8 bytes, which is apart from
-    // the other parts' rows and from the operands.
-    let order = unsafe { core::slice::from_raw_parts_mut(start, length) };
-    for row in context.share(rows) {
-        // SAFETY: `order` holds only indices of the row, and nothing else writes it.
-        let value = |at: u64| unsafe { context.get(x, [row, at as usize]) };
-        let compare = |&a: &u64, &b: &u64| -> Ordering {
-            let (first, second) = if descending.get() { (b, a) } else { (a, b) };
-            value(first).order(x.dtype.get(), value(second)).then(a.cmp(&b))
-        };
-        order.iter_mut().zip(0..).for_each(|(slot, at)| *slot = at);
-        if keep < length {
-            order.select_nth_unstable_by(keep, compare);
-        }
-        order[..keep].sort_unstable_by(compare);
-        for (at, &index) in order[..keep].iter().enumerate() {
-            // SAFETY: `Sort::check` gives the output the rows of `x`, and `keep` is its width.
-            unsafe { context.set(output, [row, at], Number(index)) }
         }
     }
 }

@@ -7,6 +7,7 @@ mod portable;
 mod product;
 mod rows;
 mod staging;
+mod suppress;
 mod window;
 
 pub(super) use window::{Unfolding, is_depthwise};
@@ -29,6 +30,7 @@ pub(super) fn instantiate(instance: &mut Instance<'_>) -> Result<Kernel> {
         Kind::Scatter(combine) => moves::scatter(instance, *combine),
         Kind::Write => moves::write(instance),
         Kind::Sort { descending } => moves::sort(instance, *descending),
+        Kind::Suppress => suppress::suppress(instance),
         Kind::Conv { window, groups } if window::is_depthwise(task, *groups) => {
             window::slide(instance, window, None)
         }

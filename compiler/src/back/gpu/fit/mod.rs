@@ -82,6 +82,10 @@ pub(super) fn fit(
         let mut fitting = Fitting::default();
         match task.kind {
             Kind::Custom { .. } => super::custom::clear_results(&task, rewriter),
+            Kind::Suppress => {
+                let candidates: usize = task.inputs[1].shape().iter().product();
+                rewriter.scratch(&mut task, candidates * DType::U64.size());
+            }
             Kind::Attention { .. } if attention::suits_matrix_cores(&task, machine) => {
                 (1..3).for_each(|input| repeat_heads(&mut task, input, rewriter));
                 (0..3).for_each(|input| align_rows(&mut task, input, rewriter));
