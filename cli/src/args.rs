@@ -133,7 +133,7 @@ pub struct ImportArgs {
     /// Fix the shape of an input
     #[arg(long, value_name = "NAME=1x3x224x224", value_parser = named::<Shape>)]
     pub shape: Vec<(String, Shape)>,
-    /// Fix every open dimension of this name, or give it a schedule for each of several sizes
+    /// Fix every open dimension of this name, list its sizes (1,8), or take any up to a bound (..N)
     #[arg(long, value_name = "NAME=N[,N..]", value_parser = named::<Sizes>)]
     pub dim: Vec<(String, Sizes)>,
     /// Let these dimensions be padded to their next size, although they are no batch
@@ -157,6 +157,9 @@ pub struct ImportArgs {
     /// Seed the generator that random operators draw from [default: 0]
     #[arg(long, value_name = "N")]
     pub seed: Option<u32>,
+    /// The capacity of a size that depends on the data, where the graph implies none
+    #[arg(long, value_name = "N")]
+    pub capacity: Option<usize>,
     /// The capacity of a loop whose trip count is not known [default: 256]
     #[arg(long, value_name = "N")]
     pub loop_capacity: Option<usize>,
@@ -177,8 +180,10 @@ impl ImportArgs {
         let mut options = ImportOptions::default();
         options.samples.clone_from(inputs);
         options.shapes = self.shape.iter().map(|(name, to)| (name.clone(), to.0.clone())).collect();
-        options.dims = self.dim.iter().map(|(name, sizes)| (name.clone(), sizes.0[0])).collect();
-        options.default_dim = self.default_dim;
+        options.dims = self.dim.iter().map(|(name, sizes)| (name.clone(), sizes.all[0])).collect();
+        options.bounded =
+            self.dim.iter().filter(|it| it.1.is_bound).map(|it| it.0.clone()).collect();
+        (options.default_dim, options.capacity) = (self.default_dim, self.capacity);
         for (name, value) in &self.bind {
             let stored = || tensor_file::read_one(value.as_ref(), name)?.tensor;
             let tensor = literal(value).map_or_else(stored, Ok);
@@ -195,16 +200,20 @@ impl ImportArgs {
         Ok(options)
     }
 
-    /// The dimensions that have several sizes.
+    /// The dimensions that can change from run to run.
     pub fn open(&self) -> Result<Vec<Open>> {
-        let several = self.dim.iter().filter(|(_, sizes)| sizes.0.len() > 1);
-        let open = several.map(|(name, Sizes(sizes))| Open {
-            name: name.clone(),
-            least: sizes[0],
-            sizes: sizes.clone(),
-            is_range: false,
-            may_pad: self.pad.contains(name),
-        });
+        let open =
+            self.dim.iter().filter(|it| it.1.is_open()).map(|(name, it)| match it.is_bound {
+                true => Open::bounded(name.clone(), it.all[0]),
+                false => Open {
+                    name: name.clone(),
+                    least: it.all[0],
+                    sizes: it.all.clone(),
+                    is_range: false,
+                    may_pad: self.pad.contains(name),
+                    is_bounded: false,
+                },
+            });
         let open: Vec<Open> = open.collect();
         match self.pad.iter().find(|name| open.iter().all(|it| it.name != **name)) {
             Some(name) => Err(Error::new(format!("--pad {name} needs --dim {name}=A,B"))),
@@ -232,16 +241,32 @@ impl FromStr for Shape {
     }
 }
 
-/// Sizes written as `8` or `1,8,32`. They are ascending, and there is one.
+/// Sizes written as `8`, `1,8,32` or `..512`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sizes(pub Vec<usize>);
+pub struct Sizes {
+    /// Ascending. There is at least one.
+    pub all: Vec<usize>,
+    /// Whether any size up to the only one will do.
+    pub is_bound: bool,
+}
+
+impl Sizes {
+    /// Whether there is more than one.
+    pub fn is_open(&self) -> bool {
+        self.is_bound || self.all.len() > 1
+    }
+}
 
 impl FromStr for Sizes {
     type Err = std::num::ParseIntError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if let Some(bound) = text.strip_prefix("..") {
+            let bound = bound.parse::<std::num::NonZeroUsize>()?.get();
+            return Ok(Self { all: vec![bound], is_bound: bound > 1 });
+        }
         let sizes = text.split(',').map(str::parse).collect::<Result<BTreeSet<_>, _>>()?;
-        Ok(Self(sizes.into_iter().collect()))
+        Ok(Self { all: sizes.into_iter().collect(), is_bound: false })
     }
 }
 

@@ -113,11 +113,14 @@ impl<'a> Outputs<'a> {
     /// The size of each dimension of what [`Self::get`] gives, outermost first.
     pub fn shape(&self, index: usize) -> Result<impl Iterator<Item = usize> + use<'a>> {
         let shape = self.layout.shape(self.port(index)?);
-        let length = self.layout.outputs().iter().position(|it| it.length_of.get() == Some(index));
-        let length = length.and_then(|at| self.layout.read(self.block, at).first_chunk());
-        let rows = length.map(|&bytes| usize::try_from(i64::from_le_bytes(bytes)).unwrap_or(0));
-        let most = rows.into_iter().chain(core::iter::repeat(usize::MAX));
-        Ok(shape.zip(most).map(|(size, most)| size.min(most)))
+        let mut ports = self.layout.outputs().iter().enumerate();
+        let counted =
+            ports.find(|(_, it)| it.length_of.get() == Some(index)).and_then(|(at, it)| {
+                let length = i64::from_le_bytes(*self.layout.read(self.block, at).first_chunk()?);
+                Some((it.length_axis, usize::try_from(length).unwrap_or(0)))
+            });
+        let most = move |axis| counted.filter(|it| it.0 == axis).map_or(usize::MAX, |it| it.1);
+        Ok(shape.enumerate().map(move |(axis, size)| size.min(most(axis))))
     }
 
     fn port(&self, index: usize) -> Result<&'a Port> {

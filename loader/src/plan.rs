@@ -53,8 +53,10 @@ pub struct Port {
     pub dtype: DType,
     /// The size of each dimension, outermost first. Elements are dense, in row-major order.
     pub shape: Vec<usize>,
-    /// If this `i64` is the true length of a loop's stacked output, that output's index.
+    /// If this `i64` is a size that the data decides, the index of the output that has it.
     pub length_of: Option<usize>,
+    /// The axis of that output which it measures.
+    pub length_axis: usize,
 }
 
 impl Port {
@@ -215,6 +217,7 @@ fn ports(program: Program<'_>, block: &Block) -> Vec<Port> {
         dtype: port.dtype.get(),
         shape: program.list(port.shape).to_vec(),
         length_of: port.length_of.get(),
+        length_axis: port.length_axis,
     };
     program.list(block.ports).iter().map(port).collect()
 }

@@ -67,6 +67,14 @@ words! {
         steps: List<Step>,
         /// The message of each way that a run can fail.
         failures: List<Text>,
+        shortfalls: List<Shortfall>,
+    }
+
+    /// An `i64` after the inputs, which says how far a dimension is below its size in the schedule.
+    struct Shortfall {
+        dimension: usize,
+        /// From the start of the block.
+        offset: usize,
     }
 
     /// Ports that lie together in the arena, like the fields of a `repr(C)` struct.
@@ -84,6 +92,8 @@ words! {
         offset: usize,
         /// If this `i64` is the true length of a stacked output, that output's index.
         length_of: Optional,
+        /// The axis of that output which it measures. The real elements come first, dense.
+        length_axis: usize,
         /// How its axes follow the dimensions.
         staircases: List<Staircase>,
         /// The bits of the element that pads it.

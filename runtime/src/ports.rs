@@ -3,7 +3,7 @@
 //! Each tensor starts at its port's offset, dense. An input is then spread out in place to the
 //! schedule's sizes, and an output is gathered back.
 
-use hardwire_program::{Port, Program, Schedule, Staircase};
+use hardwire_program::{Port, Program, Schedule, Shortfall, Staircase};
 
 use crate::{Error, ErrorKind};
 
@@ -163,6 +163,10 @@ impl<'a> Layout<'a> {
             for row in (rows..all_rows).filter(|_| port.repeats.get()) {
                 block.copy_within(port.offset..port.offset + stride, port.offset + row * stride);
             }
+        }
+        for &Shortfall { dimension, offset } in self.program.list(self.schedule.shortfalls) {
+            let short = self.program.list(self.schedule.sizes)[dimension] - self.sizes[dimension];
+            block[offset..][..size_of::<i64>()].copy_from_slice(&(short as i64).to_le_bytes());
         }
     }
 

@@ -7,6 +7,7 @@ use hardwire_compiler::declared::{self, Declared};
 use hardwire_compiler::entries::Entry;
 use hardwire_compiler::import::{DeclaredInput, Dim, ImportOptions, Imported};
 use hardwire_compiler::ir::Input;
+use hardwire_compiler::sizes::is_length;
 use hardwire_compiler::{Error, Graph, Options, Precision, Result, files};
 
 use crate::args::{CodeArgs, CompileArgs, ImportArgs};
@@ -49,14 +50,14 @@ impl Declaration {
             dtype: graph.dtype(port.value),
             shape: Some(graph.shape(port.value).iter().copied().map(Dim::Fixed).collect()),
         };
-        graph.inputs().iter().map(declare).collect()
+        graph.inputs().iter().filter(|port| !is_length(&port.name)).map(declare).collect()
     }
 
     /// The model as a crate would have it, and its graphs at the sizes that `--dim` and the inputs
     /// give. A `--dim` that it does not allow, or any size if it `is_pinned`, replaces its own.
     pub fn source(&self, import: &ImportArgs, stages: &[Stage], is_pinned: bool) -> Result<Source> {
         let refuse = |message, help| Error::new(message).with_help(help).at(self.file.display());
-        let has_one_size = import.dim.iter().all(|(_, sizes)| sizes.0.len() == 1);
+        let has_one_size = import.dim.iter().all(|(_, sizes)| !sizes.is_open());
         if *import != (ImportArgs { dim: import.dim.clone(), ..ImportArgs::default() })
             || !has_one_size
         {
@@ -71,7 +72,7 @@ impl Declaration {
             !is_pinned && self.entries().iter().any(|it| it.interface.allows(name, size))
         };
         let given: BTreeMap<_, _> =
-            import.dim.iter().map(|(name, it)| (name.clone(), it.0[0])).collect();
+            import.dim.iter().map(|(name, it)| (name.clone(), it.all[0])).collect();
         let mut all = Vec::new();
         for stage in stages {
             let mut sizes = self.declared.sizes_for(stage.entry, &stage.inputs);

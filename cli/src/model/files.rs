@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use hardwire_compiler::entries::{self, Entry, FORWARD};
 use hardwire_compiler::import::{DeclaredInput, Dim, FrontEnd, Imported, ModelFile, start_at};
 use hardwire_compiler::sizes::{self, Interface};
-use hardwire_compiler::{Error, Graph, Options, Result};
+use hardwire_compiler::{Error, Graph, Options, Result, Tensor};
 
 use super::{Source, Stage, scopes};
 use crate::args::{ImportArgs, Shape};
@@ -119,7 +119,14 @@ fn is_open(input: &DeclaredInput, args: &ImportArgs) -> bool {
 }
 
 fn import(model: &dyn ModelFile, args: &ImportArgs, inputs: &Inputs) -> Result<Import> {
-    let (open, mut options) = (args.open()?, args.options(inputs)?);
+    let (mut open, mut options) = (args.open()?, args.options(inputs)?);
+    // The model keeps the length of a cache itself.
+    let declared = model.inputs()?;
+    let states = declared.iter().filter(|input| options.is_state(&input.name));
+    let growing = Vec::from_iter(states.flat_map(|input| input.shape.iter().flatten()));
+    open.retain(|it| !it.is_bounded || !growing.contains(&&Dim::Named(it.name.clone())));
+    let bounded = options.bounded.clone();
+    options.bounded.retain(|name| open.iter().all(|it| it.name != *name));
     if !inputs.is_empty() {
         options.dims.retain(|name, _| open.iter().all(|it| it.name != *name));
     }
@@ -127,11 +134,21 @@ fn import(model: &dyn ModelFile, args: &ImportArgs, inputs: &Inputs) -> Result<I
     if open.is_empty() {
         return Ok(Import { sized: (vec![graph.clone()], Interface::default()), graph, files });
     }
+    for input in &declared {
+        let shape = options.samples.get(&input.name).map_or(&[][..], Tensor::shape);
+        for (dim, &size) in input.shape.iter().flatten().zip(shape) {
+            let Dim::Named(name) = dim else { continue };
+            options.dims.entry(name.clone()).or_insert(size);
+        }
+    }
     options.samples.clear();
+    options.bounded = bounded;
+    let names = Vec::from_iter(open.iter().map(|it| it.name.clone()));
     let mut make = |sizes: &[usize]| {
-        options.dims.extend(open.iter().map(|it| it.name.clone()).zip(sizes.iter().copied()));
+        options.dims.extend(names.iter().cloned().zip(sizes.iter().copied()));
         model.import(&options, None).map(|imported| imported.graph)
     };
+    sizes::fit_rungs(&mut open, |sizes| make(sizes).is_ok());
     let all = sizes::combinations(open.iter().map(|it| &it.sizes[..]))?;
     let graphs = all.iter().map(|sizes| make(sizes)).collect::<Result<Vec<_>>>()?;
     let interface = Interface::of(&open, &graphs, &mut make, |_, error| error)?;

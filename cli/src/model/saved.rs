@@ -59,7 +59,7 @@ pub fn source(path: &Path, plan: &Plan, args: &CompileArgs, stages: &[Stage]) ->
     let mut open = args.import.dim.clone();
     let is_open =
         |name: &String| plan.entries().iter().any(|entry| entry.dimensions.contains(name));
-    open.retain(|(name, sizes)| sizes.0.len() == 1 && is_open(name));
+    open.retain(|(name, sizes)| !sizes.is_open() && is_open(name));
     if args.code != unchanged || args.import != (ImportArgs { dim: open, ..ImportArgs::default() })
     {
         return Err(is_compiled().at("an option for compiling is given"));
@@ -77,7 +77,7 @@ fn ports(plan: &Plan, compiled: &Compiled, stage: &Stage, import: &ImportArgs) -
     let shape = |port: &Port| stage.inputs.get(&port.name).map_or(&[][..], Tensor::shape);
     let mut sizes = compiled.sizes_of(stage.entry, &Vec::from_iter(entry.inputs.iter().map(shape)));
     for (name, size) in entry.dimensions.iter().zip(&mut sizes) {
-        *size = import.dim.iter().rfind(|it| it.0 == *name).map_or(*size, |it| it.1.0[0]);
+        *size = import.dim.iter().rfind(|it| it.0 == *name).map_or(*size, |it| it.1.all[0]);
     }
     let (mut graph, first) = (Graph::new(), program.entry(stage.entry).schedules[0]);
     for (port, stored) in

@@ -47,7 +47,7 @@ pub fn divide(args: &ImportArgs, files: &[File]) -> Result<Vec<ImportArgs>> {
             ..args.clone()
         };
         // A dimension that is padded in one entry may have one size in another.
-        let is_open = |name: &String| own.dim.iter().any(|it| it.0 == *name && it.1.0.len() > 1);
+        let is_open = |name: &String| own.dim.iter().any(|it| it.0 == *name && it.1.is_open());
         own.pad.retain(|name| is_open(name) || !args.pad.contains(name));
         scopes.wire(index, &args.state, &mut own)?;
         // A list for the whole model leaves out the other results of a file that sets a state.

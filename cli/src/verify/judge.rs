@@ -85,6 +85,11 @@ impl<'a> Judge<'a> {
         }
     }
 
+    /// For a sequence whose sizes change, which the reference cannot follow.
+    pub fn use_fixed_tolerance(&mut self) {
+        self.tolerance.get_or_insert(if self.rounds { LOOSE } else { F32_TOLERANCE });
+    }
+
     /// Forgets the runs so far.
     pub fn reset(&mut self) {
         self.history.clear();

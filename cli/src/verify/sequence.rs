@@ -40,11 +40,15 @@ struct Build {
 }
 
 impl Build {
-    /// Whether these inputs have the types that it was built for, and any values that it bound.
-    fn serves(&self, inputs: &Inputs) -> bool {
+    /// Whether these inputs have any values that it bound, and the types that it was built for.
+    /// With `any_size`, its open dimensions decide which shapes it takes.
+    fn serves(&self, inputs: &Inputs, any_size: bool) -> bool {
+        let program = self.compiled.program();
+        let any_size =
+            any_size && !program.dimensions(program.entry(self.network.entry())).is_empty();
         let is_port = |name| self.network.graph.inputs().iter().any(|port| &port.name == name);
         let same = |(name, old): (_, &Tensor), new: &Tensor| {
-            if is_port(name) { old.ty() == new.ty() } else { old == new }
+            if is_port(name) { old.ty() == new.ty() || any_size } else { old == new }
         };
         self.inputs.iter().zip(inputs.values()).all(|(old, new)| same(old, new))
     }
@@ -91,8 +95,11 @@ impl Checker<'_> {
         let mut judge = Judge::new(self.args.tolerance, network, &tapped);
         for set in sets {
             let inputs = self.inputs(set);
-            if !reports.is_empty() && inputs.as_ref().is_ok_and(|inputs| !build.serves(inputs)) {
+            let differs = |any_size| inputs.as_ref().is_ok_and(|it| !build.serves(it, any_size));
+            if !reports.is_empty() && differs(carries) {
                 break;
+            } else if differs(false) {
+                judge.use_fixed_tolerance();
             }
             let lines = inputs.and_then(|inputs| {
                 let (names, stored) = self.outputs(&build.network, set)?;
@@ -144,6 +151,6 @@ impl Checker<'_> {
 
 fn broken_sequence() -> Error {
     Error::new("the states cannot be carried to this data set").with_help(
-        "every data set before it must run, and its inputs must have the shapes of the first's",
+        "every data set before it must run, and its inputs must have the shapes of the first's, unless --dim allows others",
     )
 }

@@ -2,6 +2,7 @@
 
 mod amd;
 mod bad_input;
+mod bounded;
 mod c_library;
 mod calibrate;
 mod declared;

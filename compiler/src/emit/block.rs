@@ -95,7 +95,9 @@ impl<'a> Block<'a> {
             return quote!(#[doc = #summary] #[allow(non_upper_case_globals)] pub type #name #generics = #only;);
         }
         let docs = ports.iter().map(|port| match port.length_of {
-            Some(stacked) => format!("How many rows of `{}` are real.", self.fields[stacked].name),
+            Some(at) => {
+                format!("The true size of axis {} of `{}`.", port.length_axis, self.fields[at].name)
+            }
             None => format!("The port \"{}\".", documented(&port.name)),
         });
         let fields: Vec<&Ident> = self.fields.iter().map(|field| &field.name).collect();

@@ -110,7 +110,7 @@ fn submissions(ports: &Ports) -> TokenStream {
     let borrowing = quote!(<'a, #parameter>);
     let Methods { submit, on_device, submit_on_device, .. } = &ports.methods;
     let starts = format!("Starts [`Self::{on_device}`], and returns while the GPU works.");
-    quote! {
+    let from_host = quote! {
         /// Starts a run, and returns while the GPU works. The result's `wait` gives the answer.
         pub fn #submit #generics(
             &mut self,
@@ -121,6 +121,13 @@ fn submissions(ports: &Ports) -> TokenStream {
             #load
             unsafe { engine.submit(plan) }
         }
+    };
+    // The caller's buffer has no room for the true sizes.
+    if ports.entry.interface.bounds() > 0 {
+        return from_host;
+    }
+    quote! {
+        #from_host
 
         /// Runs on tensors that are already on the GPU, and leaves the answer there.
         pub fn #on_device #borrowing(&'a mut self, #buffers) -> Result<(), hw::gpu::Error> {

@@ -97,6 +97,11 @@ pub fn states(
 /// Gives every graph all the [`states`], so that they lie alike in each, and marks the products
 /// whose weights several entries use.
 pub fn share(graphs: &mut [Graph], entries: &[Entry], states: &[(String, Tensor)]) -> Result<()> {
+    for entry in entries.iter().filter(|entry| entry.interface.bounds() > 0) {
+        // A bound has many schedules, and one copy of the weights serves them all.
+        let graphs = graphs[entry.graphs.clone()].iter_mut();
+        graphs.for_each(|it| it.edit_configs(&mut |_, config| config.shares_weights = true));
+    }
     if entries.len() < 2 {
         return Ok(());
     }
@@ -161,15 +166,10 @@ pub fn chain(stages: &[(String, Graph)]) -> Result<Graph> {
         }
         let copies = whole.copy_nodes(graph, copies)?;
         current = graph.states().iter().map(|state| copies[state.next.index()]).collect();
-        for Output { name, value, length, .. } in
-            graph.outputs().iter().filter(|_| index + 1 == stages.len())
-        {
-            match length {
-                Some(length) => {
-                    whole.stacked_output(name, copies[value.index()], copies[length.index()])
-                }
-                None => whole.output(name, copies[value.index()]),
-            }
+        for output in graph.outputs().iter().filter(|_| index + 1 == stages.len()) {
+            let copy = |value: Value| copies[value.index()];
+            let (value, length) = (copy(output.value), output.length.map(copy));
+            whole.add_output(Output { value, length, ..output.clone() });
         }
     }
     states.into_iter().zip(current).try_for_each(|(state, next)| whole.set_state(state, next))?;

@@ -1,7 +1,7 @@
 //! The walk that every pass shares, and what its rules ask about a graph.
 
 use crate::Result;
-use crate::ir::{BinaryOp, Graph, Op, UnaryOp, Value};
+use crate::ir::{BinaryOp, Graph, Op, Output, UnaryOp, Value};
 
 /// A graph being copied. Rules match on `old`, whose uses are known, and build in `new`.
 pub(crate) struct Rebuild<'a> {
@@ -61,11 +61,8 @@ pub(crate) fn rebuild_in_order(
         pass.new.set_state(pass.get(state.value), pass.get(state.next))?;
     }
     for output in old.outputs() {
-        let value = pass.get(output.value);
-        match output.length {
-            Some(length) => pass.new.stacked_output(&output.name, value, pass.get(length)),
-            None => pass.new.output(&output.name, value),
-        }
+        let (value, length) = (pass.get(output.value), output.length.map(|it| pass.get(it)));
+        pass.new.add_output(Output { value, length, ..output.clone() });
     }
     Ok(pass.new)
 }

@@ -2,7 +2,7 @@
 
 use super::Rebuild;
 use crate::Result;
-use crate::ir::{BinaryOp, Graph, Op, Scoring, UnaryOp, Value, ZeroRows};
+use crate::ir::{BinaryOp, DType, Graph, Layout, Op, Scoring, Tensor, UnaryOp, Value, ZeroRows};
 
 /// What lies between the first product and the softmax.
 #[derive(Clone)]
@@ -12,6 +12,8 @@ struct Scores {
     masks: Vec<Mask>,
     /// The shape under which the masks broadcast.
     shape: Vec<usize>,
+    /// How many of the keys are real, if the scores of the rest are left out of the softmax.
+    length: Option<Value>,
 }
 
 /// One term that is added to the scores.
@@ -24,8 +26,12 @@ enum Mask {
 pub(super) fn recognise(pass: &mut Rebuild<'_>, value: Value) -> Result<Option<Value>> {
     let node = pass.old.node(value);
     let (Op::MatMul, &[shares, v]) = (&node.op, &node.inputs[..]) else { return Ok(None) };
-    let Some((scores, zero_rows)) = softmax_of_scores(pass, shares) else { return Ok(None) };
     let old = pass.old;
+    // Values that are zero past a length need not be read, if no score there counts either.
+    let cut = before_length(old, v, 2, 0.0);
+    let found = softmax_of_scores(pass, shares, cut.map(|(_, length)| length));
+    let Some((scores, zero_rows)) = found else { return Ok(None) };
+    let v = scores.length.and(cut).map_or(v, |(v, _)| v);
     let rank = node.ty.rank();
     let &[q, k] = &old.node(scores.product).inputs[..] else { return Ok(None) };
     // Values that broadcast the shares to a larger batch would repeat the whole attention.
@@ -56,6 +62,14 @@ pub(super) fn recognise(pass: &mut Rebuild<'_>, value: Value) -> Result<Option<V
         let x = graph.reshape(x, &[images, heads, matrix[0], matrix[1]])?;
         operands.push(graph.transpose(x, &order)?);
     }
+    if let [Some(k), Some(v)] = [1, 2].map(|at| grouped_heads(&pass.new, operands[at]))
+        && pass.new.shape(k)[1] == pass.new.shape(v)[1]
+    {
+        for (operand, x) in operands[1..].iter_mut().zip([k, v]) {
+            let x = pass.new.squeeze(x, &[2])?;
+            *operand = pass.new.transpose(x, &[0, 2, 1, 3])?;
+        }
+    }
     if let Some(mask) = total_mask(pass, &scores.masks, value)? {
         let mask = match batch.len() {
             ..=2 => pass.new.with_rank(mask, 4)?,
@@ -65,6 +79,13 @@ pub(super) fn recognise(pass: &mut Rebuild<'_>, value: Value) -> Result<Option<V
             }
         };
         operands.push(mask);
+    }
+    if let Some(length) = scores.length.map(|length| pass.get(length)) {
+        let graph = &mut pass.new;
+        let ends = graph.constant(Tensor::new(&[1, 1, 2], &[0, keys as i64]));
+        let length = graph.reshape(length, &[])?;
+        let spans = graph.minimum(ends, length)?;
+        operands.push(graph.cast(spans, DType::I32)?);
     }
     let mask_fills = matches!(scores.masks.last(), Some(Mask::Filled { .. }));
     let y = pass.new.push(Op::Attention(Scoring { scale, mask_fills, zero_rows }), &operands)?;
@@ -102,6 +123,41 @@ fn total_mask(pass: &mut Rebuild<'_>, masks: &[Mask], like: Value) -> Result<Opt
     Ok(total)
 }
 
+/// `x` and `length`, if `value` is `x` before a length of 1 or more along the axis that is `back`
+/// from its end, and `fill` from there on.
+fn before_length(graph: &Graph, value: Value, back: usize, fill: f64) -> Option<(Value, Value)> {
+    let (node, shape) = (graph.node(value), graph.shape(value));
+    let (Op::Select, &[real, x, rest]) = (&node.op, &node.inputs[..]) else { return None };
+    let (positions, length) = graph.as_binary(BinaryOp::Lt, real)?;
+    let (length, axis) = (graph.layout(length).0, shape.len().checked_sub(back)?);
+    let (_, least) = graph.as_binary_with_number(BinaryOp::Max, length)?;
+    let positions = graph.constant_of(positions).filter(|it| it.dtype() == DType::I64)?;
+    let fits = graph.as_number(rest) == Some(fill)
+        && graph.shape(x) == shape
+        && graph.ty(length).elements() == 1
+        && least >= 1.0
+        && [positions.elements(), positions.shape()[axis]] == [shape[axis]; 2]
+        && positions.to_i64s().into_iter().eq(0..shape[axis] as i64);
+    fits.then_some((x, length))
+}
+
+/// The `[b, g, 1, t, d]` whose heads `x: [b, t, h, d]` repeats, each for a group of neighbours.
+fn grouped_heads(graph: &Graph, x: Value) -> Option<Value> {
+    let (&[b, t, h, d], (joined, layout)) = (graph.shape(x), graph.layout(x)) else { return None };
+    let repeated =
+        *graph.node(joined).inputs.first().filter(|_| graph.node(joined).op.is_view())?;
+    let (Op::Broadcast(wide), &[heads]) =
+        (&graph.node(repeated).op, &graph.node(repeated).inputs[..])
+    else {
+        return None;
+    };
+    let &[_, g, 1, ..] = graph.shape(heads) else { return None };
+    let expected = Layout::dense(&[b, h, t, d]).transposed(&[0, 2, 1, 3]);
+    let [own, expected] = [layout, expected].map(|it| Layout::coalesce([&it]));
+    let fits = graph.shape(heads) == [b, g, 1, t, d] && *wide == [b, g, h / g, t, d];
+    (fits && own == expected).then_some(heads)
+}
+
 /// The operand of a reshape that only regroups the batch.
 fn regrouped(graph: &Graph, value: Value) -> Option<Value> {
     let node = graph.node(value);
@@ -110,15 +166,22 @@ fn regrouped(graph: &Graph, value: Value) -> Option<Value> {
 }
 
 /// The scores under `shares`, and which of its rows are replaced by zeros.
-fn softmax_of_scores(pass: &Rebuild<'_>, mut shares: Value) -> Option<(Scores, ZeroRows)> {
+fn softmax_of_scores(
+    pass: &Rebuild<'_>,
+    mut shares: Value,
+    length: Option<Value>,
+) -> Option<(Scores, ZeroRows)> {
     let graph = pass.old;
     let mut expected_uses = 1;
     while pass.uses(shares) == expected_uses {
         let node = graph.node(shares);
         match (&node.op, &node.inputs[..]) {
             (Op::Softmax { log: false }, &[x]) => {
+                let cut = before_length(graph, x, 1, f64::NEG_INFINITY);
+                let cut = cut.filter(|&(_, own)| Some(own) == length && pass.uses(x) == 1);
                 let start = Scores {
-                    product: x,
+                    product: cut.map_or(x, |(x, _)| x),
+                    length: cut.and(length),
                     scale: 1.0,
                     masks: Vec::new(),
                     shape: node.ty.shape.clone(),
@@ -156,8 +219,7 @@ fn find_product(pass: &Rebuild<'_>, mut scores: Scores, depth: usize) -> Option<
             && graph.shape(x) == node.ty.shape
             && (scores.masks.is_empty() || scores.shape == node.ty.shape);
         let masks = [&scores.masks[..], &[mask]].concat();
-        let scores =
-            Scores { product: x, scale: scores.scale, masks, shape: node.ty.shape.clone() };
+        let scores = Scores { product: x, masks, shape: node.ty.shape.clone(), ..scores };
         find_product(pass, fits.then_some(scores)?, depth)
     };
     match (&node.op, &node.inputs[..]) {

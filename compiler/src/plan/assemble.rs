@@ -9,7 +9,7 @@ use hardwire_program::{
 use crate::back::draft::{Code, Draft};
 use crate::error::{Result, refusal};
 use crate::graph::entries::{Entry, FORWARD};
-use crate::graph::sizes::{Dimension, Extent, Staircase};
+use crate::graph::sizes::{Dimension, Extent, Staircase, length_name};
 use crate::schedule::records::{Plan, Port};
 use crate::{Options, Tensor};
 
@@ -69,7 +69,14 @@ impl Parts<'_> {
         let sizes = entry.interface.dimensions.iter().map(|it| it.sizes[plan - entry.graphs.start]);
         let sizes = Vec::from_iter(sizes);
         let failures: Vec<_> = self.plans[plan].failures.iter().map(|it| to.text(it)).collect();
+        let shortfall = |(dimension, it): (usize, &Dimension)| {
+            let mut ports = self.plans[plan].inputs.ports.iter();
+            let port = ports.find(|port| it.is_bounded && port.name == length_name(&it.name))?;
+            Some(program::Shortfall { dimension, offset: port.offset })
+        };
+        let dimensions = entry.interface.dimensions.iter().enumerate();
         Schedule {
+            shortfalls: to.list(&Vec::from_iter(dimensions.filter_map(shortfall))),
             sizes: to.list(&sizes),
             inputs: self.block(entry, plan, true, to),
             outputs: self.block(entry, plan, false, to),
@@ -82,7 +89,7 @@ impl Parts<'_> {
         let (interface, plan) = (&entry.interface, &self.plans[index]);
         let index = index - entry.graphs.start;
         let block = if is_input { &plan.inputs } else { &plan.outputs };
-        let port = |(at, Port { name, ty, offset, length_of }): (usize, &Port)| {
+        let port = |(at, Port { name, ty, offset, length_of, length_axis }): (usize, &Port)| {
             let staircase = |(axis, &size): (usize, &usize)| {
                 let Staircase { dimension, top, run, rise } =
                     interface.staircase(is_input, [index, at, axis], size)?;
@@ -98,6 +105,7 @@ impl Parts<'_> {
                 shape: to.list(&ty.shape),
                 offset: *offset,
                 length_of: (*length_of).into(),
+                length_axis: *length_axis,
                 staircases: to.list(&staircases),
                 fill: interface
                     .fills
@@ -107,7 +115,9 @@ impl Parts<'_> {
                 repeats: repeats.into(),
             }
         };
-        let ports: Vec<_> = block.ports.iter().enumerate().map(port).collect();
+        let hidden = if is_input { interface.bounds() } else { 0 };
+        let ports = &block.ports[..block.ports.len() - hidden];
+        let ports: Vec<_> = ports.iter().enumerate().map(port).collect();
         Block { offset: block.block.start, bytes: block.block.len(), ports: to.list(&ports) }
     }
 }

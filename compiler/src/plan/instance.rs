@@ -9,7 +9,7 @@ use hardwire_runtime::{Engine, Layout, Observer};
 
 use crate::error::ensure;
 use crate::graph::entries;
-use crate::ir::{DType, Scalar, Tensor, TensorType};
+use crate::ir::{Scalar, Tensor, TensorType};
 use crate::plan::saved::{self, plain};
 use crate::{Compiled, Error, Result};
 
@@ -94,8 +94,8 @@ impl<'a> Instance<'a> {
             match port.length_of.get().and_then(|stacked| outputs.get_mut(stacked)) {
                 None => outputs.push(tensor),
                 Some(stacked) => {
-                    let rows = tensor.cast(DType::U32).as_splat().map_or(0, Scalar::to_i64);
-                    *stacked = stacked.narrowed(0, 0..stacked.shape()[0].min(rows as usize));
+                    let length = tensor.as_splat().map_or(0, Scalar::to_i64);
+                    *stacked = stacked.counted(port.length_axis, length);
                 }
             }
         }

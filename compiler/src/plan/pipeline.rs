@@ -69,6 +69,11 @@ pub fn compile_sized(graphs: &[Graph], entries: &[Entry], options: &Options) -> 
     let self_test = self_test::prepare(first.filter(|_| options.self_test), options, &mut draft)?;
     let parts = assemble::Parts { plans: &plans, steps, entries, initial_state, self_test };
     let (program, code) = parts.assemble(draft, options)?;
+    for Entry { graphs, interface, .. } in entries {
+        for Plan { inputs, .. } in &mut plans[graphs.clone()] {
+            inputs.ports.truncate(inputs.ports.len() - interface.bounds());
+        }
+    }
     budget::check(program.get(), &plans, options)?;
     let (target, weights) = (options.target.clone(), program.weights());
     Ok(Compiled { target, weights, plans, warnings, program, code, bundles: None })

@@ -16,12 +16,12 @@ pub struct Allowance {
     radii: Vec<f64>,
     /// The same for all of them together, as a Euclidean length.
     reach: f64,
-    /// For a loop's stacked rows, how many of them there may be.
-    rows: Option<Box<Self>>,
+    /// If the data decides the size of an axis, what that may be, and the axis.
+    rows: Option<(Box<Self>, usize)>,
 }
 
 impl Allowance {
-    pub(super) fn of(estimate: &Estimate, rows: Option<&Estimate>) -> Self {
+    pub(super) fn of(estimate: &Estimate, rows: Option<(&Estimate, usize)>) -> Self {
         let (values, mut radii) = (numbers(&estimate.value), estimate.radii(CAUTION));
         for rival in estimate.rivals.iter().filter(|_| estimate.is_sample) {
             let others = radii.iter_mut().zip(numbers(rival)).zip(&values);
@@ -34,7 +34,7 @@ impl Allowance {
         };
         let last_digits = unit_roundoff(estimate.value.dtype()) * length(values.iter().copied());
         let reach = MARGIN * estimate.trials.iter().map(error).fold(last_digits, f64::max);
-        let rows = rows.map(|rows| Box::new(Self::of(rows, None)));
+        let rows = rows.map(|(rows, axis)| (Box::new(Self::of(rows, None)), axis));
         Self { outcomes: estimate.outcomes().cloned().collect(), radii, reach, rows }
     }
 
@@ -42,13 +42,12 @@ impl Allowance {
     /// Each float may be off by `tolerance` of the largest magnitude besides.
     pub fn share(&self, found: &Tensor, tolerance: f64) -> f64 {
         let exact = &self.outcomes[0];
-        let suits = match (&self.rows, found.shape()) {
-            (Some(rows), [count, rest @ ..]) => {
-                let count = Tensor::splat(DType::I64, &[], *count);
-                rows.share(&count, 0.0) <= 1.0 && rest == &exact.shape()[1..]
-            }
-            _ => found.shape() == exact.shape(),
-        };
+        let mut shape = exact.shape().to_vec();
+        let counts_right = self.rows.as_ref().is_none_or(|(rows, axis)| {
+            shape[*axis] = found.shape().get(*axis).copied().unwrap_or(0);
+            rows.share(&Tensor::splat(DType::I64, &[], shape[*axis]), 0.0) <= 1.0
+        });
+        let suits = counts_right && found.shape() == shape;
         if !suits || found.dtype() != exact.dtype() {
             return f64::INFINITY;
         }
@@ -94,9 +93,9 @@ impl Allowance {
                 );
             }
         }
-        if let Some(rows) = &self.rows {
+        if let Some((rows, axis)) = &self.rows {
             let least = rows.bounds(0.0)[0].map_or(0, |[low, _]| low.to_i64().max(0) as usize);
-            bounds.truncate(least * exact.shape()[1..].iter().product::<usize>());
+            bounds.truncate(least * (exact.elements() / exact.shape()[*axis].max(1)));
         }
         let slack = self.slack(tolerance);
         let widen = |([low, high], &radius): ([Scalar; 2], &f64)| match radius + slack {
@@ -109,7 +108,7 @@ impl Allowance {
 
     /// For stacked rows, what their number may be.
     pub(crate) fn rows(&self) -> Option<&Self> {
-        self.rows.as_deref()
+        self.rows.as_ref().map(|(rows, _)| &**rows)
     }
 
     fn slack(&self, tolerance: f64) -> f64 {

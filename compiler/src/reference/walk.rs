@@ -53,7 +53,10 @@ impl<'a> Walk<'a> {
         let result = |value: Value| &results[value.index()][0];
         let allowances = graph.outputs().iter().map(|port| match allowances.get(&port.value) {
             Some(allowance) if port.length.is_none() => allowance.clone(),
-            _ => Allowance::of(result(port.value), port.length.map(|length| &**result(length))),
+            _ => Allowance::of(
+                result(port.value),
+                port.length.map(|length| (&**result(length), port.axis)),
+            ),
         });
         let states = graph.states().iter().map(|state| result(state.next).clone());
         Ok((allowances.collect(), states.collect()))

@@ -66,6 +66,8 @@ pub struct Port {
     pub offset: usize,
     /// If this `i64` scalar is the true length of a stacked output, that output's index.
     pub length_of: Option<usize>,
+    /// The axis of that output which it measures.
+    pub length_axis: usize,
 }
 
 /// A stretch of the arena, while it holds one tensor, one block of ports or some scratch space.

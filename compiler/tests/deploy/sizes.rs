@@ -21,7 +21,14 @@ pub fn doubling() -> Document {
     };
     let (sizes, mut options) = (vec![2, 8], options(Isa::named("portable"), 1));
     let graphs = Vec::from_iter(sizes.iter().map(|&size| make(&[size]).unwrap()));
-    let rows = Open { name: "ROWS".into(), least: 1, sizes, is_range: true, may_pad: false };
+    let rows = Open {
+        name: "ROWS".into(),
+        least: 1,
+        sizes,
+        is_range: true,
+        may_pad: false,
+        is_bounded: false,
+    };
     let interface = Interface::of(&[rows], &graphs, make, |_, error| error).unwrap();
     options.self_test = true;
     saved::document(

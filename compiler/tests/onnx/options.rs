@@ -106,7 +106,7 @@ fn a_sample_becomes_a_constant_only_if_a_shape_depends_on_its_value() {
 
 #[test]
 fn the_graph_can_end_before_a_node_that_cannot_be_compiled() {
-    let model = graph(&[input("x", F32, "2")], &[node("t = Neg x"), node("y = NonZero t")], "y");
+    let model = graph(&[input("x", F32, "2")], &[node("t = Neg x"), node("y = Unique t")], "y");
     let cut =
         imported(&model, |options| options.outputs = Some(vec!["t".into(), "x".into()])).unwrap();
     assert_eq!(

@@ -23,7 +23,7 @@ fn of_x(nodes: &[&str]) -> Message {
 #[test]
 fn one_error_lists_every_fault_and_nothing_that_follows_from_one() {
     let nodes = [
-        node("a = NonZero x").named("find"),
+        node("a = Unique x").named("find"),
         node("b = Relu a"),
         node("c = vendor::Peaks b").named("line\nbreak"),
         node("d = StringSplit x"),
@@ -37,13 +37,13 @@ fn one_error_lists_every_fault_and_nothing_that_follows_from_one() {
 6 parts of the model cannot be compiled:
   input `label`: strings are not supported
     help: handle text outside the model, and pass numbers in and out
-  node 0 `find` (NonZero): the output size depends on the data
+  node 0 `find` (Unique): the output size depends on the data
   node 2 `line\\nbreak` (vendor::Peaks): the operator is not supported
     help: end the model earlier with `outputs`, or supply a custom operator
   node 3 (StringSplit): strings are not supported
     help: handle text outside the model, and pass numbers in and out
   node 4 (Reshape): operand 1 (`size`) must be known at compile time, but depends on the data in `size`
-    help: bind the input to a value, or end the model earlier with `outputs`
+    help: bind the input to a value, give a `capacity` for a size that it decides, or end the model earlier with `outputs`
   node 5 (MatMul): cannot multiply the matrices [2, 3] and [2, 3]
     help: end the model earlier with `outputs`, or supply a custom operator";
     assert_eq!(refusal(graph(&inputs, &nodes, "y").model()), expected);

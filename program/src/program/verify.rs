@@ -144,9 +144,12 @@ impl Verifier<'_> {
                     && block.offset.is_multiple_of(element);
                 let bytes = bytes.filter(|&bytes| is_next && fits(port.offset, bytes, block.bytes));
                 end = port.offset + bytes.ok_or("each port fits its place")?;
+                let axis = port.length_axis;
                 let measures = |stacked: usize| {
                     (port.dtype.get(), bytes) == (DType::I64, Some(8))
-                        && ports.get(stacked).is_some_and(|port| !port.shape.is_empty())
+                        && ports
+                            .get(stacked)
+                            .is_some_and(|port| axis < program.list(port.shape).len())
                 };
                 holds(port.length_of.get().is_none_or(measures), "a length is an i64")?;
                 for &Staircase { axis, dimension, top, run, .. } in program.list(port.staircases) {
@@ -154,6 +157,10 @@ impl Verifier<'_> {
                     require!(sizes.get(dimension).is_some_and(|&size| size <= top));
                 }
             }
+        }
+        for shortfall in program.list(schedule.shortfalls) {
+            require!(shortfall.dimension < sizes.len());
+            require!(fits(shortfall.offset, size_of::<i64>(), schedule.inputs.bytes));
         }
         Ok(())
     }

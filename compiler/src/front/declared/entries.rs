@@ -1,5 +1,7 @@
 //! Running each entry of a declaration at each of its sizes, and joining their states.
 
+use std::collections::BTreeMap;
+
 use super::interpreter::{Interpreter, Sources};
 use super::module::{Parameter, find};
 use super::settings::DeclaredDimension;
@@ -57,28 +59,34 @@ impl Declaration {
             open.retain(|it| first.sizes_read.contains(&it.name.to_string()));
         }
         check_schedules(&open)?;
+        let mut given = Vec::from_iter(open.iter().map(|it| match it.is_bounded {
+            true => Open::bounded(it.name.to_string(), it.sizes[0]),
+            false => Open {
+                name: it.name.to_string(),
+                least: it.least,
+                sizes: it.sizes.clone(),
+                is_range: it.is_range,
+                may_pad: self.settings.pad.contains(&it.name),
+                is_bounded: false,
+            },
+        }));
+        sizes::fit_rungs(&mut given, |sizes| forward(&open, sizes).is_ok());
         let locate = |at: Option<usize>, error: Error| match at {
             Some(at) if name == FORWARD => spanned(&open[at].name, &error),
             Some(at) => spanned(&open[at].name, &error.at(name)),
             None if name == FORWARD => spanned(&self.module.name, &error),
             None => self.module.error_at(name, &error),
         };
-        let combinations = sizes::combinations(open.iter().map(|it| &it.sizes[..]));
-        let (mut graphs, mut fills) = (vec![first.graph], first.fills);
-        for sizes in &combinations.map_err(|error| locate(None, error))?[1..] {
-            let run = forward(&open, sizes)?;
+        let combinations = sizes::combinations(given.iter().map(|it| &it.sizes[..]));
+        let mut first = Some(first).filter(|_| open.iter().all(|it| !it.is_bounded));
+        let (mut graphs, mut fills) = (Vec::new(), BTreeMap::new());
+        for sizes in &combinations.map_err(|error| locate(None, error))? {
+            let run = first.take().map_or_else(|| forward(&open, sizes), Ok)?;
             graphs.push(run.graph);
             fills = run.fills;
         }
-        let given = open.iter().map(|it| Open {
-            name: it.name.to_string(),
-            least: it.least,
-            sizes: it.sizes.clone(),
-            is_range: it.is_range,
-            may_pad: self.settings.pad.contains(&it.name),
-        });
         let make = &mut |sizes: &[usize]| forward(&open, sizes).map(|run| run.graph);
-        let interface = Interface::of(&Vec::from_iter(given), &graphs, make, locate)?;
+        let interface = Interface::of(&given, &graphs, make, locate)?;
         all.append(&mut graphs);
         Ok(Interface { fills, ..interface })
     }

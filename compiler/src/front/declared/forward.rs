@@ -14,7 +14,7 @@ use super::value::Val;
 use super::weights::Spread;
 use crate::Error;
 use crate::graph::entries::FORWARD;
-use crate::ir::{Graph, Tensor, TensorType, Value};
+use crate::ir::{Graph, Output, Tensor, TensorType, Value};
 
 /// What an entry gave at one set of sizes.
 pub(super) struct Run {
@@ -101,7 +101,7 @@ impl<'a> Interpreter<'a> {
         let result = self.run_body(function)?;
         let mut read = self.graph.values().flat_map(|value| &self.graph.node(value).inputs);
         if read.any(|input| self.lengths.contains_key(input)) {
-            let message = "a loop's stacked output has a length that is known only at run time";
+            let message = "a file's output has a size that is known only at run time";
             let error = refusal(message, "return it as it is");
             return Err(self.fail(&function.signature.ident, error));
         }
@@ -200,10 +200,8 @@ impl<'a> Interpreter<'a> {
         for (name, value) in
             names.or(default_names).unwrap_or_else(numbered).into_iter().zip(&values)
         {
-            match self.lengths.get(value) {
-                Some(&length) => self.graph.stacked_output(name, *value, length),
-                None => self.graph.output(name, *value),
-            }
+            let (length, axis) = self.lengths.get(value).copied().unzip();
+            self.graph.add_output(Output { name, value: *value, length, axis: axis.unwrap_or(0) });
         }
         Ok(())
     }

@@ -7,13 +7,14 @@ use super::model_file::Import;
 use super::module::{Function, Parameter, find};
 use super::port_order::{Pairing, check_outputs};
 use super::problems::{refusal, unknown};
-use super::settings::Settings;
 use super::settings::syntax::word;
-use super::types::TensorPattern;
+use super::settings::{Settings, bound};
+use super::types::{TensorPattern, type_arguments, type_name};
 use super::value::{Val, text};
 use crate::Result;
+use crate::graph::sizes::{is_length, length_name};
 use crate::import::{DeclaredInput, Dim, FrontEnd, ImportOptions, Imported};
-use crate::ir::{Graph, Value};
+use crate::ir::{Graph, Output, Value};
 
 impl<'a> Interpreter<'a> {
     fn open<'t>(&mut self, format: &'static FrontEnd, at: At<'t>, path: &str) -> Flow<Import<'t>> {
@@ -25,6 +26,7 @@ impl<'a> Interpreter<'a> {
         options.default_loop_capacity = loop_capacity.unwrap_or(options.default_loop_capacity);
         options.max_loop_capacity = max_loop_capacity
             .unwrap_or(options.max_loop_capacity.max(options.default_loop_capacity));
+        options.capacity = self.settings.capacity;
         let path = path.to_owned();
         Ok(Import { reader, at, path, inputs, outputs, options, operands: Vec::new() })
     }
@@ -40,13 +42,25 @@ impl<'a> Interpreter<'a> {
         let same_name = self.sizes.iter().filter(|(name, _)| named.contains(&name.as_str()));
         import.options.dims.extend(same_name.cloned());
         self.sizes_read.extend(import.options.dims.keys().cloned());
+        let bounded = import.options.dims.keys().filter(|name| self.is_bounded(name));
+        import.options.bounded = bounded.cloned().collect();
         for entry in &settings.dims {
             if !named.contains(&entry.name.as_str()) {
                 let message =
                     format!("no input of {} has a dimension `{}`", import.path, entry.name);
                 return Err(self.fail(&entry.key, unknown(message, &entry.name, &named)));
             }
-            import.options.dims.insert(entry.name.clone(), self.evaluate_as(&entry.value)?);
+            let bound = bound(&entry.value).map_err(|error| self.report(error))?;
+            let size = bound.map_or_else(|| self.evaluate_as(&entry.value), Ok)?;
+            import.options.dims.insert(entry.name.clone(), size);
+            import.options.bounded.extend(bound.map(|_| entry.name.clone()));
+            if let Some(name) = word(&entry.value).ok().filter(|name| self.is_bounded(name)) {
+                for input in &import.inputs {
+                    let axes = input.shape.iter().flatten().enumerate();
+                    let axes = axes.filter(|(_, dim)| **dim == Dim::Named(entry.name.clone()));
+                    axes.for_each(|(axis, _)| bind_axis(&mut import.options, input, axis, &name));
+                }
+            }
         }
         for entry in &settings.bind {
             let dtype = self.check(&entry.key, import.input(&entry.name))?.dtype;
@@ -78,6 +92,10 @@ impl<'a> Interpreter<'a> {
         // They only said where it ends.
         import.options.stored.clear();
         Ok(import)
+    }
+
+    fn is_bounded(&self, name: &str) -> bool {
+        self.settings.dimensions.iter().any(|it| it.is_bounded && !it.is_fixed() && it.name == name)
     }
 
     /// A file with no signature: its ports are the model's.
@@ -114,6 +132,12 @@ impl<'a> Interpreter<'a> {
             let complete = self.check(ty, import.complete(&input, written))?;
             let value = self.add_port(parameter, complete.clone())?;
             self.check(ty, import.feed(&input, value, &complete))?;
+            for (axis, size) in type_arguments(self.resolve(ty)).into_iter().skip(1).enumerate() {
+                let syn::GenericArgument::Type(size) = size else { continue };
+                if let Some(name) = type_name(size).filter(|name| self.is_bounded(name)) {
+                    bind_axis(&mut import.options, &input, axis, &name);
+                }
+            }
             match (self.is_state(parameter), self.text_attribute(parameter, "next")?) {
                 (true, Some(output)) => feedback.push((value, output, ty)),
                 (false, None) => {}
@@ -279,16 +303,36 @@ impl<'a> Interpreter<'a> {
             return Err(self.fail(import.at, absent(&input.name)));
         }
         let network = self.read_graph(import)?;
-        let operand = |input: &crate::ir::Input| {
-            let found = import.operands.iter().find(|(name, _)| *name == input.name);
-            found.map(|&(_, value)| value).ok_or_else(|| absent(&input.name))
+        let lengths = import.options.bounded.iter().filter(|name| self.is_bounded(name));
+        let lengths = Vec::from_iter(lengths.map(|name| length_name(name)));
+        let operand = |input: &crate::ir::Input| match import
+            .operands
+            .iter()
+            .find(|(name, _)| *name == input.name)
+        {
+            Some(&(_, value)) => Ok(value),
+            None if lengths.contains(&input.name) => {
+                self.graph.input(&input.name, network.ty(input.value).clone())
+            }
+            None if is_length(&input.name) => Err(refusal(
+                "only the dimension of a cache has its bound in `dims`",
+                "declare one such as `TOKENS = ..=512`, and use it in the signature",
+            )),
+            None => Err(absent(&input.name)),
         };
         let operands = network.inputs().iter().map(operand).collect::<Result<Vec<_>>>();
         let operands = self.check(import.at, operands)?;
         let copies = self.graph.inline(&network, &operands);
         let copies = self.check(import.at, copies)?;
         let (copy, outputs) = (|value: Value| copies[value.index()], network.outputs().iter());
-        self.lengths.extend(outputs.clone().filter_map(|x| Some((copy(x.value), copy(x.length?)))));
+        let counted = |x: &Output| Some((copy(x.value), (copy(x.length?), x.axis)));
+        self.lengths.extend(outputs.clone().filter_map(counted));
         Ok(outputs.map(|output| copy(output.value)).collect())
     }
+}
+
+/// Makes an axis of an input a bounded dimension of the declaration.
+fn bind_axis(options: &mut ImportOptions, input: &DeclaredInput, axis: usize, dimension: &str) {
+    options.axis_names.insert((input.name.clone(), axis), dimension.to_owned());
+    options.bounded.insert(dimension.to_owned());
 }

@@ -63,6 +63,7 @@ fn arguments(graph: &Graph, source: &str, options: &ImportOptions) -> String {
         arguments.push(format!("bind({})", bindings.collect::<Vec<_>>().join(", ")));
     }
     arguments.extend(options.outputs.iter().map(|outputs| format!("outputs = {outputs:?}")));
+    arguments.extend(options.capacity.map(|capacity| format!("capacity = {capacity}")));
     let usual = ImportOptions::default();
     for (name, value, usual) in [
         ("seed", options.seed as usize, usual.seed as usize),

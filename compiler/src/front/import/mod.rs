@@ -1,5 +1,6 @@
 //! Readers of model files, and what the user can say about the graph that they give.
 
+mod bounded;
 mod census;
 mod conversion;
 pub(crate) mod einsum;
@@ -89,6 +90,15 @@ pub struct ImportOptions {
     pub shapes: BTreeMap<String, Vec<usize>>,
     /// The size of each open dimension with this name.
     pub dims: BTreeMap<String, usize>,
+    /// Those of `dims` whose size is only a bound. For a state, the dimension starts at 0 and
+    /// follows the output that feeds it. For an input, the graph gains one that gives the true size.
+    #[doc(hidden)]
+    pub bounded: BTreeSet<String>,
+    /// Other names for axes of inputs than the file's.
+    #[doc(hidden)]
+    pub axis_names: BTreeMap<(String, usize), String>,
+    /// The capacity of a size that depends on the data, where nothing in the graph bounds it.
+    pub capacity: Option<usize>,
     /// The size of any other open dimension. Without it, one is an error.
     pub default_dim: Option<usize>,
     /// Inputs that become constants. Each is cast to its input's type, and broadcast to its shape.
@@ -113,11 +123,21 @@ pub struct ImportOptions {
     pub max_loop_capacity: usize,
 }
 
+impl ImportOptions {
+    /// Whether an input becomes a state.
+    pub fn is_state(&self, input: &str) -> bool {
+        self.feedback.contains_key(input) || self.held.contains(input)
+    }
+}
+
 impl Default for ImportOptions {
     fn default() -> Self {
         Self {
             shapes: BTreeMap::new(),
             dims: BTreeMap::new(),
+            bounded: BTreeSet::new(),
+            axis_names: BTreeMap::new(),
+            capacity: None,
             default_dim: None,
             bindings: BTreeMap::new(),
             samples: BTreeMap::new(),

@@ -34,7 +34,7 @@ impl Needs {
                 "{problem}, but depends on the data in `{}`",
                 name.escape_debug()
             ))
-            .with_help("bind the input to a value, or end the model earlier with `outputs`"),
+            .with_help("bind the input to a value, give a `capacity` for a size that it decides, or end the model earlier with `outputs`"),
             None => Error::new(format!("{problem}, but is too costly to work out then"))
                 .with_help("store its value in the file, or end the model earlier with `outputs`"),
         }

@@ -94,7 +94,7 @@ fn add_input(
     let bound = options.bindings.get(name).map(|value| fit(value, ty));
     let known = bound.or_else(|| sample.map(|value| fit_sample(value, ty))).transpose()?;
     let zeros = Tensor::splat(ty.dtype, &ty.shape, 0);
-    if options.feedback.contains_key(name) || options.held.contains(name) {
+    if options.is_state(name) {
         return graph.state(name, known.unwrap_or(zeros));
     }
     if let Some(known) = known {
@@ -133,18 +133,17 @@ fn add_outputs(mut graph: Graph, outputs: Vec<Output>, options: &ImportOptions) 
             Some(state) => state.value,
             None => graph.state(name, Tensor::splat(graph.dtype(value), graph.shape(value), 0))?,
         };
-        graph.set_state(state, value).map_err(|error| error.at(place))?;
+        // A merged decoder gives an empty tensor for a cache that it leaves as it is.
+        if graph.ty(value).elements() > 0 || graph.ty(state).elements() == 0 {
+            let help = "for a cache that grows, give its dimension a bound, as in `--dim NAME=..N`";
+            graph.set_state(state, value).map_err(|error| error.with_help(help).at(place))?;
+        }
     }
     let is_shown = |name: &String| match &options.outputs {
         Some(chosen) => chosen.contains(name),
         None => !fed().any(|(_, next)| next == name),
     };
-    for Output { name, value, length } in outputs.into_iter().filter(|o| is_shown(&o.name)) {
-        match length {
-            Some(length) => graph.stacked_output(name, value, length),
-            None => graph.output(name, value),
-        }
-    }
+    outputs.into_iter().filter(|it| is_shown(&it.name)).for_each(|it| graph.add_output(it));
     ensure!(graph.roots().next().is_some(), "the model has no outputs");
     graph.seed(options.seed).map(|()| graph)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::bounded::cache_extent;
 use super::ports::{quoted, unknown_name};
 use super::{DeclaredInput, Dim, ImportOptions};
 use crate::error::ensure;
@@ -31,6 +32,7 @@ pub(super) fn input_types(
             match &dims[axis] {
                 Dim::Fixed(size) => Some(*size),
                 Dim::Named(name) => (options.dims.get(name).copied())
+                    .or_else(|| options.dims.get(cache_extent(name, declared, options)?).copied())
                     .or(by_shape.get(name).copied().flatten())
                     .or(own)
                     .or(by_value.get(name).copied().flatten()),

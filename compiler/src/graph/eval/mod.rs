@@ -65,7 +65,7 @@ fn run(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let outputs = graph.outputs().iter().map(|output| {
         let tensor = &results[output.value.index()][0];
         match output.length {
-            Some(length) => tensor.narrowed(0, 0..results[length.index()][0].to_i64s()[0] as usize),
+            Some(length) => tensor.counted(output.axis, results[length.index()][0].to_i64s()[0]),
             None => tensor.clone(),
         }
     });

@@ -50,8 +50,17 @@ pub struct Output {
     pub name: String,
     /// What it holds.
     pub value: Value,
-    /// For a loop's stacked rows, the `i64` scalar that says how many of them are real.
+    /// If the data decides the size of an axis, the `i64` scalar that holds it. The real elements
+    /// then come first, dense.
     pub length: Option<Value>,
+    /// That axis. For a loop's stacked rows it is 0.
+    pub axis: usize,
+}
+
+impl Output {
+    pub(crate) fn new(name: impl Into<String>, value: Value) -> Self {
+        Self { name: name.into(), value, length: None, axis: 0 }
+    }
 }
 
 /// A value that lasts from one run to the next.
@@ -159,12 +168,16 @@ impl Graph {
 
     /// Adds an output.
     pub fn output(&mut self, name: impl Into<String>, value: Value) {
-        self.outputs.push(Output { name: name.into(), value, length: None });
+        self.add_output(Output::new(name, value));
     }
 
     /// Adds an output of which only the first `length` rows are real.
     pub fn stacked_output(&mut self, name: impl Into<String>, value: Value, length: Value) {
-        self.outputs.push(Output { name: name.into(), value, length: Some(length) });
+        self.add_output(Output { length: Some(length), ..Output::new(name, value) });
+    }
+
+    pub(crate) fn add_output(&mut self, output: Output) {
+        self.outputs.push(output);
     }
 
     /// Adds a known tensor.

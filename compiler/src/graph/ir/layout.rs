@@ -39,11 +39,6 @@ impl Layout {
             })
     }
 
-    /// Whether every index gives the same position.
-    pub fn is_uniform(&self) -> bool {
-        self.axes().all(|(size, stride)| size == 1 || stride == 0)
-    }
-
     /// The size and stride of each dimension.
     pub fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> {
         self.shape.iter().copied().zip(self.strides.iter().copied())

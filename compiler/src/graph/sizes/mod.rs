@@ -1,6 +1,7 @@
 //! How the shapes of a model's ports follow from its open dimensions.
 
 mod batch;
+mod bounds;
 mod derived;
 mod padding;
 
@@ -9,6 +10,8 @@ use std::ops::RangeInclusive;
 
 use hardwire_program::MAX_DIMENSIONS;
 
+pub use self::bounds::{fit_rungs, is_length};
+pub(crate) use self::bounds::{length_name, rungs};
 pub(crate) use self::derived::Staircase;
 use self::padding::{Probe, needs_consent};
 use crate::error::{Error, Result, refusal};
@@ -28,6 +31,8 @@ pub struct Open {
     pub is_range: bool,
     /// Whether the user allows it to be padded without a proof.
     pub may_pad: bool,
+    /// Whether its graphs take its true size, and keep the padding out of their answers.
+    pub is_bounded: bool,
 }
 
 /// The sizes of each schedule, the smallest first.
@@ -82,6 +87,11 @@ impl Interface {
         }
     }
 
+    /// How many of its dimensions are bounded. An input for each ends those of its graphs.
+    pub(crate) fn bounds(&self) -> usize {
+        self.dimensions.iter().filter(|dimension| dimension.is_bounded).count()
+    }
+
     /// The name of each dimension.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.dimensions.iter().map(|dimension| &*dimension.name)
@@ -107,6 +117,8 @@ pub(crate) struct Dimension {
     pub padded_from: Option<usize>,
     /// Whether it is padded on the compiler's proof, and not on the user's word.
     pub is_batch: bool,
+    /// See [`Open::is_bounded`].
+    pub is_bounded: bool,
 }
 
 impl Dimension {
@@ -167,7 +179,7 @@ impl Interface {
         }
         let scheduled = combinations(open.iter().map(|it| &it.sizes[..])).map_err(whole)?;
         let least = |index: usize| if open[index].is_range { open[index].least } else { 1 };
-        let consents = |index: usize| open[index].may_pad;
+        let consents = |index: usize| open[index].may_pad || open[index].is_bounded;
 
         // One size cannot show which axes follow a dimension, nor even sizes which are rounded.
         let mut probes = Vec::new();
@@ -205,6 +217,7 @@ impl Interface {
             sizes: scheduled.iter().map(|sizes| sizes[index]).collect(),
             padded_from: consents(index).then(|| least(index)),
             is_batch: false,
+            is_bounded: open[index].is_bounded,
         };
         let mut dimensions: Vec<Dimension> = (0..open.len()).map(dimension).collect();
         let mut probe = Probe(&mut |sizes| make(sizes).ok());
@@ -215,6 +228,9 @@ impl Interface {
                 let help =
                     "a dimension with several sizes must appear by itself in an input's type";
                 return Err(located(refusal(message, help)));
+            }
+            if declared.is_bounded {
+                bounds::check_taken(name, graphs).map_err(located)?;
             }
             if consents(index) {
                 continue;

@@ -85,6 +85,8 @@ impl Probe<'_> {
             .iter()
             .enumerate()
             .flat_map(|(at, axes)| (0..axes.len()).map(move |axis| (at, axis)));
+        let is_counted = |at: usize| padded.outputs()[at].length.map(|_| padded.outputs()[at].axis);
+        let axes = axes.filter(|&(at, axis)| is_counted(at) != Some(axis));
         let axes: Vec<_> =
             axes.filter(|&(at, axis)| outputs[at][axis] == Extent::Derived).collect();
         for (index, dimension) in dimensions.iter().enumerate().filter(|(_, it)| !it.is_batch) {
@@ -115,8 +117,9 @@ impl Probe<'_> {
                     continue;
                 }
                 let shorter = stairs.and_then(|stairs| at_least(stairs.top - stairs.run));
-                let can_cut = shorter
-                    .is_some_and(|(_, exact)| padding_comes_last([&exact, padded], output, axis));
+                let can_cut = shorter.is_some_and(|(_, exact)| {
+                    dimension.is_bounded || padding_comes_last([&exact, padded], output, axis)
+                });
                 if !can_cut || std::mem::replace(&mut found[output][axis], stairs).is_some() {
                     return Err(uncuttable(&padded.outputs()[output].name, axis, &dimension.name));
                 }

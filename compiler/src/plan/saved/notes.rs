@@ -76,7 +76,13 @@ fn ports(program: Program<'_>, block: &Block) -> Result<Ports> {
             program.text(port.name).into(),
             TensorType::new(port.dtype.get(), program.list(port.shape)),
         );
-        ty.check().map(|()| Port { name, ty, offset: port.offset, length_of: port.length_of.get() })
+        ty.check().map(|()| Port {
+            name,
+            ty,
+            offset: port.offset,
+            length_of: port.length_of.get(),
+            length_axis: port.length_axis,
+        })
     };
     let ports = program.list(block.ports).iter().map(port).collect::<Result<_>>()?;
     Ok(Ports { block: block.range(), ports })
@@ -84,7 +90,7 @@ fn ports(program: Program<'_>, block: &Block) -> Result<Ports> {
 
 fn state(note: &Value) -> Port {
     let (name, offset) = (text(&note["name"]), number(&note["offset"]));
-    Port { name, ty: tensor_type(note), offset, length_of: None }
+    Port { name, ty: tensor_type(note), offset, length_of: None, length_axis: 0 }
 }
 
 fn step(note: &Value) -> StepInfo {

@@ -19,7 +19,7 @@ impl Blocks {
         let outputs =
             graph.outputs().iter().map(|output| (output.name.clone(), output.value, None));
         let lengths = graph.outputs().iter().enumerate().filter_map(|(index, output)| {
-            Some((format!("{}_length", output.name), output.length?, Some(index)))
+            Some((format!("{}_length", output.name), output.length?, Some((index, output.axis))))
         });
         Self {
             states: lay_out(graph, states),
@@ -59,14 +59,18 @@ impl Blocks {
     }
 }
 
-fn lay_out(graph: &Graph, fields: impl Iterator<Item = (String, Value, Option<usize>)>) -> Ports {
+/// A port's name, its value, and the output and the axis that it measures.
+type Field = (String, Value, Option<(usize, usize)>);
+
+fn lay_out(graph: &Graph, fields: impl Iterator<Item = Field>) -> Ports {
     let (mut end, mut align) = (0usize, 1);
     let mut ports = Vec::new();
-    for (name, value, length_of) in fields {
+    for (name, value, measured) in fields {
         let ty = graph.ty(value).clone();
         let offset = end.next_multiple_of(ty.dtype.size());
         (end, align) = (offset + ty.bytes(), align.max(ty.dtype.size()));
-        ports.push(Port { name, ty, offset, length_of });
+        let (length_of, axis) = measured.unzip();
+        ports.push(Port { name, ty, offset, length_of, length_axis: axis.unwrap_or(0) });
     }
     Ports { block: 0..end.next_multiple_of(align), ports }
 }

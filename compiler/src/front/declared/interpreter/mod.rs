@@ -131,8 +131,8 @@ pub(super) struct Interpreter<'a> {
     pub sizes_read: BTreeSet<String>,
     pub graph: Graph,
     pub problems: Problems,
-    /// The true length of each stacked value.
-    pub lengths: HashMap<Value, Value>,
+    /// The true size, and the axis, of each value whose data decides one.
+    pub lengths: HashMap<Value, (Value, usize)>,
     /// Layers that shrank their input, with the words that say so.
     pub shrunk: Vec<(Value, String)>,
     /// The kernel choices of the layer that is being added.

@@ -1,4 +1,4 @@
-//! Named dimensions: `N = 4`, `N = [1, 8]`, `N = 1..=8` and `N = range(..)`.
+//! Named dimensions: `N = 4`, `N = [1, 8]`, `N = 1..=8`, `N = ..=512` and `N = range(..)`.
 
 use syn::{Expr, Ident, RangeLimits};
 
@@ -14,12 +14,16 @@ pub struct DeclaredDimension {
     pub sizes: Vec<usize>,
     /// Whether the user promised that every size from the least to the greatest runs.
     pub is_range: bool,
+    /// Whether it has only a bound, which is then its one size.
+    pub is_bounded: bool,
 }
 
 impl DeclaredDimension {
     pub fn parse(entry: &Entry) -> syn::Result<Self> {
         let value = plain(&entry.value);
+        let bound = bound(value)?;
         let (least, mut sizes) = match value {
+            _ if bound.is_some() => (Some(1), Vec::from_iter(bound)),
             Expr::Range(range) => {
                 let (Some(start), Some(end)) = (&range.start, &range.end) else {
                     return Err(expected(value, "a range with both ends, such as `1..=8`"));
@@ -36,13 +40,29 @@ impl DeclaredDimension {
         if least == 0 || sizes[0] < least {
             return Err(expected(value, "sizes of 1 or more, with the least first"));
         }
-        Ok(Self { name: identifier(&entry.key)?, least, sizes, is_range })
+        Ok(Self {
+            name: identifier(&entry.key)?,
+            least,
+            sizes,
+            is_range,
+            is_bounded: bound.is_some(),
+        })
     }
 
     /// Whether every run has the same size.
     pub fn is_fixed(&self) -> bool {
         self.sizes == [self.least]
     }
+}
+
+/// The greatest size of `..=512`, or of `..513`.
+pub fn bound(value: &Expr) -> syn::Result<Option<usize>> {
+    let Expr::Range(syn::ExprRange { start: None, limits, end: Some(end), .. }) = plain(value)
+    else {
+        return Ok(None);
+    };
+    let beyond = usize::from(matches!(limits, RangeLimits::HalfOpen(_)));
+    Ok(Some(integer::<usize>(end)?.saturating_sub(beyond)))
 }
 
 /// The least size and the preferred ones of `range(min = 1, max = 32, optimals = [1, 8])`.

@@ -8,7 +8,7 @@ use syn::parse::Parser;
 use syn::punctuated::Punctuated;
 use syn::{Expr, Ident, LitStr, Token};
 
-pub(super) use self::dimension::DeclaredDimension;
+pub(super) use self::dimension::{DeclaredDimension, bound};
 use self::syntax::{Entry, call, expected, flag, integer, list, plain, string, word};
 use super::interpreter::Sources;
 use super::problems::{Problems, refusal, spanned, unknown};
@@ -27,6 +27,7 @@ const NAMES: &[&str] = &[
     "inputs",
     "outputs",
     "seed",
+    "capacity",
     "loop_capacity",
     "max_loop_capacity",
     "pad",
@@ -66,6 +67,7 @@ pub(crate) struct Settings {
     pub(super) inputs: Vec<String>,
     pub(super) outputs: Option<Vec<String>>,
     pub(super) seed: u32,
+    pub(super) capacity: Option<usize>,
     pub(super) loop_capacity: Option<usize>,
     pub(super) max_loop_capacity: Option<usize>,
     pub(super) dimensions: Vec<DeclaredDimension>,
@@ -131,6 +133,7 @@ impl Settings {
             "inputs" => self.inputs = list(value, word)?,
             "outputs" => self.outputs = Some(list(value, word)?),
             "seed" => self.seed = integer(value)?,
+            "capacity" => self.capacity = Some(integer(value)?),
             "loop_capacity" => self.loop_capacity = Some(integer(value)?),
             "max_loop_capacity" => self.max_loop_capacity = Some(integer(value)?),
             "pad" => self.pad = list(value, syntax::identifier)?,
@@ -207,6 +210,7 @@ impl Settings {
         crate::error::ensure!(size > 0, "`{name}` must be 1 or more");
         if let Some(dimension) = self.dimensions.iter_mut().find(|known| known.name == name) {
             (dimension.least, dimension.sizes, dimension.is_range) = (size, vec![size], false);
+            dimension.is_bounded = false;
             return Ok(());
         }
         let names: Vec<String> =

@@ -14,10 +14,11 @@ use super::proto::{
 use super::unread::Asked;
 use super::{Model, NEWEST_OPSET, tensor};
 use crate::error::{bail, ensure};
+use crate::import::bounded::{Bounded, Dimensions, Padder, Sizes};
 use crate::import::faults::{self, CUT_OR_REPLACE};
 use crate::import::ports::{Needs, quoted, unknown_name};
 use crate::import::{CustomOperators, ImportOptions};
-use crate::ir::{Graph, Output, Tensor, Value};
+use crate::ir::{Graph, Output, Tensor};
 use crate::limits::{MAX_NESTING, MAX_NODES};
 use crate::{Error, Result};
 
@@ -55,6 +56,7 @@ pub(super) struct Frame<'a> {
 pub(super) struct Site<'s> {
     pub graph: &'s mut Graph,
     pub needs: &'s mut Needs,
+    pub sizes: &'s mut Sizes,
 }
 
 /// What an operator with sub-graphs needs in order to lower them.
@@ -93,9 +95,8 @@ impl<'a> Importer<'a> {
     /// Lowers the model's own graph. The `refused` inputs have types that cannot be compiled.
     pub fn main_graph(
         &mut self,
-        graph: &mut Graph,
-        needs: &mut Needs,
-        inputs: impl Iterator<Item = (&'a str, Value)>,
+        site: &mut Site,
+        (inputs, mut dimensions): (impl Iterator<Item = (&'a str, Bounded)>, Dimensions),
         refused: &[(&'a str, Error)],
         wanted: &'a [String],
     ) -> Result<Vec<Output>> {
@@ -103,23 +104,28 @@ impl<'a> Importer<'a> {
         (self.visited, self.unrolled) = (0, 0);
         self.faults = refused.iter().map(|(_, why)| why.clone()).collect();
         self.table_bytes.set(0);
-        let mut scope: Scope = inputs.map(|(name, value)| (name, Item::Tensor(value))).collect();
+        let mut scope: Scope = inputs.map(|(name, value)| (name, value.into())).collect();
         scope.extend(refused.iter().map(|&(name, _)| (name, Item::Failed)));
         let frame = Frame { opsets, attributes: None, path: String::new(), depth: 0 };
         let names: Vec<&str> = wanted.iter().map(String::as_str).collect();
-        let items = self.graph(&mut Site { graph, needs }, &frame, proto, scope, &names)?;
+        let items = self.graph(site, &frame, proto, scope, &names)?;
         let mut outputs = Vec::new();
         for (name, item) in wanted.iter().cloned().zip(items) {
+            let mut padder = Padder { g: site.graph, sizes: site.sizes };
+            let item = match item {
+                Item::Tensor(value) => Item::Bounded(Bounded::whole(padder.g, value)),
+                other => other,
+            };
             let kind = match item {
-                Item::Tensor(value) => {
-                    outputs.push(Output { name, value, length: None });
+                Item::Bounded(x) => {
+                    outputs.push(padder.output(name, &x, &mut dimensions, self.options)?);
                     continue;
                 }
                 Item::Stacked { rows, length, .. } => {
-                    outputs.push(Output { name, value: rows, length: Some(length) });
+                    outputs.push(Output { length: Some(length), ..Output::new(name, rows) });
                     continue;
                 }
-                Item::Failed => continue,
+                Item::Tensor(_) | Item::Failed => continue,
                 Item::Sequence(_) => "a sequence",
                 Item::Absent => "an empty optional",
             };
@@ -250,7 +256,7 @@ impl<'a> Importer<'a> {
                 let operator = ops::find(&name)?;
                 if is_blocked {
                     self.list_unsupported(&inside(), proto);
-                    return operator.check_on_data().map(|()| Vec::new());
+                    return Ok(Vec::new());
                 }
                 node.opset = self.opset(frame, plain_domain(&proto.domain))?;
                 match operator {
@@ -265,7 +271,7 @@ impl<'a> Importer<'a> {
                             result => result,
                         }
                     }
-                    _ => operator.lower(site.graph, &mut node),
+                    _ => ops::bounded::lower(&name, operator, site, &mut node, self.options),
                 }
             }
         };

@@ -28,9 +28,10 @@ pub use self::by_name::Attribute;
 use self::external::ExternalData;
 pub(super) use self::front_end::FRONT_END;
 use self::functions::Functions;
-use self::lowering::Importer;
+use self::lowering::{Importer, Site};
 use self::proto::{Dimension, FunctionProto, GraphProto, ModelProto, OperatorSetId, ValueInfo};
 pub use self::tensor::{read_tensor, write_tensor};
+use super::bounded::{Padder, Room, Sizes, with_rungs};
 use super::ports::{self, quoted};
 use super::{CustomOperators, DeclaredInput, Dim, ImportOptions, Imported, census};
 use crate::error::bail;
@@ -141,9 +142,20 @@ impl Model {
         let custom = custom.map(|custom| custom as &mut dyn CustomOperators);
         let table_bytes = Cell::new(0);
         let mut importer = Importer::new(self, options, functions, &external, &table_bytes, custom);
-        let graph = ports::build(&declared, options, |graph, values, needs| {
-            let names = declared.iter().map(|input| input.name.as_str());
-            importer.main_graph(graph, needs, names.zip(values.iter().copied()), &refused, &wanted)
+        let graph = with_rungs(options.capacity, |rung| {
+            let mut fork = None;
+            let graph = ports::build(&declared, options, |graph, values, needs| {
+                let room = Room { capacity: options.capacity, rung, fork: None };
+                let sizes = &mut Sizes::of_model(room);
+                let (inputs, dimensions) =
+                    Padder { g: graph, sizes }.inputs(&declared, values, options)?;
+                let inputs = declared.iter().map(|input| input.name.as_str()).zip(inputs);
+                let site = &mut Site { graph, needs, sizes };
+                let outputs = importer.main_graph(site, (inputs, dimensions), &refused, &wanted);
+                fork = sizes.room.fork;
+                outputs
+            })?;
+            Ok((graph, fork))
         })?;
         Ok(Imported {
             graph,

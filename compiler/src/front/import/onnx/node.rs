@@ -7,6 +7,7 @@ use super::external::ExternalData;
 use super::proto::{AttributeProto, NodeProto};
 use super::unread::Asked;
 use crate::error::{bail, ensure};
+use crate::import::bounded::Bounded;
 use crate::import::faults::CUT_OR_REPLACE;
 use crate::import::ports::quoted;
 use crate::ir::{DType, Graph, Scalar, Tensor, TensorType, Value};
@@ -27,11 +28,19 @@ pub(super) enum Item {
         length: Value,
         trips: Option<Value>,
     },
+    /// A tensor with a size that only a run knows.
+    Bounded(Bounded),
     Sequence(Vec<Value>),
     /// An omitted operand, or an optional that holds nothing. Any other optional is its contents.
     Absent,
     /// The result of something whose fault has been recorded.
     Failed,
+}
+
+impl From<Bounded> for Item {
+    fn from(x: Bounded) -> Self {
+        if x.varies() { Self::Bounded(x) } else { Self::Tensor(x.value) }
+    }
 }
 
 impl Item {
@@ -99,6 +108,11 @@ impl Node<'_> {
                 name()
             ))
             .with_help("make it an output of the model with `outputs`")),
+            Item::Bounded(_) => Err(Error::new(format!(
+                "{} has a size that is only known at run time, which this operator cannot take",
+                name()
+            ))
+            .with_help("give each dimension exact sizes, or end the model earlier with `outputs`")),
             Item::Sequence(_) => bail!("{} must be a tensor, not a sequence", name()),
             Item::Absent | Item::Failed => bail!("{} is missing", name()),
         }

@@ -103,7 +103,7 @@ impl<'a> Lowering<'a> {
             return Err(faults::report(faults));
         }
         let output = |(name, &root): (&String, _)| match self.value(root)? {
-            Some(value) => Ok(Output { name: name.clone(), value, length: None }),
+            Some(value) => Ok(Output::new(name, value)),
             None => bail!("{} lies in a branch that is not taken", quoted(name)),
         };
         self.names.iter().zip(&self.roots).map(output).collect()

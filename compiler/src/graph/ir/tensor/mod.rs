@@ -217,6 +217,13 @@ impl Tensor {
         self.viewed(|layout| layout.narrowed(axis, range.clone()))
     }
 
+    /// The first elements, as a tensor that is only this long along one axis.
+    pub(crate) fn counted(&self, axis: usize, length: i64) -> Self {
+        let mut shape = self.shape().to_vec();
+        shape[axis] = shape[axis].min(length.try_into().unwrap_or(0));
+        self.reshaped(&[self.elements()]).narrowed(0, 0..shape.iter().product()).reshaped(&shape)
+    }
+
     /// See [`Layout::broadcast`].
     #[must_use]
     pub fn broadcast(&self, shape: &[usize]) -> Self {

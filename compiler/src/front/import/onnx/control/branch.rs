@@ -3,6 +3,7 @@
 use super::subgraph::{Subgraph, tensors};
 use crate::Result;
 use crate::error::ensure;
+use crate::import::bounded::{Bounded, Padder};
 use crate::import::onnx::lowering::{Nested, Site};
 use crate::import::onnx::node::{Item, Node};
 use crate::import::onnx::proto::GraphProto;
@@ -22,6 +23,9 @@ pub(super) fn lower<'a>(
     if let Some(known) = site.graph.constant_of(condition) {
         let taken = bodies[usize::from(known.to_i64s()[0] == 0)];
         return Ok(nested.inline(site, taken, Vec::new())?.unwrap_or_default());
+    }
+    if nested.captures.iter().any(|(_, item)| matches!(item, Item::Bounded(_))) {
+        return both(nested, site, node, (condition, bodies));
     }
     let mut branches = [Subgraph::default(), Subgraph::default()];
     let mut results = Vec::new();
@@ -54,6 +58,26 @@ pub(super) fn lower<'a>(
     let ((then, captures), (otherwise, _)) = (first.finish(&then), second.finish(&otherwise));
     let values = site.graph.branch(condition, &captures, then, otherwise)?;
     Ok(values.into_iter().map(Item::Tensor).collect())
+}
+
+/// Runs both branches, and chooses each result and its sizes afterwards.
+fn both<'a>(
+    nested: &mut Nested<'_, 'a>,
+    site: &mut Site,
+    node: &Node<'a>,
+    (condition, bodies): (Value, [&'a GraphProto; 2]),
+) -> Result<Vec<Item>> {
+    let then = nested.inline(site, bodies[0], Vec::new())?.unwrap_or_default();
+    let otherwise = nested.inline(site, bodies[1], Vec::new())?.unwrap_or_default();
+    let mut padder = Padder { g: site.graph, sizes: site.sizes };
+    let choose = |pair: (Item, Item)| {
+        let [a, b] = <[Item; 2]>::from(pair).map(|item| match item {
+            Item::Bounded(x) => Ok(x),
+            item => node.plain(&item, || "a result".into()).map(|it| Bounded::whole(padder.g, it)),
+        });
+        padder.select(condition, a?, b?).map(Item::from)
+    };
+    then.into_iter().zip(otherwise).map(choose).collect()
 }
 
 fn describe(graph: &Graph, values: &[Value]) -> String {

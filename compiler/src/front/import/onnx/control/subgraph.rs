@@ -1,22 +1,25 @@
 //! A branch or a loop's body while it is being built.
 
 use crate::Result;
+use crate::error::bail;
+use crate::import::bounded::Sizes;
 use crate::import::onnx::lowering::Site;
 use crate::import::onnx::node::Item;
-use crate::import::ports::Needs;
+use crate::import::ports::{Needs, quoted};
 use crate::ir::{Graph, Value};
 
 #[derive(Default)]
 pub(super) struct Subgraph {
     pub graph: Graph,
     pub needs: Needs,
+    sizes: Sizes,
     /// For each input, the value that the outer graph passes to it.
     pub operands: Vec<Value>,
 }
 
 impl Subgraph {
     pub fn site(&mut self) -> Site<'_> {
-        Site { graph: &mut self.graph, needs: &mut self.needs }
+        Site { graph: &mut self.graph, needs: &mut self.needs, sizes: &mut self.sizes }
     }
 
     /// A new input that starts as `value`.
@@ -48,6 +51,9 @@ impl Subgraph {
                     length: capture(length)?,
                     trips: trips.as_ref().map(capture).transpose()?,
                 },
+                Item::Bounded(_) => {
+                    bail!("its body reads {}, whose size is only known at run time", quoted(name))
+                }
                 Item::Sequence(all) => {
                     Item::Sequence(all.iter().map(capture).collect::<Result<_>>()?)
                 }

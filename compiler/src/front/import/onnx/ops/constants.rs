@@ -1,7 +1,7 @@
 //! Operators that make a tensor out of attributes and sizes.
 
-use super::Operator::{self, OnConstants, One};
-use super::dims;
+use super::Operator::{self, One, Sized};
+use super::{dims, sized_by_data};
 use crate::Result;
 use crate::error::{bail, ensure};
 use crate::import::onnx::node::{MAX_TABLE, Node, unsupported};
@@ -15,7 +15,7 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         "ConstantOfShape" => One(filled),
         "Range" => One(range),
         "EyeLike" => One(eye),
-        "NonZero" => OnConstants(non_zero),
+        "NonZero" => Sized(non_zero),
         _ => return None,
     })
 }
@@ -73,7 +73,7 @@ fn eye(g: &mut Graph, node: &Node) -> Result<Value> {
 }
 
 fn non_zero(g: &mut Graph, node: &Node) -> Result<Value> {
-    let x = g.constant_of(node.input(0)?).expect("the operands are constants");
+    let x = g.constant_of(node.input(0)?).ok_or_else(sized_by_data)?;
     ensure!(x.elements() <= MAX_TABLE, "{} is too large to search at compile time", x.ty());
     let set = x.scalars().enumerate().filter(|(_, value)| value.to_f64() != 0.0);
     let (positions, layout) = (set.map(|(at, _)| at).collect::<Vec<_>>(), Layout::dense(x.shape()));

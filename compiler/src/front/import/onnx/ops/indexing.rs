@@ -31,7 +31,7 @@ pub(super) fn find(name: &str) -> Option<Operator> {
         "TensorScatter" => update_cache,
         "OneHot" => one_hot,
         "ReverseSequence" => reverse_sequence,
-        "Compress" => compress,
+        "Compress" => return Some(Operator::Sized(compress)),
         "TopK" => return Some(Many(top_k)),
         _ => return None,
     }))

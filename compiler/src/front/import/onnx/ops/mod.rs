@@ -4,6 +4,7 @@ mod activations;
 mod arithmetic;
 mod attention;
 mod blocks;
+pub(super) mod bounded;
 mod caches;
 mod casts;
 mod constants;
@@ -50,8 +51,8 @@ pub(super) enum Operator {
     One(Lower<Value>),
     /// To one tensor, each element of which depends only on the same element of each operand.
     Pointwise(Lower<Value>),
-    /// To one tensor whose size depends on the elements of the operands, which must be constants.
-    OnConstants(Lower<Value>),
+    /// To one tensor whose size the data decides. This takes constants, and `bounded` the rest.
+    Sized(Lower<Value>),
     /// To several tensors.
     Many(Lower<Vec<Value>>),
     /// To results that need not be tensors.
@@ -97,7 +98,8 @@ pub(super) fn find(name: &str) -> Result<Operator> {
         return Ok(operator);
     }
     let (reason, help) = match name {
-        "NonMaxSuppression" | "Unique" | "ImageDecoder" => return Err(sized_by_data()),
+        "NonMaxSuppression" => return Ok(Operator::Sized(|_, _| Err(sized_by_data()))),
+        "Unique" | "ImageDecoder" => return Err(sized_by_data()),
         "RegexFullMatch" | "StringConcat" | "StringNormalizer" | "StringSplit" => {
             return Err(super::tensor::strings());
         }
@@ -111,17 +113,10 @@ fn sized_by_data() -> Error {
 }
 
 impl Operator {
-    /// Refuses an operator that cannot take operands that are only known at run time.
-    pub fn check_on_data(self) -> Result<()> {
-        if matches!(self, Self::OnConstants(_)) { Err(sized_by_data()) } else { Ok(()) }
-    }
-
     /// Lowers a node that has no sub-graphs.
     pub fn lower(self, g: &mut Graph, node: &mut Node) -> Result<Vec<Item>> {
-        let is_known = |item: &Item| matches!(item, Item::Tensor(x) if g.constant_of(*x).is_some());
         match self {
-            Self::OnConstants(_) if !node.operands.iter().all(is_known) => Err(sized_by_data()),
-            Self::One(lower) | Self::OnConstants(lower) => Ok(vec![Item::Tensor(lower(g, node)?)]),
+            Self::One(lower) | Self::Sized(lower) => Ok(vec![Item::Tensor(lower(g, node)?)]),
             Self::Pointwise(lower) => Ok(vec![pointwise(g, node, lower)?]),
             Self::Many(lower) => Ok(lower(g, node)?.into_iter().map(Item::Tensor).collect()),
             Self::Items(lower) => lower(g, node),

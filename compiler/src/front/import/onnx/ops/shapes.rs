@@ -1,5 +1,7 @@
 //! Operators that ask about a shape or change it.
 
+use std::ops::Range;
+
 use super::Operator::{self, One};
 use super::{as_matrix, dims, signed};
 use crate::error::{bail, ensure};
@@ -29,15 +31,21 @@ pub(super) fn find(name: &str) -> Option<Operator> {
     }))
 }
 
+/// The axes whose sizes a `Shape` gives.
+pub(super) fn asked_axes(node: &Node, rank: usize) -> Result<Range<usize>> {
+    let rank = rank as i64;
+    let bound = |at: i64| (if at < 0 { at + rank } else { at }).clamp(0, rank) as usize;
+    let start = bound(node.get("start", 0)?);
+    Ok(start..bound(node.get("end", rank)?).max(start))
+}
+
 fn shape(g: &mut Graph, node: &Node) -> Result<Value> {
     let (x, length) = match *node.item(0) {
         Item::Stacked { rows, length, .. } => (rows, Some(length)),
         _ => (node.input(0)?, None),
     };
-    let rank = g.rank(x) as i64;
-    let bound = |at: i64| (if at < 0 { at + rank } else { at }).clamp(0, rank) as usize;
-    let start = bound(node.get("start", 0)?);
-    let chosen = &g.shape(x)[start..bound(node.get("end", rank)?).max(start)];
+    let axes = asked_axes(node, g.rank(x))?;
+    let (start, chosen) = (axes.start, &g.shape(x)[axes]);
     let count = chosen.len();
     let shape = g.constant(Tensor::from_scalars(DType::I64, &[count], chosen.iter().copied()));
     match length.filter(|_| start == 0 && count > 0) {

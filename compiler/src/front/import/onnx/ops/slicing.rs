@@ -19,6 +19,25 @@ pub(super) fn find(name: &str) -> Option<Operator> {
     })
 }
 
+/// The axes and the steps of a `Slice` with this many starts and ends.
+pub(super) fn sliced_axes(
+    g: &Graph,
+    node: &Node,
+    x: Value,
+    [count, ends]: [usize; 2],
+) -> Result<(Vec<usize>, Vec<i64>)> {
+    ensure!(count <= g.rank(x), "{count} starts do not fit {:?}", g.shape(x));
+    let axes = node.list(g, "axes", 3)?.unwrap_or_else(|| (0..count as i64).collect());
+    let axes = chosen_axes(g, x, Some(axes))?;
+    let steps = node.list(g, "steps", 4)?.unwrap_or_else(|| vec![1; count]);
+    ensure!(
+        [count, ends, steps.len()] == [axes.len(); 3],
+        "the starts, ends, axes and steps differ in number"
+    );
+    ensure!(!steps.contains(&0), "a step cannot be 0");
+    Ok((axes, steps))
+}
+
 fn slice(g: &mut Graph, node: &Node) -> Result<Value> {
     let mut x = node.input(0)?;
     let mut bounds = |name, index| match node.optional(index)? {
@@ -28,18 +47,9 @@ fn slice(g: &mut Graph, node: &Node) -> Result<Value> {
             .map(|all| g.constant(Tensor::new(&[all.len()], &all))),
     };
     let (starts, ends) = (bounds("starts", 1)?, bounds("ends", 2)?);
-    let count = g.ty(starts).elements();
-    ensure!(count <= g.rank(x), "{count} starts do not fit {:?}", g.shape(x));
-    let axes = node.list(g, "axes", 3)?.unwrap_or_else(|| (0..count as i64).collect());
-    let axes = chosen_axes(g, x, Some(axes))?;
-    let steps = node.list(g, "steps", 4)?.unwrap_or_else(|| vec![1; count]);
-    ensure!(
-        [count, g.ty(ends).elements(), steps.len()] == [axes.len(); 3],
-        "the starts, ends, axes and steps differ in number"
-    );
+    let (axes, steps) = sliced_axes(g, node, x, [starts, ends].map(|it| g.ty(it).elements()))?;
     for (at, &axis) in axes.iter().enumerate() {
         let (size, step) = (g.shape(x)[axis] as i64, steps[at]);
-        ensure!(step != 0, "a step cannot be 0");
         let known = [starts, ends].map(|list| offsets::known(g, (list, at)));
         let distance =
             offsets::distance(g, (starts, at), (ends, at)).filter(|_| known[0].is_none());
@@ -106,22 +116,32 @@ pub(super) fn split_into(
     lengths.iter().map(part).collect()
 }
 
-fn pad(g: &mut Graph, node: &Node) -> Result<Value> {
-    let mut x = node.input(0)?;
-    let pads = node.required_list(g, if node.opset < 2 { "paddings" } else { "pads" }, 1)?;
+/// The axes, the mode and the fill of a `Pad` with this many pads.
+pub(super) fn padding(
+    g: &mut Graph,
+    node: &Node,
+    x: Value,
+    pads: usize,
+) -> Result<(Vec<usize>, Option<PadMode>, Value)> {
     let value = match node.optional(2)?.filter(|&value| g.ty(value).elements() > 0) {
         Some(value) => value,
         None => g.scalar_like(x, node.get("value", 0.0)?),
     };
     let axes = chosen_axes(g, x, node.list(g, "axes", 3)?)?;
-    ensure!(pads.len() == 2 * axes.len(), "{} axes cannot have the pads {pads:?}", axes.len());
+    ensure!(pads == 2 * axes.len(), "{} axes cannot have {pads} pads", axes.len());
     let modes = [
         ("constant", None),
         ("edge", Some(PadMode::Edge)),
         ("reflect", Some(PadMode::Reflect)),
         ("wrap", Some(PadMode::Wrap)),
     ];
-    let mode = node.choice("mode", &modes)?;
+    Ok((axes, node.choice("mode", &modes)?, value))
+}
+
+fn pad(g: &mut Graph, node: &Node) -> Result<Value> {
+    let mut x = node.input(0)?;
+    let pads = node.required_list(g, if node.opset < 2 { "paddings" } else { "pads" }, 1)?;
+    let (axes, mode, value) = padding(g, node, x, pads.len())?;
     for (at, &axis) in axes.iter().enumerate() {
         x = pad_or_crop(g, x, axis, [pads[at], pads[axes.len() + at]], mode, value)?;
     }
