@@ -41,7 +41,10 @@ fn the_data_can_decide_a_size() {
     scene.expect(0, "verify found.plan");
     scene.expect(0, "verify found --model found.plan");
 
-    assert_mentions(&scene.expect(2, "inspect voice/model.onnx").stderr, &["(Range)", "`capacity`"]);
+    assert_mentions(
+        &scene.expect(2, "inspect voice/model.onnx").stderr,
+        &["(Range)", "`capacity`"],
+    );
     let outcome = scene.expect(2, "run voice --capacity 200 --input loud.npy --output-dir out");
     assert_mentions(&outcome.stderr, &["`capacity`", "from 0 to 200"]);
 }

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hasher};
 
 use bytes::Bytes;
+use hardwire_kernels::params;
 use hardwire_program::ALIGN;
 
-use crate::ir::{DType, Layout, Tensor};
+use crate::ir::{Blocks, DType, Layout, Tensor};
 
 /// The weights of a model, with equal entries stored once.
 pub(crate) struct Weights {
@@ -16,12 +17,14 @@ pub(crate) struct Weights {
     align: usize,
     /// The offsets of the entries with each length and fingerprint.
     entries: HashMap<(usize, u64), Vec<usize>>,
+    /// Each matrix in blocks that a CPU has been given, and where its panels lie.
+    pub panels: Vec<(Blocks, params::Blocks)>,
 }
 
 impl Weights {
     /// An empty blob, whose entries will start at multiples of `align`.
     pub fn new(align: usize) -> Self {
-        Self { memory: Vec::new(), start: 0, align, entries: HashMap::new() }
+        Self { memory: Vec::new(), start: 0, align, entries: HashMap::new(), panels: Vec::new() }
     }
 
     /// Adds `length` zero bytes for `fill` to write in place, and returns their offset.

@@ -16,6 +16,9 @@ pub struct Config {
     /// Whether another entry of the model multiplies by the same weights. They must then be packed
     /// in a way that does not depend on the number of rows, so that one copy serves all.
     pub(crate) shares_weights: bool,
+    /// Whether this is a lookup or a product on a matrix that the model uses for both. A back end
+    /// can store it once, by looking rows up in the product's layout.
+    pub(crate) is_tied: bool,
 }
 
 impl Config {

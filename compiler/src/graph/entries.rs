@@ -130,13 +130,17 @@ pub fn share(graphs: &mut [Graph], entries: &[Entry], states: &[(String, Tensor)
     Ok(())
 }
 
-/// The sizes and some elements of a product's weights, which two files may each hold. Taking
-/// different weights for the same costs only a free choice of layout.
 fn weights_of(graph: &Graph, value: Value) -> Option<Vec<u64>> {
-    const SAMPLES: usize = 8;
     let node = graph.node(value);
     let right = node.inputs.get(1).filter(|_| matches!(node.op, Op::MatMul | Op::Conv { .. }))?;
-    let weights = graph.constant_of(*right)?.unbroadcast();
+    sampled(graph.constant_of(*right)?)
+}
+
+/// The sizes and some elements of weights, which two files may each hold. Taking different weights
+/// for the same costs only a free choice of layout.
+pub(super) fn sampled(weights: &Tensor) -> Option<Vec<u64>> {
+    const SAMPLES: usize = 8;
+    let weights = weights.unbroadcast();
     let sample = |step: usize| {
         let axes = weights.shape().iter().map(|size| size * step / SAMPLES).enumerate();
         let one = axes.fold(weights.clone(), |rest, (axis, at)| rest.narrowed(axis, at..at + 1));

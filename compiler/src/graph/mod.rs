@@ -8,6 +8,7 @@ pub mod ir;
 mod phases;
 mod rebuild;
 pub mod sizes;
+pub(crate) mod tied;
 
 pub use config::Config;
 pub(crate) use phases::skip_absent_taps;

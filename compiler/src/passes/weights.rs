@@ -78,9 +78,10 @@ fn biased(graph: &Graph, x: Value) -> Option<(Value, Value)> {
 }
 
 fn can_scale(graph: &Graph, x: Value) -> bool {
-    // Packed weights would have to be unpacked.
+    // Packed weights would have to be unpacked, and tied ones copied.
     let layer = graph.node(biased(graph, x).map_or(x, |(layer, _)| layer));
-    if layer.inputs.iter().any(|&it| graph.constant_of(it).is_some_and(Tensor::is_packed)) {
+    let is_packed = |&x: &Value| graph.constant_of(x).is_some_and(Tensor::is_packed);
+    if layer.config.is_tied || layer.inputs.iter().any(is_packed) {
         return false;
     }
     let bias = match (&graph.node(x).op, biased(graph, x)) {

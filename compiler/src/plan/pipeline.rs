@@ -7,6 +7,7 @@ use crate::back::{budget, choose, cpu, gpu};
 use crate::error::{ensure, refusal};
 use crate::graph::entries::{Entry, VARYING_STATE};
 use crate::graph::sizes::Interface;
+use crate::graph::tied;
 use crate::ir::{Graph, State};
 use crate::limits::MAX_THREADS;
 use crate::options::precision;
@@ -47,6 +48,7 @@ pub fn compile_sized(graphs: &[Graph], entries: &[Entry], options: &Options) -> 
     }
     let mut draft = Draft::new(options.target.gpu().map_or(ALIGN, |_| GPU_ALIGN));
     let mut warnings = Vec::from_iter(options.tuning.mismatch(options));
+    let graphs = &tied::mark(graphs)?[..];
     let (mut plans, mut steps) = (Vec::new(), Vec::new());
     // Optimised graphs may hold copies of weights, so they meet only to agree on the type of a cache.
     let has_states = graphs.iter().any(|graph| !graph.states().is_empty());

@@ -11,4 +11,5 @@ mod rows;
 mod support;
 mod suppress;
 mod threads;
+mod tied;
 mod windows;

@@ -69,7 +69,7 @@ pub fn rooms(isa: Isa) -> &'static [Room] {
         for precision in [I8, I8Weights, I4Weights, I4Dynamic, F16, BF16] {
             show(precision, exhibits::products(DType::F32), false);
         }
-        show(I8Dynamic, exhibits::tied(), false);
+        [F32, BF16, I8Dynamic].into_iter().for_each(|it| show(it, exhibits::tied(), false));
         rooms
     })
 }

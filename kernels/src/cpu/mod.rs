@@ -152,9 +152,13 @@ catalogue! {
         portable [4 x 2, 1 x 2], portable16 [4 x 2, 1 x 2], avx2 [6 x 2, 1 x 2],
         avx512vnni [8 x 2, 1 x 2], neon_i8 [5 x 4, 1 x 4].
     block_product_rounded: BlockProduct::check_rounded = float::blocks::rounded::product::<V, A, B> =>
-        portable [1 x 2], portable16 [2 x 2, 1 x 2], avx2 [4 x 2, 1 x 2], avx512vnni [6 x 2, 1 x 2],
+        portable [1 x 2], portable16 [2 x 2, 1 x 2], avx2 [5 x 2, 1 x 2], avx512vnni [6 x 2, 1 x 2],
         neon_i8 [2 x 4, 1 x 4], neondot [4 x 4, 1 x 4].
+    block_product_narrowed: BlockProduct::check_matrix =
+        float::blocks::matrix::product::<quantised::lanes::vnni::Zmm, Unit> =>
+        amx_bf16 [32 x 2], amx_bf16_emulated [32 x 2].
     block_gather: BlockGather::check = general::blocks::gather => general.
+    panel_gather: PanelGather::check = general::blocks::gather_floats => general.
 
     code_product: CodeProduct::check = quantised::product::product::<V, Dots<A, B>> =>
             avx2_i8 [6 x 2, 5 x 2, 1 x 4, 1 x 2], avx512vnni [6 x 4, 7 x 3, 8 x 2, 8 x 1, 1 x 4],

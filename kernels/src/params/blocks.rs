@@ -36,8 +36,8 @@ words! {
         row_block: usize,
         /// The parts form a grid with this many columns.
         column_parts: usize,
-        /// `f32 [parts, elements]`: a block of rounded rows, or else a panel in floats for a tile of
-        /// several rows.
+        /// `f32 [parts, elements]`: a block of rounded rows, a panel in floats for a tile of several
+        /// rows, or both in `bf16` for a matrix unit.
         scratch: View<2> = written,
     }
 
@@ -46,6 +46,20 @@ words! {
         table: Blocks,
         /// The columns that are real.
         length: usize,
+        indices: View<1>,
+        output: View<2> = written,
+    }
+
+    /// Columns of a [`Product`]'s panels, as `f32` rows.
+    struct PanelGather {
+        /// `[panel, depth, column]`: `f32`, `f16` or `bf16`.
+        panels: View<3>,
+        /// The columns that are real.
+        length: usize,
+        /// The width of the last panel, if the real columns do not fill it.
+        last: usize,
+        /// Whether each two rows of a panel are interleaved.
+        paired: Tag<bool>,
         indices: View<1>,
         output: View<2> = written,
     }
@@ -113,6 +127,17 @@ impl BlockProduct {
         Ok(())
     }
 
+    pub fn check_matrix(&self, call: &Call<'_>) -> Verdict {
+        self.check_shapes(call)?;
+        require!(self.has_room(call, Self::narrowed_words(self.row_block, self.a.shape[1])));
+        Ok(())
+    }
+
+    /// The words that a matrix unit needs for these rows and a panel, as `bf16`.
+    pub fn narrowed_words(rows: usize, depth: usize) -> usize {
+        product([rows + MATRIX_SIDE, depth.next_multiple_of(MATRIX_SIDE) / 2])
+    }
+
     fn check_shapes(&self, call: &Call<'_>) -> Verdict {
         let (Self { a, b, finish, row_block, .. }, [height, depth]) = (self, self.a.shape);
         let ([tile, vectors], columns) = (call.sizes, finish.output.shape[1]);
@@ -133,5 +158,18 @@ impl BlockGather {
         let Self { table, length, indices, output } = self;
         require!(present(indices), rows(output), output.shape[0] == indices.shape[0]);
         table.check([output.shape[1], *length])
+    }
+}
+
+impl PanelGather {
+    pub fn check(&self, _: &Call<'_>) -> Verdict {
+        let Self { panels, length, last, paired, indices, output } = self;
+        let ([count, depth, width], dtype) = (panels.shape, panels.dtype.get());
+        require!(present(panels), dense_from(panels, 1));
+        require!(matches!(dtype, DType::F32 | DType::F16 | DType::BF16));
+        require!(count == length.div_ceil(width), (length % width..=width).contains(last));
+        require!(present(indices), rows(output), output.shape[0] == indices.shape[0]);
+        require!(output.shape[1] <= depth, !paired.get() || depth.is_multiple_of(2));
+        Ok(())
     }
 }

@@ -205,7 +205,7 @@ impl Problem {
     }
 
     /// The methods whose panels are those that this matrix gets with any other number of rows.
-    fn common_methods(&self) -> Vec<(Method, Tile)> {
+    pub fn common_methods(&self) -> Vec<(Method, Tile)> {
         let mut methods = self.methods();
         if methods.iter().any(|&(method, _)| method == Method::Matrix) {
             methods.retain(|&(method, _)| method == Method::Matrix);

@@ -10,7 +10,7 @@ use super::blocking::Ranking;
 use super::encode::Encoder;
 use super::machine::Machine;
 use super::rows::Rows;
-use super::{attention, blocks, conv, epilogue, panels, product, sliding};
+use super::{attention, blocks, conv, epilogue, panels, product, sliding, tied};
 use crate::back::choose::choose;
 use crate::ir::{DType, Layout, ReduceOp, TensorType};
 use crate::schedule::records::{Choice, StepInfo};
@@ -100,6 +100,7 @@ impl<'a> Selector<'a> {
             Kind::Sort { descending } => rows.sort(descending),
             Kind::Gather | Kind::MatMul if packed => blocks::fit(self, &mut task, rewriter),
             Kind::Suppress => rows.suppress(),
+            Kind::Gather if tied::suits(rows.task) => tied::fit(self, &task),
             Kind::Gather => rows.gather(),
             Kind::Scatter(op) => rows.scatter(op),
             Kind::Write => rows.write(),
@@ -202,7 +203,7 @@ fn split_off_output(
 ) -> Option<Task> {
     let natural = match task.kind {
         Kind::Scatter(_) | Kind::Write => return None,
-        Kind::Gather if blocks::of(task).is_some() => DType::F32,
+        Kind::Gather if blocks::of(task).is_some() || tied::suits(task) => DType::F32,
         Kind::Gather => task.inputs[0].dtype(),
         Kind::Sort { .. } | Kind::Suppress => DType::I64,
         Kind::Reduce(op) if op.gives_index() => DType::I64,

@@ -23,6 +23,7 @@ mod quantised;
 mod quotients;
 mod rows;
 mod sliding;
+mod tied;
 mod verify;
 mod windows;
 mod winograd;

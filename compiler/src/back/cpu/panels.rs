@@ -4,6 +4,7 @@ use hardwire_kernels::params::MATRIX_SIDE;
 
 use super::blocking::{Blocking, Method, Problem};
 use super::encode::{Encoder, Placed};
+use super::machine::Tile;
 use super::sliding;
 use crate::ir::{DType, Layout, Tensor, TensorType};
 use crate::schedule::{Elementwise, Kind, Operand, Rewriter, Task};
@@ -23,16 +24,17 @@ pub(super) fn storage(task: &Task) -> DType {
 pub(super) struct Packing {
     /// The columns of a whole panel, and of the last one if that is not whole.
     pub whole: usize,
-    last: usize,
+    pub last: usize,
     dtype: DType,
-    paired: bool,
+    pub paired: bool,
 }
 
 impl Packing {
-    pub fn new(
-        problem: &Problem,
-        &Blocking { tile: (rows, vectors), method, .. }: &Blocking,
-    ) -> Self {
+    pub fn new(problem: &Problem, blocking: &Blocking) -> Self {
+        Self::of_method(problem, (blocking.method, blocking.tile))
+    }
+
+    pub fn of_method(problem: &Problem, (method, (rows, vectors)): (Method, Tile)) -> Self {
         let (lanes, paired) = (problem.machine.lanes, method == Method::Matrix);
         let last = match (problem.columns % (vectors * lanes)).div_ceil(lanes) {
             _ if paired => vectors,

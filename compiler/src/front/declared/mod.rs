@@ -2,6 +2,7 @@
 //!
 //! The macro, a build script and the command all read declarations here, so they see one graph.
 
+mod checkpoint;
 mod custom;
 mod entries;
 mod forward;

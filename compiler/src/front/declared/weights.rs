@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use syn::LitStr;
 
 use super::Settings;
+use super::checkpoint::Checkpoint;
 use super::problems::{listed, nearest, refusal, spanned};
 pub(super) use super::seeded::Spread;
 use super::seeded::random;
-use crate::import::safetensors::Safetensors;
 use crate::ir::{DType, Tensor, TensorType};
 use crate::names::matches;
 use crate::{Error, Result};
@@ -17,7 +17,7 @@ use crate::{Error, Result};
 const MAX_RANDOM_BYTES: usize = 1 << 31;
 
 pub(super) enum Weights {
-    File { path: LitStr, tensors: Safetensors, used: BTreeSet<String> },
+    File { path: LitStr, tensors: Checkpoint, used: BTreeSet<String> },
     Random { seed: u64, made: BTreeMap<String, Tensor>, bytes: usize },
 }
 
@@ -92,8 +92,13 @@ impl Weights {
         let is_excused = |name: &str| {
             name.ends_with("num_batches_tracked") || patterns.iter().any(|it| excuses(it, name))
         };
-        let unused: Vec<&str> =
-            tensors.names().filter(|name| !used.contains(*name) && !is_excused(name)).collect();
+        let is_unused =
+            |names: &Vec<&str>| !names.iter().any(|name| used.contains(*name) || is_excused(name));
+        // They are reported under the sort of name that the declaration writes.
+        let by_alias =
+            tensors.tensors().any(|names| names[1..].iter().any(|it| used.contains(*it)));
+        let shown = |names: Vec<_>| names[if by_alias { names.len() - 1 } else { 0 }];
+        let unused: Vec<&str> = tensors.tensors().filter(is_unused).map(shown).collect();
         let Some(&first) = unused.first() else { return Ok(()) };
         let (layer, _) = member(first);
         let help = if let Some(weight) = layers.get(layer) {
@@ -113,7 +118,7 @@ fn member(name: &str) -> (&str, &str) {
     name.rsplit_once('.').unwrap_or(("", name))
 }
 
-fn missing(file: &str, name: &str, tensors: &Safetensors) -> Error {
+fn missing(file: &str, name: &str, tensors: &Checkpoint) -> Error {
     let message = format!("{file} has no `{name}`");
     let under = |prefix: &str| -> Vec<&str> {
         tensors.names().filter(|other| other.starts_with(prefix)).collect()

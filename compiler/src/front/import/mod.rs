@@ -8,6 +8,7 @@ pub(crate) mod faults;
 #[doc(hidden)]
 pub mod foreign;
 mod formula;
+pub mod gguf;
 mod needs;
 mod offsets;
 pub mod onnx;

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 
 use super::foreign::{self, Role};
-use super::shards::Checkpoint;
+use super::shards::{Checkpoint, cut_off, mixed, require};
 use crate::error::{bail, ensure};
 use crate::ir::{DType, Tensor, TensorType};
 use crate::names::quoted;
@@ -34,22 +34,21 @@ impl Safetensors {
             Checkpoint::find(path).map_err(|error| explained(path, error))?;
         let mut all = Self::default();
         for file in &shards {
-            if file != path && !file.exists() {
-                let error = Error::new(format!("its shard {} is missing", file.display()));
-                return Err(error.with_help("put every shard in the folder").at(path.display()));
-            }
+            require(file, path)?;
             let shard = Self::from_bytes(files::map(file)?);
             let shard = shard.map_err(|error| explained(file, error.at(file.display())))?;
             let is_elsewhere = |name: &String| homes.get(name).is_some_and(|home| home != file);
             for (name, entry) in shard.entries.into_iter().filter(|(name, _)| !is_elsewhere(name)) {
                 if all.contains(&name) {
-                    return Err(mixed(format!("{} is in another shard too", quoted(&name)), file));
+                    let error = mixed(format!("{} is in another shard too", quoted(&name)));
+                    return Err(error.at(file.display()));
                 }
                 all.entries.insert(name, entry);
             }
         }
         if let Some((name, home)) = homes.iter().find(|(name, _)| !all.contains(name)) {
-            return Err(mixed(format!("it lacks {}, which the index lists", quoted(name)), home));
+            let error = mixed(format!("it lacks {}, which the index lists", quoted(name)));
+            return Err(error.at(home.display()));
         }
         Ok(Self { files: index.into_iter().chain(shards).collect(), ..all })
     }
@@ -115,15 +114,6 @@ fn split(bytes: &[u8]) -> Result<(&[u8], &[u8])> {
     rest.split_at_checked(length as usize).ok_or_else(|| {
         cut_off(format!("its header takes {length} bytes, but {} are there", rest.len()))
     })
-}
-
-fn cut_off(evidence: String) -> Error {
-    Error::new(format!("the file is cut off: {evidence}")).with_help("download or save it again")
-}
-
-fn mixed(evidence: String, shard: &Path) -> Error {
-    let help = "the files are of different checkpoints; download or save them all again";
-    Error::new(evidence).with_help(help).at(shard.display())
 }
 
 fn element_type(dtype: Dtype) -> Option<DType> {

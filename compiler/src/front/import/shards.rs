@@ -1,4 +1,4 @@
-//! Finding every file of a safetensors checkpoint from its index, its folder or any one shard.
+//! Finding every file of a checkpoint from its index, its folder or any one shard.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
@@ -74,6 +74,31 @@ impl Checkpoint {
         }
         Ok(Self { index: None, shards, homes: BTreeMap::new() })
     }
+}
+
+/// A file, and any others that its name numbers as its fellow shards.
+pub(super) fn with_fellows(path: &Path) -> Result<BTreeSet<PathBuf>> {
+    let shards = Checkpoint::of_file(path, &neighbours(path).unwrap_or_default())?.shards;
+    shards.iter().try_for_each(|shard| require(shard, path))?;
+    Ok(shards)
+}
+
+/// Refuses a checkpoint that lacks this shard.
+pub(super) fn require(shard: &Path, checkpoint: &Path) -> Result<()> {
+    if shard == checkpoint || shard.exists() {
+        return Ok(());
+    }
+    let error = Error::new(format!("its shard {} is missing", shard.display()));
+    Err(error.with_help("put every shard in the folder").at(checkpoint.display()))
+}
+
+pub(super) fn cut_off(evidence: String) -> Error {
+    Error::new(format!("the file is cut off: {evidence}")).with_help("download or save it again")
+}
+
+pub(super) fn mixed(evidence: String) -> Error {
+    let help = "the files are of different checkpoints; download or save them all again";
+    Error::new(evidence).with_help(help)
 }
 
 fn homes(index: &[u8], folder: &Path) -> Result<BTreeMap<String, PathBuf>> {

@@ -1,5 +1,6 @@
 //! Weights of a few bits with a scale for each block, which stay as their file has them.
 
+use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -55,9 +56,11 @@ pub(crate) struct Line {
 }
 
 /// Lines in the layout of some file.
-pub(crate) trait LineSource: Send + Sync {
+pub(crate) trait LineSource: Any + Send + Sync {
     /// Fills in one. What pads it may be left alone.
     fn read(&self, index: usize, line: &mut Line);
+    /// Whether the other has the same bytes in the same layout.
+    fn is_copy_of(&self, other: &dyn Any) -> bool;
 }
 
 /// A matrix of `[lines, depth]`, with blocks along each line.
@@ -137,6 +140,16 @@ impl Blocks {
         all.iter().all(|it| it.is_like(first)).then_some(Self { parts, ..*first })
     }
 
+    /// Whether both come from the same stored lines, which is quicker to see than equality.
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        let mut pairs = self.parts.iter().zip(&other.parts);
+        (self.format, self.depth, self.parts.len())
+            == (other.format, other.depth, other.parts.len())
+            && pairs.all(|((a, ours), (b, theirs))| {
+                ours == theirs && (Arc::ptr_eq(a, b) || a.is_copy_of(&**b))
+            })
+    }
+
     fn is_like(&self, other: &Self) -> bool {
         (self.format, self.depth, self.rounding) == (other.format, other.depth, other.rounding)
     }
@@ -183,10 +196,6 @@ impl Blocks {
 /// Equal blocks have the same codes and parameters, and not only the same weights.
 impl PartialEq for Blocks {
     fn eq(&self, other: &Self) -> bool {
-        let places = |it: &Self| {
-            let parts = it.parts.iter();
-            Vec::from_iter(parts.map(|(source, lines)| (Arc::as_ptr(source).addr(), lines.clone())))
-        };
         let (mut ours, mut theirs) = (self.blank_line(), other.blank_line());
         let agree = |index| {
             self.read(index, &mut ours);
@@ -195,7 +204,7 @@ impl PartialEq for Blocks {
         };
         self.is_like(other)
             && self.lines() == other.lines()
-            && (places(self) == places(other) || (0..self.lines()).all(agree))
+            && (self.is_copy_of(other) || (0..self.lines()).all(agree))
     }
 }
 

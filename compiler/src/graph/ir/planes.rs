@@ -1,5 +1,7 @@
 //! Blocks whose codes, scales and zeros are each an array of their own.
 
+use std::any::Any;
+
 use bytes::Bytes;
 
 use super::blocks::{Line, LineSource, in_each_byte, word_at};
@@ -66,8 +68,8 @@ impl Planes {
             };
             Integers { bytes: stored, steps, per_byte, length, mask, flip }
         };
-        let is_half = scales.dtype() == DType::F16 && !matches!(zeros, Zeros::Floats(_));
-        let scales = scales.cast(if is_half { DType::F16 } else { DType::F32 });
+        let halves = (!matches!(zeros, Zeros::Floats(_))).then(|| as_halves(&scales)).flatten();
+        let scales = halves.unwrap_or_else(|| scales.cast(DType::F32));
         let (shift, zeros, offsets) = match zeros {
             Zeros::All(zero) => {
                 let zero = zero & u8::MAX >> (8 - dtype.bits());
@@ -92,6 +94,15 @@ impl Planes {
     }
 }
 
+/// The same numbers in `f16`, if it has them all. It has the scales that come from 16-bit weights,
+/// and they are a fifth of what a product reads.
+fn as_halves(scales: &Tensor) -> Option<Tensor> {
+    let halves = scales.cast(DType::F16);
+    let is_exact = || halves.cast(scales.dtype()).to_bytes() == scales.to_bytes();
+    (scales.dtype() == DType::F16 || is_exact()).then_some(halves)
+}
+
+#[derive(PartialEq)]
 struct Source {
     codes: Integers,
     scales: Bytes,
@@ -100,6 +111,10 @@ struct Source {
 }
 
 impl LineSource for Source {
+    fn is_copy_of(&self, other: &dyn Any) -> bool {
+        other.downcast_ref() == Some(self)
+    }
+
     fn read(&self, index: usize, line: &mut Line) {
         let own =
             |all: &[u8], to: &mut [u8]| to.copy_from_slice(&all[index * to.len()..][..to.len()]);
@@ -114,6 +129,7 @@ impl LineSource for Source {
     }
 }
 
+#[derive(PartialEq)]
 struct Integers {
     bytes: Bytes,
     /// From one line to the next, and from one byte of a line to the next.

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use hardwire_kernels::params;
 
 use super::sites::layer;
-use super::weights::{floats, not_finite, round_block};
+use super::weights::{floats, not_finite, round_block, round_to_nibbles};
 use crate::graph::rebuild;
 use crate::ir::planes::{Plane, Planes, Zeros};
 use crate::ir::{DType, Graph, Op, Tensor, TensorType, Value};
@@ -42,6 +42,16 @@ impl Packer {
                 if columns.transposed(&[1, 0]) == *rows {
                     tied.extend([(table, table), (weights, table)]);
                 }
+            }
+        }
+        // The other use may be in another schedule. Where that changes no code, it has blocks too.
+        for value in
+            graph.values().filter(|&it| layers.contains(&it) && graph.node(it).config.is_tied)
+        {
+            let Some((kind, at)) = layer(graph, value) else { continue };
+            let old = graph.node(value).inputs[at];
+            if graph.rank(old) == 2 && (kind == LayerKind::Embedding || dtype == DType::I8) {
+                tied.entry(old).or_insert(old);
             }
         }
         let rounding = (rounds && on_cpu).then_some(params::Blocks::GROUP);
@@ -95,7 +105,11 @@ fn in_blocks(lines: &Tensor, dtype: DType) -> Option<Tensor> {
         for (line, bytes) in values.chunks(depth).zip(bytes.chunks_mut(length)) {
             let target = if per_byte == 1 { &mut *bytes } else { &mut codes[..] };
             for (values, codes) in line.chunks(block).zip(target.chunks_mut(block)) {
-                scales.extend(round_block(values, dtype, codes)?.to_le_bytes());
+                let scale = match dtype {
+                    DType::I4 => round_to_nibbles(values, codes),
+                    _ => round_block(values, dtype, codes),
+                };
+                scales.extend(scale?.to_le_bytes());
             }
             let (codes, mut at) = (&codes[..], 0);
             while per_byte == 2 && at < length {

@@ -10,7 +10,7 @@ mod products;
 pub(crate) mod sites;
 pub(crate) mod weights;
 
-use crate::graph::skip_absent_taps;
+use crate::graph::{skip_absent_taps, tied};
 use crate::ir::{DType, Graph};
 use crate::{Error, Options, Precision, Result, Target, passes};
 
@@ -23,10 +23,11 @@ pub(crate) fn prepare(
     // Ranges belong to the tensors of the optimised graph.
     let calibrated = matches!(options.precision, Precision::I8 | Precision::Fp8);
     let optimise = options.optimise || calibrated;
+    let marked = &tied::mark(std::slice::from_ref(source))?[0];
     let graph = match optimise {
-        true => passes::optimise(source)?,
+        true => passes::optimise(marked)?,
         // Whether `run` can fail is part of a model's type, so no option changes it.
-        false => passes::drop_needless_checks(source)?.into_owned(),
+        false => passes::drop_needless_checks(marked)?.into_owned(),
     };
     // Four-bit weights are rounded in blocks, which a later split would cut.
     let split = |graph: Graph| Ok::<_, Error>(skip_absent_taps(&graph)?.unwrap_or(graph));

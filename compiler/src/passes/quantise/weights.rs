@@ -1,7 +1,12 @@
 //! Weights as codes, with a scale for each output channel.
 
+use half::f16;
+
 use crate::Error;
 use crate::ir::{DType, Grid, Layout, Scalar, Tensor, TensorType};
+
+/// Floats of this size are whole numbers.
+const ROUNDER: f32 = 12_582_912.0;
 
 /// A constant as 8-bit codes, which are `i8` unless they are floats.
 pub(crate) struct Codes {
@@ -83,6 +88,27 @@ pub(super) fn round_block(values: &[f32], dtype: DType, codes: &mut [u8]) -> Opt
     Some(scale)
 }
 
+/// The same with all 16 codes of `i4`, of which the greatest magnitude takes -8. The scale is
+/// one that `f16` has, unless that would cost digits.
+pub(super) fn round_to_nibbles(values: &[f32], codes: &mut [u8]) -> Option<f32> {
+    let size = largest(values)?;
+    let exact = (size / 8.0).max(f32::MIN_POSITIVE);
+    let half = f16::from_f32(exact).to_f32();
+    let scale = if size == 0.0 || (half / exact - 1.0).abs() < 0.03 { half } else { exact };
+    let (mut at, count) = (0, values.len());
+    while at < count && values[at] != -size {
+        at += 1;
+    }
+    let scale = if at < count { scale } else { -scale };
+    let (factor, mut at) = (scale.recip(), 0);
+    while at < count {
+        let code = (values[at] * factor + ROUNDER - ROUNDER) as i8;
+        codes[at] = if code > 7 { 7 } else { code as u8 & 15 };
+        at += 1;
+    }
+    Some(scale)
+}
+
 pub(super) fn not_finite() -> Error {
     Error::new("its weights are not all finite, so they cannot be quantised")
         .with_help("keep this layer")
@@ -117,8 +143,6 @@ fn largest(values: &[f32]) -> Option<f32> {
 }
 
 fn round(values: &[f32], factor: f32, dtype: DType, codes: &mut [u8]) {
-    /// Floats of this size are whole numbers.
-    const ROUNDER: f32 = 12_582_912.0;
     let (is_float, mask) = (dtype.is_float(), u8::MAX >> (8 - dtype.bits()));
     let (mut at, count) = (0, values.len());
     while at < count {

@@ -1,10 +1,10 @@
 //! Looks up rows in a table that is stored as a product's weights.
 
-use half::f16;
+use half::{bf16, f16};
 
 use super::Context;
 use crate::DType;
-use crate::params::{BlockGather, Blocks, View};
+use crate::params::{BlockGather, Blocks, PanelGather, View};
 
 /// Runs a [`BlockGather`].
 ///
@@ -41,6 +41,34 @@ pub unsafe fn gather(context: &Context<'_>, parameters: &BlockGather) {
                     };
                     *to.add(at) = (f32::from(code) - zero) * scale + offset;
                 }
+            }
+        }
+    }
+}
+
+/// Runs a [`PanelGather`].
+///
+/// # Safety
+/// See [`Context`].
+pub unsafe fn gather_floats(context: &Context<'_>, parameters: &PanelGather) {
+    let PanelGather { panels, length, last, paired, indices, output } = parameters;
+    let ([count, depth], whole, pair) = (output.shape, panels.shape[2], usize::from(paired.get()));
+    for row in context.share(count) {
+        // SAFETY: the index is clamped into the table. The rule gives its panel the output's depth,
+        // in whole pairs if it has them, and a width that holds the column and is at most whole.
+        unsafe {
+            let index = context.get(indices, [row]).index(indices.dtype.get(), *length);
+            let index = index.clamp(0, *length as i64 - 1) as usize;
+            let (panel, column) = (index / whole, index % whole);
+            let width = if panel < length / whole { whole } else { *last };
+            let (from, to) = (context.element(panels, [panel]), context.floats(output, [row]));
+            for at in 0..depth {
+                let place = (at & !pair) * width + (column << pair) + (at & pair);
+                *to.add(at) = match panels.dtype.get() {
+                    DType::F32 => *from.cast::<f32>().add(place),
+                    DType::F16 => (*from.cast::<f16>().add(place)).to_f32_const(),
+                    _ => (*from.cast::<bf16>().add(place)).to_f32_const(),
+                };
             }
         }
     }

@@ -4,17 +4,18 @@
 //! the weights of schedules with different numbers of rows, are stored once.
 
 mod panels;
+mod ways;
 
-use hardwire_kernels::cpu::{Family, Typed, family};
+use hardwire_kernels::cpu::family;
 use hardwire_kernels::params::{self, BlockGather, BlockProduct};
 
+use self::ways::{Way, kernels, width};
 use super::epilogue;
 use super::fit::{Fitted, Selector, dimensions, make_adjacent};
-use super::machine::Machine;
+use crate::Result;
 use crate::back::choose::choose;
 use crate::ir::{Blocks, DType};
 use crate::schedule::{Kind, Operand, Rewriter, Task};
-use crate::{Config, Isa, Result};
 
 /// The task's table or weights, if a kernel can read them packed.
 pub(super) fn of(task: &Task) -> Option<Blocks> {
@@ -52,17 +53,6 @@ pub(super) fn fit(
     }
 }
 
-/// A family's kernels on the best instruction set that it has, the tallest tile first.
-fn kernels(family: Family<BlockProduct>, isa: Isa) -> Vec<Typed<BlockProduct>> {
-    let sets = [isa.dots, isa.codes, isa.short_floats].into_iter();
-    let mut found = sets.map(|set| Vec::from_iter(family.all(set)));
-    found.find(|kernels| !kernels.is_empty()).expect("every processor has them")
-}
-
-fn width(kernel: Typed<BlockProduct>) -> usize {
-    kernel.sizes[1] * kernel.set.lanes
-}
-
 fn gather(selector: &Selector<'_>, task: &Task, blocks: Blocks) -> Result<Fitted> {
     let (count, depth) = (task.output.layout.shape[1], blocks.depth);
     let width = width(kernels(family::block_product, selector.machine.isa)[0]);
@@ -74,88 +64,6 @@ fn gather(selector: &Selector<'_>, task: &Task, blocks: Blocks) -> Result<Fitted
         indices: encoder.input(task, 1),
         output: encoder.locate(&task.output.reshaped_dense(&[count, depth])).view(),
     }))
-}
-
-/// One way to run a product.
-#[derive(Clone, Copy)]
-struct Way {
-    kernel: Typed<BlockProduct>,
-    /// The parts along the rows, and along the columns.
-    grid: [usize; 2],
-    row_block: usize,
-}
-
-impl Way {
-    fn all(selector: &Selector<'_>, blocks: &Blocks, rows: usize) -> Vec<Self> {
-        /// More rows gain little from a panel, and their results leave the cache.
-        const MOST_ROWS: usize = 96;
-        let (isa, rounds) = (selector.machine.isa, blocks.rounding.is_some());
-        let family = if rounds { family::block_product_rounded } else { family::block_product };
-        let fitting = isa.caches[1] / 2 / (blocks.depth * if rounds { 1 } else { 4 });
-        let mut kernels = kernels(family, isa);
-        // Exact tiles add in different orders, so the threads must have no say in this choice.
-        if isa.is_small || 2 * rows <= kernels[0].sizes[0] {
-            kernels.reverse();
-        }
-        let mut ways = Vec::new();
-        for kernel in kernels.into_iter().filter(|it| rows > 1 || it.sizes[0] == 1) {
-            let (tile, panels) = (kernel.sizes[0], blocks.lines().div_ceil(width(kernel)));
-            let tiles = rows.div_ceil(tile);
-            let way = |grid: [usize; 2]| {
-                let own = tiles.div_ceil(grid[0]);
-                let most =
-                    if isa.is_small { 1 } else { fitting.clamp(MOST_ROWS / 2, MOST_ROWS) / tile };
-                Self { kernel, grid, row_block: tile * own.div_ceil(own.div_ceil(most)) }
-            };
-            let best = |parts: usize| {
-                let grids = (1..=parts.min(tiles)).map(|down| [down, parts / down]);
-                let grids =
-                    grids.filter(|&[down, across]| down * across == parts && across <= panels);
-                grids
-                    .map(way)
-                    .min_by(|a, b| a.cycles(blocks, rows).total_cmp(&b.cycles(blocks, rows)))
-            };
-            let mut own = Vec::from_iter(
-                selector.part_counts(tiles.max(panels)).into_iter().filter_map(best),
-            );
-            own.sort_by(|a, b| a.cycles(blocks, rows).total_cmp(&b.cycles(blocks, rows)));
-            ways.extend(own);
-        }
-        ways
-    }
-
-    fn parts(&self) -> usize {
-        self.grid[0] * self.grid[1]
-    }
-
-    /// Roughly, the time of the slowest part.
-    fn cycles(&self, blocks: &Blocks, rows: usize) -> f64 {
-        let (tile, width, lanes) =
-            (self.kernel.sizes[0], width(self.kernel), self.kernel.set.lanes);
-        let rows = rows.div_ceil(tile).div_ceil(self.grid[0]) * tile;
-        let columns = blocks.lines().div_ceil(width).div_ceil(self.grid[1]) * width;
-        let (speed, rounding) = if blocks.rounding.is_some() { (5.0, 1.0) } else { (1.5, 0.0) };
-        let reading = (rows.div_ceil(self.row_block) * columns * blocks.format.bits) as f64 / 8.0;
-        let each = rows as f64 * (columns as f64 / (speed * lanes as f64) + rounding);
-        let fork = if self.parts() > 1 { Machine::FORK_CYCLES } else { 0.0 };
-        blocks.depth as f64 * (each + reading / Machine::BANDWIDTHS[2]) + fork
-    }
-
-    /// The `f32` elements of scratch space that each part needs, in whole cache lines.
-    fn scratch(&self, blocks: &Blocks) -> usize {
-        let (block, count) = (blocks.format.block, blocks.count());
-        let elements = match (blocks.rounding, self.kernel.sizes[0]) {
-            (Some(_), _) => self.row_block * params::Blocks::rounded_words(block, count),
-            (None, 1) => 0,
-            (None, _) => count * block * width(self.kernel),
-        };
-        elements.next_multiple_of(16)
-    }
-
-    fn config(&self) -> Config {
-        let tile = dimensions(&[self.kernel.sizes[0], width(self.kernel)]);
-        Config::default().with("tile", tile).with("split", self.parts())
-    }
 }
 
 fn product(

@@ -5,8 +5,18 @@ use hardwire_kernels::params::{self, Address, Real};
 use crate::back::cpu::encode::{Encoder, Placed};
 use crate::ir::{Blocks, DType, Layout, Shift};
 
-/// Adds the weights in panels of `width` columns, a line at a time.
+/// The weights in panels of `width` columns. Only the first schedule that has them packs them.
 pub(super) fn store(blocks: &Blocks, width: usize, encoder: &mut Encoder<'_>) -> params::Blocks {
+    let mut known = encoder.weights.panels.iter().filter(|(_, it)| it.width() == width);
+    if let Some(&(_, panels)) = known.find(|(source, _)| source.is_copy_of(blocks)) {
+        return panels;
+    }
+    let panels = pack(blocks, width, encoder);
+    encoder.weights.panels.push((blocks.clone(), panels));
+    panels
+}
+
+fn pack(blocks: &Blocks, width: usize, encoder: &mut Encoder<'_>) -> params::Blocks {
     let (format, count, mut line) = (blocks.format, blocks.count(), blocks.blank_line());
     let panels = blocks.lines().div_ceil(width);
     let room = |of_line: &[u8]| vec![0; panels * width * of_line.len()];

@@ -24,7 +24,7 @@ use super::settings::{Settings, WeightsSetting};
 use super::value::Val;
 use super::weights::Weights;
 use super::{Declaration, Module};
-use crate::import::safetensors::Safetensors;
+use crate::declared::checkpoint::Checkpoint;
 use crate::ir::{Graph, Value};
 use crate::limits::{MAX_NESTING, MAX_UNROLLED};
 use crate::{Config, Error, Result};
@@ -70,7 +70,7 @@ impl Sources {
                 Some(Weights::Random { seed, made: Default::default(), bytes: 0 })
             }
             Some(WeightsSetting::File(path)) => {
-                let tensors = sources.read(&path.value(), Safetensors::open);
+                let tensors = sources.read(&path.value(), Checkpoint::open);
                 let tensors = tensors.map_err(|error| spanned(path, &error))?;
                 tensors.files().iter().for_each(|file| sources.track(file.clone()));
                 Some(Weights::File { path: path.clone(), tensors, used: Default::default() })

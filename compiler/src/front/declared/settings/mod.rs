@@ -226,7 +226,7 @@ fn weights(value: &Expr) -> syn::Result<WeightsSetting> {
             Ok(WeightsSetting::Random(integer(&arguments[0])?))
         }
         (_, Ok(file)) => Ok(WeightsSetting::File(file)),
-        _ => Err(expected(value, "a safetensors file in quotes, or `random(seed)`")),
+        _ => Err(expected(value, "a safetensors or GGUF file in quotes, or `random(seed)`")),
     }
 }
 

@@ -38,7 +38,7 @@ impl Format {
         match role {
             Role::Model(front) => self.key() == Some(front.key),
             Role::Plan => matches!(self, Plan | Json | Text),
-            Role::Weights => matches!(self, Safetensors | Json | Text),
+            Role::Weights => matches!(self, Safetensors | Gguf | Json | Text),
             Role::Tensor => matches!(self, NumPy | TensorProto),
         }
     }
@@ -121,7 +121,10 @@ impl Format {
                 "convert it with \
                  `keras.saving.load_model(path).export(\"model.onnx\", format=\"onnx\")`"
             }
-            Gguf => "export the original model: `optimum-cli export onnx --model NAME DIR`",
+            Gguf => {
+                "it has weights and no graph: declare the layers in Rust with `weights = \"..\"`, \
+                 or export the original model with `optimum-cli export onnx --model NAME DIR`"
+            }
             _ => "export the model to ONNX from the framework that trained it",
         }
     }
@@ -137,7 +140,6 @@ impl Format {
                 "convert its named arrays with \
                  `safetensors.numpy.save_file(dict(numpy.load(path)), \"net.safetensors\")`"
             }
-            Gguf => "use the safetensors checkpoint that it was converted from",
             OnnxText | GraphDefText | SavedModel | Ort | TfLite | Keras | Hdf5 => self.to_model(),
             _ => {
                 "PyTorch saves weights with `safetensors.torch.save_file(model.state_dict(), path)`"

@@ -106,6 +106,11 @@ fn of_folder(folder: &Path) -> Option<Format> {
     by_extension(folder).or(checkpoint)
 }
 
+/// Whether the bytes are a GGUF file's, if they have any signature.
+pub(super) fn signed_as_gguf(bytes: &[u8]) -> Option<bool> {
+    by_signature(bytes).map(|format| format == Gguf)
+}
+
 fn by_signature(bytes: &[u8]) -> Option<Format> {
     let has = |at: usize, mark: &[u8]| bytes.get(at..).is_some_and(|rest| rest.starts_with(mark));
     match bytes {

@@ -2,10 +2,9 @@
 
 use core::ops::Range;
 
-use super::{Context, Dots, Job, Method, Panel, Vector, fetch, multiply};
-use crate::params::{BlockProduct, Blocks};
-
-const STEP: usize = Blocks::STEP;
+use super::unpack::Sink;
+use super::{Context, Dots, Job, Method, Panel, STEP, Vector, multiply};
+use crate::params::BlockProduct;
 
 /// # Safety
 /// See [`Context`].
@@ -28,82 +27,6 @@ struct Direct;
 
 /// A panel is unpacked once for a block of rows.
 struct Unpacked;
-
-/// Where the weights of a panel go.
-trait Sink<V, const VECTORS: usize> {
-    /// Announces the step that starts here.
-    ///
-    /// # Safety
-    /// It starts within the depth.
-    #[inline(always)]
-    unsafe fn begin(&mut self, _: usize) {}
-
-    /// Takes the weights at `start + at`.
-    ///
-    /// # Safety
-    /// `at` lies in the step that has begun at `start`.
-    unsafe fn take(&mut self, start: usize, at: usize, weights: [V; VECTORS]);
-}
-
-/// Gives the sink each step that starts within `depth`.
-///
-/// # Safety
-/// That is the panel's depth and the sink's, and its codes have `BITS`.
-#[inline(always)]
-unsafe fn unpack<D: Dots, const BITS: usize, const VECTORS: usize>(
-    panel: &Panel<VECTORS>,
-    depth: usize,
-    sink: &mut impl Sink<D::Floats, VECTORS>,
-) {
-    let (word, mut codes, mut start) = (4 * D::Floats::LANES, panel.codes, 0);
-    for block in 0..panel.blocks {
-        // SAFETY: the rule gives each block its parameters, and codes for all its steps.
-        unsafe {
-            let [scales, shifts] = panel.parameters::<D>(block, 0.0);
-            let end = depth.min(start + panel.block);
-            while start < end {
-                fetch::<D::Floats>(codes, BITS / 4 * VECTORS * word);
-                sink.begin(start);
-                macro_rules! each {
-                    ($($at:literal)*) => {$(
-                        let mut weights = scales;
-                        for (vector, weight) in weights.iter_mut().enumerate() {
-                            let from = codes.add(($at * BITS / 32 * VECTORS + vector) * word);
-                            let code = match BITS {
-                                4 => D::nibble(D::load(from), $at % 4 * 8 + $at / 4 * 4),
-                                _ => D::byte(D::load(from), $at % 4 * 8),
-                            };
-                            *weight = code.mul_add(*weight, shifts[vector]);
-                        }
-                        sink.take(start, $at, weights);
-                    )*};
-                }
-                each!(0 1 2 3 4 5 6 7);
-                (codes, start) = (codes.add(BITS / 4 * VECTORS * word), start + STEP);
-            }
-        }
-    }
-}
-
-impl Job<'_> {
-    /// # Safety
-    /// The panel is one of the product's, and the sink has its depth.
-    #[inline(always)]
-    unsafe fn unpack<D: Dots, const VECTORS: usize>(
-        &self,
-        panel: &Panel<VECTORS>,
-        sink: &mut impl Sink<D::Floats, VECTORS>,
-    ) {
-        let depth = self.product.a.shape[1];
-        // SAFETY: the caller's promise, and the rule allows only these two widths.
-        unsafe {
-            match self.product.b.bits {
-                4 => unpack::<D, 4, VECTORS>(panel, depth, sink),
-                _ => unpack::<D, 8, VECTORS>(panel, depth, sink),
-            }
-        }
-    }
-}
 
 /// The sums of one row, in two halves so that neither waits for its last term.
 struct Sums<V, const VECTORS: usize> {

@@ -5,7 +5,10 @@
 
 pub mod dots;
 pub mod exact;
+#[cfg(x86)]
+pub mod matrix;
 pub mod rounded;
+mod unpack;
 
 use core::ops::Range;
 
@@ -16,6 +19,7 @@ use crate::DType;
 use crate::cpu::context::blocks;
 use crate::params::{BlockProduct, Blocks};
 
+const STEP: usize = Blocks::STEP;
 /// How far ahead of their use the codes are fetched, in bytes.
 const AHEAD: usize = 2048;
 
@@ -95,24 +99,43 @@ impl<const VECTORS: usize> Panel<VECTORS> {
         block: usize,
         factor: usize,
     ) -> [D::Floats; VECTORS] {
+        if self.dtype != DType::I8 {
+            // SAFETY: the caller's promise.
+            return unsafe { self.floats::<D>(all, block) };
+        }
         let (lanes, mut numbers) = (D::Floats::LANES, [D::Floats::splat(0.0); VECTORS]);
-        macro_rules! each {
-            (|$at:ident, $vector:ident| $value:expr) => {
-                for ($vector, number) in numbers.iter_mut().enumerate() {
-                    let $at = (block * VECTORS + $vector) * lanes;
-                    // SAFETY: the caller's promise. The rule gives `i8` scales their factors.
-                    *number = unsafe { $value };
-                }
+        let row = 2 * (block * self.block / Blocks::RUN) + factor;
+        for (vector, number) in numbers.iter_mut().enumerate() {
+            // SAFETY: the caller's promise. The rule gives `i8` scales their factors.
+            *number = unsafe {
+                let factors = self.factors.add(2 * (row * VECTORS + vector) * lanes);
+                let small = D::load_signed(all.add((block * VECTORS + vector) * lanes));
+                small.mul(D::Floats::load_f16(factors.cast()))
             };
         }
+        numbers
+    }
+
+    /// [`Self::numbers`] that have no factors.
+    ///
+    /// # Safety
+    /// As there, and they are floats.
+    #[inline(always)]
+    unsafe fn floats<D: Dots>(&self, all: *const u8, block: usize) -> [D::Floats; VECTORS] {
+        let (lanes, mut numbers) = (D::Floats::LANES, [D::Floats::splat(0.0); VECTORS]);
+        macro_rules! each {
+            ($load:ident, $size:literal) => {{
+                let first = all.wrapping_add($size * block * VECTORS * lanes);
+                D::Floats::prefetch_near(first.wrapping_add(AHEAD / 4).cast());
+                for (vector, number) in numbers.iter_mut().enumerate() {
+                    // SAFETY: the caller's promise.
+                    *number = unsafe { D::Floats::$load(first.add($size * vector * lanes).cast()) };
+                }
+            }};
+        }
         match self.dtype {
-            DType::F32 => each!(|at, vector| D::Floats::load(all.cast::<f32>().add(at))),
-            DType::F16 => each!(|at, vector| D::Floats::load_f16(all.add(2 * at).cast())),
-            _ => each!(|at, vector| {
-                let row = 2 * (block * self.block / Blocks::RUN) + factor;
-                let factors = self.factors.add(2 * (row * VECTORS + vector) * lanes);
-                D::load_signed(all.add(at)).mul(D::Floats::load_f16(factors.cast()))
-            }),
+            DType::F32 => each!(load, 4),
+            _ => each!(load_f16, 2),
         }
         numbers
     }

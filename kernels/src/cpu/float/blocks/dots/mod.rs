@@ -28,6 +28,8 @@ pub trait Dots {
     type Words: Copy;
     /// What [`Self::dot`] adds to each code of 8 bits.
     const BIAS: f32 = 0.0;
+    /// Whether speed is worth a second copy of a loop.
+    const IS_FAST: bool = true;
 
     fn splat(word: i32) -> Self::Words;
     /// # Safety
@@ -48,6 +50,11 @@ pub trait Dots {
     /// none of which is -128. The sums start at 0, and take at most eight turns.
     fn dot<const BITS: usize>(sums: Self::Words, codes: Self::Words, x: Self::Words)
     -> Self::Words;
+    /// The same sums, which the optimiser then cannot regroup. It would hold every product in memory.
+    #[inline(always)]
+    fn in_order(sums: Self::Words) -> Self::Words {
+        sums
+    }
     /// What [`Self::dot`] has summed.
     fn total<const BITS: usize>(sums: Self::Words) -> Self::Floats;
 }

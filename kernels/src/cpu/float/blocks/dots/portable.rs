@@ -8,6 +8,8 @@ use crate::cpu::isa::array::Array;
 impl<const LANES: usize> Dots for Array<LANES> {
     type Floats = Self;
     type Words = [i32; LANES];
+    // The wider one is for tests, and so takes the paths of real vectors.
+    const IS_FAST: bool = LANES > 4;
 
     #[inline]
     fn splat(word: i32) -> Self::Words {

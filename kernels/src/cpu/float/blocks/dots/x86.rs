@@ -1,11 +1,22 @@
 //! AVX2, and AVX-512 with VNNI. Both multiply unsigned bytes by signed ones.
 
+use core::arch::asm;
 use core::arch::x86_64::*;
 
 use super::Dots;
 use crate::cpu::isa::avx2::Ymm;
 use crate::cpu::isa::avx512::Zmm;
 use crate::cpu::quantised::lanes::vnni;
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn opaque(mut words: __m256i) -> __m256i {
+    // SAFETY: there is no instruction.
+    unsafe {
+        asm!("/* {} */", inout(ymm_reg) words, options(pure, nomem, nostack, preserves_flags))
+    };
+    words
+}
 
 impl Dots for Ymm {
     type Floats = Self;
@@ -49,6 +60,8 @@ impl Dots for Ymm {
             let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(x, codes));
             _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
         }
+
+        fn in_order(sums: __m256i) -> __m256i { opaque(sums) }
 
         fn total<BITS>(sums: __m256i) -> Self {
             let ones = _mm256_set1_epi16(1);
