@@ -84,7 +84,8 @@ fn share(count: usize, part: usize, parts: usize) -> Range<usize> {
     if parts == 1 {
         return 0..count;
     }
-    let start = |part: usize| (count as u64 * part as u64 / parts as u64) as usize;
+    // `count * part` might overflow, and a 64-bit division is a routine of its own on small cores.
+    let start = |part: usize| count / parts * part + count % parts * part / parts;
     start(part)..start(part + 1)
 }
 
