@@ -116,3 +116,29 @@ fn a_frozen_graph_matches_tensorflow() {
     assert_eq!(found.len(), y.len());
     assert!(found.iter().zip(y).all(|(&a, b)| (f64::from(a) - b).abs() < 1e-5), "{found:?}");
 }
+
+#[hardwire::model(onnx = "tests/models/fixtures/centred.onnx", ROWS = ..=6, self_test = true)]
+mod centred {
+    fn forward(x: Tensor<f32, ROWS, 3>) -> (Tensor, Tensor);
+}
+
+#[hardwire::model(onnx = "tests/models/fixtures/centred.onnx", dims(rows = N), N = ..7)]
+mod centred_by_name {}
+
+#[test]
+fn a_bounded_dimension_keeps_its_padding_out_of_the_answer() {
+    let x = [1.0, 8.0, 0.0, 2.0, 2.0, 0.0, 6.0, 2.0, 0.0];
+    let expected = [-2.0, 4.0, 0.0, -1.0, -2.0, 0.0, 3.0, -2.0, 0.0];
+    let mut model = centred::Model::boxed();
+    model.self_test().unwrap();
+    let output = model.run(&Tensor::<f32, 3, 3>::from_fn(|at| x[at]));
+    assert_eq!(output.y.as_slice(), expected);
+    assert_eq!(output.above_length.as_slice(), [2]);
+    assert_eq!(output.above.as_slice()[..5], [0, 2, 1, 0, 0]);
+
+    let mut model = centred_by_name::Model::boxed();
+    assert_eq!(model.run_slices([3], &x).unwrap().0, expected);
+    assert_eq!(model.run_slices([1], &x[..3]).unwrap().2, [0]);
+    let error = model.run_slices([7], &[0.0; 21]).unwrap_err();
+    assert_eq!(error.to_string(), "`N` can be 1 to 6, but was given 7");
+}

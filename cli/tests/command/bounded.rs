@@ -60,9 +60,10 @@ fn a_cache_grows_in_place_until_it_is_full() {
     let outcome = verify(2, 11);
     assert_mentions(&(outcome.stdout + &outcome.stderr), &["5 passed", "has the bound 11"]);
 
-    let report = scene.json(&format!("inspect {CACHE} --dim past_sequence_length=..4096 --json"));
-    let cache = 2 * 4096 * 8 * 4;
-    assert!(report["arena_bytes"].as_u64() < Some(cache * 3 / 2), "no copy: {report}");
+    let steps =
+        scene.expect(0, &format!("inspect {CACHE} --dim past_sequence_length=..4096")).stdout;
+    let whole = steps.lines().filter(|line| line.contains("::") && line.contains("4096"));
+    assert!(matches!(Vec::from_iter(whole)[..], [only] if only.contains("::write")), "{steps}");
 }
 
 #[test]
