@@ -87,7 +87,8 @@ impl<'a> Layout<'a> {
         port.dtype.get().size() * self.shape(port).product::<usize>()
     }
 
-    fn is_exact(&self) -> bool {
+    /// Whether these are the schedule's own sizes, so that nothing is padded.
+    pub fn is_exact(&self) -> bool {
         self.sizes == self.program.list(self.schedule.sizes)
     }
 

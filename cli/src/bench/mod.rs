@@ -73,7 +73,7 @@ pub fn bench(args: &Args) -> Result<Status> {
     let runs = args.runs.unwrap_or(fitting.clamp(MIN_RUNS, MAX_RUNS));
     let times = Times::new(instance.time(runs)?);
     let on_gpu = matches!(compiled.target, Target::Gpu(_));
-    let wall = on_gpu.then(|| wall_times(&mut instance, runs)).transpose()?;
+    let wall = on_gpu.then(|| instance.wall_times(runs).map(Times::new)).transpose()?;
     let profile =
         args.profile.then(|| instance.profile(runs.min(MAX_PROFILED_RUNS))).transpose()?;
     let profile =
@@ -115,14 +115,6 @@ fn warm_up(instance: &mut Instance, time: Duration) -> Result<Duration> {
         runs += 1;
     }
     Ok(started.elapsed() / runs)
-}
-
-fn wall_times(instance: &mut Instance, runs: usize) -> Result<Times> {
-    let time_one = |_| {
-        let started = Instant::now();
-        instance.rerun().map(|()| started.elapsed())
-    };
-    (0..runs).map(time_one).collect::<Result<_>>().map(Times::new)
 }
 
 struct Times {

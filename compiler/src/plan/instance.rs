@@ -143,9 +143,22 @@ impl<'a> Instance<'a> {
         if let Some((network, plan)) = self.resident()? {
             return network.time(plan, runs).map_err(plain);
         }
+        self.wall_times(runs)
+    }
+
+    /// Times single runs as a built model's caller sees them, who has written the inputs in place.
+    pub fn wall_times(&mut self, runs: usize) -> Result<Vec<Duration>> {
+        let on_gpu = self.resident()?.is_some();
         let time = |_| {
-            let start = Instant::now();
-            self.rerun().map(|()| start.elapsed())
+            let (mut engine, layout) = self.engine()?;
+            let start = Cell::new(Instant::now());
+            // A GPU leaves the host's inputs as they are, unless they are padded.
+            if on_gpu && layout.is_exact() {
+                engine.run(&layout, None).map_err(plain)?;
+            } else {
+                self.observe(&|| start.set(Instant::now()), None)?;
+            }
+            Ok(start.get().elapsed())
         };
         (0..runs).map(time).collect()
     }
