@@ -4,12 +4,6 @@
 
 namespace hw {
 
-template <class L> DEVICE Index output_row(Count head, Count query) {
-  return (head / L::HEADS * L::QUERIES + query) * L::HEADS + head % L::HEADS;
-}
-
-template <class L, class T> DEVICE T normaliser(T total) { return gives_zeros<L>(total) ? T(0) : 1 / total; }
-
 // Any type and any layout. A wave takes a query: its lanes score keys, and then mix features.
 template <class L> DEVICE void attention(const L& layer, u64* stamp) {
   typedef typename L::Value Value;
@@ -19,11 +13,7 @@ template <class L> DEVICE void attention(const L& layer, u64* stamp) {
   if (head >= L::IMAGES * L::HEADS) return;
   Value top = lowest<Value>(), total = 0, mixed[TURNS] = {};
   const Count shared = head / L::GROUP;
-  Count start = 0, end = L::KEYS;
-  if constexpr (L::SPANNED) {
-    auto side = [&](int at) { return min<i64>(max<i64>(layer.spans(head / L::HEADS * L::QUERIES + row % L::QUERIES, at), 0), L::KEYS); };
-    start = side(0), end = side(1);
-  }
+  const auto [start, end] = span_of(layer, head / L::HEADS, row % L::QUERIES);
   for (Count first = start; first < end; first += WAVE) {
     Count key = lesser<Count>(first + lane_id(), end - 1);
     Value score = 0;
@@ -56,19 +46,19 @@ template <class L> DEVICE void attention(const L& layer, u64* stamp) {
   }
 }
 
-// `ROWS` tokens of one head in shared memory, with zeros past the last token and the last column.
+// `ROWS` tokens of one head in shared memory, with zeros from token `end` on and past the last column.
 template <int ROWS, int COLUMNS> struct alignas(16) Tokens {
   static constexpr int BLOCKS = divide_up(COLUMNS, 16), PITCH = BLOCKS * 16 + 8;
   f16 at[ROWS * PITCH];
 
-  template <int THREADS, i64 TOKENS, class M> DEVICE void fetch(const M& matrix, Count head, Count first) {
+  template <int THREADS, i64 TOKENS, class M> DEVICE void fetch(const M& matrix, Count head, Count first, Count end) {
     constexpr int RUNS = BLOCKS * 2;
     const f16* start = matrix.address(head * TOKENS, 0);
     const Offset step = TOKENS > 1 ? matrix.address(1, 0) - matrix.address(0, 0) : 0;
     UNROLL for (int turn = 0; turn < divide_up(ROWS * RUNS, THREADS); turn++) {
       u32 item = turn * THREADS + thread_id(), row = item / RUNS, column = item % RUNS * 8;
       if (ROWS * RUNS % THREADS && row >= ROWS) break;
-      bool valid = first + row < TOKENS && column < COLUMNS;
+      bool valid = first + row < end && column < COLUMNS;
       start_copy(at + row * PITCH + column, start + (valid ? Offset(first + row) * step + Offset(column) : 0), valid);
     }
   }
@@ -92,6 +82,7 @@ template <class L> struct Flash {
 
   Core::Left q[Keys::BLOCKS];
   Mix mix;
+  Span seen[LANE_ROWS];
 
   // Takes in `BLOCKS` times 16 keys from `row` of the tiles, which are the head's from `first`.
   template <int BLOCKS, bool RAGGED>
@@ -99,7 +90,7 @@ template <class L> struct Flash {
     Sums<f32> scores[BLOCKS] = {}, bias[BLOCKS] = {};
     if constexpr (L::MASKED) each<BLOCKS>([&](int j, int h, int i) {
       Count line = head * L::QUERIES + lesser<Count>(query + sum_row(h), L::QUERIES - 1), key = first + 16 * j + sum_column(i);
-      bias[j].at[h][i] = layer.mask(line, RAGGED ? lesser<Count>(key, L::KEYS - 1) : key);
+      bias[j].at[h][i] = layer.mask(line, RAGGED || L::SPANNED ? lesser<Count>(key, L::KEYS - 1) : key);
     });
     UNROLL for (int k = 0; k < Keys::BLOCKS; k++) {
       UNROLL for (int j = 0; j < BLOCKS; j++) Core::multiply(scores[j], q[k], Core::right<Keys::PITCH>(keys.tile(row + 16 * j, k)));
@@ -110,6 +101,7 @@ template <class L> struct Flash {
       f32& score = scores[j].at[h][i];
       score = masked_score<L>(score, SCALE, bias[j].at[h][i]);
       if (RAGGED && first + 16 * j + sum_column(i) >= L::KEYS) score = lowest<f32>();
+      if (L::SPANNED && !seen[h].holds(first + 16 * j + sum_column(i))) score = lowest<f32>();
       top[h] = max(top[h], score);
     });
     bool dropped[LANE_ROWS];
@@ -167,7 +159,6 @@ template <class L> DEVICE void flash_attention(const L& layer, u64* stamp) {
   typedef Flash<L> State;
   constexpr int GROUPS = L::TILE_QUERIES / 16, BLOCKS = L::TILE_KEYS / 16 / L::SPLIT;
   constexpr Count PARTS = divide_up(L::QUERIES, L::TILE_QUERIES), TILES = divide_up(L::KEYS, L::TILE_KEYS);
-  constexpr Count WHOLE = L::KEYS / L::TILE_KEYS;
   struct Tiles {
     typename State::Queries queries;
     typename State::Keys keys[L::STAGES];
@@ -179,17 +170,23 @@ template <class L> DEVICE void flash_attention(const L& layer, u64* stamp) {
   const Count head = block_id() / PARTS, first = block_id() % PARTS * L::TILE_QUERIES;
   const u32 group = thread_id() / WAVE % GROUPS, part = thread_id() / WAVE / GROUPS, row = part * BLOCKS * 16;
   const Count query = first + 16 * group;
-  auto fetch = [&](Count tile) {
-    if (tile < TILES) {
-      tiles.keys[tile % L::STAGES].template fetch<L::THREADS, L::KEYS>(layer.k, head, tile * L::TILE_KEYS);
-      tiles.values[tile % L::STAGES].template fetch<L::THREADS, L::KEYS>(layer.v, head, tile * L::TILE_KEYS);
-    }
-    group_copies();
-  };
   State state{};
   UNROLL for (int h = 0; h < LANE_ROWS; h++) state.mix.top[h] = lowest<f32>();
   begin(stamp);
-  tiles.queries.template fetch<L::THREADS, L::QUERIES>(layer.q, head, first);
+  tiles.queries.template fetch<L::THREADS, L::QUERIES>(layer.q, head, first, L::QUERIES);
+  UNROLL for (int h = 0; h < LANE_ROWS; h++) state.seen[h] = span_of(layer, head / L::HEADS, query + sum_row(h));
+  const Span all = hull_of<L::TILE_QUERIES>(layer, head / L::HEADS, first);
+  const Count count = (all.end - all.first + L::TILE_KEYS - 1) / L::TILE_KEYS;
+  // The spans mask what a last tile lacks.
+  constexpr Count WHOLE = L::SPANNED ? TILES : L::KEYS / L::TILE_KEYS;
+  auto fetch = [&](Count tile) {
+    if (tile < count) {
+      const Count key = all.first + tile * L::TILE_KEYS;
+      tiles.keys[tile % L::STAGES].template fetch<L::THREADS, L::KEYS>(layer.k, head / L::GROUP, key, all.end);
+      tiles.values[tile % L::STAGES].template fetch<L::THREADS, L::KEYS>(layer.v, head / L::GROUP, key, all.end);
+    }
+    group_copies();
+  };
   UNROLL for (int tile = 0; tile < L::STAGES; tile++) fetch(tile);
 
   auto arrive = [&] {
@@ -198,11 +195,11 @@ template <class L> DEVICE void flash_attention(const L& layer, u64* stamp) {
   };
   arrive();
   UNROLL for (int k = 0; k < State::Keys::BLOCKS; k++) state.q[k] = Atom<f16>::left<State::Queries::PITCH>(tiles.queries.tile(16 * group, k));
-  ROLLED for (Count tile = 0; tile < WHOLE; tile++) {
+  ROLLED for (Count tile = 0; tile < lesser(WHOLE, count); tile++) {
     int stage = tile % L::STAGES;
     if (query < L::QUERIES)
-      state.template absorb<BLOCKS, false>(layer, tiles.keys[stage], tiles.values[stage], row, head, query, tile * L::TILE_KEYS + row);
-    if (tile + 1 == TILES) break;
+      state.template absorb<BLOCKS, false>(layer, tiles.keys[stage], tiles.values[stage], row, head, query, all.first + tile * L::TILE_KEYS + row);
+    if (tile + 1 == count) break;
     if constexpr (TILES > L::STAGES) barrier();
     fetch(tile + L::STAGES);
     arrive();
@@ -220,7 +217,10 @@ template <class L> DEVICE void flash_attention(const L& layer, u64* stamp) {
     if (part > 0) return;
     UNROLL for (int other = 1; other < L::SPLIT; other++) state.merge(mixes[(other - 1) * GROUPS * WAVE + thread_id()]);
   }
-  UNROLL for (int h = 0; h < LANE_ROWS; h++) state.scale(h, normaliser<L>(across_sum_row<Add>(state.mix.total[h])));
+  UNROLL for (int h = 0; h < LANE_ROWS; h++) {
+    const f32 factor = normaliser<L>(across_sum_row<Add>(state.mix.total[h]));
+    state.scale(h, state.seen[h].is_empty() ? 0 : factor);
+  }
   UNROLL for (int h = 0; h < LANE_ROWS; h++) {
     if (query + sum_row(h) >= L::QUERIES) continue;
     UNROLL for (int e = 0; e < State::Values::BLOCKS; e++)

@@ -38,10 +38,20 @@ DEVICE u32 with_byte(u32 high, u32 bytes, int i) { return high | (bytes >> 8 * i
 
 template <class To, class From> constexpr bool packs_at_once = is_half<To> || same<From, Units>;
 
+// Each hexadecimal digit of `order` picks one of the eight bytes.
+DEVICE u32 permuted(u32 low, u32 high, u32 order) { INSTRUCTION(u32, "=r", "prmt.b32 %0, %1, %2, %3;", "r"(low), "r"(high), "r"(order)) }
+
 // Puts byte `i` of `bytes` at the low end of `high`.
-DEVICE u32 with_byte(u32 high, u32 bytes, int i) {
-  INSTRUCTION(u32, "=r", "prmt.b32 %0, %1, %2, %3;", "r"(bytes), "r"(high), "r"(0x7650 + i))
-}
+DEVICE u32 with_byte(u32 high, u32 bytes, int i) { return permuted(bytes, high, 0x7650 + i); }
+
+// `bits & mask | base`, which the compiler would make two instructions.
+DEVICE u32 masked_into(u32 bits, u32 mask, u32 base) { INSTRUCTION(u32, "=r", "lop3.b32 %0, %1, %2, %3, 0xea;", "r"(bits), "r"(mask), "r"(base)) }
+
+// Arithmetic on two `f16` in one word.
+DEVICE u32 pair_add(u32 a, u32 b) { INSTRUCTION(u32, "=r", "add.rn.f16x2 %0, %1, %2;", "r"(a), "r"(b)) }
+DEVICE u32 pair_subtract(u32 a, u32 b) { INSTRUCTION(u32, "=r", "sub.rn.f16x2 %0, %1, %2;", "r"(a), "r"(b)) }
+DEVICE u32 pair_multiply(u32 a, u32 b) { INSTRUCTION(u32, "=r", "mul.rn.f16x2 %0, %1, %2;", "r"(a), "r"(b)) }
+DEVICE u32 pair_fma(u32 a, u32 b, u32 c) { INSTRUCTION(u32, "=r", "fma.rn.f16x2 %0, %1, %2, %3;", "r"(a), "r"(b), "r"(c)) }
 
 template <class T> DEVICE u32 packed(bf16, const T* x) {
   INSTRUCTION(u32, "=r", "cvt.rn.bf16x2.f32 %0, %1, %2;", "f"((f32)x[1]), "f"((f32)x[0]))

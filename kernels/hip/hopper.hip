@@ -67,6 +67,8 @@ template <class T> DEVICE void send(u32 to, u32 gate, const T* x) {
 
 DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory"); }
 
+DEVICE void prefetch(const void* line) { asm volatile("prefetch.global.L2 [%0];" :: "l"(line)); }
+
 DEVICE void prefetch(const void* from, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(from), "r"(bytes) : "memory");
 }
@@ -123,6 +125,19 @@ template <int PENDING> DEVICE void await_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(PENDING) : "memory");
 }
 
+// One warp's product of 16 x 16 by 16 x 8, from its registers.
+template <class T> DEVICE void multiply_tiles(f32 (&sums)[4], Pack<u32, 4> a, Pack<u32, 2> b) {
+#define MMA(factor)                                                                                   \
+  if constexpr (same<T, factor>)                                                                      \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." #factor "." #factor ".f32"                           \
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                            \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                  \
+        : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b.at[0]), "r"(b.at[1]));
+  MMA(f16)
+  MMA(bf16)
+#undef MMA
+}
+
 // Stops the compiler from moving a use of the sums across the instructions that order products.
 template <int N> DEVICE void pin(f32 (&sums)[N]) {
   UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+f"(sums[i]) :: "memory");
@@ -142,8 +157,6 @@ template <int U, class T, int N> DEVICE Pack<T, U> unit(const T (&sums)[N], u32 
 // A thread's row among its warpgroup's 64, and its unit in a band.
 DEVICE u32 unit_row(u32 warp, u32 line) { return warp % 4 * 16 + line * 8 + lane_id() / 4; }
 DEVICE u32 unit_index() { return lane_id() % 4; }
-
-DEVICE f32 reciprocal_root(f32 x) { INSTRUCTION(f32, "=f", "rsqrt.approx.f32 %0, %1;", "f"(x)) }
 
 // The shuffle tells the compiler that this is the same in every lane.
 DEVICE u32 warp_id() { return read_lane(thread_id() / WAVE, 0); }

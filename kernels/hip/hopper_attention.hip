@@ -18,37 +18,42 @@ template <class L> struct HopperAttention {
   const L& layer;
   const u32 base, warp = warp_id(), head = block_id() / PARTS, first_query = block_id() % PARTS * L::TILE_QUERIES;
   f32 top[2] = {lowest<f32>(), lowest<f32>()}, total[2] = {}, mixed[FEATURE_BLOCKS][L::MIXED_COLUMNS / 2] = {};
+  // The keys of the workgroup, and those of a thread's two queries.
+  Span all, seen[2];
 
   DEVICE u32 keys(u32 tile) const { return base + QUERY_BYTES + tile % L::STAGES * STAGE_BYTES; }
   DEVICE Gate keys_arrived(u32 tile) const { return {base + GATES + 16 * (tile % L::STAGES)}; }
   DEVICE Gate values_arrived(u32 tile) const { return {keys_arrived(tile).address + 8}; }
   DEVICE Count query(u32 line) const { return first_query + warp / 4 * 64 + unit_row(warp, line); }
 
-  template <u32 BLOCKS, u32 BYTES> DEVICE void fetch(u32 to, const TensorMap& map, u32 token, Gate gate) const {
+  DEVICE u32 first_key(u32 tile) const { return all.first + tile * L::TILE_KEYS; }
+
+  // `GROUP` heads share each of the tensor's.
+  template <u32 BLOCKS, u32 BYTES, u32 GROUP> DEVICE void fetch(u32 to, const TensorMap& map, u32 token, Gate gate) const {
     UNROLL for (u32 block = 0; block < BLOCKS; block++) {
-      if constexpr (L::IMAGES * L::HEADS == 1) copy_rows(to + block * BYTES, map, block * 64, token, gate);
-      else copy_rows(to + block * BYTES, map, block * 64, token, head % L::HEADS, head / L::HEADS, gate);
+      if constexpr (L::IMAGES * L::HEADS == GROUP) copy_rows(to + block * BYTES, map, block * 64, token, gate);
+      else copy_rows(to + block * BYTES, map, block * 64, token, head % L::HEADS / GROUP, head / L::HEADS, gate);
     }
   }
 
   // The queries come through the first keys' gate.
   DEVICE void fetch_tile(const TensorMap& q, const TensorMap& k, const TensorMap& v, u32 tile) const {
     keys_arrived(tile).expect(KEY_BYTES + (tile == 0 ? QUERY_BYTES : 0));
-    if (tile == 0) fetch<DEPTH_BLOCKS, QUERY_BLOCK>(base, q, first_query, keys_arrived(0));
-    fetch<DEPTH_BLOCKS, KEY_BLOCK>(keys(tile), k, tile * L::TILE_KEYS, keys_arrived(tile));
+    if (tile == 0) fetch<DEPTH_BLOCKS, QUERY_BLOCK, 1>(base, q, first_query, keys_arrived(0));
+    fetch<DEPTH_BLOCKS, KEY_BLOCK, L::GROUP>(keys(tile), k, first_key(tile), keys_arrived(tile));
     values_arrived(tile).expect(STAGE_BYTES - KEY_BYTES);
-    fetch<FEATURE_BLOCKS, KEY_BLOCK>(keys(tile) + KEY_BYTES, v, tile * L::TILE_KEYS, values_arrived(tile));
+    fetch<FEATURE_BLOCKS, KEY_BLOCK, L::GROUP>(keys(tile) + KEY_BYTES, v, first_key(tile), values_arrived(tile));
   }
 
   // Score `i` is of line `i / 2 % 2`, and of this key of the tile.
   static DEVICE u32 key(u32 i) { return i / 4 * 8 + lane_id() % 4 * 2 + i % 2; }
 
   DEVICE void score(f32 (&scores)[SCORES], u32 tile) const {
-    constexpr int V = dividing(L::KEYS, 2), LAST_KEYS = L::KEYS - (TILES - 1) * L::TILE_KEYS;
+    constexpr int V = L::SPANNED ? 1 : dividing(L::KEYS, 2), LAST_KEYS = L::SPANNED ? 0 : L::KEYS - (TILES - 1) * L::TILE_KEYS;
     f32 bias[SCORES];
     if constexpr (L::MASKED) {
       UNROLL for (u32 i = 0; i < SCORES; i += V) {
-        Index row = Count(head) * L::QUERIES + lesser<Count>(query(i / 2 % 2), L::QUERIES - 1), column = tile * L::TILE_KEYS + key(i);
+        Index row = Count(head) * L::QUERIES + lesser<Count>(query(i / 2 % 2), L::QUERIES - 1), column = first_key(tile) + key(i);
         auto run = layer.mask.template load<V>(row, i / 4 * 8 + 8 > LAST_KEYS ? lesser<Count>(column, L::KEYS - V) : column);
         UNROLL for (int j = 0; j < V; j++) bias[i + j] = run[j];
       }
@@ -64,8 +69,24 @@ template <class L> struct HopperAttention {
     pin(scores);
     UNROLL for (u32 i = 0; i < SCORES; i++) {
       if constexpr (L::MASKED) scores[i] = masked_score<L>(scores[i], L::SCALE, bias[i]);
-      if (i / 4 * 8 + 8 > LAST_KEYS && tile == TILES - 1 && key(i) >= LAST_KEYS) scores[i] = lowest<f32>();
+      if (!L::SPANNED && i / 4 * 8 + 8 > LAST_KEYS && tile == TILES - 1 && key(i) >= LAST_KEYS) scores[i] = lowest<f32>();
     }
+    auto sees_all = [&](Span span) { return span.holds(first_key(tile)) && span.holds(first_key(tile + 1) - 1); };
+    if (L::SPANNED && !(sees_all(seen[0]) && sees_all(seen[1]))) {
+      UNROLL for (u32 i = 0; i < SCORES; i++)
+        if (!seen[i / 2 % 2].holds(first_key(tile) + key(i))) scores[i] = lowest<f32>();
+    }
+  }
+
+  // What a cache holds past the last key may be NaN, which a share of zero would not hide.
+  DEVICE void clear_unseen_values(u32 tile) const {
+    if (first_key(tile + 1) <= all.end) return;
+    u8* values = (u8*)__cvta_shared_to_generic(keys(tile) + KEY_BYTES);
+    for (u32 at = (all.end - first_key(tile)) * ROW_BYTES + thread_id() * 16; at < KEY_BLOCK; at += L::THREADS * 16) {
+      UNROLL for (u32 block = 0; block < FEATURE_BLOCKS; block++) *(Bytes16*)(values + block * KEY_BLOCK + at) = {};
+    }
+    publish_shared();
+    barrier();
   }
 
   // Turns scores into shares of the highest so far, and scales what came before to match.
@@ -104,6 +125,7 @@ template <class L> struct HopperAttention {
     UNROLL for (u32 i = 0; i < SCORES / 2; i++) shares[i] = packed(typename L::Element{}, scores + 2 * i);
     const Factor values = Factor::swizzled(keys(tile) + KEY_BYTES);
     values_arrived(tile).await(tile / L::STAGES % 2);
+    if constexpr (L::SPANNED) clear_unseen_values(tile);
     pin(shares);
     UNROLL for (u32 block = 0; block < FEATURE_BLOCKS; block++) pin(mixed[block]);
     start_products();
@@ -132,8 +154,8 @@ template <class L> struct HopperAttention {
   DEVICE void finish() {
     UNROLL for (u32 line = 0; line < 2; line++) {
       f32 sum = across_lanes<Add, 1, 4>(total[line]);
-      scale(line, gives_zeros<L>(sum) ? 0 : reciprocal(sum));
-      Index row = (Count(head / L::HEADS) * L::QUERIES + query(line)) * L::HEADS + head % L::HEADS;
+      scale(line, gives_zeros<L>(sum) || seen[line].is_empty() ? 0 : reciprocal(sum));
+      Index row = output_row<L>(head, query(line));
       UNROLL for (u32 band = 0; band < divide_up(L::FEATURES, 32); band++) {
         auto values = gathered(unit<8>(mixed[band / 2], band % 2, line));
         u32 column = band * 32 + unit_index() * 8;
@@ -147,7 +169,6 @@ template <class L>
 DEVICE void hopper_attention(const L& layer, const TensorMap& q, const TensorMap& k, const TensorMap& v, u64* stamp) {
   extern SHARED __align__(1024) u8 tiles[];
   HopperAttention<L> state{layer, shared_address(tiles)};
-  constexpr u32 TILES = state.TILES;
   if (state.warp == 0 && elect()) {
     prefetch(q), prefetch(k), prefetch(v);
     UNROLL for (u32 stage = 0; stage < L::STAGES; stage++) state.keys_arrived(stage).create(1), state.values_arrived(stage).create(1);
@@ -155,13 +176,17 @@ DEVICE void hopper_attention(const L& layer, const TensorMap& q, const TensorMap
   }
   barrier();
   begin(stamp);
+  UNROLL for (u32 line = 0; line < 2; line++) state.seen[line] = span_of(layer, state.head / L::HEADS, state.query(line));
+  state.all = hull_of<L::TILE_QUERIES>(layer, state.head / L::HEADS, state.first_query);
+  const u32 count = (state.all.end - state.all.first + L::TILE_KEYS - 1) / L::TILE_KEYS;
   if (state.warp == 0 && elect()) {
-    UNROLL for (u32 tile = 0; tile < L::STAGES; tile++) state.fetch_tile(q, k, v, tile);
+    UNROLL for (u32 tile = 0; tile < L::STAGES; tile++)
+      if (tile < count) state.fetch_tile(q, k, v, tile);
   }
-  ROLLED for (u32 tile = 0; tile < TILES; tile++) {
+  ROLLED for (u32 tile = 0; tile < count; tile++) {
     __syncwarp();
     state.absorb(tile);
-    if (TILES <= L::STAGES || tile + L::STAGES >= TILES) continue;
+    if (state.TILES <= L::STAGES || tile + L::STAGES >= count) continue;
     barrier();
     if (state.warp == 0 && elect()) state.fetch_tile(q, k, v, tile + L::STAGES);
   }

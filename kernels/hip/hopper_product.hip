@@ -178,6 +178,7 @@ template <class L> DEVICE void hopper_product(const L& layer, const TensorMap& f
     product.create_gates();
     if constexpr (L::SPLIT > 1) product.expect_sums();
     publish_gates();
+    if constexpr (L::UNPACKED) await_previous_kernel();
     product.fetch_first_weights();
     product.warm_cache();
   }

@@ -104,9 +104,8 @@ template <class T, i64 STEP, int ALIGN, i64... AXES> struct Matrix {
   static constexpr bool ADJACENT = STEP == 1;
   T* data;
 
-  DEVICE T* address(Index row, Index column) const {
-    return data + Offset(Rows<AXES...>::offset(row) + column * Index(STEP));
-  }
+  static DEVICE Offset offset(Index row, Index column) { return Rows<AXES...>::offset(row) + column * Index(STEP); }
+  DEVICE T* address(Index row, Index column) const { return data + offset(row, column); }
   template <int V> DEVICE Stored<T, V> load(Index row, Index column) const {
     return read<V, STEP, ALIGN>(address(row, column));
   }
@@ -116,8 +115,9 @@ template <class T, i64 STEP, int ALIGN, i64... AXES> struct Matrix {
   }
 };
 
-// What normalises a row of an earlier layer, for a norm that has no kernel of its own.
-struct Moments { f32 factor, shift; };
+// What an epilogue takes from the kernel's registers: what normalises a row of an earlier layer, for a
+// norm that has no kernel of its own, and the sum of a product that has none.
+struct Moments { f32 factor, shift, partner; };
 
 // Each layer has an `Output`, which the compiler writes from the layer's epilogue:
 //   constants<V>(column)       the operands that are the same for every row and every run

@@ -92,6 +92,7 @@ DEVICE u32 pair_to_f16(f32 low, f32 high) { return f32_to_f16(low) | (u32)f32_to
 
 DEVICE f32 fast_exp2(f32 x) { return __builtin_amdgcn_exp2f(x); }
 DEVICE f32 fast_reciprocal(f32 x) { return __builtin_amdgcn_rcpf(x); }
+DEVICE f32 reciprocal_root(f32 x) { return 1 / __builtin_sqrtf(x); }
 #if __has_builtin(__builtin_elementwise_minimum)
 DEVICE f32 min(f32 a, f32 b) { return __builtin_elementwise_minimum(a, b); }
 DEVICE f32 max(f32 a, f32 b) { return __builtin_elementwise_maximum(a, b); }
@@ -145,6 +146,7 @@ DEVICE u32 pair_to_f16(f32 low, f32 high) {
 
 DEVICE f32 fast_exp2(f32 x) { INSTRUCTION(f32, "=f", "ex2.approx.ftz.f32 %0, %1;", "f"(x)) }
 DEVICE f32 fast_reciprocal(f32 x) { INSTRUCTION(f32, "=f", "rcp.approx.ftz.f32 %0, %1;", "f"(x)) }
+DEVICE f32 reciprocal_root(f32 x) { INSTRUCTION(f32, "=f", "rsqrt.approx.f32 %0, %1;", "f"(x)) }
 DEVICE f32 min(f32 a, f32 b) { INSTRUCTION(f32, "=f", "min.NaN.f32 %0, %1, %2;", "f"(a), "f"(b)) }
 DEVICE f32 max(f32 a, f32 b) { INSTRUCTION(f32, "=f", "max.NaN.f32 %0, %1, %2;", "f"(a), "f"(b)) }
 #define BUILTIN(name) ::name

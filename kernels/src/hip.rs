@@ -52,7 +52,8 @@ pub const CUSTOM: &[File] = files!(custom);
 catalogue! {
     map: map;
     check: map;
-    gather: map;
+    gather: panels map;
+    unpack: panels;
     scatter: map;
     write_rows: map;
     sort: map;
@@ -65,10 +66,15 @@ catalogue! {
     scan: rows;
     suppress: rows suppress;
     product: atom amd factor product;
+    thin_product: panels thin;
     attention: atom amd scoring attention;
     flash_attention: atom amd scoring attention;
+    thin_attention: scoring thin_attention;
+    merge_attention: scoring thin_attention;
     hopper_product: hopper hopper_ring hopper_moments hopper_product;
+    hopper_thin_product: hopper panels thin hopper_thin;
     hopper_attention: scoring hopper hopper_attention;
+    hopper_thin_attention: scoring hopper thin_attention hopper_thin_attention;
     hopper_stem: hopper hopper_stem;
 }
 

@@ -1,6 +1,6 @@
 //! The program that the back ends write, and the steps that they have in common.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use hardwire_program::{Assembler, Step};
@@ -18,7 +18,12 @@ pub(crate) struct Draft {
     /// The id of each CPU kernel in use.
     pub kernels: Vec<usize>,
     pub code: Code,
+    /// The products that have had few rows on a GPU. Those of later schedules keep to their weights.
+    pub thin_layers: Layers,
 }
+
+/// Products by their names and the shapes of their weights.
+pub(crate) type Layers = HashSet<(Arc<str>, Vec<usize>)>;
 
 /// What a program must be linked to, besides its CPU kernels.
 #[derive(Debug, Default)]
@@ -53,8 +58,8 @@ impl CustomCall {
 impl Draft {
     /// A draft whose weights will each start at a multiple of `align`.
     pub fn new(align: usize) -> Self {
-        let (assembler, kernels, code) = Default::default();
-        Self { weights: Weights::new(align), assembler, kernels, code }
+        let (assembler, kernels, code, thin_layers) = Default::default();
+        Self { weights: Weights::new(align), assembler, kernels, code, thin_layers }
     }
 
     /// The step in which the host makes this call.

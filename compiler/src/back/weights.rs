@@ -19,12 +19,15 @@ pub(crate) struct Weights {
     entries: HashMap<(usize, u64), Vec<usize>>,
     /// Each matrix in blocks that a CPU has been given, and where its panels lie.
     pub panels: Vec<(Blocks, params::Blocks)>,
+    /// The same for a GPU, with the type of the scales there and the offset.
+    pub pieces: Vec<(Blocks, DType, usize)>,
 }
 
 impl Weights {
     /// An empty blob, whose entries will start at multiples of `align`.
     pub fn new(align: usize) -> Self {
-        Self { memory: Vec::new(), start: 0, align, entries: HashMap::new(), panels: Vec::new() }
+        let (memory, entries, panels, pieces) = Default::default();
+        Self { memory, start: 0, align, entries, panels, pieces }
     }
 
     /// Adds `length` zero bytes for `fill` to write in place, and returns their offset.

@@ -25,7 +25,7 @@ pub(crate) struct Parts<'a> {
 
 impl Parts<'_> {
     pub fn assemble(self, draft: Draft, options: &Options) -> Result<(Shared, Code)> {
-        let Draft { weights, assembler: mut to, kernels, code } = draft;
+        let Draft { weights, assembler: mut to, kernels, code, .. } = draft;
         let (mut dimensions, mut schedules, mut entries) = (Vec::new(), Vec::new(), Vec::new());
         for entry in self.entries {
             let first = dimensions.len();

@@ -8,7 +8,7 @@ use hardwire_kernels::hip::{KERNELS, objects, support_key};
 use hardwire_runtime::gpu::{ErrorKind, Gpu, Wait};
 
 use crate::harness::{Case, has_compiler, options};
-use crate::{cases, checks, control, scalars};
+use crate::{cases, checks, control, decoding, scalars, thin};
 
 fn target(name: &str) -> Target {
     name.parse().unwrap()
@@ -31,7 +31,10 @@ fn sample() -> Vec<Case> {
         .chain(some(cases::moves(), 1).chain(some(cases::typed_products(), 3)))
         .chain([cases::convolutions(F16).swap_remove(4)])
         .chain(types.iter().map(typed))
-        .chain([Case::new("lookup", checks::lookup(&checks::LOOKUPS[0]).0, F32)])
+        .chain(thin::small().into_iter().take(if all { usize::MAX } else { 3 }))
+        .chain(decoding::small().into_iter().take(if all { usize::MAX } else { 1 }))
+        // A gather checks its own indices, and a scatter does not.
+        .chain([0, 4].map(|way| Case::new("lookup", checks::lookup(&checks::LOOKUPS[way]).0, F32)))
         .chain([Case {
             name: "loop".into(),
             graph: control::doubling().unwrap(),
@@ -57,7 +60,7 @@ fn every_family_compiles(name: &str) {
     }
     // Only Hopper has its own kernels, which it prefers.
     let is_foreign = |kernel: &str| match name {
-        "sm_90" => kernel == "flash_attention",
+        "sm_90" => ["flash_attention", "thin_attention", "merge_attention"].contains(&kernel),
         _ => kernel.starts_with("hopper_") || kernel == "unfold",
     };
     for kernel in KERNELS.iter().map(|it| it.name).filter(|it| !is_foreign(it)) {

@@ -34,10 +34,12 @@ fn every_family_agrees_with_the_evaluator() {
             assert_right(case, &compiled);
         }
     }
-    // Hopper prefers its own kernels, and `device::attentions_f16` reaches the other there.
+    // `thin` and `decoding` reach theirs. Hopper prefers its own kernels, and
+    // `device::attentions_f16` reaches the other there.
     let is_tested_elsewhere = |kernel: &str| match kernel {
         "flash_attention" => target.to_string() == "sm_90",
-        _ => kernel.starts_with("hopper_") || ["unfold", "check"].contains(&kernel),
+        "thin_attention" | "merge_attention" => true,
+        _ => kernel.starts_with("hopper_") || ["unfold", "unpack", "check"].contains(&kernel),
     };
     for kernel in KERNELS.iter().map(|it| it.name).filter(|it| !is_tested_elsewhere(it)) {
         assert!(reached.iter().any(|it| it.0 == kernel), "no case reaches `{kernel}`");

@@ -36,7 +36,7 @@ fn norms() -> Vec<Case> {
     vec![
         normed(F16, NormKind::Layer, [150, 320]),
         normed(F16, NormKind::Rms, [38, 96]),
-        normed(F16, NormKind::Layer, [2, 1184]),
+        normed(F16, NormKind::Layer, [10, 1184]),
     ]
 }
 

@@ -11,6 +11,7 @@ mod checks;
 mod control;
 mod cores;
 mod coverage;
+mod decoding;
 mod device;
 mod extremes;
 mod flags;
@@ -27,4 +28,5 @@ mod specials;
 #[expect(dead_code, reason = "its checks on the CPU are for the tests of graphs")]
 #[path = "../graphs/support.rs"]
 mod support;
+mod thin;
 mod ways;

@@ -36,7 +36,7 @@ pub(crate) fn select(
     draft: &mut Draft,
 ) -> Result<Selection> {
     flags::check(&options.config, &options.config, machine)?;
-    let fittings = fit::fit(&mut schedule, options, machine)?;
+    let fittings = fit::fit(&mut schedule, options, machine, &mut draft.thin_layers)?;
     let placement = memory::place(&schedule, Rules { align: 256, keep_inputs: true });
     let (labels, mut steps, mut parts) = (Labels::of(&schedule), Vec::new(), BTreeMap::new());
     for (task, fitting) in schedule.tasks.iter().zip(&fittings) {

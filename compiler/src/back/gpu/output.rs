@@ -8,7 +8,7 @@ use super::finish::Origin;
 use super::fit::MOMENTS;
 use super::instance::{Instance, Placed};
 use crate::ir::{BinaryOp, DType, Grid, Layout, Scalar, UnaryOp};
-use crate::schedule::{Expr, Instruction, Kind, Operand};
+use crate::schedule::{Expr, Instruction, Kind, Operand, Task};
 
 /// The operands of a task's program, and then its output.
 pub(super) struct Output {
@@ -18,7 +18,11 @@ pub(super) struct Output {
 
 impl Output {
     pub fn new(instance: &mut Instance<'_>) -> Self {
-        let task = instance.task;
+        Self::of(instance.task, instance)
+    }
+
+    /// That of any task, for a kernel that does its work too.
+    pub fn of(task: &Task, instance: &mut Instance<'_>) -> Self {
         let operands = task.program.iter().flat_map(|program| &program.operands);
         let origins = operands.clone().map(|operand| Origin::of(operand, task)).collect();
         let output = Operand::View(task.output.clone());
@@ -49,10 +53,15 @@ impl Output {
 
     /// Adds the member `output`.
     pub fn add_to(&self, instance: &mut Instance<'_>) {
-        let task = instance.task;
+        self.add_program(instance, instance.task, "Output");
+        instance.member("output;");
+    }
+
+    /// Starts to declare a member of a struct with this name.
+    pub fn add_program(&self, instance: &mut Instance<'_>, task: &Task, name: &str) {
         let computed = [Instruction { expr: Expr::Computed, dtype: task.output.dtype }];
         let program = task.program.as_ref().map_or(&computed[..], |p| &p.instructions);
-        let mut text = String::from("struct Output {\n");
+        let mut text = format!("struct {name} {{\n");
         for (at, matrix) in self.matrices.iter().enumerate() {
             if self.origins.get(at) != Some(&Origin::Moment) {
                 _ = writeln!(text, "    {} m{at};", matrix.matrix());
@@ -96,7 +105,7 @@ impl Output {
              const {{ m{output}.store(row, column, all); }}\n    \
              template <int V, class T> DEVICE void finish({parameters}, Index row, Index column, \
              const Pack<T, V>& computed) const {{\n      \
-             store(row, column, results(constants, operands, computed, {{}}));\n    }}\n  }} output;"
+             store(row, column, results(constants, operands, computed, {{}}));\n    }}\n  }}"
         ));
     }
 

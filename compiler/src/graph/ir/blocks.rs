@@ -41,6 +41,25 @@ impl BlockFormat {
             Shift::Offset => self.scales.size(),
         }
     }
+
+    /// The scale, the zero and the offset of one block of a line.
+    pub fn parameters(&self, line: &Line, index: usize) -> [f32; 3] {
+        let half = |bytes: &[u8], at: usize| f16::from_le_bytes(bytes.as_chunks().0[at]).to_f32();
+        let number = |bytes: &[u8], factor: usize| match self.scales {
+            DType::F32 => f32::from_le_bytes(bytes.as_chunks().0[index]),
+            DType::F16 => half(bytes, index),
+            _ => {
+                let run = index * self.block / params::Blocks::RUN;
+                f32::from(bytes[index] as i8) * half(&line.factors, 2 * run + factor)
+            }
+        };
+        let (zero, offset) = match self.shift {
+            Shift::Fixed(zero) => (f32::from(zero), -0.0),
+            Shift::Zero => (f32::from(line.shifts[index] as i8), -0.0),
+            Shift::Offset => (0.0, number(&line.shifts, 1)),
+        };
+        [number(&line.scales, 0), zero, offset]
+    }
 }
 
 /// The weights that go into one sum, padded to whole blocks. Numbers are little-endian.
@@ -154,6 +173,19 @@ impl Blocks {
         (self.format, self.depth, self.rounding) == (other.format, other.depth, other.rounding)
     }
 
+    /// A magnitude that no weight exceeds, which takes no look at the codes.
+    pub fn bound(&self) -> f32 {
+        let (mut line, mut bound) = (self.blank_line(), 0f32);
+        for index in 0..self.lines() {
+            self.read(index, &mut line);
+            for block in 0..self.count() {
+                let [scale, zero, offset] = self.format.parameters(&line, block);
+                bound = bound.max((128.0 + zero.abs()) * scale.abs() + offset.abs());
+            }
+        }
+        bound
+    }
+
     /// Some lines as dense `f32`.
     pub fn decoded(&self, lines: Range<usize>) -> Vec<u8> {
         let (mut line, mut bytes) = (self.blank_line(), vec![0; 4 * lines.len() * self.depth]);
@@ -165,24 +197,10 @@ impl Blocks {
     }
 
     fn decode(&self, line: &Line, weights: &mut [[u8; 4]]) {
-        let (BlockFormat { block, scales, shift, .. }, codes) = (self.format, &line.codes[..]);
-        let half = |bytes: &[u8], at: usize| f16::from_le_bytes(bytes.as_chunks().0[at]).to_f32();
+        let (block, codes) = (self.format.block, &line.codes[..]);
         for index in 0..self.count() {
             let (mut at, end) = (index * block, self.depth.min((index + 1) * block));
-            let number = |bytes: &[u8], factor: usize| match scales {
-                DType::F32 => f32::from_le_bytes(bytes.as_chunks().0[index]),
-                DType::F16 => half(bytes, index),
-                _ => {
-                    let factor = half(&line.factors, 2 * (at / params::Blocks::RUN) + factor);
-                    f32::from(bytes[index] as i8) * factor
-                }
-            };
-            let (zero, offset) = match shift {
-                Shift::Fixed(zero) => (f32::from(zero), -0.0),
-                Shift::Zero => (f32::from(line.shifts[index] as i8), -0.0),
-                Shift::Offset => (0.0, number(&line.shifts, 1)),
-            };
-            let scale = number(&line.scales, 0);
+            let [scale, zero, offset] = self.format.parameters(line, index);
             // This touches every weight, and so avoids calls: see `copy.rs`.
             while at < end {
                 let code = (codes[at / 8] >> (at % 8 * 8)) as i8 as f32;

@@ -178,3 +178,27 @@ impl Integers {
         }
     }
 }
+
+impl Tensor {
+    /// The `f32` matrix `(codes - zeros) * scales`, which stays packed. Each `block` of integer codes
+    /// along a row has one scale and one zero, which is a float or a code, or else 0.
+    ///
+    /// Gives `None` if the shapes disagree, or the blocks are no multiple of 8.
+    pub fn from_blocks(
+        codes: &Self,
+        scales: &Self,
+        zeros: Option<&Self>,
+        block: usize,
+    ) -> Option<Self> {
+        let (&[_, depth], dtype) = (codes.shape(), codes.dtype()) else { return None };
+        let plane = |codes: &Self| Plane { bytes: codes.clone(), per_byte: 1 };
+        let zeros = match zeros {
+            None => Zeros::All(0),
+            Some(zeros) if zeros.dtype() == dtype => Zeros::Codes(plane(zeros)),
+            Some(zeros) => Zeros::Floats(zeros.clone()),
+        };
+        let planes =
+            Planes { codes: plane(codes), dtype, scales: scales.clone(), zeros, depth, block };
+        planes.into_blocks().map(Self::packed)
+    }
+}

@@ -24,11 +24,10 @@ pub(super) struct Packer {
 
 impl Packer {
     pub fn new(graph: &Graph, layers: &HashSet<Value>, dtype: DType, options: &Options) -> Self {
-        // Only a CPU has kernels for blocks.
         let on_cpu = matches!(options.target, Target::Cpu(_));
         let rounds = matches!(options.precision, Precision::I8Dynamic | Precision::I4Dynamic);
         let matrices = |wanted: LayerKind| {
-            let chosen = graph.values().filter(|value| on_cpu && layers.contains(value));
+            let chosen = graph.values().filter(|value| layers.contains(value));
             chosen.filter_map(move |value| {
                 let (_, at) = layer(graph, value).filter(|&(kind, _)| kind == wanted)?;
                 let old = graph.node(value).inputs[at];

@@ -5,6 +5,9 @@ use crate::schedule::memory::Placement;
 use crate::schedule::records::{Port, Ports};
 use crate::schedule::{BufferId, View};
 
+/// Large states start on a cache line of any target. No struct of the user's mirrors them.
+const LINE: usize = 128;
+
 /// The three blocks of ports. Each starts at 0 until [`Blocks::place`] moves it.
 pub(crate) struct Blocks {
     pub states: Ports,
@@ -22,9 +25,9 @@ impl Blocks {
             Some((format!("{}_length", output.name), output.length?, Some((index, output.axis))))
         });
         Self {
-            states: lay_out(graph, states),
-            inputs: lay_out(graph, inputs),
-            outputs: lay_out(graph, outputs.chain(lengths)),
+            states: lay_out(graph, states, LINE),
+            inputs: lay_out(graph, inputs, 1),
+            outputs: lay_out(graph, outputs.chain(lengths), 1),
         }
     }
 
@@ -62,12 +65,14 @@ impl Blocks {
 /// A port's name, its value, and the output and the axis that it measures.
 type Field = (String, Value, Option<(usize, usize)>);
 
-fn lay_out(graph: &Graph, fields: impl Iterator<Item = Field>) -> Ports {
+/// Large fields start at a multiple of `line`.
+fn lay_out(graph: &Graph, fields: impl Iterator<Item = Field>, line: usize) -> Ports {
     let (mut end, mut align) = (0usize, 1);
     let mut ports = Vec::new();
     for (name, value, measured) in fields {
         let ty = graph.ty(value).clone();
-        let offset = end.next_multiple_of(ty.dtype.size());
+        let line = if ty.bytes() >= 8 * line { line } else { 1 };
+        let offset = end.next_multiple_of(line.max(ty.dtype.size()));
         (end, align) = (offset + ty.bytes(), align.max(ty.dtype.size()));
         let (length_of, axis) = measured.unzip();
         ports.push(Port { name, ty, offset, length_of, length_axis: axis.unwrap_or(0) });

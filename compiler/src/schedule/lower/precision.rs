@@ -134,8 +134,9 @@ fn narrow_table(task: &mut Task, half: DType) {
 
 /// A finite value among these constants that `half` cannot hold.
 fn overflow(constants: impl IntoIterator<Item = Tensor>, half: DType) -> Option<f32> {
-    let is_f32 = |constant: &Tensor| constant.dtype() == DType::F32;
-    let mut largest =
-        constants.into_iter().filter(is_f32).map(|constant| constant.largest_finite());
-    largest.find(|&value| Scalar::from(value).cast(half).to_f64().is_infinite())
+    let overflows = |value: f32| Scalar::from(value).cast(half).to_f64().is_infinite();
+    let may_overflow =
+        |it: &Tensor| it.dtype() == DType::F32 && it.packed_bound().is_none_or(overflows);
+    let mut largest = constants.into_iter().filter(may_overflow).map(|it| it.largest_finite());
+    largest.find(|&value| overflows(value))
 }

@@ -9,7 +9,7 @@ use crate::back::gpu::machine::Machine;
 use crate::back::gpu::machine::issue_cycles;
 use crate::back::gpu::output::Output;
 use crate::ir::{DType, Scoring, ZeroRows};
-use crate::schedule::Task;
+use crate::schedule::{Operand, Task};
 use crate::{Config, Result};
 
 /// The side of a matrix core's tile.
@@ -20,9 +20,7 @@ pub(in crate::back::gpu) fn suits_matrix_cores(task: &Task, machine: &Machine) -
     const WIDEST_HEAD: usize = 128;
     let suits = |width: usize| width.is_multiple_of(WIDEST) && width <= WIDEST_HEAD;
     let typed = task.dtype == DType::F16 || (task.dtype == DType::BF16 && machine.has_warpgroups);
-    typed
-        && task.mask_and_spans()[1].is_none()
-        && task.inputs[..3].iter().all(|x| suits(x.shape()[3]))
+    typed && task.inputs[..3].iter().all(|x| suits(x.shape()[3]))
 }
 
 pub(in crate::back::gpu) struct Problem {
@@ -52,15 +50,12 @@ struct Flash {
 
 pub(super) fn attention(instance: &mut Instance<'_>, scoring: Scoring) -> Result<Kernel> {
     const THREADS: usize = 128;
-    let Scoring { scale, mask_fills, zero_rows } = scoring;
+    if let Some(thin) = &instance.fitting.attention {
+        return thin.instantiate(instance, scoring);
+    }
     let (task, machine) = (instance.task, instance.machine);
-    let (&[images, queries, heads, depth], &[_, keys, shared, features]) =
-        (task.inputs[0].shape(), task.inputs[2].shape())
-    else {
-        unreachable!("attention's operands have four dimensions");
-    };
-    let ([mask, spans], cores) = (task.mask_and_spans(), suits_matrix_cores(task, machine));
-    let masked = mask.is_some();
+    let [images, queries, heads, depth, keys, _, features] = sizes(task);
+    let (masked, cores) = (task.mask_and_spans()[0].is_some(), suits_matrix_cores(task, machine));
     let problem = Problem { heads: images * heads, queries, keys, depth, features, masked };
     let scalar = Config::default().with("algorithm", "scalar");
     let mut candidates = vec![(f64::MAX, scalar, Algorithm::Scalar)];
@@ -71,7 +66,7 @@ pub(super) fn attention(instance: &mut Instance<'_>, scoring: Scoring) -> Result
         }
     }
     // Hopper's kernel finds the highest score before it scales them.
-    if cores && machine.has_warpgroups && scale > 0.0 {
+    if cores && machine.has_warpgroups && scoring.scale > 0.0 {
         for tiling in hopper::attention::Tiling::all(&problem, machine) {
             let time = tiling.nanoseconds(&problem, machine);
             candidates.push((time, tiling.config(), Algorithm::Hopper(tiling)));
@@ -80,33 +75,17 @@ pub(super) fn attention(instance: &mut Instance<'_>, scoring: Scoring) -> Result
     for (_, config, algorithm) in &mut candidates {
         flags::note_cores(config, !matches!(algorithm, Algorithm::Scalar), machine);
     }
-    let mut id = format!("attention {} {images}x{heads}", task.dtype);
-    id += &format!(" q{queries}x{depth} v{keys}x{features}");
-    id += if masked { " masked" } else { "" };
-    id += if spans.is_some() { " spanned" } else { "" };
-    id += if scale > 0.0 { "" } else { " negated" };
-    let (choice, algorithm) = instance.choose(id, candidates)?;
+    let (choice, algorithm) = instance.choose(id(task, scoring), candidates)?;
 
-    instance.sizes(&[("IMAGES", images), ("HEADS", heads), ("QUERIES", queries), ("KEYS", keys)]);
-    instance.sizes(&[("DEPTH", depth), ("FEATURES", features)]);
-    instance.constants("f32", &[("SCALE", float(scale))]);
-    instance.constants("f32", &[("FILLING", float(Scoring::FILLING))]);
-    instance.flags(&[("MASKED", mask.is_some()), ("MASK_FILLS", mask_fills)]);
-    instance.flags(&[("ZERO_MASKED_ROWS", zero_rows != ZeroRows::None)]);
-    instance.flags(&[("ZERO_UNDEFINED_ROWS", zero_rows == ZeroRows::Undefined)]);
-    mask.inspect(|mask| instance.matrix("mask", mask));
-    Output::new(instance).add_to(instance);
+    add_problem(instance, scoring);
     if let Algorithm::Hopper(tiling) = algorithm {
         return Ok(tiling.instantiate(instance, choice, &problem));
     }
     for (name, x) in ["q", "k", "v"].iter().zip(&task.inputs) {
-        instance.matrix(name, &x.viewed(|layout| layout.transposed(&[0, 2, 1, 3])));
+        instance.matrix(name, &by_head(x));
     }
     let Algorithm::Flash(flash) = algorithm else {
         instance.value_type();
-        instance.sizes(&[("GROUP", heads / shared)]);
-        instance.flags(&[("SPANNED", spans.is_some())]);
-        spans.inspect(|spans| instance.matrix("spans", spans));
         instance.settings(&[("VECTOR", dividing(depth, 4))]);
         let items = problem.heads * queries * machine.wave;
         return Ok(Kernel::new(kernel::attention, choice, items, THREADS));
@@ -117,6 +96,45 @@ pub(super) fn attention(instance: &mut Instance<'_>, scoring: Scoring) -> Result
     let kernel =
         Kernel::new(kernel::flash_attention, choice, flash.blocks(&problem) * threads, threads);
     Ok(Kernel { shared_bytes: flash.shared_bytes(&problem, machine), ..kernel })
+}
+
+/// The images, the queries, their heads and their depth; the keys, their heads, and the features.
+pub(super) fn sizes(task: &Task) -> [usize; 7] {
+    let sizes = [task.inputs[0].shape(), &task.inputs[2].shape()[1..]].concat();
+    sizes.try_into().expect("attention's operands have four dimensions")
+}
+
+pub(super) fn id(task: &Task, scoring: Scoring) -> String {
+    let ([images, queries, heads, depth, keys, _, features], [mask, spans]) =
+        (sizes(task), task.mask_and_spans());
+    let mut id = format!("attention {} {images}x{heads}", task.dtype);
+    id += &format!(" q{queries}x{depth} v{keys}x{features}");
+    id += if mask.is_some() { " masked" } else { "" };
+    id += if spans.is_some() { " spanned" } else { "" };
+    id + if scoring.scale > 0.0 { "" } else { " negated" }
+}
+
+/// Adds what every kernel of attention needs: all but the queries, the keys and the values.
+pub(super) fn add_problem(instance: &mut Instance<'_>, scoring: Scoring) {
+    let (task, Scoring { scale, mask_fills, zero_rows }) = (instance.task, scoring);
+    let ([images, queries, heads, depth, keys, shared, features], [mask, spans]) =
+        (sizes(task), task.mask_and_spans());
+    instance.sizes(&[("IMAGES", images), ("HEADS", heads), ("QUERIES", queries), ("KEYS", keys)]);
+    instance.sizes(&[("DEPTH", depth), ("FEATURES", features), ("GROUP", heads / shared)]);
+    instance.constants("f32", &[("SCALE", float(scale))]);
+    instance.constants("f32", &[("FILLING", float(Scoring::FILLING))]);
+    instance.flags(&[("MASKED", mask.is_some()), ("MASK_FILLS", mask_fills)]);
+    instance.flags(&[("ZERO_MASKED_ROWS", zero_rows != ZeroRows::None)]);
+    instance.flags(&[("ZERO_UNDEFINED_ROWS", zero_rows == ZeroRows::Undefined)]);
+    instance.flags(&[("SPANNED", spans.is_some())]);
+    mask.inspect(|mask| instance.matrix("mask", mask));
+    spans.inspect(|spans| instance.matrix("spans", spans));
+    Output::new(instance).add_to(instance);
+}
+
+/// An operand whose rows are (image, head, token).
+pub(super) fn by_head(x: &Operand) -> Operand {
+    x.viewed(|layout| layout.transposed(&[0, 2, 1, 3]))
 }
 
 impl Flash {

@@ -3,13 +3,17 @@
 pub(super) mod attention;
 pub(super) mod hopper;
 mod moves;
+pub(super) mod panels;
 mod portable;
 mod product;
 mod rows;
 mod staging;
 mod suppress;
+pub(super) mod thin;
+pub(super) mod thin_attention;
 mod window;
 
+pub(super) use product::right_factor;
 pub(super) use window::{Unfolding, is_depthwise};
 
 use super::instance::{Instance, Kernel};
@@ -22,6 +26,9 @@ pub(super) fn instantiate(instance: &mut Instance<'_>) -> Result<Kernel> {
     let (task, fitting) = (instance.task, instance.fitting);
     if let Some(unfolding) = &fitting.unfolding {
         return window::unfold(instance, unfolding);
+    }
+    if let Some(unpacking) = &fitting.unpacking {
+        return panels::unpack(instance, unpacking);
     }
     match &task.kind {
         Kind::Map => moves::map(instance),

@@ -16,10 +16,7 @@ use crate::{Config, Result};
 const THREADS: usize = 256;
 
 pub(super) fn map(instance: &mut Instance<'_>) -> Result<Kernel> {
-    instance.flags(&[("GUARDED", instance.fitting.is_guarded)]);
-    if instance.fitting.is_guarded {
-        add_alarm(instance);
-    }
+    add_guard(instance);
     let output = Output::new(instance).coalesced();
     in_runs(instance, kernel::map, &output)
 }
@@ -45,6 +42,14 @@ fn add_check(instance: &mut Instance<'_>, check: Option<&Kind>) {
     instance.pointer(DType::I64, Argument::Report { failure: *failure });
 }
 
+/// Lets a kernel that writes a state ask whether a check has failed.
+pub(super) fn add_guard(instance: &mut Instance<'_>) {
+    instance.flags(&[("GUARDED", instance.fitting.is_guarded)]);
+    if instance.fitting.is_guarded {
+        add_alarm(instance);
+    }
+}
+
 fn add_alarm(instance: &mut Instance<'_>) {
     instance.member("u32* alarm;");
     instance.pointer(DType::U32, Argument::Alarm);
@@ -55,7 +60,13 @@ pub(super) fn gather(instance: &mut Instance<'_>) -> Result<Kernel> {
         unreachable!("a gather has two inputs")
     };
     instance.sizes(&[("LENGTH", data.shape()[1]), ("COUNT", indices.shape()[0])]);
-    instance.matrix("data", data);
+    match &instance.fitting.table {
+        Some(panels) => {
+            instance.member(format_args!("PanelRows<{}> data;", panels.ty(1)));
+            panels.add_to(instance);
+        }
+        None => instance.matrix("data", data),
+    }
     instance.matrix("indices", indices);
     add_check(instance, instance.fitting.check.as_ref());
     let output = Output::new(instance);
@@ -109,10 +120,7 @@ pub(super) fn write(instance: &mut Instance<'_>) -> Result<Kernel> {
     let choice = only(instance, "write", [entries * tables, rows, count, columns])?;
     instance.sizes(&[("ENTRIES", entries), ("TABLES", tables), ("ROWS", rows)]);
     instance.sizes(&[("COUNT", count), ("COLUMNS", columns)]);
-    instance.flags(&[("GUARDED", instance.fitting.is_guarded)]);
-    if instance.fitting.is_guarded {
-        add_alarm(instance);
-    }
+    add_guard(instance);
     instance.value_type();
     instance.matrix("update", &task.inputs[0]);
     instance.matrix("spans", &task.inputs[1]);

@@ -2,6 +2,7 @@
 
 use super::hopper::{self, Problem, Tiling};
 use super::portable::{self, Portable};
+use super::thin::Division;
 use super::{crossed, window_id};
 use crate::back::gpu::finish::Finish;
 use crate::back::gpu::instance::{Instance, Kernel};
@@ -20,6 +21,7 @@ pub(super) struct Sizes {
 enum Algorithm {
     Portable(Portable),
     Hopper(Tiling),
+    Thin(Division),
 }
 
 pub(super) fn product(instance: &mut Instance<'_>) -> Result<Kernel> {
@@ -40,7 +42,14 @@ pub(super) fn product(instance: &mut Instance<'_>) -> Result<Kernel> {
             candidates.push((time, tiling.config(), Algorithm::Hopper(tiling)));
         }
     }
-    let mut id = problem_id(task);
+    let (mut id, thin) = (problem_id(task), fitting.thin.as_ref());
+    if let Some(thin) = thin {
+        candidates.retain(|_| !thin.is_special());
+        let best = |it: Division| (0.0, it.config(machine), Algorithm::Thin(it));
+        candidates.extend(Division::all(thin, task, machine).into_iter().map(best));
+        id += &thin.id(task);
+    }
+    id += if fitting.unpacked.is_some() { " unpacked" } else { "" };
     if let Some(other) = &fitting.joined {
         id = format!("{id} plus {}", problem_id(other));
     }
@@ -50,6 +59,9 @@ pub(super) fn product(instance: &mut Instance<'_>) -> Result<Kernel> {
     let measured = if fitting.measures.is_some() { " measured" } else { "" };
     match instance.choose(format!("{id}{}{measured}{flags}", finish.id), candidates)? {
         (choice, Algorithm::Portable(tile)) => Ok(tile.instantiate(instance, choice, sizes)),
+        (choice, Algorithm::Thin(division)) => {
+            Ok(thin.expect("it gave the candidate").instantiate(instance, choice, division))
+        }
         (choice, Algorithm::Hopper(tiling)) => {
             let problem = problem.expect("Hopper's candidates come from its problem");
             Ok(hopper::instantiate(instance, choice, &problem, tiling))
@@ -86,7 +98,7 @@ impl Sizes {
 }
 
 /// The right factor with the summed dimension last: `[batch.., n, k]`, or a convolution's `[n, k]`.
-pub(super) fn right_factor(task: &Task) -> Operand {
+pub(in crate::back::gpu) fn right_factor(task: &Task) -> Operand {
     let (right, rank) = (&task.inputs[1], task.inputs[1].shape().len());
     if task.kind == Kind::MatMul {
         let order: Vec<usize> = (0..rank - 2).chain([rank - 1, rank - 2]).collect();

@@ -23,7 +23,10 @@ pub(super) fn join_products(tasks: &mut Vec<Fitted>, buffers: usize) {
 /// An earlier product that the one `at` adds to its own, and the task that does the work of both.
 fn joined(tasks: &[Fitted], at: usize, uses: &Uses) -> Option<(usize, Fitted)> {
     let single = |fitted: &&Fitted| {
-        is_hopper(fitted) && fitted.0.zeros.is_none() && fitted.1.joined.is_none()
+        is_hopper(fitted)
+            && fitted.0.zeros.is_none()
+            && fitted.1.joined.is_none()
+            && !fitted.1.shares
     };
     let (mut task, mut fitting) = tasks.get(at).filter(single)?.clone();
     let own_bias = take_bias(&mut task);

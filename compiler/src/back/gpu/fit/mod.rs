@@ -1,72 +1,34 @@
 //! Reshapes a schedule so that the fast kernels can take its products, and have fewer steps.
 
+mod attention;
 mod checks;
 mod edit;
+mod fitting;
 mod join;
 mod norms;
+mod packed;
 mod quantised;
+mod thin;
 mod unfold;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+pub(super) use fitting::Fitting;
 pub(super) use norms::MOMENTS;
 
+use super::families::attention::suits_matrix_cores;
 use super::families::hopper::{self, Problem};
-use super::families::{Unfolding, attention, is_depthwise};
+use super::families::is_depthwise;
+use super::families::thin::Thin;
+use super::families::thin_attention::ThinAttention;
 use super::machine::Machine;
+use crate::back::draft::Layers;
 use crate::ir::{DType, TensorType};
-use crate::schedule::records::StepInfo;
-use crate::schedule::{Elementwise, Kind, Operand, Rewriter, Schedule, Task, View};
+use crate::schedule::{Elementwise, Kind, Operand, Rewriter, Schedule, Task};
 use crate::{Config, Options, Result};
 
 /// The bytes at a multiple of which the copy engine and wide loads want each row to start.
 const ALIGN: usize = 16;
-
-/// What a task's kernel must know besides the task.
-#[derive(Clone, Default)]
-pub(super) struct Fitting {
-    /// Makes a map with an input and no program the unfolding of an image.
-    pub unfolding: Option<Unfolding>,
-    /// Whether it is a convolution for Hopper's stem kernel.
-    pub stem: bool,
-    /// The code of zero in a quantised input that is summed as floats.
-    pub zero: i32,
-    /// Another product, whose sums are added to its own. The task has that one's input too.
-    pub joined: Option<Task>,
-    /// The norm that its epilogue computes.
-    pub norm: Option<norms::FoldedNorm>,
-    /// Where it leaves the sums for a norm of its result.
-    pub measures: Option<View>,
-    /// Whether it should start with its last rows.
-    pub backwards: bool,
-    /// The check of a gather's indices.
-    pub check: Option<Kind>,
-    /// Whether it writes a state, and so must do nothing once a check has failed.
-    pub is_guarded: bool,
-}
-
-impl Fitting {
-    /// Whether only Hopper's product can run the task.
-    pub fn needs_hopper(&self) -> bool {
-        self.joined.is_some() || self.norm.is_some() || self.measures.is_some()
-    }
-
-    /// Adds what the task alone does not say about its step.
-    pub fn describe(&self, mut step: StepInfo) -> StepInfo {
-        if let Some(other) = &self.joined {
-            step.operation = format!("{other} plus {}", step.operation);
-            step.macs += other.macs();
-            step.bytes += (other.inputs[1].ty().elements() * other.dtype.size()) as u64;
-        }
-        if self.norm.is_some() {
-            step.operation += ", with a folded norm";
-        }
-        if let Some(Kind::Check { range, .. }) = &self.check {
-            step.operation = format!("check {range:?}, {}", step.operation);
-        }
-        step
-    }
-}
 
 type Fitted = (Task, Fitting);
 
@@ -75,26 +37,37 @@ pub(super) fn fit(
     schedule: &mut Schedule,
     options: &Options,
     machine: &Machine,
+    thin_layers: &mut Layers,
 ) -> Result<Vec<Fitting>> {
     let hopper = machine.has_warpgroups && allows_hopper(&options.config);
     let mut fittings = BTreeMap::new();
     schedule.rewrite(|mut task, rewriter| {
         let mut fitting = Fitting::default();
+        let hopper = hopper && allows_hopper(&task.config);
+        let allowed = [&options.config, &task.config].into_iter().all(allows_thin);
+        fitting.attention = ThinAttention::of(&task, machine).filter(|_| allowed);
+        if task.kind == Kind::MatMul {
+            let layer = (task.name.clone(), task.inputs[1].shape().to_vec());
+            fitting.thin = Thin::of(&task, machine).filter(|_| allowed);
+            fitting.shares = task.config.shares_weights || thin_layers.contains(&layer);
+            thin_layers.extend(fitting.thin.is_some().then_some(layer));
+        }
+        fitting.table = packed::table(&task, machine);
         match task.kind {
+            _ if fitting.thin.is_some() || fitting.attention.is_some() => {}
             Kind::Custom { .. } => super::custom::clear_results(&task, rewriter),
             Kind::Suppress => {
                 let candidates: usize = task.inputs[1].shape().iter().product();
                 rewriter.scratch(&mut task, candidates * DType::U64.size());
             }
-            Kind::Attention { .. } if attention::suits_matrix_cores(&task, machine) => {
-                (1..3).for_each(|input| repeat_heads(&mut task, input, rewriter));
+            Kind::Attention { .. } if suits_matrix_cores(&task, machine) => {
                 (0..3).for_each(|input| align_rows(&mut task, input, rewriter));
             }
             Kind::Conv { groups, .. } if is_depthwise(&task, groups) => {
                 quantised::sum_as_floats(&mut task, &mut fitting, DType::F32);
                 rewriter.widen_quantised(&mut task);
             }
-            _ if hopper && allows_hopper(&task.config) && hopper::could_take(&task) => {
+            _ if hopper && hopper::could_take(&task) => {
                 if hopper::stem::suits(&task) {
                     quantised::sum_as_floats(&mut task, &mut fitting, DType::F16);
                     fitting.stem = task.zeros.is_none();
@@ -119,18 +92,35 @@ pub(super) fn fit(
             let dtype = weight.dtype;
             rewriter.copy_input(&mut task, 1, dtype);
         }
-        fittings.insert(rewriter.position(), fitting);
-        rewriter.push(task);
+        let steps = match packed::packed_weights(&task, machine) {
+            Some(panels) if fitting.thin.is_none() => {
+                packed::unpacking(&task, &panels, hopper, rewriter)
+            }
+            _ => vec![(task, fitting)],
+        };
+        for (task, fitting) in steps {
+            fittings.insert(rewriter.position(), fitting);
+            rewriter.push(task);
+        }
         Ok(())
     })?;
     let fitted = |(at, task)| (task, fittings.remove(&at).unwrap_or_default());
     let mut tasks: Vec<Fitted> = schedule.tasks.drain(..).enumerate().map(fitted).collect();
     checks::fuse_checks(&mut tasks);
+    if options.optimise {
+        thin::pair_products(&mut tasks, schedule);
+        thin::absorb_norms(&mut tasks, schedule.buffers.len(), machine);
+    }
     if hopper && options.optimise {
         join::join_products(&mut tasks, schedule.buffers.len());
         norms::fold_norms(&mut tasks, schedule);
         alternate(&mut tasks);
     }
+    if options.optimise {
+        attention::absorb_steps(&mut tasks, schedule.buffers.len());
+    }
+    thin::widen_rings(&mut tasks, machine);
+    attention::add_merges(&mut tasks, schedule, machine);
     let fittings;
     (schedule.tasks, fittings) = tasks.into_iter().unzip();
     Ok(fittings)
@@ -140,9 +130,22 @@ fn allows_hopper(config: &Config) -> bool {
     config.get("algorithm") != Some("portable")
 }
 
+/// Whether these settings leave few rows, or few queries, to their own kernel.
+fn allows_thin(config: &Config) -> bool {
+    let names_it = config.get("algorithm").map(|algorithm| algorithm == "thin");
+    let others = ["tile", "split", "stages", "taps"].iter().any(|key| config.get(key).is_some());
+    names_it.unwrap_or(!others)
+}
+
+/// Removes the tasks at these positions.
+fn remove(tasks: &mut Vec<Fitted>, idle: &[usize]) {
+    let (idle, mut positions) = (BTreeSet::from_iter(idle), 0..);
+    tasks.retain(|_| positions.next().is_some_and(|at| !idle.contains(&at)));
+}
+
 /// Whether this is a product for Hopper's kernel, which can take on its neighbours' work.
 fn is_hopper((task, fitting): &Fitted) -> bool {
-    allows_hopper(&task.config) && Problem::of(task, fitting).is_some()
+    allows_hopper(&task.config) && fitting.thin.is_none() && Problem::of(task, fitting).is_some()
 }
 
 /// Has each product that outgrows the cache start where the step before it ended.
@@ -167,20 +170,6 @@ pub(super) fn has_aligned_rows(operand: &Operand, dtype: DType) -> bool {
             && axes.next().is_some_and(|(_, step)| step == 1)
             && axes.all(aligned)
     })
-}
-
-/// Copies keys or values that groups of heads share, so that each head has its own.
-fn repeat_heads(task: &mut Task, input: usize, rewriter: &mut Rewriter<'_>) {
-    let (source, heads) = (&task.inputs[input], task.inputs[0].shape()[2]);
-    let &[batch, keys, shared, width] = source.shape() else { unreachable!("it has heads") };
-    if shared < heads {
-        let apart = source.reshaped(&[batch, keys, shared, 1, width]).expect("it only gains a 1");
-        task.inputs[input] = apart.broadcast(&[batch, keys, shared, heads / shared, width]);
-        let dtype = task.dtype;
-        rewriter.copy_input(task, input, dtype);
-        let joined = task.inputs[input].reshaped(&[batch, keys, heads, width]);
-        task.inputs[input] = joined.expect("the copy is dense");
-    }
 }
 
 /// Copies an input to aligned rows of the task's type, unless it has them.

@@ -8,10 +8,8 @@
 //! A quantised product needs the norm's codes. The norm then keeps its kernel, which writes only
 //! those, and each row's factor and shift for the other readers.
 
-use std::collections::BTreeSet;
-
 use super::edit::{Editor, Uses, edit, take_bias};
-use super::{Fitted, is_hopper};
+use super::{Fitted, is_hopper, remove};
 use crate::back::gpu::families::hopper::{BAND, Problem};
 use crate::ir::{DType, Layout, NormKind, Scalar, Tensor, TensorType};
 use crate::schedule::{Elementwise, Expr, Instruction, Kind, Operand, Schedule, Task, View};
@@ -26,8 +24,15 @@ pub(in crate::back::gpu) struct FoldedNorm {
     pub epsilon: f32,
 }
 
-/// The operands that stand for a row's moments are views of the sums, which start at these elements.
-pub(in crate::back::gpu) const MOMENTS: [&str; 2] = ["factor", "shift"];
+/// An operand that stands for one of these values, which the kernel holds, is a view of a scratch
+/// buffer that starts at its index.
+pub(in crate::back::gpu) const MOMENTS: [&str; 3] = ["factor", "shift", "partner"];
+
+/// The operand that stands for one of [`MOMENTS`].
+pub(super) fn register(scratch: &View, name: &str) -> View {
+    let offset = MOMENTS.iter().position(|it| *it == name).expect("it is one of them");
+    scratch.with(Layout { offset, ..Layout::dense(&[]) })
+}
 
 struct Fold {
     norm: FoldedNorm,
@@ -39,10 +44,8 @@ struct Fold {
 
 pub(super) fn fold_norms(tasks: &mut Vec<Fitted>, schedule: &mut Schedule) {
     let uses = Uses::of(tasks.iter().map(|(task, _)| task), schedule.buffers.len());
-    let idle: BTreeSet<usize> =
-        (0..tasks.len()).filter_map(|at| fold(tasks, at, &uses, schedule)).collect();
-    let mut positions = 0..;
-    tasks.retain(|_| positions.next().is_some_and(|at| !idle.contains(&at)));
+    let idle = Vec::from_iter((0..tasks.len()).filter_map(|at| fold(tasks, at, &uses, schedule)));
+    remove(tasks, &idle);
 }
 
 /// If the task `at` is a norm whose readers can do its work, has them do it. Gives the task that
@@ -117,7 +120,7 @@ fn quantising(norm: &Task, map: &Task, uses: &Uses) -> Option<Task> {
 }
 
 /// Whether `view` is the dense matrix `of`, with its rows under any shape.
-fn has_rows_of(view: &View, of: &View) -> bool {
+pub(super) fn has_rows_of(view: &View, of: &View) -> bool {
     let same_size = view.layout.elements() == of.layout.elements()
         && view.layout.shape.last() == of.layout.shape.last();
     same_size && view.layout.is_dense() && view.reshaped_dense(&of.layout.shape).is_same(of)
@@ -149,7 +152,7 @@ impl Fold {
         if task.inputs.iter().any(reads) {
             let problem = Problem::of(&task, &fitting)?;
             let plain = matches!(&problem.sources[..], [only] if only.window.is_none());
-            if !plain || task.zeros.is_some() || self.x.dtype != self.y.dtype {
+            if !plain || fitting.shares || task.zeros.is_some() || self.x.dtype != self.y.dtype {
                 return None;
             }
             self.change_factors(&mut task)?;
@@ -160,8 +163,7 @@ impl Fold {
     }
 
     fn moments(&self, editor: &mut Editor) -> [usize; 2] {
-        [0, 1]
-            .map(|offset| editor.load(self.norm.sums.with(Layout { offset, ..Layout::dense(&[]) })))
+        ["factor", "shift"].map(|name| editor.load(register(&self.norm.sums, name)))
     }
 
     /// Gives `None` if the scaled weights would overflow.

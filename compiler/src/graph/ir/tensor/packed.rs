@@ -36,6 +36,11 @@ impl Tensor {
         Some(Self::packed(joined).transposed(&order).cast(dtype))
     }
 
+    /// See [`Blocks::bound`].
+    pub(crate) fn packed_bound(&self) -> Option<f32> {
+        self.blocks.as_ref().map(|blocks| blocks.bound())
+    }
+
     /// See [`Blocks::rounding`].
     pub(crate) fn rounding(&self) -> Option<usize> {
         self.blocks.as_ref()?.rounding

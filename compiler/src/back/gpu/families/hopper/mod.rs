@@ -10,6 +10,7 @@ mod tiling;
 
 use hardwire_kernels::hip::kernel;
 use hardwire_program::Argument;
+pub(super) use pack::pack;
 pub(in crate::back::gpu) use problem::{Problem, could_take};
 pub(super) use tiling::Tiling;
 
@@ -35,10 +36,16 @@ pub(super) fn instantiate(
 ) -> Kernel {
     let (task, finish) = (instance.task, Finish::of(instance.task));
     instance.member("const u8* weights;");
-    let unit = tiling.unit(problem, &finish);
-    let packed = problem.sources.iter().map(|x| pack::pack(&x.weights, x.dtypes[1], unit));
-    let weights = instance.weights.add_bytes(&packed.collect::<Vec<_>>().concat());
-    instance.pointer(DType::U8, Argument::Weights { offset: weights });
+    let (unit, unpacked) = (tiling.unit(problem, &finish), &instance.fitting.unpacked);
+    let weights = match unpacked {
+        Some(view) => Argument::Arena { offset: instance.address(view) },
+        None => {
+            let packed = problem.sources.iter().map(|x| pack(&x.weights, x.dtypes[1], unit));
+            let offset = instance.weights.add_bytes(&packed.collect::<Vec<_>>().concat());
+            Argument::Weights { offset }
+        }
+    };
+    instance.pointer(DType::U8, weights);
     add_sources(instance, problem, tiling);
     add_norms(instance, problem, tiling);
     Output::new(instance).add_to(instance);
@@ -62,6 +69,7 @@ pub(super) fn instantiate(
         ("UNITS_AHEAD", tiling.sums_ahead(problem, &finish) / unit),
     ]);
     instance.flags(&[
+        ("UNPACKED", unpacked.is_some()),
         ("SHELF", finish.constant_bytes > 0),
         ("BORROWS_REGISTERS", tiling.borrows_registers()),
         ("BACKWARDS", instance.fitting.backwards && tiling.tiles(problem) > blocks),

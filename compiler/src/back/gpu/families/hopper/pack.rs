@@ -5,7 +5,7 @@ use crate::ir::{DType, Layout, Tensor};
 
 /// `[n, taps.., channels]` as `[blocks][n][128 bytes]`, padded with zeros, for threads that each
 /// finish `unit` adjacent columns.
-pub(super) fn pack(weights: &Tensor, dtype: DType, unit: usize) -> Vec<u8> {
+pub(in crate::back::gpu) fn pack(weights: &Tensor, dtype: DType, unit: usize) -> Vec<u8> {
     let weights = weights.unpacked();
     let (shape, depth) = (weights.shape(), ROW_BYTES / dtype.size());
     let (last, block) = (shape.len() - 1, shape[0].next_multiple_of(4 * unit) * depth);

@@ -36,6 +36,8 @@ pub(in crate::back::gpu) struct Problem {
     pub m: usize,
     pub n: usize,
     pub sources: Vec<Source>,
+    /// Whether its weights must lie as those of a product of few rows do.
+    pub shares: bool,
 }
 
 /// The factors of one product.
@@ -53,7 +55,7 @@ impl Problem {
         let tasks = [task].into_iter().chain(&fitting.joined);
         let sources = tasks.map(Source::of).collect::<Option<_>>().filter(|_| !fitting.stem)?;
         let n = *task.output.layout.shape.last()?;
-        Some(Self { m: task.output.layout.elements() / n, n, sources })
+        Some(Self { m: task.output.layout.elements() / n, n, sources, shares: fitting.shares })
     }
 
     /// The bytes of a row that one turn fetches: fewer than it has room for if the channels are few.

@@ -161,7 +161,8 @@ impl Tiling {
     }
 
     pub fn unit(self, problem: &Problem, finish: &Finish) -> usize {
-        if self.split == 1 { super::unit([problem.n, self.n], finish.written_bytes) } else { 8 }
+        let is_free = self.split == 1 && !problem.shares;
+        if is_free { super::unit([problem.n, self.n], finish.written_bytes) } else { 8 }
     }
 
     /// The words of a folded norm's sums that a thread may hold for each row while it multiplies.

@@ -1,0 +1,85 @@
+//! What the fitting of a schedule leaves beside each task.
+
+use super::norms;
+use crate::back::gpu::families::Unfolding;
+use crate::back::gpu::families::panels::{Panels, Unpacking};
+use crate::back::gpu::families::thin::Thin;
+use crate::back::gpu::families::thin_attention::ThinAttention;
+use crate::schedule::records::StepInfo;
+use crate::schedule::{Kind, Task, View};
+
+/// What a task's kernel must know besides the task.
+#[derive(Clone, Default)]
+pub(in crate::back::gpu) struct Fitting {
+    /// Makes a map with an input and no program the unfolding of an image.
+    pub unfolding: Option<Unfolding>,
+    /// Whether it is a convolution for Hopper's stem kernel.
+    pub stem: bool,
+    /// The code of zero in a quantised input that is summed as floats.
+    pub zero: i32,
+    /// Another product, whose sums are added to its own. The task has that one's input too.
+    pub joined: Option<Task>,
+    /// The norm that its epilogue computes.
+    pub norm: Option<norms::FoldedNorm>,
+    /// Where it leaves the sums for a norm of its result.
+    pub measures: Option<View>,
+    /// Whether it should start with its last rows.
+    pub backwards: bool,
+    /// The check of a gather's indices.
+    pub check: Option<Kind>,
+    /// Whether it writes a state, and so must do nothing once a check has failed.
+    pub is_guarded: bool,
+    /// All that a product of few rows does.
+    pub thin: Option<Thin>,
+    /// All that an attention of few queries does.
+    pub attention: Option<ThinAttention>,
+    /// Whether another step has a product's weights too, so that nothing may be folded into them.
+    pub shares: bool,
+    /// Makes a map with an input and no program the unpacking of weights.
+    pub unpacking: Option<Unpacking>,
+    /// Where such a step has left a product's weights.
+    pub unpacked: Option<View>,
+    /// The table of a gather, if it lies as a product's weights do.
+    pub table: Option<Panels>,
+}
+
+impl Fitting {
+    /// Whether only Hopper's product can run the task.
+    pub fn needs_hopper(&self) -> bool {
+        self.joined.is_some()
+            || self.norm.is_some()
+            || self.measures.is_some()
+            || self.unpacked.is_some()
+    }
+
+    /// Adds what the task alone does not say about its step.
+    pub fn describe(&self, mut step: StepInfo) -> StepInfo {
+        if let Some(other) = &self.joined {
+            step.operation = format!("{other} plus {}", step.operation);
+            step.macs += other.macs();
+            step.bytes += (other.inputs[1].ty().elements() * other.dtype.size()) as u64;
+        }
+        if let Some([(first, start), (_, other)]) = self.thin.as_ref().map(|it| &it.matrices[..]) {
+            step.operation = format!("matmul and {}", step.operation);
+            step.macs *= 2;
+            step.bytes += if start == other { first.bytes() as u64 } else { 0 };
+        }
+        match &self.attention {
+            Some(thin) if thin.merges => {
+                (step.operation, step.macs, step.bytes) = ("merge".to_owned(), 0, 0)
+            }
+            Some(thin) if thin.appends.is_some() => step.operation.insert_str(0, "write, "),
+            _ => {}
+        }
+        if self.unpacking.is_some() {
+            step.operation = "unpack".to_owned();
+        }
+        if self.norm.is_some() || self.thin.as_ref().is_some_and(|thin| thin.norm.is_some()) {
+            step.operation += ", with a folded norm";
+        }
+        if let Some(Kind::Check { range, .. }) = &self.check {
+            step.operation = format!("check {range:?}, {}", step.operation);
+        }
+        step
+    }
+}
