@@ -149,3 +149,13 @@ fn one_copy_of_a_table_serves_a_gather_and_any_number_of_rows() {
         }
     }
 }
+
+#[test]
+fn a_setting_of_the_general_product_chooses_that() {
+    let case = gated(F16, [1, 256], false, Some(FORMATS[0]));
+    for (key, value, is_thin) in [("asm", "false", true), ("unroll", "false", false)] {
+        let compiled = case.compile(&"gfx942".parse().unwrap(), Config::default().with(key, value));
+        let has = |kernel| compiled.plans[0].steps.iter().any(|step| step.kernel == kernel);
+        assert_eq!([has("thin_product"), !has("product"), !has("unpack")], [is_thin; 3], "{key}");
+    }
+}

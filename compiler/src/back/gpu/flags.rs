@@ -143,6 +143,22 @@ pub(super) fn note_cores(config: &mut Config, used: bool, machine: &Machine) {
     }
 }
 
+/// The settings of a kernel for few rows or few queries. On AMD, it has no cores and no assembly.
+pub(super) fn thin_config(machine: &Machine) -> Config {
+    let config = Config::default().with("algorithm", "thin");
+    match machine.vendor {
+        Vendor::Amd => config.with("cores", "off").with("asm", "false"),
+        Vendor::Nvidia => config,
+    }
+}
+
+/// Whether these settings ask for nothing that only the general kernels have.
+pub(super) fn allows_thin(config: &Config, machine: &Machine) -> bool {
+    let (own, flags) = (thin_config(machine), FLAGS.iter().chain([&ASM]).map(|flag| flag.0));
+    let mut keys = flags.chain(["algorithm", "tile", "split", "stages", "taps"]);
+    keys.all(|key| config.get(key).is_none_or(|value| own.get(key) == Some(value)))
+}
+
 fn settings() -> impl Iterator<Item = Setting> {
     FLAGS.into_iter().flat_map(|(key, values)| values.iter().map(move |&value| (key, value)))
 }

@@ -5,13 +5,13 @@ use hardwire_program::Argument;
 
 use super::attention::{self, by_head};
 use super::moves::{add_guard, only};
+use crate::Result;
 use crate::back::gpu::flags;
 use crate::back::gpu::instance::{Instance, Kernel, WIDEST};
 use crate::back::gpu::machine::Machine;
 use crate::back::gpu::output::Output;
 use crate::ir::{DType, Scoring, ZeroRows};
 use crate::schedule::{Kind, Operand, Task, View};
-use crate::{Config, Result};
 
 const THREADS: usize = 256;
 /// The bytes of one feature's mix over some keys, with their highest score and total share.
@@ -116,10 +116,8 @@ impl ThinAttention {
         let choice = if self.merges {
             only(instance, "merge", [self.jobs, self.items(task), self.split])?
         } else {
-            let mut config = Config::default().with("algorithm", "thin");
-            flags::note_cores(&mut config, false, machine);
             let id = format!("{} thin", attention::id(task, scoring));
-            instance.choose(id, vec![(0.0, config, ())])?.0
+            instance.choose(id, vec![(0.0, flags::thin_config(machine), ())])?.0
         };
         attention::add_problem(instance, scoring);
         instance.alias("Element", task.dtype);

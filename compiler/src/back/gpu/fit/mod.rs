@@ -21,6 +21,7 @@ use super::families::hopper::{self, Problem};
 use super::families::is_depthwise;
 use super::families::thin::Thin;
 use super::families::thin_attention::ThinAttention;
+use super::flags::allows_thin;
 use super::machine::Machine;
 use crate::back::draft::Layers;
 use crate::ir::{DType, TensorType};
@@ -44,7 +45,7 @@ pub(super) fn fit(
     schedule.rewrite(|mut task, rewriter| {
         let mut fitting = Fitting::default();
         let hopper = hopper && allows_hopper(&task.config);
-        let allowed = [&options.config, &task.config].into_iter().all(allows_thin);
+        let allowed = [&options.config, &task.config].iter().all(|it| allows_thin(it, machine));
         fitting.attention = ThinAttention::of(&task, machine).filter(|_| allowed);
         if task.kind == Kind::MatMul {
             let layer = (task.name.clone(), task.inputs[1].shape().to_vec());
@@ -128,13 +129,6 @@ pub(super) fn fit(
 
 fn allows_hopper(config: &Config) -> bool {
     config.get("algorithm") != Some("portable")
-}
-
-/// Whether these settings leave few rows, or few queries, to their own kernel.
-fn allows_thin(config: &Config) -> bool {
-    let names_it = config.get("algorithm").map(|algorithm| algorithm == "thin");
-    let others = ["tile", "split", "stages", "taps"].iter().any(|key| config.get(key).is_some());
-    names_it.unwrap_or(!others)
 }
 
 /// Removes the tasks at these positions.

@@ -66,9 +66,7 @@ impl Division {
     }
 
     pub fn config(self, machine: &Machine) -> Config {
-        let mut config = Config::default().with("algorithm", "thin");
-        flags::note_cores(&mut config, false, machine);
-        config.with("warps", self.threads() / machine.wave)
+        flags::thin_config(machine).with("warps", self.threads() / machine.wave)
     }
 
     fn holds_norm(self, thin: &Thin, task: &Task) -> bool {
