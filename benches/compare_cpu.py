@@ -138,7 +138,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1], help="each count in turn")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.5, help="of each engine in a round")
-    parser.add_argument("--target", default="native", help="Hardwire's; avx2 also holds OpenVINO to AVX2")
+    parser.add_argument(
+        "--target", default="native", help="Hardwire's; avx2 also holds OpenVINO to AVX2"
+    )
     precision = "Hardwire's and OpenVINO's; ONNX Runtime stays in f32"
     parser.add_argument("--precision", choices=TOLERANCES, default="f32", help=precision)
     parser.add_argument("--hardwire", type=Path, default=built, help="the built command")

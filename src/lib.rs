@@ -113,6 +113,10 @@ struct Readme;
 struct Declaring;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/caches.md")]
+struct Caches;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/generated.md")]
 struct Generated;
 

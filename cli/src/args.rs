@@ -154,6 +154,9 @@ pub struct ImportArgs {
     /// Make an input a state, which this output, of any entry, sets for later runs
     #[arg(long, value_name = "INPUT=OUTPUT", value_parser = named::<String>)]
     pub state: Vec<(String, String)>,
+    /// Make each past_key_values.* a state, which the present.* of its name sets
+    #[arg(long)]
+    pub cache: bool,
     /// Seed the generator that random operators draw from [default: 0]
     #[arg(long, value_name = "N")]
     pub seed: Option<u32>,

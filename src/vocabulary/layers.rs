@@ -59,9 +59,26 @@ operations! {
     ///
     /// `mask` broadcasts to `[batch, head, query, key]`: floats are added to the scores, and flags
     /// or integers keep the keys where they are not zero. `key_mask` is a tokeniser's `[batch, key]`.
+    ///
+    /// Only the first `length` keys are read. The first query stands at the key `offset`, or by
+    /// default so that the last stands at the last real key. Each is an integer, or one for each
+    /// entry of the batch. With a `window`, a query sees only keys fewer than that many away.
     fn attention | scaled_dot_product_attention(
-        "q, k, v, mask | attn_mask?, heads | num_heads?, key_mask?, causal | is_causal = false, scale?"
+        "q, k, v, mask | attn_mask?, heads | num_heads?, key_mask?, causal | is_causal = false, scale?,\n    \
+         length?, offset?, window?"
     );
+    /// The rotary embedding of queries or keys, which are laid out as for [`attention`].
+    ///
+    /// `positions` is that of the first row, or `[position]` or `[batch, position]`. The first
+    /// `features` of each head are turned in pairs: of neighbours if `interleaved`, or else one from
+    /// each half. `frequencies` gives each pair's angle for one position, in place of `theta`.
+    fn rotary(
+        "x, positions = 0, theta | base = 10000, heads | num_heads?, interleaved = false,\n    \
+         features?, frequencies?"
+    );
+    /// `x`, with the first `count` rows of `value` along `axis` in place of its own from `at` on.
+    /// Each is an integer, or one for each entry of axis 0. Writing past the end fails the run.
+    fn write("x, value, at, axis | dim = 0, count?");
 
     /// One step of `nn.RNNCell`, or of that `layer` of `nn.RNN`. It gives the new `h`.
     fn rnn_cell("x, w, h, bias?, layer?");
@@ -70,10 +87,14 @@ operations! {
     /// One step of `nn.LSTMCell`, or of that `layer` of `nn.LSTM`. It gives the new `(h, c)`.
     fn lstm_cell("x, w, h, c, bias?, layer?");
 
+    /// The [`State`](super::State) of this name, for a layer that keeps its own. It starts as zeros.
+    fn state("name, shape, dtype = f32");
     /// Gives a [`State`](super::State) its value for the next run.
     fn set("x, value");
     /// Whether the file has this weight or layer.
     fn exists("w");
+    /// The number, flag, text or list at a `key` such as `"rope.theta"` in a JSON file.
+    fn json("file, key, default?");
     /// Runs an ONNX file's network. Inputs go in its order or by name, and a number binds one.
     /// `inputs` and `outputs` list inner tensors to start and to end at.
     fn onnx("file, operands.., inputs?, outputs?");

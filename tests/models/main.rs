@@ -1,6 +1,7 @@
 //! Models that the macro builds, as a user's crate has them.
 #![forbid(unsafe_code)]
 
+mod caches;
 mod custom;
 mod entries;
 mod field;

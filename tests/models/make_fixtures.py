@@ -11,6 +11,8 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 from torch.nn import functional
+from transformers import LlamaConfig
+from transformers.models.llama import modeling_llama as llama
 
 FOLDER = Path(__file__).parent / "fixtures"
 
@@ -78,6 +80,13 @@ def heads(*operands, **options):
     return functional.scaled_dot_product_attention(*split, **options).transpose(1, 2).flatten(2)
 
 
+def rotary(x, positions, theta):
+    """As transformers turns the heads of a Llama."""
+    rope = {"rope_type": "default", "rope_theta": theta}
+    tables = llama.LlamaRotaryEmbedding(LlamaConfig(head_dim=x.shape[-1], rope_parameters=rope))
+    return llama.apply_rotary_pos_emb(x, x, *tables(x, positions))[0]
+
+
 @torch.no_grad()
 def write_vocabulary():
     torch.manual_seed(1)
@@ -85,7 +94,7 @@ def write_vocabulary():
     shapes = {"image": (2, 4, 5, 6), "x": (2, 3, 8), "row": (2, 8), "h": (2, 3)}
     tensors = {name: torch.randn(shape) for name, shape in shapes.items()}
     tensors["ids"] = torch.tensor([[3, 0, 6], [1, 5, 0]])
-    scope = {"torch": torch, "F": functional, "w": w, "heads": heads, **tensors}
+    scope = {"torch": torch, "F": functional, "w": w, "heads": heads, "rotary": rotary, **tensors}
     lines = (FOLDER / "vocabulary.rs").read_text().splitlines()
     for at, twin in enumerate(line.split(", // ")[1] for line in lines if ", // " in line):
         tensors[f"output_{at}"] = eval(twin, scope).contiguous().clone()

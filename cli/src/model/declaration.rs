@@ -128,9 +128,6 @@ pub fn import(
         let error = Error::new("several sizes of a dimension are not written to a declaration");
         return Err(error.with_help("give one, and list the others in the attribute afterwards"));
     }
-    let mut options = import.options(inputs)?;
-    let guesses = options.default_dim.is_none();
-    options.default_dim = options.default_dim.or(Some(1));
     let file = match &model.format {
         Format::Files(files) if !files[0].is_named => &files[0],
         _ => {
@@ -138,6 +135,10 @@ pub fn import(
                 .at(path.display()));
         }
     };
+    let mut options =
+        super::scopes::divide(import, std::slice::from_ref(file))?[0].options(inputs)?;
+    let guesses = options.default_dim.is_none();
+    options.default_dim = options.default_dim.or(Some(1));
     let (key, imported) = (file.front.key, file.model.import(&options, None)?);
     let open = made_one(model, &options, &imported.graph)?;
     if guesses && !open.is_empty() {

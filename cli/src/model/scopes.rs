@@ -2,7 +2,7 @@
 //!
 //! `ENTRY:NAME` is a name in that entry's file. Any other is for each file that has it.
 
-use hardwire_compiler::import::{DeclaredInput, Dim};
+use hardwire_compiler::import::{DeclaredInput, Dim, ImportOptions, no_caches};
 use hardwire_compiler::{Error, Result};
 
 use super::files::File;
@@ -26,6 +26,21 @@ struct Scopes<'a>(Vec<Names<'a>>);
 
 /// The options of each file.
 pub fn divide(args: &ImportArgs, files: &[File]) -> Result<Vec<ImportArgs>> {
+    let mut all = divide_names(args, files)?;
+    let mut found = !args.cache;
+    for (own, File { model, .. }) in all.iter_mut().zip(files).filter(|_| args.cache) {
+        let mut paired = ImportOptions::default();
+        paired.feedback.extend(own.state.drain(..));
+        paired.held.extend(own.held.drain(..));
+        found |= paired.pair_caches(&model.inputs()?, &model.output_names());
+        own.state.extend(paired.feedback);
+        own.held.extend(paired.held);
+        own.stored.extend(paired.stored);
+    }
+    if found { Ok(all) } else { Err(no_caches()) }
+}
+
+fn divide_names(args: &ImportArgs, files: &[File]) -> Result<Vec<ImportArgs>> {
     if let [File { is_named: false, .. }] = files {
         return Ok(vec![args.clone()]);
     }

@@ -4,6 +4,7 @@ mod amd;
 mod bad_input;
 mod bounded;
 mod c_library;
+mod caches;
 mod calibrate;
 mod declared;
 mod drivers;

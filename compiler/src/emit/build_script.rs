@@ -50,6 +50,7 @@ fn build(declaration: &Declaration, root: &Path, folder: &Path) -> Vec<PathBuf> 
     let Some(first) = targets.first() else { return Vec::new() };
     let Ok(declared) = declaration.run(root, first.clone()) else { return try_again(folder) };
     declared.files.iter().for_each(|file| watch(file));
+    declared.variables.iter().for_each(|name| println!("cargo::rerun-if-env-changed={name}"));
     let mut files = Vec::new();
     for target in targets {
         let Ok(compiled) = compile_for(&declared, target) else { continue };

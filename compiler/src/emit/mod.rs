@@ -145,8 +145,10 @@ impl<'a> Model<'a> {
     /// that nothing calls they cost a read, and are neither evaluated nor stored.
     fn tracking(&self) -> TokenStream {
         let files = self.declared.files.iter().map(|file| file.to_string_lossy());
+        let variables = &self.declared.variables;
         quote! {
             fn __track_files() {
+                #(let _ = ::core::option_env!(#variables);)*
                 #(let _ = ::core::include_bytes!(#files);)*
             }
         }

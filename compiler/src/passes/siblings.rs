@@ -1,7 +1,7 @@
 //! Joins the projections that feed one attention from one input into a single product.
 //!
-//! Attention reads its operands through strides, so splitting the result again is free. Other
-//! products that share an input stay apart, since each would lose its epilogue.
+//! Attention, rotations and writes read through strides, so splitting the result again is free.
+//! Other products that share an input stay apart, since each would lose its epilogue.
 
 use std::collections::HashMap;
 
@@ -41,7 +41,9 @@ pub(super) fn join_projections(graph: &Graph) -> Result<Graph> {
         let stay_packed = !weights.iter().any(|weight| weight.is_packed())
             || Tensor::join_packed(&weights, 1).is_some();
         let agree = family.iter().all(|member| config(member) == config(&family[0]));
-        if family.len() > 1 && agree && stay_packed {
+        // The exporter may have joined them already.
+        let is_new = |at: usize| family[..at].iter().all(|it| it.result != family[at].result);
+        if family.len() > 1 && (0..family.len()).all(is_new) && agree && stay_packed {
             family_of.extend(family.iter().map(|member| (member.result, families.len())));
             families.push(family);
         }
@@ -59,11 +61,31 @@ pub(super) fn join_projections(graph: &Graph) -> Result<Graph> {
     })
 }
 
-/// The projection that `x` is a view of, if nothing else reads it.
-fn projection(graph: &Graph, uses: &[usize], mut x: Value) -> Option<Projection> {
-    while graph.node(x).op.is_view() && uses[x.index()] == 1 {
-        x = graph.node(x).inputs[0];
+/// What `x` is before its views, its place in a cache, its rotation and the norm of its heads, and
+/// how many readers that may have among them.
+fn source(graph: &Graph, uses: &[usize], mut x: Value) -> (Value, usize) {
+    let is_cache = |x: Value| matches!(graph.node(graph.layout(x).0).op, Op::Write { .. });
+    let mut readers = 1;
+    loop {
+        let node = graph.node(x);
+        let first_factor = |(a, b)| {
+            graph.as_binary(BinaryOp::Mul, b).and(graph.as_binary(BinaryOp::Mul, a)).map(|it| it.0)
+        };
+        (x, readers) = match (&node.op, graph.as_binary(BinaryOp::Add, x).and_then(first_factor)) {
+            (Op::Write { .. }, _) => (node.inputs[1], 1),
+            _ if uses[x.index()] > readers && !is_cache(x) => return (x, readers),
+            (op, _) if op.is_view() => (node.inputs[0], readers),
+            (Op::Norm { .. }, _) => (node.inputs[0], 1),
+            // Each half may be read by itself too.
+            (_, Some(turned)) => (turned, 3),
+            _ => return (x, readers),
+        };
     }
+}
+
+/// The projection that `x` comes from, if nothing else reads it.
+fn projection(graph: &Graph, uses: &[usize], x: Value) -> Option<Projection> {
+    let (x, readers) = source(graph, uses, x);
     let (product, bias) = match graph.as_binary(BinaryOp::Add, x) {
         Some((product, bias)) => (product, Some(bias)),
         None => (x, None),
@@ -77,7 +99,8 @@ fn projection(graph: &Graph, uses: &[usize], mut x: Value) -> Option<Projection>
         && graph.shape(x) == graph.shape(product)
         && graph.constant_of(weight).is_some()
         && bias.is_none_or(is_row)
-        && [x, product].iter().all(|value| uses[value.index()] == 1);
+        && uses[x.index()] <= readers
+        && (x == product || uses[product.index()] == 1);
     plain.then_some(Projection { result: x, product, input, weight, bias })
 }
 

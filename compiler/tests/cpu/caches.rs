@@ -1,10 +1,16 @@
 //! Attention over spans of a cache, and writes into one.
 
 use hardwire_compiler::ir::{Op, Scoring, ZeroRows};
-use hardwire_compiler::{DType, Tensor};
+use hardwire_compiler::{Config, DType, Tensor};
 
 use crate::support::Source::{Dense, Sliced, Transposed};
 use crate::support::{Case, SOURCES, with_elements};
+
+fn check_both_ways(case: &Case) {
+    for algorithm in ["whole", "stretches"] {
+        case.check_with(&Config::default().with("algorithm", algorithm));
+    }
+}
 
 #[test]
 fn grouped_attention_reads_only_its_spans() {
@@ -42,7 +48,7 @@ fn grouped_attention_reads_only_its_spans() {
             let spans = Tensor::from_scalars(DType::I32, &[b, s, 2], (0..b * s).flat_map(span));
             operands.push(case.input(spans));
             case.apply(Op::Attention(Scoring::new(0.7)), &operands);
-            case.check();
+            check_both_ways(&case);
         }
     }
 }
@@ -61,7 +67,7 @@ fn spans_past_the_keys_are_cut_and_masked_rows_keep_their_rule() {
             operands.push(case.input(mask));
             operands.push(case.input(Tensor::new(&[1, 1, 2], &[i32::MIN, i32::MAX])));
             case.apply(Op::Attention(Scoring { zero_rows, ..Scoring::new(1.0) }), &operands);
-            case.check();
+            check_both_ways(&case);
         }
     }
 }

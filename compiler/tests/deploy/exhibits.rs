@@ -57,17 +57,19 @@ pub fn products(dtype: DType) -> Vec<Exhibit> {
         }));
     }
     all.push(Box::new(move |case| {
-        let operands = [[1, 3, 2, 5], [1, 7, 2, 5], [1, 7, 2, 3], [1, 2, 3, 7]];
+        let operands = [[1, 5, 2, 5], [1, 7, 2, 5], [1, 7, 2, 3], [1, 2, 5, 7]];
         let operands = operands.map(|shape| case.operand(dtype, &shape, Dense));
         case.apply(
             Op::Attention(Scoring { zero_rows: ZeroRows::Masked, ..Scoring::new(0.5) }),
             &operands,
         );
     }));
-    for queries in [1, 9] {
+    let halves = if dtype == DType::F32 { [DType::F16, DType::BF16] } else { [dtype; 2] };
+    for (queries, stored) in [(1, dtype), (9, dtype), (1, halves[0]), (2, halves[1])] {
         all.push(Box::new(move |case| {
-            let operands = [[1, queries, 4, 5], [1, 20, 2, 5], [1, 20, 2, 3]];
-            let [q, k, v] = operands.map(|shape| case.operand(dtype, &shape, Dense));
+            let operands = [[1, 20, 1, 5], [1, 20, 1, 3]];
+            let q = case.operand(dtype, &[1, queries, 4, 5], Dense);
+            let [k, v] = operands.map(|shape| case.operand(stored, &shape, Dense));
             let spans = case.input(Tensor::new(&[1, 1, 2], &[3i32, 19]));
             case.apply(Op::Attention(Scoring::new(0.5)), &[q, k, v, spans]);
         }));

@@ -139,6 +139,42 @@ fn a_spelled_out_norm_becomes_one_operation_with_its_scale_and_bias() {
 }
 
 #[test]
+fn projections_are_joined_through_a_rotation_and_a_cache_but_only_once() -> Result<()> {
+    for is_joined in [false, true] {
+        let (mut graph, mut random) = (Graph::new(), Random(3));
+        let x = input(&mut graph, "x", &[1, 8]);
+        let angles = ["cos", "sin"].map(|name| input(&mut graph, name, &[1, 2]));
+        let weights = graph.constant(random.tensor(&[8, 24], 1.0));
+        let all = graph.matmul(x, weights)?;
+        let mut operands = Vec::new();
+        for at in 0..3 {
+            let part =
+                graph.narrow(if is_joined { all } else { weights }, 1, 8 * at..8 * at + 8)?;
+            let part = if is_joined { part } else { graph.matmul(x, part)? };
+            let mut heads = graph.reshape(part, &[1, 1, 2, 4])?;
+            if at < 2 {
+                heads = graph.rotary(heads, angles, false)?;
+            }
+            if at > 0 {
+                let cache = graph.state(format!("s{at}"), random.tensor(&[1, 5, 2, 4], 1.0))?;
+                let start = graph.scalar(DType::I64, 3);
+                heads = graph.write(cache, heads, 1, start, None)?;
+                graph.set_state(cache, heads)?;
+            }
+            operands.push(heads);
+        }
+        let y = graph.attention(operands[0], operands[1], operands[2], Default::default())?;
+        graph.output("y", y);
+        let steps = compile(&graph, &Options::default())?.plans.remove(0).steps;
+        let products = steps.iter().filter(|step| step.operation.starts_with("matmul"));
+        assert_eq!(Vec::from_iter(products.map(|step| step.macs)), [8 * 24]);
+        let inputs = random.inputs(&graph);
+        assert_gives(&graph, &inputs, &evaluate(&graph, &inputs)?, 1);
+    }
+    Ok(())
+}
+
+#[test]
 fn an_exported_attention_block_is_one_product_and_one_attention() {
     let found = optimised(&[2, 5, 8], |graph, x| {
         let x = graph.norm(NormKind::Layer, x, -1, None, None, 1e-5)?;

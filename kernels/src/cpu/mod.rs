@@ -39,7 +39,9 @@ mod float {
     pub mod blocks;
     pub mod chain;
     mod codes;
+    pub mod decode;
     pub mod depthwise;
+    mod few_rows;
     mod finish;
     mod halves;
     pub mod map;
@@ -127,6 +129,10 @@ catalogue! {
         float::chain::matrix_chain::<V, Unit> => amx_bf16, amx_bf16_emulated.
     attention: Attention::check = float::attention::attention::<V> => floats;
         general::products::attention => general.
+    decode: Decode::check = float::decode::decode::<V, f32> => floats.
+    decode_f16: Decode::check_f16 = float::decode::decode::<V, half::f16> => floats.
+    decode_bf16: Decode::check_bf16 = float::decode::decode::<V, half::bf16> => floats.
+    merge: Merge::check = float::decode::merge::<V> => floats.
     depthwise: Sliding::check_depthwise = float::sliding::depthwise::<V> => floats;
         float::depthwise::depthwise_rows::<V, A, B> => floats [3 s 1, 3 s 2, 5 s 1, 5 s 2, 7 s 1].
     pool: Sliding::check_pool = float::sliding::pool::<V> => floats.

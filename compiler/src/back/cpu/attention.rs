@@ -3,6 +3,7 @@
 use hardwire_kernels::cpu::family;
 use hardwire_kernels::params::{Attention, Real, View};
 
+use super::encode::Encoder;
 use super::fit::{Fitted, Selector, id, make_adjacent};
 use super::machine::Machine;
 use crate::back::choose::choose;
@@ -11,18 +12,12 @@ use crate::schedule::records::Choice;
 use crate::schedule::{Kind, Rewriter, Task};
 use crate::{Config, Result};
 
-/// The keys that choices are made for, where only a run knows how many there are.
-const USUAL_KEYS: usize = 256;
-
 pub(super) fn fit(
     selector: &Selector<'_>,
     task: &mut Task,
     vectorised: bool,
     rewriter: &mut Rewriter<'_>,
 ) -> Result<Fitted> {
-    let Kind::Attention(Scoring { scale, mask_fills, zero_rows }) = task.kind else {
-        unreachable!("it is attention")
-    };
     let ([_, keys, _, features], output) = (shape(task, 1), &task.output.layout.shape);
     let (rows, value_features) = (output[..3].iter().product(), output[3]);
     let [has_mask, has_spans] = task.mask_and_spans().map(|input| input.is_some());
@@ -52,38 +47,62 @@ pub(super) fn fit(
     };
     let scratch = [split.1, elements];
     rewriter.scratch(task, dtype.size() * split.1 * elements);
-    Ok(Fitted::new(task, kernel, split, move |task, encoder| {
-        let [queries, keys, values] = [0, 1, 2].map(|index| encoder.input(task, index));
-        let [mask, spans] = task.mask_and_spans().map(|x| x.map(|x| encoder.place(x)));
-        Attention {
-            queries,
-            keys,
-            values,
-            mask: mask.map_or_else(View::none, |mask| mask.view()),
-            spans: spans.map_or_else(View::none, |spans| spans.view()),
-            output: encoder.output(task),
-            scale: Real::new(scale),
-            mask_fills: mask_fills.into(),
-            zero_masked_rows: (zero_rows != ZeroRows::None).into(),
-            zero_undefined_rows: (zero_rows == ZeroRows::Undefined).into(),
-            fast_math: encoder.fast_math.into(),
-            query_block,
-            width,
-            scratch: encoder.scratch(task, dtype, scratch),
-        }
+    Ok(Fitted::new(task, kernel, split, move |task, encoder| Attention {
+        query_block,
+        width,
+        ..parameters(task, encoder, dtype, scratch)
     }))
 }
 
-fn shape(task: &Task, input: usize) -> [usize; 4] {
+/// All but the blocks.
+pub(super) fn parameters(
+    task: &Task,
+    encoder: &mut Encoder<'_>,
+    dtype: DType,
+    scratch: [usize; 2],
+) -> Attention {
+    let Scoring { scale, mask_fills, zero_rows } = scoring(task);
+    let [queries, keys, values] = [0, 1, 2].map(|index| encoder.input(task, index));
+    let [mask, spans] = task.mask_and_spans().map(|x| x.map(|x| encoder.place(x)));
+    Attention {
+        queries,
+        keys,
+        values,
+        mask: mask.map_or_else(View::none, |mask| mask.view()),
+        spans: spans.map_or_else(View::none, |spans| spans.view()),
+        output: encoder.output(task),
+        scale: Real::new(scale),
+        mask_fills: mask_fills.into(),
+        zero_masked_rows: (zero_rows != ZeroRows::None).into(),
+        zero_undefined_rows: (zero_rows == ZeroRows::Undefined).into(),
+        fast_math: encoder.fast_math.into(),
+        query_block: 0,
+        width: 0,
+        scratch: encoder.scratch(task, dtype, scratch),
+    }
+}
+
+pub(super) fn scoring(task: &Task) -> Scoring {
+    let Kind::Attention(scoring) = task.kind else { unreachable!("it is attention") };
+    scoring
+}
+
+/// The keys to make choices for. A cache is seldom full, and its capacity must not slow a short
+/// context.
+pub(super) fn usual_keys(task: &Task) -> usize {
+    const OF_A_CACHE: usize = 256;
+    let keys = shape(task, 1)[1];
+    if task.mask_and_spans()[1].is_some() { keys.min(OF_A_CACHE) } else { keys }
+}
+
+pub(super) fn shape(task: &Task, input: usize) -> [usize; 4] {
     task.inputs[input].shape().try_into().expect("each operand has four dimensions")
 }
 
 /// The queries of a block, and the parts. A block's scores should stay in the first-level cache
 /// if a few tiles of them can, and otherwise in the second.
 fn choose_blocks(selector: &Selector<'_>, task: &Task) -> Result<(Choice, [usize; 2])> {
-    let ([batches, queries, heads, _], [_, keys, ..]) = (shape(task, 0), shape(task, 1));
-    // A cache is seldom full, and its capacity must not slow a short context.
-    let keys = if task.mask_and_spans()[1].is_some() { keys.min(USUAL_KEYS) } else { keys };
+    let ([batches, queries, heads, _], keys) = (shape(task, 0), usual_keys(task));
     let (Machine { lanes, caches, .. }, (tile, _)) =
         (selector.machine, selector.machine.best_tile());
     let mut blocks = Vec::from([2, 4, 8, 16].map(|tiles| (tiles * tile).min(queries)));

@@ -10,7 +10,7 @@ use super::blocking::Ranking;
 use super::encode::Encoder;
 use super::machine::Machine;
 use super::rows::Rows;
-use super::{attention, blocks, conv, epilogue, panels, product, sliding, tied};
+use super::{attention, blocks, conv, decode, epilogue, panels, product, sliding, tied};
 use crate::back::choose::choose;
 use crate::ir::{DType, Layout, ReduceOp, TensorType};
 use crate::schedule::records::{Choice, StepInfo};
@@ -63,9 +63,9 @@ impl<'a> Selector<'a> {
     }
 
     /// Pushes the task, with whatever maps it needs around it. Maps are fitted later.
-    pub fn fit(&mut self, mut task: Task, rewriter: &mut Rewriter<'_>) -> Result<Option<Fitted>> {
+    pub fn fit(&mut self, mut task: Task, rewriter: &mut Rewriter<'_>) -> Result<Vec<Fitted>> {
         if let Some(fitted) = super::quantised::fit(self, &task, rewriter)? {
-            return Ok(Some(fitted));
+            return Ok(vec![fitted]);
         }
         rewriter.widen_quantised(&mut task);
         if matches!(
@@ -79,7 +79,7 @@ impl<'a> Selector<'a> {
                 }
             }
             rewriter.push(task);
-            return Ok(None);
+            return Ok(Vec::new());
         }
         let vectorised = is_vectorised(&task);
         if vectorised {
@@ -90,6 +90,11 @@ impl<'a> Selector<'a> {
             widen_inputs(&mut task, rewriter);
         }
         let after = split_off_output(&mut task, vectorised, rewriter);
+        if vectorised && decode::suits(&task) {
+            let fitted = decode::fit(self, task, rewriter)?;
+            after.into_iter().for_each(|map| rewriter.push(map));
+            return Ok(fitted);
+        }
         let kind = task.kind.clone();
         let rows = Rows { selector: self, task: &mut task, vectorised, rewriter };
         let fitted = match kind {
@@ -118,7 +123,7 @@ impl<'a> Selector<'a> {
         }?;
         rewriter.push(task);
         after.into_iter().for_each(|map| rewriter.push(map));
-        Ok(Some(fitted))
+        Ok(vec![fitted])
     }
 
     /// The kernels on `f32` vectors, or else those for any type.
@@ -180,6 +185,7 @@ fn widen_inputs(task: &mut Task, rewriter: &mut Rewriter<'_>) {
             input if input.dtype() == DType::I32 && matches!(task.kind, Kind::Attention(_)) => {
                 continue;
             }
+            _ if (1..3).contains(&index) && decode::reads_halves(task) => continue,
             _ if index == 1 && panels::storage(task) != DType::F32 => continue,
             Operand::Constant(tensor) if tensor.is_packed() => continue,
             Operand::Constant(tensor) => Operand::Constant(tensor.cast(DType::F32)),

@@ -48,7 +48,11 @@ fn offers(selector: &mut Selector<'_>, task: &Task) -> Vec<(Config, usize)> {
         let (mut alone, mut candidates) =
             (Schedule { buffers, tasks, ..Schedule::default() }, None);
         let outcome = alone.rewrite(|task, rewriter| {
-            candidates = selector.fit(task, rewriter)?.map(|fitted| fitted.info.choice.candidates);
+            candidates = selector
+                .fit(task, rewriter)?
+                .into_iter()
+                .next()
+                .map(|first| first.info.choice.candidates);
             Ok(())
         });
         let added = alone.buffers.iter().map(|bytes| bytes.next_multiple_of(RULES.align));

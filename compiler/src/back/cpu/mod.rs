@@ -11,6 +11,7 @@ mod blocks;
 mod chain;
 mod conv;
 mod cost;
+mod decode;
 mod encode;
 mod epilogue;
 mod fit;

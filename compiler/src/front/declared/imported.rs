@@ -13,7 +13,7 @@ use super::types::{TensorPattern, type_arguments, type_name};
 use super::value::{Val, text};
 use crate::Result;
 use crate::graph::sizes::{is_length, length_name};
-use crate::import::{DeclaredInput, Dim, FrontEnd, ImportOptions, Imported};
+use crate::import::{DeclaredInput, Dim, FrontEnd, ImportOptions, Imported, no_caches};
 use crate::ir::{Graph, Output, Value};
 
 impl<'a> Interpreter<'a> {
@@ -91,6 +91,9 @@ impl<'a> Interpreter<'a> {
             self.check(path, started.map_err(|error| self.sources.as_written(&error)))?;
         // They only said where it ends.
         import.options.stored.clear();
+        if settings.cache && !import.options.pair_caches(&import.inputs, &import.outputs) {
+            return Err(self.fail(path, no_caches()));
+        }
         Ok(import)
     }
 
@@ -103,7 +106,7 @@ impl<'a> Interpreter<'a> {
         let import = self.open_main(format, path)?;
         // With chosen outputs an open input may be unused, which only the importer can tell.
         let is_needed = |input: &&DeclaredInput| {
-            import.options.outputs.is_none() && !import.options.bindings.contains_key(&input.name)
+            import.options.outputs.is_none() && !import.supplies(&input.name)
         };
         for input in import.inputs.iter().filter(is_needed) {
             self.check(path, import.complete(input, TensorPattern::default()))?;
@@ -138,6 +141,7 @@ impl<'a> Interpreter<'a> {
                     bind_axis(&mut import.options, &input, axis, &name);
                 }
             }
+            import.options.lasting.extend(self.is_state(parameter).then(|| input.name.clone()));
             match (self.is_state(parameter), self.text_attribute(parameter, "next")?) {
                 (true, Some(output)) => feedback.push((value, output, ty)),
                 (false, None) => {}
@@ -149,7 +153,11 @@ impl<'a> Interpreter<'a> {
                 }
             }
         }
-        let is_returned = |name: &String| feedback.iter().all(|(_, next, _)| next != name);
+        let cached =
+            Vec::from_iter(import.options.feedback.values().chain(import.options.stored.values()));
+        let is_returned = |name: &String| {
+            feedback.iter().all(|(_, next, _)| next != name) && !cached.contains(&name)
+        };
         let own = || import.outputs.iter().filter(|name| is_returned(name)).cloned().collect();
         let returned: Vec<String> = import.options.outputs.clone().unwrap_or_else(own);
         let mut wanted = returned.clone();
@@ -215,8 +223,7 @@ impl<'a> Interpreter<'a> {
             is_by_order: names[at].is_none(),
         };
         let pairings: Vec<Pairing> = (0..inputs.len()).map(pair).collect();
-        let is_unbound =
-            |input: &&DeclaredInput| !import.options.bindings.contains_key(&input.name);
+        let is_unbound = |input: &&DeclaredInput| !import.supplies(&input.name);
         let unbound: Vec<&DeclaredInput> = import.inputs.iter().filter(is_unbound).collect();
         for (parameter, pairing) in parameters.iter().zip(&pairings) {
             self.check(&parameter.syntax.pat, pairing.check(&pairings, &unbound))?;
@@ -259,6 +266,8 @@ impl<'a> Interpreter<'a> {
             if let Some(known) = self.graph.constant_of(value) {
                 import.options.bindings.insert(input.name, known.clone());
             } else {
+                let is_state = self.graph.states().iter().any(|state| state.value == value);
+                import.options.lasting.extend(is_state.then(|| input.name.clone()));
                 let fed = import.feed(&input, value, self.graph.ty(value));
                 self.check(argument.expr, fed)?;
             }
@@ -287,9 +296,8 @@ impl<'a> Interpreter<'a> {
 
     /// Adds the file's network to the graph, and returns its outputs.
     fn inline(&mut self, import: &Import) -> Flow<Vec<Value>> {
-        let is_given = |name: &String| {
-            import.options.shapes.contains_key(name) || import.options.bindings.contains_key(name)
-        };
+        let is_given =
+            |name: &String| import.options.shapes.contains_key(name) || import.supplies(name);
         let absent = |name: &str| {
             let help = format!("pass it a tensor, or bind it to a value with `{name} = ..`");
             refusal(format!("nothing feeds the input `{name}` of {}", import.path), help)

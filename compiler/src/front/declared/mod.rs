@@ -54,6 +54,8 @@ pub struct Declared {
     pub options: Options,
     /// Every file that was read.
     pub files: Vec<PathBuf>,
+    /// The environment variables that their paths start with.
+    pub(crate) variables: Vec<String>,
     /// Its entry points. There is at least one.
     #[doc(hidden)]
     pub entries: Vec<Entry>,
@@ -63,7 +65,14 @@ impl Declared {
     /// A graph of fixed shapes, as if a module had declared it.
     pub(crate) fn of_graph(name: &str, graph: &Graph, options: &Options) -> Self {
         let (graphs, entries) = (vec![graph.clone()], vec![Entry::only(1, Interface::default())]);
-        Self { name: name.into(), graphs, options: options.clone(), files: Vec::new(), entries }
+        Self {
+            name: name.into(),
+            graphs,
+            options: options.clone(),
+            files: Vec::new(),
+            variables: Vec::new(),
+            entries,
+        }
     }
 
     /// The size that some inputs, by name, give each open dimension of the first entry.
@@ -122,7 +131,14 @@ impl Declaration {
         }
         let name = value::text(&self.module.name);
         self.layers.replace(sources.layers);
-        Ok(Declared { name, graphs, options, files: sources.files, entries })
+        Ok(Declared {
+            name,
+            graphs,
+            options,
+            files: sources.files,
+            variables: Vec::from_iter(sources.variables),
+            entries,
+        })
     }
 
     /// An error of the compiler's, at the layer that it starts by naming, or else at the module.

@@ -49,11 +49,16 @@ impl Import<'_> {
         })
     }
 
+    /// Whether an input is bound or a cache, so that nothing else may feed it.
+    pub fn supplies(&self, input: &str) -> bool {
+        let ImportOptions { bindings, feedback, held, .. } = &self.options;
+        bindings.contains_key(input) || feedback.contains_key(input) || held.contains(input)
+    }
+
     /// The input that each name stands for. Those without one take the rest, in order.
     pub fn assign(&self, names: &[Option<String>]) -> Vec<Result<DeclaredInput>> {
-        let is_taken = |name: &String| {
-            self.options.bindings.contains_key(name) || names.iter().flatten().any(|n| n == name)
-        };
+        let is_taken =
+            |name: &String| self.supplies(name) || names.iter().flatten().any(|n| n == name);
         let mut free = self.inputs.iter().filter(|input| !is_taken(&input.name));
         let none_left = || {
             let names: Vec<&String> = self.inputs.iter().map(|input| &input.name).collect();
@@ -62,9 +67,7 @@ impl Import<'_> {
         };
         let assign = |(at, name): (usize, &Option<String>)| match name {
             None => free.next().cloned().ok_or_else(none_left),
-            Some(text)
-                if names[..at].contains(name) || self.options.bindings.contains_key(text) =>
-            {
+            Some(text) if names[..at].contains(name) || self.supplies(text) => {
                 Err(Error::new(format!("the input `{text}` is given twice")))
             }
             Some(name) => self.input(name).cloned(),

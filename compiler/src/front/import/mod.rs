@@ -1,6 +1,7 @@
 //! Readers of model files, and what the user can say about the graph that they give.
 
 mod bounded;
+mod caches;
 mod census;
 mod conversion;
 pub(crate) mod einsum;
@@ -22,6 +23,8 @@ pub mod tensorflow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+#[doc(hidden)]
+pub use self::caches::no_caches;
 pub use self::conversion::convert_exactly;
 #[doc(hidden)]
 pub use self::start::{Start, start_at};
@@ -116,6 +119,8 @@ pub struct ImportOptions {
     pub held: BTreeSet<String>,
     /// States that this file only writes, each with the output that it takes.
     pub stored: BTreeMap<String, String>,
+    /// Inputs that the caller will feed from states of its own.
+    pub(crate) lasting: BTreeSet<String>,
     /// The seed of the generator that random operators draw from.
     pub seed: u32,
     /// The capacity of a loop whose trip count is not known.
@@ -146,6 +151,7 @@ impl Default for ImportOptions {
             feedback: BTreeMap::new(),
             held: BTreeSet::new(),
             stored: BTreeMap::new(),
+            lasting: BTreeSet::new(),
             seed: 0,
             default_loop_capacity: 256,
             max_loop_capacity: 65_535,

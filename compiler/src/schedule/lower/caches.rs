@@ -1,7 +1,7 @@
 //! Stores a GPU's caches in the 16 bits that its attention would round them to in any case.
 
 use super::precision::half_type;
-use crate::ir::{DType, Graph, Op, Value};
+use crate::ir::{DType, Graph, Op, Output, Value};
 use crate::{LayerKind, Options, Result};
 
 /// The type that caches are stored in, if it is narrower than `f32`.
@@ -44,11 +44,9 @@ pub(crate) fn narrow_caches(graphs: Vec<Graph>, options: &Options) -> Result<Vec
             new.set_state(own, next)?;
         }
         for output in old.outputs() {
-            let value = copies[output.value.index()];
-            match output.length {
-                Some(length) => new.stacked_output(&output.name, value, copies[length.index()]),
-                None => new.output(&output.name, value),
-            }
+            let copy = |value: Value| copies[value.index()];
+            let (value, length) = (copy(output.value), output.length.map(copy));
+            new.add_output(Output { value, length, ..output.clone() });
         }
         Ok(new)
     };

@@ -6,10 +6,29 @@ use super::Vector;
 use crate::DType;
 
 /// How a weight is stored.
-pub(super) trait Weight: Copy {
+pub trait Weight: Copy + Default {
     /// # Safety
     /// `from` has a whole vector of them.
     unsafe fn load<V: Vector>(from: *const Self) -> V;
+
+    /// A whole vector, or the first `count` lanes and then zeros.
+    ///
+    /// # Safety
+    /// `from` has that many.
+    #[inline(always)]
+    unsafe fn load_up_to<V: Vector>(from: *const Self, count: usize) -> V {
+        // SAFETY: each path reads the lesser of `count` and `LANES`, and no vector has over 16.
+        unsafe {
+            if count >= V::LANES {
+                return Self::load(from);
+            } else if size_of::<Self>() == size_of::<f32>() {
+                return V::load_first(from.cast(), count);
+            }
+            let mut padded = [Self::default(); 16];
+            padded.as_mut_ptr().copy_from_nonoverlapping(from, count);
+            Self::load(padded.as_ptr())
+        }
+    }
 }
 
 macro_rules! weights {

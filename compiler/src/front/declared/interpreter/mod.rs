@@ -51,6 +51,8 @@ pub(super) type At<'a> = &'a dyn ToTokens;
 pub(super) struct Sources {
     root: PathBuf,
     pub files: Vec<PathBuf>,
+    /// The environment variables that paths start with.
+    pub variables: BTreeSet<String>,
     pub weights: Option<Weights>,
     /// The call that first made each named step.
     pub layers: BTreeMap<String, Span>,
@@ -61,6 +63,7 @@ impl Sources {
         let mut sources = Self {
             root: root.to_owned(),
             files: Vec::new(),
+            variables: BTreeSet::new(),
             weights: None,
             layers: BTreeMap::new(),
         };
@@ -81,7 +84,7 @@ impl Sources {
 
     /// Reads a file that the declaration names, and notes that the build depends on it.
     pub fn read<T>(&mut self, name: &str, read: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
-        let path = self.root.join(name);
+        let path = self.locate(name)?;
         if !path.exists() {
             let help = "a path starts from the folder that holds the crate's Cargo.toml";
             return Err(refusal(format!("there is no file {name}"), help));
@@ -89,6 +92,27 @@ impl Sources {
         let contents = read(&path).map_err(|error| self.as_written(&error))?;
         self.track(path);
         Ok(contents)
+    }
+
+    /// A path starts from the crate's folder, or from what `$NAME` holds.
+    fn locate(&mut self, name: &str) -> Result<PathBuf> {
+        let written = self.root.join(name);
+        let Some(rest) = name.strip_prefix('$').filter(|_| !written.exists()) else {
+            return Ok(written);
+        };
+        let (variable, rest) = rest.split_once('/').unwrap_or((rest, ""));
+        let start = std::env::var_os(variable).ok_or_else(|| {
+            let help = "set it, or have a build script print `cargo::rustc-env=NAME=PATH`";
+            refusal(format!("the environment has no variable `{variable}`"), help)
+        })?;
+        self.variables.insert(variable.to_owned());
+        let path = self.root.join(start).join(rest).components().collect::<PathBuf>();
+        crate::error::ensure!(
+            path.exists(),
+            "there is no file {}, which {name} is",
+            path.display()
+        );
+        Ok(path)
     }
 
     pub fn track(&mut self, path: PathBuf) {

@@ -26,6 +26,7 @@ const NAMES: &[&str] = &[
     "default_dim",
     "inputs",
     "outputs",
+    "cache",
     "seed",
     "capacity",
     "loop_capacity",
@@ -47,7 +48,7 @@ const NAMES: &[&str] = &[
 ];
 
 /// The options that say how to read a model file, and have no effect without one.
-const FILE_NAMES: &[&str] = &["bind", "dims", "default_dim", "inputs", "outputs"];
+const FILE_NAMES: &[&str] = &["bind", "dims", "default_dim", "inputs", "outputs", "cache"];
 
 /// Where `Weights` come from.
 pub(super) enum WeightsSetting {
@@ -66,6 +67,7 @@ pub(crate) struct Settings {
     pub(super) default_dim: Option<Expr>,
     pub(super) inputs: Vec<String>,
     pub(super) outputs: Option<Vec<String>>,
+    pub(super) cache: bool,
     pub(super) seed: u32,
     pub(super) capacity: Option<usize>,
     pub(super) loop_capacity: Option<usize>,
@@ -132,6 +134,7 @@ impl Settings {
             "default_dim" => self.default_dim = Some(value.clone()),
             "inputs" => self.inputs = list(value, word)?,
             "outputs" => self.outputs = Some(list(value, word)?),
+            "cache" => self.cache = flag(value)?,
             "seed" => self.seed = integer(value)?,
             "capacity" => self.capacity = Some(integer(value)?),
             "loop_capacity" => self.loop_capacity = Some(integer(value)?),

@@ -1,29 +1,45 @@
-//! Scaled dot-product attention.
+//! Scaled dot-product attention, with its rotary positions and its caches.
 
 use super::{Call, Operation};
 use crate::declared::interpreter::Flow;
 use crate::declared::problems::refusal;
 use crate::declared::value::Val;
-use crate::error::ensure;
-use crate::ir::{DType, Graph, Value};
+use crate::error::{bail, ensure};
+use crate::ir::{DType, Graph, Tensor, UnaryOp, Value};
 use crate::{AttentionOptions, Result};
 
-pub(super) const OPERATIONS: &[Operation] = &[Operation(
-    "attention|scaled_dot_product_attention",
-    "q k v mask|attn_mask heads|num_heads key_mask causal|is_causal scale",
-    attention,
-)];
+pub(super) const OPERATIONS: &[Operation] = &[
+    Operation(
+        "attention|scaled_dot_product_attention",
+        "q k v mask|attn_mask heads|num_heads key_mask causal|is_causal scale length offset window",
+        attention,
+    ),
+    Operation(
+        "rotary",
+        "x positions theta|base heads|num_heads interleaved features frequencies",
+        rotary,
+    ),
+    Operation("write", "x value at axis|dim count", write),
+];
 
 fn attention(call: &mut Call) -> Flow<Val> {
     let operands: [Value; 3] = [call.get("q")?, call.get("k")?, call.get("v")?];
     let (heads, shape) = (call.optional("heads")?, call.shape(operands[0]));
     let [q, k, v] = call.build(|graph| by_head(graph, operands, heads))?;
+    let reach = call.optional::<usize>("window")?.map(|keys| keys.checked_sub(1));
+    if reach == Some(None) {
+        let error = refusal("a window of 0 holds no key", "it counts the query's own position");
+        return Err(call.reject("window", error));
+    }
     let options = AttentionOptions {
         mask: masks(call, q, k, shape.len() < 4)?,
         causal: call.or("causal", false)?,
         scale: call.optional::<f64>("scale")?.map(|scale| scale as f32),
         zero_masked_rows: true,
-        ..Default::default()
+        length: call.optional("length")?,
+        offset: call.optional("offset")?,
+        behind: reach.flatten(),
+        ahead: reach.flatten(),
     };
     call.give(|graph| {
         let y = graph.attention(q, k, v, options)?;
@@ -101,4 +117,54 @@ fn masks(call: &mut Call, q: Value, k: Value, heads_are_joined: bool) -> Flow<Op
         let shut = graph.scalar_like(mask, shut);
         graph.select(kept, mask, shut).map(Some)
     })
+}
+
+fn rotary(call: &mut Call) -> Flow<Val> {
+    let (x, heads) = (call.x()?, call.optional("heads")?);
+    let (dtype, shape) = (call.float_type(x)?, call.shape(x));
+    let [split, ..] = call.build(|graph| by_head(graph, [x; 3], heads))?;
+    let frequencies = match call.argument("frequencies").is_some() {
+        true => call.like("frequencies", x)?,
+        false => {
+            let (theta, width) = (call.or("theta", 10_000.0)?, call.shape(split)[3]);
+            let features = call.or("features", width)?;
+            if features % 2 == 1 || features > width {
+                let message = format!("{features} of a head's {width} features make no pairs");
+                return Err(call.reject("features", refusal(message, "give an even number")));
+            }
+            // Rounded at each step, as the models were trained with.
+            let power = |pair| libm::powf(theta as f32, (2 * pair) as f32 / features as f32);
+            let table = Vec::from_iter((0..features / 2).map(|pair| 1.0 / power(pair)));
+            call.graph().constant(Tensor::new(&[table.len()], &table))
+        }
+    };
+    let (given, interleaved) = (call.optional("positions")?, call.or("interleaved", false)?);
+    call.give(|graph| {
+        let counts = graph.iota(&[graph.shape(split)[1]], 0)?;
+        let positions = match given.map(|given| (given, graph.shape(given))) {
+            None => counts,
+            Some((first, [] | [1])) if graph.dtype(first).is_integer() => {
+                graph.cast(first, DType::I64).and_then(|first| graph.add(first, counts))?
+            }
+            Some((each, [rows] | [_, rows])) if *rows == graph.shape(split)[1] => each,
+            Some((other, _)) => bail!("{} are not the positions of {shape:?}", graph.ty(other)),
+        };
+        let [positions, frequencies] = [positions, frequencies].map(|x| graph.cast(x, DType::F32));
+        let column = graph.unsqueeze(positions?, &[-1])?;
+        let angles = graph.mul(column, frequencies?)?;
+        let mut table = |op| graph.unary(op, angles).and_then(|table| graph.cast(table, dtype));
+        let tables = [table(UnaryOp::Cos)?, table(UnaryOp::Sin)?];
+        let turned = graph.rotary(split, tables, interleaved)?;
+        if shape.len() == 4 { graph.swap_axes(turned, 1, 2) } else { graph.reshape(turned, &shape) }
+    })
+}
+
+fn write(call: &mut Call) -> Flow<Val> {
+    let target = call.x()?;
+    let (update, at) = (call.like("value", target)?, call.get("at")?);
+    let (axis, count) = (call.or("axis", 0)?, call.optional("count")?);
+    if let Some(state) = call.graph().states().iter().find(|state| state.value == target).cloned() {
+        call.graph().set_name(state.name);
+    }
+    call.give(|graph| graph.write(target, update, axis, at, count))
 }

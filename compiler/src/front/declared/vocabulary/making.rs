@@ -8,7 +8,8 @@ use crate::declared::value::Val;
 use crate::declared::value::text;
 use crate::error::ensure;
 use crate::import::FrontEnd;
-use crate::ir::{BinaryOp, DType};
+use crate::ir::{BinaryOp, DType, Tensor, TensorType};
+use crate::names::quoted;
 
 pub(super) const OPERATIONS: &[Operation] = &[
     Operation("tensor", "values dtype", |call| {
@@ -25,7 +26,9 @@ pub(super) const OPERATIONS: &[Operation] = &[
     Operation("arange", "start end step dtype", arange),
     Operation("tril", "x diagonal", |call| triangle(call, true)),
     Operation("triu", "x diagonal", |call| triangle(call, false)),
+    Operation("state", "name shape dtype", state),
     Operation("set", "x value", set),
+    Operation("json", "file key default", json),
     Operation("exists", "w", exists),
 ];
 
@@ -72,6 +75,52 @@ fn triangle(call: &mut Call, lower: bool) -> Flow<Val> {
         let (less, more) = if lower { (column, edge) } else { (edge, column) };
         let (kept, zero) = (graph.less_or_equal(less, more)?, graph.scalar_like(x, 0));
         graph.select(kept, x, zero)
+    })
+}
+
+/// The state of this name, which starts as zeros if it is new.
+fn state(call: &mut Call) -> Flow<Val> {
+    let (name, shape): (String, Vec<usize>) = (call.get("name")?, call.get("shape")?);
+    let ty = TensorType::new(call.or("dtype", DType::F32)?, shape);
+    call.give(|graph| {
+        let is_input = graph.inputs().iter().any(|input| input.name == name);
+        ensure!(!name.is_empty() && !is_input, "each port needs a name of its own");
+        let Some(known) = graph.states().iter().find(|known| known.name == name) else {
+            ty.check()?;
+            return graph.state(name, Tensor::splat(ty.dtype, &ty.shape, 0));
+        };
+        let held = graph.ty(known.value);
+        ensure!(*held == ty, "the state {} is {held}, not {ty}", quoted(&name));
+        Ok(known.value)
+    })
+}
+
+/// A member of a JSON file, such as a size in a checkpoint's `config.json`.
+fn json(call: &mut Call) -> Flow<Val> {
+    use serde_json::Value as Json;
+    fn convert(member: &Json) -> Option<Val> {
+        Some(match member {
+            Json::Bool(flag) => Val::Bool(*flag),
+            Json::Number(number) => number.as_i64().map_or(Val::Float(number.as_f64()?), Val::Int),
+            Json::String(text) => Val::Text(text.as_str().into()),
+            Json::Array(items) => Val::List(items.iter().map(convert).collect::<Option<_>>()?),
+            Json::Null | Json::Object(_) => return None,
+        })
+    }
+    let (file, key): (String, String) = (call.get("file")?, call.get("key")?);
+    let document = call.interpreter.sources.read(&file, |path| {
+        let bytes = crate::files::map(path)?;
+        let parsed =
+            serde_json::from_slice::<Json>(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes));
+        parsed.map_err(|error| Error::new(format!("it is not JSON: {error}")).at(path.display()))
+    });
+    let document = document.map_err(|error| call.reject("file", error))?;
+    let member = key.split('.').fold(&document, |outer, name| &outer[name]);
+    let default = call.optional("default")?.filter(|_| member.is_null());
+    convert(member).or(default).ok_or_else(|| {
+        let message = format!("{file} has no number, flag, text or list at {}", quoted(&key));
+        let help = "name a member as `outer.inner`, or give a `default` for one that is absent";
+        call.reject("key", refusal(message, help))
     })
 }
 

@@ -231,6 +231,7 @@ impl<'a> Importer<'a> {
             wanted: proto.output.iter().map(|name| order.used.contains(name.as_str())).collect(),
             external: self.external,
             table_bytes: self.table_bytes,
+            lasting: &self.options.lasting,
             unknown: Cell::new(None),
             moves: Cell::new(false),
         };

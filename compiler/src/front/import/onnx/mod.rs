@@ -10,6 +10,7 @@ mod control;
 mod external;
 mod front_end;
 mod functions;
+mod head_sizes;
 mod lowering;
 mod node;
 mod ops;
@@ -130,6 +131,7 @@ impl Model {
     ) -> Result<Imported> {
         let functions = Functions::new(&self.functions);
         functions.check_expansion(&self.graph.node)?;
+        let options = &*self.with_head_sizes(options);
         let wanted = ports::wanted(options, &self.output_names());
         let (mut declared, mut refused) = (self.starts.clone(), Vec::new());
         for port in self.ports(|name| options.bindings.contains_key(name)) {

@@ -1,6 +1,7 @@
 //! One node as its operator sees it: operands, attributes and the version of its operator set.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 
 use super::attributes::count;
 use super::external::ExternalData;
@@ -60,6 +61,8 @@ pub(super) struct Node<'a> {
     pub external: &'a ExternalData<'a>,
     /// The bytes of the tables that have been made for the whole model.
     pub table_bytes: &'a Cell<usize>,
+    /// The inputs that are states of the model around this one.
+    pub lasting: &'a BTreeSet<String>,
     pub asked: Asked,
     /// The value whose being unknown made the operator fail.
     pub unknown: Cell<Option<Value>>,
@@ -86,6 +89,16 @@ impl Node<'_> {
             Some(name) => format!("operand {index} ({})", quoted(name)),
             None => format!("operand {index}"),
         }
+    }
+
+    /// Whether an operand is a state.
+    pub fn lasts(&self, graph: &Graph, index: usize) -> bool {
+        let operand = match self.operands.get(index) {
+            Some(&Item::Tensor(value) | &Item::Bounded(Bounded { value, .. })) => value,
+            _ => return false,
+        };
+        graph.states().iter().any(|state| state.value == operand)
+            || self.proto.input.get(index).is_some_and(|name| self.lasting.contains(name))
     }
 
     /// A tensor that may be omitted.

@@ -2,14 +2,14 @@
 
 use super::Operator::{self, Control, Many, One};
 use super::heads::{after_past, angles_at, join_heads, rotary, split_heads};
-use super::weighing::{Weighing, mix, only_used, scores};
+use super::weighing::{Weighing, mix, scores};
 use super::{dims, size_of};
-use crate::Result;
 use crate::error::{bail, ensure};
 use crate::import::formula::{formula, wide};
 use crate::import::onnx::lowering::{Nested, Site};
 use crate::import::onnx::node::{Item, Node};
 use crate::ir::{BinaryOp, DType, Graph, Value};
+use crate::{AttentionOptions, Result};
 
 pub(super) fn find(name: &str) -> Option<Operator> {
     Some(match name {
@@ -32,44 +32,39 @@ fn attention(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let fresh = size_of(g, k, 1)?;
     let (k, v) = (after_past(g, node.optional(4)?, k)?, after_past(g, node.optional(5)?, v)?);
     let mut results = vec![query, g.swap_axes(k, 1, 2)?, g.swap_axes(v, 1, 2)?];
-    let (mut weighing, used) = masking(g, node, [q, k], size_of(g, k, 1)? - fresh)?;
+    let mut weighing = masking(g, node, [q, k], size_of(g, k, 1)? - fresh)?;
     weighing.scale = node.attribute("scale")?;
     weighing.cap = node.attribute("softcap")?.filter(|&cap| cap > 0.0);
     weighing.precision = node.precision("softmax_precision")?;
     let shown = node.numbered("qk_matmul_output_mode", &[(0, 0), (1, 1), (2, 2), (3, 3)])?;
-    let cleared = |g: &mut Graph, x| used.map_or(Ok(x), |used| only_used(g, x, used));
-    let v = cleared(g, v)?;
     let y = if node.wants(3) {
         // The products are shown for every key.
-        let stages = weighing.stages(g, [q, k, v])?;
+        let stages = weighing.cleared(g, v).and_then(|v| weighing.stages(g, [q, k, v]))?;
         let shown = [stages.products, stages.capped, stages.masked, stages.shares][shown];
         results.push(g.cast(shown, g.dtype(q))?);
         stages.result
     } else {
-        cleared(g, k).and_then(|k| weighing.attend(g, [q, k, v]))?
+        weighing.attend(g, [q, k, v])?
     };
     results[0] = join_heads(g, y, query)?;
     Ok(results)
 }
 
-/// The node's masks, and which keys any query can see, if some may be unused slots of a cache.
-fn masking(
-    g: &mut Graph,
-    node: &Node,
-    [q, k]: [Value; 2],
-    past: usize,
-) -> Result<(Weighing, Option<Value>)> {
+/// The node's masks, lengths and windows.
+fn masking(g: &mut Graph, node: &Node, [q, k]: [Value; 2], past: usize) -> Result<Weighing> {
     let ([batch, queries, _, _], keys) = (dims(g, q)?, size_of(g, k, 1)?);
     let (key, mask, lengths) = (g.iota(&[1, keys], 1)?, node.optional(3)?, node.optional(6)?);
     // The position of the first query, and the conditions on a key alone.
     let (mut first, mut used) = (g.scalar(DType::I64, past), Vec::new());
     let mut weighing = Weighing { zero_masked_rows: mask.is_some(), ..Weighing::default() };
+    let mut bounds = AttentionOptions::default();
     if let Some(lengths) = lengths {
         ensure!(past == 0, "it cannot have both a past and the lengths of a cache");
         let lengths = g.cast(lengths, DType::I64).and_then(|all| g.reshape(all, &[batch, 1]))?;
         let lengths = g.within(lengths, 0..=keys as i64, "a length in `nonpad_kv_seqlen`")?;
         first = g.binary_scalar(BinaryOp::Sub, lengths, queries)?;
         used.push(g.less(key, lengths)?);
+        bounds.length = Some(lengths);
     }
     let mut visible = Vec::new();
     if let Some(mut mask) = mask {
@@ -79,6 +74,8 @@ fn masking(
             let filler = g.scalar_like(mask, 0);
             mask = g.pad_constant(mask, -1, 0, keys - covered, filler)?;
             used.push(g.binary_scalar(BinaryOp::Lt, key, covered)?);
+            let length = bounds.length.unwrap_or_else(|| g.scalar(DType::I64, keys));
+            bounds.length = Some(g.binary_scalar(BinaryOp::Min, length, covered)?);
         }
         match g.dtype(mask) {
             DType::Bool => visible.push(mask),
@@ -93,6 +90,8 @@ fn masking(
     if let Some(right) = right.filter(|_| past + queries < keys && lengths.is_none()) {
         used.push(formula(g, [key], |[key]| key.lt((past + queries) as f64 + right))?);
     }
+    [bounds.behind, bounds.ahead] = [left, right].map(|side| side.map(|keys| keys as usize));
+    (bounds.offset, bounds.mask) = (Some(first), visible.first().copied());
     let first = g.reshape(first, &[g.ty(first).elements(), 1, 1, 1])?;
     let operands = [key, first, g.iota(&[queries, 1], 0)?];
     if let Some(left) = left {
@@ -105,7 +104,7 @@ fn masking(
     visible.extend(used.map(|used| g.unsqueeze(used, &[1, 2])).transpose()?);
     weighing.visible = all(g, &visible)?;
     weighing.zero_masked_rows |= used.is_some();
-    Ok((weighing, used))
+    Ok(Weighing { used, bounds: used.and(Some(bounds)), ..weighing })
 }
 
 /// How far a query sees to one side, if there is a bound.

@@ -12,6 +12,7 @@ use crate::import::onnx::node::{Node, unsupported};
 use crate::ir::{BinaryOp, DType, Graph, Scalar, Value};
 
 /// Which tokens one call adds to a cache.
+#[derive(Clone, Copy)]
 pub(super) struct Step {
     /// The position of the first query.
     pub start: Value,
@@ -21,10 +22,10 @@ pub(super) struct Step {
     pub written: Value,
     /// Whether it is a first prompt, which starts at 0 however it is padded.
     pub is_first: Value,
-    /// Whether rows past `end` may be stored.
-    pub may_hold_padding: bool,
     /// The window, if the cache only holds about that much.
     pub slides: Option<usize>,
+    /// Whether the past is a state, which then is the present too.
+    lasts: bool,
     /// The rows of the past, of the new keys, and of the cache after the call.
     held: usize,
     fresh: usize,
@@ -49,7 +50,8 @@ impl Step {
             _ => bail!("a sliding cache of {held} rows needs a `local_window_size` of 1 to {held}"),
         };
         // Only a cache that can grow needs the total for its size.
-        let grows = slides.is_none() && fresh > 0;
+        let lasts = held > 0 && node.lasts(g, 3) && node.lasts(g, 4);
+        let grows = slides.is_none() && fresh > 0 && !lasts;
         let capacity = if grows { node.size(g, 6)?.max(held) } else { held };
         ensure!(
             capacity == held || capacity == held + fresh || counts.is_some(),
@@ -79,8 +81,7 @@ impl Step {
         };
         let most = if slides.is_some() { most + 1 } else { held as i64 };
         let start = g.within(start, 0..=most, "the number of past tokens")?;
-        let may_hold_padding = g.constant_of(is_first).is_none_or(|first| first.to_i64s() != [0]);
-        Ok(Self { start, end, written, is_first, may_hold_padding, slides, held, fresh, capacity })
+        Ok(Self { start, end, written, is_first, slides, lasts, held, fresh, capacity })
     }
 }
 
@@ -90,7 +91,7 @@ pub(super) struct Cache {
     pub positions: Value,
     /// For each row after the call, the row that it is a copy of.
     sources: Value,
-    slides: bool,
+    step: Step,
 }
 
 impl Cache {
@@ -104,7 +105,7 @@ impl Cache {
                 let new = row - kept;
                 row.when(new.lt(0.0), (new + held).when(new.lt(written), blank))
             })?;
-            return Ok(Self { positions: row, sources, slides: false });
+            return Ok(Self { positions: row, sources, step: *step });
         };
         // Once a cache is full, all that lies before the window is dropped at once.
         let stride = (step.held - window + 1) as f64;
@@ -125,7 +126,7 @@ impl Cache {
             let old = row + before;
             old.when(old.lt(start), end).when(row.lt(held), row - held + start)
         })?;
-        Ok(Self { positions, sources, slides: true })
+        Ok(Self { positions, sources, step: *step })
     }
 
     /// The cache after the call, and the keys or values at [`Self::positions`] as heads.
@@ -142,9 +143,32 @@ impl Cache {
             (Some(_), None) => bail!("a quantised cache needs a past"),
             (None, _) => new,
         };
-        let [batch, _, heads, width] = dims(g, stored)?;
-        let blank = g.full(g.dtype(stored), &[batch, 1, heads, width], 0)?;
-        let rows = g.concat(&Vec::from_iter(past.into_iter().chain([stored, blank])), 1)?;
+        let Step { slides, held, capacity, .. } = self.step;
+        let [present, read] = match past.filter(|_| slides.is_none() && held == capacity) {
+            Some(past) => self.written(g, past, stored)?,
+            None => self.gathered(g, past, stored)?,
+        };
+        let read = coding.map_or(Ok(read), |coding| coding.decode(g, read, g.dtype(new)))?;
+        Ok([g.swap_axes(present, 1, 2)?, read])
+    }
+
+    /// A cache of fixed size. Unless it is a state, its unused rows come back as zeros.
+    fn written(&self, g: &mut Graph, past: Value, new: Value) -> Result<[Value; 2]> {
+        let Step { start, written, held, fresh, lasts, .. } = self.step;
+        let rows = if fresh > 0 { g.write(past, new, 1, start, Some(written))? } else { past };
+        if lasts {
+            return Ok([rows; 2]);
+        }
+        let is_kept = g.binary_scalar(BinaryOp::Lt, self.sources, held + fresh)?;
+        let (is_kept, zero) = (g.unsqueeze(is_kept, &[2, 3])?, g.scalar_like(rows, 0));
+        Ok([g.select(is_kept, rows, zero)?, rows])
+    }
+
+    /// A cache that grows or slides.
+    fn gathered(&self, g: &mut Graph, past: Option<Value>, new: Value) -> Result<[Value; 2]> {
+        let [batch, _, heads, width] = dims(g, new)?;
+        let blank = g.full(g.dtype(new), &[batch, 1, heads, width], 0)?;
+        let rows = g.concat(&Vec::from_iter(past.into_iter().chain([new, blank])), 1)?;
         let count = size_of(g, rows, 1)?;
         let operands = [self.sources, g.iota(&[batch, 1], 0)?];
         let sources = formula(g, operands, |[source, entry]| {
@@ -152,15 +176,14 @@ impl Cache {
         })?;
         let flat = g.reshape(rows, &[batch * count, heads, width])?;
         let present = g.gather(flat, sources, 0)?;
-        let read = if self.slides { g.narrow(rows, 1, 0..count - 1)? } else { present };
-        let read = coding.map_or(Ok(read), |coding| coding.decode(g, read, g.dtype(new)))?;
-        Ok([g.swap_axes(present, 1, 2)?, read])
+        let slides = self.step.slides.is_some();
+        Ok([present, if slides { g.narrow(rows, 1, 0..count - 1)? } else { present }])
     }
 
     /// A bias that has a column for each token, with one for each of [`Self::positions`] instead.
     pub fn columns(&self, g: &mut Graph, bias: Value, used: Value) -> Result<Value> {
         let ([_, heads, queries, tokens], [batch, keys]) = (dims(g, bias)?, dims(g, used)?);
-        if !self.slides {
+        if self.step.slides.is_none() {
             let zero = g.scalar_like(bias, 0);
             return pad_or_crop(g, bias, 3, [0, keys as i64 - tokens as i64], None, zero);
         }

@@ -4,13 +4,13 @@ use super::Operator::{self, Many};
 use super::caches::{Cache, Coding, Step};
 use super::heads::{angles_at, rotate_heads, split_heads};
 use super::slicing::{pad_or_crop, split_into};
-use super::weighing::{Weighing, only_used};
+use super::weighing::Weighing;
 use super::{dims, size_of};
-use crate::Result;
 use crate::error::{bail, ensure};
 use crate::import::formula::formula;
 use crate::import::onnx::node::{Node, unsupported};
 use crate::ir::{DType, Graph, NormKind, Value};
+use crate::{AttentionOptions, Result};
 
 pub(super) fn find(name: &str) -> Option<Operator> {
     (name == "com.microsoft::GroupQueryAttention").then_some(Many(grouped_attention))
@@ -24,17 +24,14 @@ fn grouped_attention(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let [q, k] = rotated(g, node, [q, k], &step)?;
     let codings = [Coding::of(node, "k_quant_type", 12)?, Coding::of(node, "v_quant_type", 13)?];
     let cache = Cache::after(g, &step)?;
-    let [present_k, mut k] = cache.update(g, node.optional(3)?, k, codings[0])?;
-    let [present_v, mut v] = cache.update(g, node.optional(4)?, v, codings[1])?;
+    let [present_k, k] = cache.update(g, node.optional(3)?, k, codings[0])?;
+    let [present_v, v] = cache.update(g, node.optional(4)?, v, codings[1])?;
 
     let operands = [cache.positions, step.start, step.end];
     let used = formula(g, operands, |[key, start, end]| match window {
         Some(window) => key.lt(end) & (start - window as f64).lt(key),
         None => key.lt(end),
     })?;
-    if window.is_some() || step.may_hold_padding {
-        (k, v) = (only_used(g, k, used)?, only_used(g, v, used)?);
-    }
     let is_causal = node.get("causal", true)?;
     ensure!(is_causal || window.is_none(), "a window needs the attribute `causal` to be 1");
     let own = g.iota(&[1, queries], 1).and_then(|count| g.add(step.start, count))?;
@@ -50,7 +47,16 @@ fn grouped_attention(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     })?;
     let bias = node.optional(10)?.map(|bias| cache.columns(g, bias, used)).transpose()?;
     let is_smooth = node.numbered("smooth_softmax", &[(-1, false), (0, false), (1, true)])?;
+    let bounds = AttentionOptions {
+        causal: is_causal,
+        length: Some(step.end),
+        offset: Some(step.start),
+        behind: window.map(|window| window.saturating_sub(1)),
+        ..AttentionOptions::default()
+    };
     let weighing = Weighing {
+        used: Some(used),
+        bounds: (step.slides.is_none() && window != Some(0)).then_some(bounds),
         scale: node.attribute("scale")?.filter(|&scale| scale != 0.0),
         cap: node.attribute("softcap")?.filter(|&cap| cap > 0.0),
         bias,
@@ -67,6 +73,7 @@ fn grouped_attention(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     if step.slides.is_some() {
         return Err(unsupported("`qk_output` with `sliding_window_cache`"));
     }
+    let (k, v) = (weighing.cleared(g, k)?, weighing.cleared(g, v)?);
     let (stages, total) = (weighing.stages(g, [q, k, v])?, node.size(g, 6)?);
     let zero = g.scalar_like(stages.masked, 0);
     let shown = if shows_shares { stages.shares } else { g.select(visible, stages.masked, zero)? };

@@ -1,9 +1,9 @@
 //! The heads of attention, which are laid out as `[batch, position, head, feature]`.
 
-use super::signal::rotate;
-use super::{chunks, reshape_like, size_of};
+use super::size_of;
 use crate::Result;
 use crate::error::{bail, ensure};
+use crate::import::formula::widened;
 use crate::import::onnx::node::Node;
 use crate::ir::{Graph, Value};
 
@@ -60,15 +60,7 @@ pub(super) fn rotate_heads(
     [cos, sin]: [Value; 2],
     interleaved: bool,
 ) -> Result<Value> {
-    let (width, pairs) = (size_of(g, x, -1)?, size_of(g, cos, -1)?);
-    let (front, rest) = (g.narrow(x, -1, 0..2 * pairs)?, g.narrow(x, -1, 2 * pairs..width)?);
-    let [first, second] = match interleaved {
-        true => [g.slice(front, -1, 0, pairs, 2)?, g.slice(front, -1, 1, pairs, 2)?],
-        false => chunks(g, front, -1)?,
-    };
-    let operands = [first, second, g.unsqueeze(cos, &[-2])?, g.unsqueeze(sin, &[-2])?];
-    let halves = rotate(g, operands)?;
-    let joined = g.stack(&halves, if interleaved { -1 } else { -2 })?;
-    let joined = reshape_like(g, joined, front)?;
-    g.concat(&[joined, rest], -1)
+    let [wide_x, cos, sin] = [x, cos, sin].map(|operand| widened(g, operand));
+    let turned = g.rotary(wide_x?, [cos?, sin?], interleaved)?;
+    g.cast(turned, g.dtype(x))
 }

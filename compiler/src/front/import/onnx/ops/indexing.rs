@@ -77,28 +77,18 @@ fn update_cache(g: &mut Graph, node: &Node) -> Result<Value> {
     let [cache, update] = node.inputs()?;
     let axis = g.axis(cache, node.get("axis", -2)?)?;
     ensure!(axis > 0, "the positions cannot be along the batch's axis");
-    let (shape, length) = (g.shape(update).to_vec(), size_of(g, update, axis as isize)?);
-    let mut positions = g.iota(&line(axis + 1, axis, length), axis)?;
-    let capacity = g.shape(cache)[axis];
+    let (length, capacity) = (size_of(g, update, axis as isize)?, g.shape(cache)[axis]);
     ensure!(length <= capacity, "{length} positions do not fit a cache of {capacity}");
     let wraps = node.choice("mode", &[("linear", false), ("circular", true)])?;
-    if let Some(starts) = node.optional(2)? {
-        let mut starts = g.reshape(starts, &line(axis + 1, 0, shape[0]))?;
-        if !wraps {
-            starts = g.within(starts, 0..=(capacity - length) as i64, "the start of a write")?;
-        }
-        positions = g.add(positions, starts)?;
-    }
+    let starts = node.optional(2)?.unwrap_or_else(|| g.scalar(DType::I64, 0));
     if wraps {
-        // The clamp changes nothing, and shows that no index needs a check.
-        let size = capacity as f64;
-        positions = formula(g, [positions], |[at]| at.rem(size).clamp(-size, size - 1.0))?;
+        // The clamp changes nothing, and shows that no start needs a check.
+        let size = capacity.max(1) as f64;
+        let starts = formula(g, [starts], |[at]| (at.rem(size) + size).rem(size).clamp(0.0, size))?;
+        return g.write_around(cache, update, axis as isize, starts);
     }
-    let mut coordinates: Vec<Value> =
-        (0..axis).map(|outer| g.iota(&shape[..=axis], outer)).collect::<Result<_>>()?;
-    coordinates.push(g.broadcast(positions, &shape[..=axis])?);
-    let indices = g.stack(&coordinates, -1)?;
-    g.scatter_nd(cache, indices, update, None)
+    let starts = g.within(starts, 0..=(capacity - length) as i64, "the start of a write")?;
+    g.write(cache, update, axis as isize, starts, None)
 }
 
 fn one_hot(g: &mut Graph, node: &Node) -> Result<Value> {

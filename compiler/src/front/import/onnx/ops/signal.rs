@@ -71,7 +71,7 @@ fn transform(g: &mut Graph, node: &Node, x: Value, bins: usize, turn: f64) -> Re
 }
 
 /// The point `(x, y)` turned by the angle of `cos` and `sin`, from `[x, y, cos, sin]`.
-pub(super) fn rotate(g: &mut Graph, operands: [Value; 4]) -> Result<[Value; 2]> {
+fn rotate(g: &mut Graph, operands: [Value; 4]) -> Result<[Value; 2]> {
     Ok([
         formula(g, operands, |[x, y, cos, sin]| x * cos - y * sin)?,
         formula(g, operands, |[x, y, cos, sin]| x * sin + y * cos)?,

@@ -17,6 +17,10 @@ pub(super) struct Weighing {
     pub bias: Option<Value>,
     /// Which keys each query sees.
     pub visible: Option<Value>,
+    /// `[batch, key]`: the keys that any query sees, if the others may hold NaN.
+    pub used: Option<Value>,
+    /// What `visible` and `used` say, as the lengths and windows that a fused attention obeys.
+    pub bounds: Option<AttentionOptions>,
     /// Whether a query that sees no key gives zeros, and not NaN.
     pub zero_masked_rows: bool,
     /// For each head, the score of one more key, whose value is zero.
@@ -40,15 +44,30 @@ impl Weighing {
         let dtype = g.dtype(q);
         let is_usual = self.precision.is_none_or(|to| to == dtype || to == wide(dtype));
         if self.cap.is_some() || self.sink.is_some() || !is_usual {
+            let (k, v) = (self.cleared(g, k)?, self.cleared(g, v)?);
             return Ok(self.stages(g, [q, k, v])?.result);
         }
+        let (visible, k, v) = match self.bounds {
+            Some(bounds) => (bounds.mask, k, v),
+            None => (self.visible, self.cleared(g, k)?, self.cleared(g, v)?),
+        };
         let mask = match self.bias {
-            Some(bias) => Some(g.cast(bias, dtype).and_then(|bias| self.hide(g, bias))?),
-            None => self.visible,
+            Some(bias) => Some(g.cast(bias, dtype).and_then(|bias| hide(g, bias, visible))?),
+            None => visible,
         };
         let Self { scale, zero_masked_rows, .. } = self;
-        let options = AttentionOptions { mask, scale, zero_masked_rows, ..Default::default() };
+        let options =
+            AttentionOptions { mask, scale, zero_masked_rows, ..self.bounds.unwrap_or_default() };
         g.cast(v, dtype).and_then(|v| g.attention(q, k, v, options))
+    }
+
+    /// Keys or values with zeros at the positions that are not used.
+    ///
+    /// A mask alone would let a NaN through, in a key's score or as a value times a share of 0.
+    pub fn cleared(self, g: &mut Graph, x: Value) -> Result<Value> {
+        let Some(used) = self.used else { return Ok(x) };
+        let (used, zero) = (g.unsqueeze(used, &[-2, -1])?, g.scalar_like(x, 0));
+        g.select(used, x, zero)
     }
 
     pub fn stages(self, g: &mut Graph, [q, k, v]: [Value; 3]) -> Result<Stages> {
@@ -58,16 +77,11 @@ impl Weighing {
             None => products,
         };
         let bias = self.bias.map(|bias| g.cast(bias, g.dtype(capped))).transpose()?;
-        let masked = add_bias(g, capped, bias).and_then(|biased| self.hide(g, biased))?;
+        let masked = add_bias(g, capped, bias).and_then(|biased| hide(g, biased, self.visible))?;
         let fits = g.shape(masked) == g.shape(products);
         ensure!(fits, "a mask is larger than the scores {:?}", g.shape(products));
         let shares = self.shares(g, masked)?;
         Ok(Stages { products, capped, masked, shares, result: mix(g, shares, v, g.dtype(q))? })
-    }
-
-    fn hide(self, g: &mut Graph, scores: Value) -> Result<Value> {
-        let shut = g.scalar_like(scores, f64::NEG_INFINITY);
-        self.visible.map_or(Ok(scores), |visible| g.select(visible, scores, shut))
     }
 
     fn shares(self, g: &mut Graph, mut scores: Value) -> Result<Value> {
@@ -88,12 +102,9 @@ impl Weighing {
     }
 }
 
-/// Keys or values with zeros at the positions that `used: [batch, position]` leaves out.
-///
-/// A mask alone would let a NaN through, in a key's score or as a value times a share of 0.
-pub(super) fn only_used(g: &mut Graph, x: Value, used: Value) -> Result<Value> {
-    let (used, zero) = (g.unsqueeze(used, &[-2, -1])?, g.scalar_like(x, 0));
-    g.select(used, x, zero)
+fn hide(g: &mut Graph, scores: Value, visible: Option<Value>) -> Result<Value> {
+    let shut = g.scalar_like(scores, f64::NEG_INFINITY);
+    visible.map_or(Ok(scores), |visible| g.select(visible, scores, shut))
 }
 
 /// Keys or values as `[batch, head, position, feature]`, with a copy for each of `heads`.

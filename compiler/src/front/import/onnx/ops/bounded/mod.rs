@@ -3,6 +3,7 @@
 //! An operator that takes a size for a number would be wrong on padded operands. So only those
 //! that are listed here take them: some by a rule of their own, and the rest through a replay.
 
+mod grouped;
 mod indexing;
 mod sequences;
 mod shapes;
@@ -100,6 +101,7 @@ fn rule(name: &str, operator: Operator) -> Option<Rule> {
         ("CastLike" | "RandomNormalLike" | "RandomUniformLike" | "Bernoulli", _) => {
             Some(|call| call.input(0).and_then(|x| call.shaped(x.shape)))
         }
+        ("GroupQueryAttention", _) => Some(grouped::attention),
         ("MatMul", _) => Some(matmul),
         ("ReduceMean", _) => Some(|call| {
             let x = call.input(0)?.value;
