@@ -1,8 +1,9 @@
 """Writes what each example's own framework makes of its sample, for the example's test.
 
-Run download.py first. Needs timm, sentence-transformers, silero-vad and onnxruntime.
+Run download.py first. Needs timm, transformers, sentence-transformers, silero-vad and onnxruntime.
 """
 
+import json
 import wave
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import timm
 import torch
 from PIL import Image
 from sentence_transformers import SentenceTransformer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 HERE = Path(__file__).parent
 
@@ -32,6 +34,26 @@ def minilm() -> None:
     (HERE / "minilm/expected.bin").write_bytes(embeddings.astype("<f4").tobytes())
 
 
+def chat() -> None:
+    """The greedy answers in a conversation, whose prompts take one chunk and then several."""
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    sentences = " ".join((HERE / "minilm/sentences.txt").read_text().splitlines())
+    messages, lines = [], []
+    for question in "What is the capital of France?", "Why?", f"Résumé, in 20 words: {sentences}":
+        messages.append({"role": "user", "content": question})
+        prompt = tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, return_tensors="pt"
+        )
+        known = prompt["input_ids"][0].tolist()
+        ids = model.generate(**prompt, do_sample=False, max_new_tokens=48)[0, len(known) :].tolist()
+        text = tokenizer.decode(ids, skip_special_tokens=True)
+        messages.append({"role": "assistant", "content": text})
+        lines.append(json.dumps({"question": question, "prompt_ids": known, "ids": ids}) + "\n")
+    (HERE / "chat/expected.jsonl").write_text("".join(lines))
+
+
 def vad() -> None:
     with wave.open(str(HERE / "vad/downloads/speech.wav")) as file:
         samples = torch.frombuffer(bytearray(file.readframes(file.getnframes())), dtype=torch.int16)
@@ -43,4 +65,5 @@ if __name__ == "__main__":
     with torch.no_grad():
         resnet()
         minilm()
+        chat()
         vad()
