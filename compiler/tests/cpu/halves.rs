@@ -1,9 +1,9 @@
 //! Products whose weights are stored in 16 bits.
 
 use hardwire_compiler::ir::Op;
-use hardwire_compiler::{Config, DType, Isa, Precision, Value, compile, evaluate};
+use hardwire_compiler::{Config, DType, Isa, Precision, Tensor, Value, compile, evaluate};
 
-use crate::support::{Case, isas, options, window};
+use crate::support::{Case, Source, isas, options, window, with_elements};
 
 /// Numbers that both 16-bit types hold exactly, so that storing them changes no result.
 fn exact(case: &mut Case, shape: &[usize], is_constant: bool) -> Value {
@@ -92,5 +92,38 @@ fn the_weights_are_rounded_and_take_half_the_room() {
         options.precision = Precision::F16;
         case.compare(&options, &evaluate(&rounded.graph, &rounded.inputs).unwrap(), Some(2e-6));
         assert!(compile(&case.graph, &options).unwrap().weights.len() <= 2 * 300 * 96);
+    }
+}
+
+#[test]
+fn f32_weights_take_half_the_room_only_if_they_lose_nothing() {
+    let least = 0.5f64.powi(24);
+    for (half, odd_one, halves) in [
+        (DType::BF16, 1e30, true),
+        (DType::F16, 3.0 * least, true),
+        (DType::F16, -65504.0, true),
+        (DType::F16, 1.5 * least, false),
+        (DType::F16, 1023.5 * least, false),
+        (DType::F16, 0.5 * least, false),
+        (DType::F16, 65536.0, false),
+        (DType::F16, 1.0 + 0.5f64.powi(11), false),
+    ] {
+        let mut case = Case::default();
+        let b = case.random(DType::F32, &[300, 64]).cast(half).cast(DType::F32);
+        let odd_one = Tensor::splat(if half == DType::BF16 { half } else { DType::F32 }, &[], odd_one);
+        let b = case.graph.constant(with_elements(&b, &[(300 * 64 - 1, odd_one.to_f64s()[0])]));
+        let a = case.floats(&[1 + 2 * usize::from(half == DType::BF16), 300], Source::Dense);
+        case.apply(Op::MatMul, &[a, b]);
+        let expected = evaluate(&case.graph, &case.inputs).unwrap();
+        for name in ["avx2", "neon", "amx", "portable16"] {
+            let options = options(Isa::named(name), 1);
+            let compiled = compile(&case.graph, &options).unwrap();
+            let bytes = compiled.weights.len();
+            assert_eq!(bytes <= 2 * 300 * 96, halves, "{odd_one:?} on {name}: {bytes}");
+            assert!(compiled.plans[0].steps.iter().all(|step| !step.kernel.contains("bf16")));
+            if Isa::named(name).is_present() {
+                case.compare(&options, &expected, Some(2e-6));
+            }
+        }
     }
 }

@@ -1,10 +1,11 @@
 //! Packs the right side of a product into panels: `[batch, panel, depth, column in the panel]`.
 
 use hardwire_kernels::params::MATRIX_SIDE;
+use hardwire_kernels::targets::sets::PORTABLE;
 
 use super::blocking::{Blocking, Method, Problem};
 use super::encode::{Encoder, Placed};
-use super::machine::Tile;
+use super::machine::{Machine, Tile};
 use super::sliding;
 use crate::ir::{DType, Layout, Tensor, TensorType};
 use crate::schedule::{Elementwise, Kind, Operand, Rewriter, Task};
@@ -17,6 +18,16 @@ pub(super) fn storage(task: &Task) -> DType {
         [Operand::View(_), Operand::Constant(_)] if is_product => task.dtype,
         _ => DType::F32,
     }
+}
+
+/// The 16-bit type in which a matrix of `f32` weights loses nothing, if reading it is most of the
+/// time that a product takes: with these few rows, or in another entry that has it too.
+pub(super) fn exact_storage(task: &Task, rows: usize, machine: &Machine) -> Option<DType> {
+    let is_streamed = rows <= machine.best_tile().0 || task.config.shares_weights;
+    let weights = task.inputs[1].as_constant().filter(|_| task.inputs[0].as_view().is_some())?;
+    // Plain Rust widens one number at a time.
+    let pays = is_streamed && 4 * weights.elements() > machine.caches[0] && *machine.set != PORTABLE;
+    (pays && task.dtype == DType::F32).then(|| weights.exact_half())?
 }
 
 /// How panels are stored.

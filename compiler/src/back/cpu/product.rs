@@ -6,6 +6,7 @@ use hardwire_kernels::params::{self, Band, List, MATRIX_SIDE, MatMul, Patches, P
 use super::blocking::{Blocking, Method, Problem};
 use super::encode::Encoder;
 use super::fit::{Fitted, Selector, dimensions, make_adjacent, reshape};
+use super::machine::Machine;
 use super::panels::Packing;
 use super::{epilogue, panels};
 use crate::Result;
@@ -58,9 +59,11 @@ pub(super) fn fit_matmul(
     let transposed = |matrix: &Operand| matrix.viewed(|layout| layout.transposed(&[0, 2, 1]));
     make_adjacent(task, 0, 2, rewriter);
     let (machine, storage) = (selector.machine.for_columns(columns), panels::storage(task));
+    let exact = panels::exact_storage(task, rows, &machine);
     let problem = Problem {
-        machine,
-        storage,
+        // A matrix unit would round the other side too.
+        machine: Machine { matrix: machine.matrix.filter(|_| exact.is_none()), ..machine },
+        storage: exact.unwrap_or(storage),
         batches,
         groups: 1,
         rows,

@@ -64,17 +64,22 @@ pub(super) fn copy(
     }
 }
 
-/// The greatest finite magnitude of `source * scale`, which are `f32`.
-pub(super) fn largest_finite(source: &Strided, scale: Option<&Strided>) -> f32 {
+/// Whether `holds` for each element of `source * scale`, which are `f32`. It stops at the first no.
+pub(super) fn all(
+    source: &Strided,
+    scale: Option<&Strided>,
+    mut holds: impl FnMut(f32) -> bool,
+) -> bool {
     if source.layout.elements() == 0 {
-        return 0.0;
+        return true;
     }
     let one = ones(&source.layout.shape);
     let factors = scale.unwrap_or(&one);
-    let [a, b] = Layout::coalesce([&source.layout, &factors.layout]);
+    let order = source.layout.order_by_stride();
+    let [a, b] = [source, factors].map(|it| it.layout.transposed(&order));
+    let [a, b] = Layout::coalesce([&a, &b]);
     let sources = rows(&a, DType::F32, source.bytes.as_ptr() as usize, source.bytes.len());
     let factors = rows(&b, DType::F32, factors.bytes.as_ptr() as usize, factors.bytes.len());
-    let mut largest = 0.0;
     for (mut from, mut factor) in sources.zip(factors) {
         let mut length = a.shape.last().copied().unwrap_or(1);
         while length > 0 {
@@ -83,15 +88,15 @@ pub(super) fn largest_finite(source: &Strided, scale: Option<&Strided>) -> f32 {
                 (*(from.address as *const Unaligned<f32>)).0
                     * (*(factor.address as *const Unaligned<f32>)).0
             };
-            if (value > largest || value < -largest) && value.is_finite() {
-                largest = value.abs();
+            if !holds(value) {
+                return false;
             }
             from.address += from.step;
             factor.address += factor.step;
             length -= 1;
         }
     }
-    largest
+    true
 }
 
 fn ones(shape: &[usize]) -> Strided {

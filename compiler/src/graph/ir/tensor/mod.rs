@@ -274,7 +274,34 @@ impl Tensor {
         let distinct = self.unbroadcast().unpacked();
         let distinct =
             if self.stored == DType::F32 { distinct } else { distinct.copied(DType::F32) };
-        copy::largest_finite(&distinct.data, distinct.scale.as_ref())
+        let mut largest = 0.0;
+        copy::all(&distinct.data, distinct.scale.as_ref(), |value| {
+            if (value > largest || value < -largest) && value.is_finite() {
+                largest = value.abs();
+            }
+            true
+        });
+        largest
+    }
+
+    /// A 16-bit type that holds every element of this `f32` tensor exactly, as it does those of a
+    /// network that was trained in that type.
+    pub(crate) fn exact_half(&self) -> Option<DType> {
+        let Self { stored, data, scale, .. } = &self.unbroadcast();
+        let is_bf16 = |value: f32| value.to_bits() & 0xffff == 0;
+        // Eleven bits, of which the last is worth 2^-24 or more.
+        let is_f16 = |value: f32| match value.to_bits() & 0x7fff_ffff {
+            bits @ 0x3880_0000..0x4780_0000 => bits & 0x1fff == 0,
+            bits @ 0x3380_0000..0x3880_0000 => bits << ((bits >> 23) - 94) == 0,
+            bits => bits == 0,
+        };
+        match stored {
+            _ if self.is_packed() => None,
+            DType::F16 | DType::BF16 => scale.is_none().then_some(*stored),
+            DType::F32 if copy::all(data, scale.as_ref(), is_bf16) => Some(DType::BF16),
+            DType::F32 if copy::all(data, scale.as_ref(), is_f16) => Some(DType::F16),
+            _ => None,
+        }
     }
 
     /// The same bits read as another type of the same size.
