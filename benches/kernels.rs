@@ -96,6 +96,10 @@ const CASES: &[Case] = &[
     ("matrix_vector", "256x512", |l| l.matmul([1, 256, 512], 1.0)),
     ("winograd", "2x2 tiles", |l| l.conv_by("winograd2")),
     ("winograd", "4x4 tiles", |l| l.conv_by("winograd4")),
+    ("winograd_line", "5 taps on 4096x64", |l| {
+        let operands = [l.input(&[1, 4096, 64]), l.weights(&[64, 5, 64])];
+        l.apply(Op::Conv { window: window(5, 1)[..1].to_vec(), groups: 1 }, &operands)
+    }),
     ("depthwise", "3x3", |l| l.depthwise([3, 1])),
     ("depthwise", "5x5 by 2", |l| l.depthwise([5, 2])),
     ("depthwise", "9x9", |l| l.depthwise([9, 1])),

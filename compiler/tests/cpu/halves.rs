@@ -110,7 +110,8 @@ fn f32_weights_take_half_the_room_only_if_they_lose_nothing() {
     ] {
         let mut case = Case::default();
         let b = case.random(DType::F32, &[300, 64]).cast(half).cast(DType::F32);
-        let odd_one = Tensor::splat(if half == DType::BF16 { half } else { DType::F32 }, &[], odd_one);
+        let odd_one =
+            Tensor::splat(if half == DType::BF16 { half } else { DType::F32 }, &[], odd_one);
         let b = case.graph.constant(with_elements(&b, &[(300 * 64 - 1, odd_one.to_f64s()[0])]));
         let a = case.floats(&[1 + 2 * usize::from(half == DType::BF16), 300], Source::Dense);
         case.apply(Op::MatMul, &[a, b]);

@@ -1,7 +1,7 @@
 //! Convolutions and pools.
 
 use hardwire_compiler::ir::{Op, PoolKind};
-use hardwire_compiler::{Config, DType, Isa, Value, compile};
+use hardwire_compiler::{Config, DType, Isa, Tensor, Value, compile};
 
 use crate::products::check_every_candidate;
 use crate::support::Source::{Constant, Dense, Sliced, Transposed};
@@ -132,4 +132,66 @@ fn windows_on_other_types() {
             case.check();
         }
     }
+}
+
+const LINES: &[Conv] = &[
+    (&[2, 37, 9], &[[2, 1, 1, 1, 1]], 19, 1),
+    (&[1, 50, 16], &[[3, 1, 2, 2, 2]], 8, 1),
+    (&[3, 5, 8], &[[4, 1, 1, 3, 0]], 9, 1),
+    (&[1, 131, 19], &[[5, 1, 6, 12, 12]], 35, 1),
+    (&[2, 70, 8], &[[7, 1, 3, 0, 20]], 17, 1),
+    (&[1, 9, 11], &[[9, 1, 5, 20, 20]], 8, 1),
+    (&[1, 61, 8], &[[11, 1, 1, 5, 5]], 10, 1),
+    (&[1, 40, 8], &[[33, 1, 1, 0, 0]], 8, 1),
+];
+
+#[test]
+fn tiles_along_a_line_with_any_taps_and_dilation() {
+    let config = Config::default().with("algorithm", "winograd4");
+    for (index, &shape) in LINES.iter().enumerate() {
+        let case = finished(shape, [[Dense, Sliced][index % 2], Constant], index);
+        let mut options = options(Isa::named("avx2"), 1);
+        options.config = config.clone();
+        let steps = compile(&case.graph, &options).unwrap().plans.remove(0).steps;
+        assert!(steps.iter().any(|step| step.kernel == "avx2::winograd_line"));
+        case.check_with(&config);
+
+        let mut case = Case::default();
+        let changes = [(3, f64::NAN), (60, f64::INFINITY), (90, f64::NEG_INFINITY)];
+        let x = with_elements(&case.random(DType::F32, shape.0), &changes);
+        let x = case.input(x);
+        let y = conv(&mut case, x, shape, Constant);
+        case.output(y);
+        case.check_with(&config);
+    }
+    check_every_candidate(&finished(LINES[4], [Dense, Constant], 2), 2);
+}
+
+#[test]
+fn a_leaky_relu_and_a_mask_are_applied_as_a_line_is_read() {
+    let (mut case, shape) = (Case::default(), (&[2, 300, 9][..], &[[7, 1, 2, 6, 6]][..], 9, 1));
+    // The first line ends early, and the second has gaps. A NaN is hidden, and one is not.
+    let flags = (0..600).map(|at| at < 41 || at >= 300 && at % 7 != 0);
+    let mask = case.input(Tensor::from_scalars(DType::Bool, &[2, 300, 1], flags));
+    let x = case.random(DType::F32, shape.0);
+    let x = case.input(with_elements(&x, &[(9 * 41, f64::NAN), (9 * 400, f64::NAN)]));
+    let [zero, low, high] = [0.0, 0.1, 0.3].map(|number| case.graph.scalar(DType::F32, number));
+    let shared = case.graph.leaky_relu(x, low).unwrap();
+    let square = case.graph.mul(x, x).and_then(|square| case.graph.sub(square, x)).unwrap();
+    let own = case.graph.leaky_relu(square, high).unwrap();
+    let [masked, own] = [shared, own].map(|x| case.graph.select(mask, x, zero).unwrap());
+    let first = conv(&mut case, x, shape, Constant);
+    let later = case.graph.leaky_relu(first, low).unwrap();
+    let later = case.graph.select(mask, later, zero).unwrap();
+    for x in [shared, masked, own, later] {
+        let y = conv(&mut case, x, shape, Constant);
+        case.finish(y, 3);
+    }
+    let mut options = options(Isa::named("avx2"), 1);
+    options.config = Config::default().with("algorithm", "winograd4");
+    let steps = compile(&case.graph, &options).unwrap().plans.remove(0).steps;
+    let maps = steps.iter().filter(|step| step.kernel != "avx2::winograd_line");
+    assert_eq!(Vec::from_iter(maps.map(|step| &step.operation)), ["mul, sub"]);
+    case.check_with(&options.config);
+    check_every_candidate(&case, 1);
 }

@@ -57,6 +57,13 @@ pub fn products(dtype: DType) -> Vec<Exhibit> {
         }));
     }
     all.push(Box::new(move |case| {
+        let (x, weights) =
+            (case.operand(dtype, &[2, 19, 9], Dense), case.operand(dtype, &[9, 7, 9], Constant));
+        let conv = Op::Conv { window: vec![window([7, 1, 2, 6, 5])], groups: 1 };
+        let y = case.graph.push(conv, &[x, weights]).unwrap();
+        finish(case, y, 2);
+    }));
+    all.push(Box::new(move |case| {
         let operands = [[1, 5, 2, 5], [1, 7, 2, 5], [1, 7, 2, 3], [1, 2, 5, 7]];
         let operands = operands.map(|shape| case.operand(dtype, &shape, Dense));
         case.apply(

@@ -59,6 +59,7 @@ mod float {
     mod transforms;
     pub mod transpose;
     pub mod winograd;
+    pub mod winograd_line;
 
     use shared::*;
 
@@ -125,6 +126,7 @@ catalogue! {
         float::product::matrix_product::<V, Unit> => amx_bf16, amx_bf16_emulated.
     matrix_vector: Product::check_one_row = float::matrix_vector::matrix_vector::<V> => floats.
     winograd: Winograd::check = float::winograd::winograd::<V> => floats.
+    winograd_line: WinogradLine::check = float::winograd_line::winograd_line::<V> => floats.
     chain: Chain::check = float::chain::chain::<V> => floats;
         float::chain::matrix_chain::<V, Unit> => amx_bf16, amx_bf16_emulated.
     attention: Attention::check = float::attention::attention::<V> => floats;

@@ -38,6 +38,11 @@ impl Found {
         Self { curve, slope, offset: -0.0, low, high, scale: 1.0, shift: -0.0 }
     }
 
+    /// Its slope, if it is a leaky ReLU and no more.
+    pub fn leak(self) -> Option<f32> {
+        (self == Self::new(Curve::Leaky, self.slope)).then_some(self.slope)
+    }
+
     pub fn encode(self, fast_math: bool) -> Activation {
         let Self { slope, offset, low, high, scale, shift, .. } = self;
         let [slope, offset, low, high, scale, shift] =

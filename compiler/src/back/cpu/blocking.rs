@@ -1,11 +1,12 @@
 //! The ways to compute a product.
 
 use hardwire_kernels::cpu::{Typed, family};
-use hardwire_kernels::params::Product;
 use hardwire_kernels::params::{MATRIX_SIDE, VECTORS_FOR_ONE_ROW};
+use hardwire_kernels::params::{Product, WinogradLine};
 
 use super::fit::Selector;
 use super::machine::{Machine, Tile};
+use super::winograd_line::Line;
 use crate::back::choose::choose;
 use crate::ir::DType;
 use crate::schedule::Task;
@@ -27,6 +28,8 @@ pub(super) struct Problem {
     pub windows: Option<Windows>,
     /// If Winograd's method applies, the output's images, height and width.
     pub image: Option<[usize; 3]>,
+    /// If it applies along one axis instead.
+    pub line: Option<Line>,
 }
 
 /// What it takes to read the rows of a product from an image.
@@ -193,6 +196,7 @@ impl Problem {
         let mut methods = vec![Method::Direct];
         methods.extend(self.windows.as_ref().map(|_| Method::Gathered));
         methods.extend(self.image.iter().flat_map(|_| [2, 4].map(Method::Winograd)));
+        methods.extend(self.line.map(|_| Method::Winograd(WinogradLine::TILE)));
         let tiles = self.machine.tiles(self.columns).rev();
         let pairs =
             methods.into_iter().flat_map(|method| tiles.clone().map(move |tile| (method, tile)));
@@ -220,18 +224,35 @@ impl Problem {
         let (_, width) =
             tiles.max_by_key(|(rows, vectors)| rows * vectors).expect("one vector suits");
         methods.iter_mut().filter(|(_, tile)| tile.0 == 1).for_each(|(_, tile)| tile.1 = width);
-        methods.retain(|&(method, tile)| tile.1 == width && !matches!(method, Method::Winograd(_)));
+        // Along a line, tiles are worth their larger weights at all but the shortest lengths.
+        let in_tiles = self.line.is_some() && !self.machine.isa.is_small;
+        methods.retain(|&(method, tile)| {
+            tile.1 == width && matches!(method, Method::Winograd(_)) == in_tiles
+        });
         methods
     }
 
     /// The rows in all, and the most of them that one block can span.
     pub fn rows_under(&self, method: Method) -> [usize; 2] {
+        if let (Method::Winograd(_), Some(Line { tiles: [lines, tiles], .. })) = (method, self.line)
+        {
+            return [lines * tiles, tiles];
+        }
         match (method, self.image, &self.windows) {
             (Method::Winograd(side), Some([images, height, width]), _) => {
                 [images * height.div_ceil(side) * width.div_ceil(side); 2]
             }
             (Method::Direct | Method::Matrix, _, Some(windows)) => [self.rows, windows.plane],
             _ => [self.batches * self.rows, self.rows],
+        }
+    }
+
+    /// The products that a method makes for each row, and the depth of each.
+    pub fn products_under(&self, method: Method) -> [usize; 2] {
+        match (method, self.line) {
+            (Method::Winograd(_), Some(line)) => [line.points, line.segments * line.channels],
+            (Method::Winograd(side), None) => [(side + 2) * (side + 2), self.depth / 9],
+            _ => [1, self.depth],
         }
     }
 
@@ -242,7 +263,7 @@ impl Problem {
 
     fn depths(&self, method: Method, tile: Tile) -> Vec<usize> {
         match method {
-            Method::Winograd(_) => vec![self.depth / 9],
+            Method::Winograd(_) => vec![self.products_under(method)[1]],
             Method::Matrix => vec![self.depth],
             // One tile uses each weight once, so they are best read in order.
             _ if self.rows <= tile.0 => vec![self.depth],

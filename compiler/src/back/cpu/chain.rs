@@ -9,6 +9,7 @@ use super::cost::ramp;
 use super::encode::Encoder;
 use super::fit::{Fitted, Selector, dimensions, make_adjacent};
 use super::machine::Machine;
+use super::winograd_line::Line;
 use super::{conv, epilogue, sliding, winograd};
 use crate::back::choose::choose;
 use crate::ir::{DType, WindowAxis};
@@ -75,6 +76,7 @@ fn is_layer(task: &Task) -> bool {
         && task.config.is_empty()
         && !super::quantised::has_narrow_weights(task)
         && winograd::image(task).is_none()
+        && Line::of(task).is_none()
         && !matches!(task.kind, Kind::Conv { groups: 2.., .. } if is_product(task))
 }
 

@@ -10,33 +10,61 @@ use super::machine::Machine;
 use super::panels::Packing;
 use super::product::{self, Left};
 use super::windows::Geometry;
+use super::winograd_line::Line;
 use super::{panels, sliding, winograd};
 use crate::Result;
 use crate::ir::DType;
-use crate::schedule::{Rewriter, Task};
+use crate::schedule::records::Choice;
+use crate::schedule::{Rewriter, Task, View};
 
 pub(super) fn fit(
     selector: &mut Selector<'_>,
     task: &mut Task,
     rewriter: &mut Rewriter<'_>,
 ) -> Result<Fitted> {
-    let original = task.clone();
+    let (original, inlet) = (task.clone(), std::mem::take(&mut selector.inlet));
     let geometry = read_in_place(task, rewriter);
-    let machine = selector.machine.for_columns(task.inputs[1].shape()[0] / geometry.groups);
-    let problem = problem(task, &geometry, machine);
-    let (choice, blocking) =
-        selector.choose_blocking(task, id(task, &geometry, &problem), &problem)?;
+    let (problem, choice, blocking) = choose(selector, task, &geometry)?;
+    let machine = problem.machine;
     let split = (choice, blocking.parts());
     let packing = Packing::new(&problem, &blocking);
     if geometry.groups == 1 {
         selector.column_splits.insert(task.output.buffer, (blocking.grid, packing.whole));
     }
+    if let (Method::Winograd(_), Some(line)) = (blocking.method, problem.line) {
+        let encode = line.prepare(task, inlet, blocking, packing, rewriter);
+        return Ok(Fitted::new(&original, family::winograd_line.on(machine.set), split, encode));
+    }
+    assert!(inlet.mask.is_none() && inlet.slope.is_none(), "an inlet leaves the choice as it was");
     if let Method::Winograd(side) = blocking.method {
         let encode = winograd::prepare(task, side, blocking, packing, rewriter);
         return Ok(Fitted::new(&original, family::winograd.on(machine.set), split, encode));
     }
     let encode = prepare(task, geometry, problem, blocking, rewriter);
     Ok(Fitted::new(&original, blocking.kernel(&machine), split, encode))
+}
+
+fn choose(
+    selector: &mut Selector<'_>,
+    task: &Task,
+    geometry: &Geometry,
+) -> Result<(Problem, Choice, Blocking)> {
+    let machine = selector.machine.for_columns(task.inputs[1].shape()[0] / geometry.groups);
+    let problem = problem(task, geometry, machine);
+    let (choice, blocking) =
+        selector.choose_blocking(task, id(task, geometry, &problem), &problem)?;
+    Ok((problem, choice, blocking))
+}
+
+/// Whether the task will get a kernel that has an inlet, as long as its input is dense.
+pub(super) fn takes_inlet(selector: &mut Selector<'_>, task: &Task) -> bool {
+    let is_dense = |x: &View| x.dtype == DType::F32 && x.layout.is_dense();
+    Line::of(task).is_some()
+        && task.inputs[0].as_view().is_some_and(is_dense)
+        && task.zeros.is_none()
+        && !super::quantised::has_narrow_weights(task)
+        && choose(selector, task, &Geometry::of(task))
+            .is_ok_and(|(.., blocking)| matches!(blocking.method, Method::Winograd(_)))
 }
 
 /// Copies the input only if its windows cannot be read where they lie.
@@ -71,6 +99,7 @@ pub(super) fn problem(task: &Task, geometry: &Geometry, machine: Machine) -> Pro
         columns: filter[0] / groups,
         windows,
         image,
+        line: Line::of(task).filter(|_| !geometry.planar),
     }
 }
 
@@ -157,5 +186,6 @@ fn id(task: &Task, Geometry { window, groups, .. }: &Geometry, problem: &Problem
         id.extend(windows.band.map(|[first, _]| format!(" in {first}")));
     }
     id.extend(problem.image.map(|_| " or tiles"));
+    id.extend(problem.line.map(|line| format!(" or tiles by {}", line.window.dilation)));
     id
 }

@@ -63,10 +63,7 @@ impl Problem {
         &self,
         &Blocking { method, tile, grid, rows: block, depth: slice }: &Blocking,
     ) -> Share {
-        let (points, depth) = match method {
-            Method::Winograd(side) => ((side + 2) * (side + 2), self.depth / 9),
-            _ => (1, self.depth),
-        };
+        let [points, depth] = self.products_under(method);
         let [all, span] = self.rows_under(method);
         let rows = all.div_ceil(grid[0]);
         let span = span.min(rows);
@@ -139,10 +136,18 @@ impl Problem {
             (Method::Winograd(_), _) => {
                 // Other cores wrote the inputs, and every part across transforms them again.
                 let far = if blocking.parts() > 1 { 1.4 } else { 1.0 };
-                let vectors = far * (share.depth / lanes).ceil() + share.vectors;
-                let scratch =
-                    4.0 * share.points * block_rows * share.depth.max(share.vectors * lanes);
-                let spills = 4.0 * lanes / SHARED * ramp(scratch, 0.45 * l2, 1.5 * l2);
+                // Along a line, a block is whole groups, and its later segments read past its end.
+                let (channels, held) = self.line.map_or((share.depth, block_rows), |line| {
+                    let groups = blocking.rows.div_ceil(line.window.dilation) + line.segments - 1;
+                    (line.channels as f64, (groups * line.window.dilation) as f64)
+                });
+                let vectors = far * held / block_rows * (channels / lanes).ceil() + share.vectors;
+                let scratch = 4.0 * share.points * held * channels.max(share.vectors * lanes);
+                // Its inputs, residuals and outputs are fetched ahead, and need room too.
+                let fetched = self
+                    .line
+                    .map_or(0.0, |_| 16.0 * block_rows * (channels + 2.0 * share.vectors * lanes));
+                let spills = 4.0 * lanes / SHARED * ramp(scratch + fetched, 0.45 * l2, 1.5 * l2);
                 (
                     share.rows * share.points * (8.0 + vectors * (2.5 + lanes / 8.0 + spills)),
                     scratch,

@@ -113,7 +113,7 @@ pub(super) fn split(task: &mut Task, rewriter: &mut Rewriter<'_>) -> Task {
 }
 
 /// Only what the result depends on.
-fn pruned(program: &Elementwise) -> Elementwise {
+pub(super) fn pruned(program: &Elementwise) -> Elementwise {
     let (mut kept, mut numbers) = (Elementwise::default(), Vec::new());
     for (&step, last_use) in program.instructions.iter().zip(map::last_uses(program)) {
         numbers.push(kept.instructions.len());

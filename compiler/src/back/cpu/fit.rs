@@ -8,6 +8,7 @@ use hardwire_kernels::words::Words;
 
 use super::blocking::Ranking;
 use super::encode::Encoder;
+use super::inlet::Inlet;
 use super::machine::Machine;
 use super::rows::Rows;
 use super::{attention, blocks, conv, decode, epilogue, panels, product, sliding, tied};
@@ -50,6 +51,8 @@ pub(super) struct Selector<'a> {
     pub rankings: HashMap<String, Ranking>,
     /// For each convolution's output, its grid of parts and the columns of its panels.
     pub column_splits: HashMap<BufferId, ([usize; 2], usize)>,
+    /// What the next task to be fitted does to its input.
+    pub inlet: Inlet,
 }
 
 impl<'a> Selector<'a> {
@@ -59,6 +62,7 @@ impl<'a> Selector<'a> {
             machine: Machine::of(isa),
             rankings: HashMap::new(),
             column_splits: HashMap::new(),
+            inlet: Inlet::default(),
         }
     }
 

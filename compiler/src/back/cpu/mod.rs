@@ -16,6 +16,7 @@ mod encode;
 mod epilogue;
 mod fit;
 mod frugal;
+mod inlet;
 mod machine;
 mod map;
 mod panels;
@@ -28,6 +29,7 @@ mod tied;
 mod verify;
 mod windows;
 mod winograd;
+mod winograd_line;
 
 pub(crate) use frugal::Estimator;
 use hardwire_kernels::words::Wide;
@@ -95,17 +97,19 @@ pub(crate) fn select(
 /// Fits each task but the maps to a kernel, in order.
 fn fit_all(selector: &mut Selector<'_>, schedule: &mut Schedule) -> Result<Vec<Fitted>> {
     let mut fitted = Vec::new();
-    let mut chains = Vec::new();
+    let (mut chains, mut inlets) = (Vec::new(), Vec::new());
     if selector.options.optimise {
         lower::fuse_into(schedule, writes_rows);
     }
     quotients::keep_exact(schedule);
     if selector.options.optimise {
+        inlets = inlet::absorb(selector, schedule);
         chains = chain::find(selector, schedule);
     }
     let (mut chains, mut layers, mut index) = (chains.into_iter().peekable(), Vec::new(), 0);
     schedule.rewrite(|task, rewriter| {
         if !chains.peek().is_some_and(|chain| chain.contains(&index)) {
+            selector.inlet = inlets.get(index).cloned().unwrap_or_default();
             fitted.extend(selector.fit(task, rewriter)?);
         } else {
             layers.push(task);

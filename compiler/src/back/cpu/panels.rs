@@ -26,7 +26,8 @@ pub(super) fn exact_storage(task: &Task, rows: usize, machine: &Machine) -> Opti
     let is_streamed = rows <= machine.best_tile().0 || task.config.shares_weights;
     let weights = task.inputs[1].as_constant().filter(|_| task.inputs[0].as_view().is_some())?;
     // Plain Rust widens one number at a time.
-    let pays = is_streamed && 4 * weights.elements() > machine.caches[0] && *machine.set != PORTABLE;
+    let pays =
+        is_streamed && 4 * weights.elements() > machine.caches[0] && *machine.set != PORTABLE;
     (pays && task.dtype == DType::F32).then(|| weights.exact_half())?
 }
 

@@ -71,6 +71,7 @@ pub(super) fn fit_matmul(
         columns,
         windows: None,
         image: None,
+        line: None,
     };
     let id = format!("matmul {storage} {} n{columns}", dimensions(&[batches, rows, depth]));
     let (choice, blocking) = selector.choose_blocking(task, id, &problem)?;

@@ -23,17 +23,22 @@ const POINTS_OF_4: &[[f32; 3]] = &[
 
 /// The output's images, height and width, if the method applies to this convolution.
 pub(super) fn image(task: &Task) -> Option<[usize; 3]> {
-    /// With fewer, the transforms cost more than they save.
-    const FEWEST_CHANNELS: usize = 8;
     let Kind::Conv { window: [d, h, w], groups: 1 } = task.kind else { return None };
     let (x, output) = (task.inputs[0].shape(), &task.output.layout.shape);
     let applies = [h, w].iter().all(|axis| (axis.size, axis.stride, axis.dilation) == (3, 1, 1))
         && (x[1], d.size, d.before, d.after) == (1, 1, 0, 0)
-        && x[4].min(output[4]) >= FEWEST_CHANNELS
+        && suits(task, x[4].min(output[4]));
+    applies.then(|| [output[0], output[2], output[3]])
+}
+
+/// Whether a convolution's channels and weights suit the method, whatever its window.
+pub(super) fn suits(task: &Task, channels: usize) -> bool {
+    /// With fewer, the transforms cost more than they save.
+    const FEWEST_CHANNELS: usize = 8;
+    channels >= FEWEST_CHANNELS
         && task.inputs[1].as_constant().is_some()
         // Its weights would lose too much in 16 bits, and are several times as many.
-        && task.dtype == DType::F32;
-    applies.then(|| [output[0], output[2], output[3]])
+        && task.dtype == DType::F32
 }
 
 /// Gives the task its scratch space, and returns what writes its parameters.
@@ -104,7 +109,7 @@ fn transform(
 
 /// Writes a weighted sum of three planes of `f32`. It uses plain addresses, since a macro is not
 /// optimised.
-fn combine(&[x, y, z]: &[f32; 3], planes: [&Vec<u8>; 3], sum: &mut [u8]) {
+pub(super) fn combine(&[x, y, z]: &[f32; 3], planes: [&Vec<u8>; 3], sum: &mut [u8]) {
     #[repr(C, packed)]
     struct Unaligned(f32);
 

@@ -1,4 +1,6 @@
-//! Winograd's transforms of a tile with `N` by `N` points.
+//! Winograd's transforms of a tile with `N` points along each axis: 4, 6 or 8.
+//!
+//! The points are 0, 1, -1, 2, -2, 1/2 and -1/2, as far as they are needed, and then infinity.
 
 use super::{Vector, math};
 
@@ -44,6 +46,23 @@ pub(super) fn transform_inputs<V: Vector, const N: usize>(d: [V; N]) -> [V; N] {
         points.copy_from_slice(&[d[0].sub(d[2]), d[1].add(d[2]), d[2].sub(d[1]), d[1].sub(d[3])]);
         return points;
     }
+    if N == 8 {
+        let (even, odd) = ([d[2], d[4], d[6]], [d[1], d[3], d[5]]);
+        let (even_1, odd_1) = (mixed(even, [1.0, -4.25]), mixed(odd, [1.0, -4.25]));
+        let (even_2, odd_2) = (mixed(even, [0.25, -1.25]), mixed(odd, [0.25, -1.25]));
+        let (even_half, odd_half) = (mixed(even, [4.0, -5.0]), mixed(odd, [4.0, -5.0]));
+        points.copy_from_slice(&[
+            d[4].sub(d[2]).mul_add(V::splat(5.25), d[0].sub(d[6])),
+            even_1.add(odd_1),
+            even_1.sub(odd_1),
+            odd_2.mul_add(V::splat(2.0), even_2),
+            odd_2.mul_add(V::splat(-2.0), even_2),
+            odd_half.mul_add(V::splat(0.5), even_half),
+            odd_half.mul_add(V::splat(-0.5), even_half),
+            d[3].sub(d[5]).mul_add(V::splat(5.25), d[7].sub(d[1])),
+        ]);
+        return points;
+    }
     let [two, minus_two, four, minus_four] =
         [V::splat(2.0), V::splat(-2.0), V::splat(4.0), V::splat(-4.0)];
     let (even, odd) = (d[2].mul_add(minus_four, d[4]), d[1].mul_add(minus_four, d[3]));
@@ -59,18 +78,34 @@ pub(super) fn transform_inputs<V: Vector, const N: usize>(d: [V; N]) -> [V; N] {
     points
 }
 
-/// Only the first `N - 2` results mean anything.
+/// The third, plus multiples of the first two.
 #[inline(always)]
-fn transform_outputs<V: Vector, const N: usize>(m: [V; N]) -> [V; 4] {
+fn mixed<V: Vector>([a, b, c]: [V; 3], [of_a, of_b]: [f32; 2]) -> V {
+    b.mul_add(V::splat(of_b), a.mul_add(V::splat(of_a), c))
+}
+
+/// With four points, only the first two results mean anything.
+#[inline(always)]
+pub(super) fn transform_outputs<V: Vector, const N: usize>(m: [V; N]) -> [V; 4] {
     let (sum, difference) = (m[1].add(m[2]), m[1].sub(m[2]));
     if N == 4 {
         return [m[0].add(sum), difference.sub(m[3]), sum, sum];
     }
     let (far_sum, far_difference) = (m[3].add(m[4]), m[3].sub(m[4]));
-    [
+    let outputs = [
         m[0].add(sum).add(far_sum),
         far_difference.mul_add(V::splat(2.0), difference),
         far_sum.mul_add(V::splat(4.0), sum),
-        far_difference.mul_add(V::splat(8.0), difference).add(m[5]),
+        far_difference.mul_add(V::splat(8.0), difference).add(m[N - 1]),
+    ];
+    if N == 6 {
+        return outputs;
+    }
+    let (near_sum, near_difference) = (m[5].add(m[6]), m[5].sub(m[6]));
+    [
+        near_sum.add(outputs[0]),
+        near_difference.mul_add(V::splat(0.5), outputs[1]),
+        near_sum.mul_add(V::splat(0.25), outputs[2]),
+        near_difference.mul_add(V::splat(0.125), outputs[3]),
     ]
 }

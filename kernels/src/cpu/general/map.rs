@@ -4,10 +4,10 @@ use core::mem::MaybeUninit;
 use core::ops::Range;
 
 use super::{Context, Number};
-use crate::DType;
 use crate::cpu::context::blocks;
 use crate::cpu::walk::walk;
 use crate::params::{Map, Opcode, Strided};
+use crate::{BinaryOp, DType};
 
 /// Runs a [`Map`].
 ///
@@ -30,7 +30,7 @@ pub unsafe fn map(context: &Context<'_>, program: &Map) {
             let (dtype, source) = (instruction.dtype.get(), instruction.source.get());
             let [a, b, c] = instruction.arguments.map(|index| index.wrapping_mul(program.strip));
             let round = |result: Number| match dtype {
-                DType::F16 | DType::BF16 | DType::F32 => result.cast(DType::F64, DType::F32),
+                DType::F16 | DType::BF16 | DType::F32 => f64::from(result.float() as f32).into(),
                 _ => result,
             };
             macro_rules! each {
@@ -55,8 +55,18 @@ pub unsafe fn map(context: &Context<'_>, program: &Map) {
                     each!(at => round(registers[a + at].unary(instruction.unary.get(), dtype)));
                 }
                 Opcode::Binary => {
-                    let op = instruction.binary.get();
-                    each!(at => round(registers[a + at].binary(op, source, registers[b + at])));
+                    // Positions, masks and hashes get loops in which nothing is left to decide.
+                    macro_rules! loops {
+                        ($($source:ident: $($op:ident)*;)*) => {
+                            match (source, instruction.binary.get()) {
+                                $($((DType::$source, BinaryOp::$op) => each!(at => {
+                                    registers[a + at].binary(BinaryOp::$op, DType::$source, registers[b + at])
+                                }),)*)*
+                                (_, op) => each!(at => round(registers[a + at].binary(op, source, registers[b + at]))),
+                            }
+                        };
+                    }
+                    loops!(I64: Add Mul Lt; U32: Add Mul Xor Shr;);
                 }
                 Opcode::Quantise | Opcode::Dequantise => unreachable!("grids are spelled out"),
                 Opcode::Select => {

@@ -156,7 +156,7 @@ impl Number {
     }
 
     /// Floats are left unrounded.
-    #[inline]
+    #[inline(always)]
     pub fn merge(self, op: Combine, dtype: DType, other: Self) -> Self {
         let keeps = |wanted| self.is_nan(dtype) || self.compare(dtype, other) == Some(wanted);
         match op {
@@ -188,7 +188,7 @@ impl Number {
     }
 
     /// `dtype` is that of the operands. Floats are left unrounded.
-    #[inline]
+    #[inline(always)]
     pub fn binary(self, op: BinaryOp, dtype: DType, other: Self) -> Self {
         let holds =
             |test: fn(Ordering) -> bool| Self(self.compare(dtype, other).is_some_and(test).into());
@@ -211,6 +211,7 @@ impl Number {
     }
 }
 
+#[inline(always)]
 fn integer_binary(op: BinaryOp, dtype: DType, a: u64, b: u64) -> u64 {
     let (signed, shifts_out) = (dtype.is_signed(), b >= 8 * dtype.size() as u64);
     match op {
