@@ -1,7 +1,7 @@
 //! A table that is also the weights of a product.
 
 use hardwire_compiler::ir::{BinaryOp, Op};
-use hardwire_compiler::{DType, Isa, Precision, Tensor, compile_all, evaluate};
+use hardwire_compiler::{DType, Isa, Precision, Tensor, compile, compile_all, evaluate};
 
 use crate::support::Source::{Constant, Dense};
 use crate::support::{Case, isas, options};
@@ -61,4 +61,18 @@ fn both_uses_are_right() {
             case.compare(&options, &expected, Some(tolerance));
         }
     }
+}
+
+#[test]
+fn one_that_loses_nothing_in_16_bits_is_stored_so_for_both() {
+    let mut case = Case::default();
+    let table = case.random(DType::F32, &SHAPE).cast(DType::F16).cast(DType::F32);
+    let (table, x) = (case.graph.constant(table), case.floats(&[20, SHAPE[1]], Dense));
+    let indices = case.input(Tensor::new(&[2], &[1060i64, 33]));
+    case.apply(Op::Gather { axis: 0 }, &[table, indices]);
+    let logits = case.graph.linear(x, table, None).unwrap();
+    case.output(logits);
+    let bytes = compile(&case.graph, &options(Isa::named("avx2"), 1)).unwrap().weights.len();
+    assert!(bytes < 3 * SHAPE[0] * SHAPE[1], "{bytes}");
+    case.check();
 }

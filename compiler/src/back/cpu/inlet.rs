@@ -41,10 +41,13 @@ pub(super) fn absorb(selector: &mut Selector<'_>, schedule: &mut Schedule) -> Ve
             let lasts = |view: &View| writers[view.buffer.0].range(writer..=at).next().is_none();
             let is_alone = readers[x.buffer.0] == 1 && !x.buffer.holds_ports();
             let source = match (&rest.instructions[..], &rest.operands[..]) {
-                ([_], [Operand::View(source)]) if tasks[writer].kind == Kind::Map => Some(source.clone()),
+                ([_], [Operand::View(source)]) if tasks[writer].kind == Kind::Map => {
+                    Some(source.clone())
+                }
                 _ => None,
             };
-            let source = source.filter(|it| it.dtype == x.dtype && it.layout.is_dense() && lasts(it));
+            let source =
+                source.filter(|it| it.dtype == x.dtype && it.layout.is_dense() && lasts(it));
             if !more.mask.iter().all(lasts) || source.is_none() && !is_alone {
                 break;
             }
@@ -52,8 +55,10 @@ pub(super) fn absorb(selector: &mut Selector<'_>, schedule: &mut Schedule) -> Ve
             inlet = Inlet { mask: inlet.mask.or(more.mask), slope: inlet.slope.or(more.slope) };
             let Some(source) = source else {
                 let task = &mut tasks[writer];
-                let rest = rest.reshaped(&task.output.layout.shape).expect("it came from that shape");
-                task.program = Some(rest).filter(|it| task.kind == Kind::Map || it.instructions.len() > 1);
+                let rest =
+                    rest.reshaped(&task.output.layout.shape).expect("it came from that shape");
+                task.program =
+                    Some(rest).filter(|it| task.kind == Kind::Map || it.instructions.len() > 1);
                 break;
             };
             readers[x.buffer.0] -= 1;
@@ -74,7 +79,8 @@ fn peel(task: &Task, x: &View, known: &Inlet) -> Option<(Inlet, Elementwise)> {
     let View { dtype, layout, .. } = &task.output;
     let fills = *dtype == x.dtype && layout.is_dense() && layout.span() == x.layout.span();
     let is_plain = task.zeros.is_none() && (task.kind == Kind::Map || task.dtype == DType::F32);
-    let mut program = task.program.as_ref().filter(|_| fills && is_plain)?.reshaped(&x.layout.shape)?;
+    let mut program =
+        task.program.as_ref().filter(|_| fills && is_plain)?.reshaped(&x.layout.shape)?;
     let (mut inlet, length) = (Inlet::default(), program.instructions.len());
     let expr = |at: usize| program.instructions[at].expr;
     if let (Expr::Select(flag, kept, other), None) = (expr(length - 1), &known.mask)
@@ -90,12 +96,15 @@ fn peel(task: &Task, x: &View, known: &Inlet) -> Option<(Inlet, Elementwise)> {
         let (found, end) = activation::find(&program, at)?;
         Some((at, found.leak()?)).filter(|_| end + 1 == program.instructions.len())
     };
-    if let (Some((at, slope)), None) = ((0..program.instructions.len()).find_map(leak), known.slope) {
+    if let (Some((at, slope)), None) = ((0..program.instructions.len()).find_map(leak), known.slope)
+    {
         inlet.slope = Some(slope);
         program.instructions.truncate(at + 1);
     }
     let rest = pruned(&program);
     // An epilogue must still read its own task.
-    let is_whole = task.kind == Kind::Map || rest.instructions.iter().any(|it| it.expr == Expr::Computed);
-    (program.instructions.len() < length && rest.dtype() == DType::F32 && is_whole).then_some((inlet, rest))
+    let is_whole =
+        task.kind == Kind::Map || rest.instructions.iter().any(|it| it.expr == Expr::Computed);
+    (program.instructions.len() < length && rest.dtype() == DType::F32 && is_whole)
+        .then_some((inlet, rest))
 }

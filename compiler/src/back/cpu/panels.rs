@@ -20,15 +20,21 @@ pub(super) fn storage(task: &Task) -> DType {
     }
 }
 
-/// The 16-bit type in which a matrix of `f32` weights loses nothing, if reading it is most of the
-/// time that a product takes: with these few rows, or in another entry that has it too.
-pub(super) fn exact_storage(task: &Task, rows: usize, machine: &Machine) -> Option<DType> {
-    let is_streamed = rows <= machine.best_tile().0 || task.config.shares_weights;
-    let weights = task.inputs[1].as_constant().filter(|_| task.inputs[0].as_view().is_some())?;
-    // Plain Rust widens one number at a time.
-    let pays =
-        is_streamed && 4 * weights.elements() > machine.caches[0] && *machine.set != PORTABLE;
-    (pays && task.dtype == DType::F32).then(|| weights.exact_half())?
+impl Problem {
+    /// The same with these `f32` weights in 16 bits, if that loses nothing and if reading them is
+    /// most of its time: with few rows, or perhaps in another schedule that shares them.
+    pub fn narrowed(self, weights: &Operand, is_shared: bool) -> Self {
+        let Self { machine, storage, rows, depth, columns, .. } = self;
+        let is_streamed =
+            (is_shared || rows <= machine.best_tile().0) && 4 * depth * columns > machine.caches[0];
+        // Plain Rust widens one number at a time.
+        let pays = is_streamed && storage == DType::F32 && *machine.set != PORTABLE;
+        match weights.as_constant().filter(|_| pays).and_then(Tensor::exact_half) {
+            // A matrix unit would round the other side too.
+            Some(storage) => Self { machine: Machine { matrix: None, ..machine }, storage, ..self },
+            None => self,
+        }
+    }
 }
 
 /// How panels are stored.

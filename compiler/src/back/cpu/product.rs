@@ -6,7 +6,6 @@ use hardwire_kernels::params::{self, Band, List, MATRIX_SIDE, MatMul, Patches, P
 use super::blocking::{Blocking, Method, Problem};
 use super::encode::Encoder;
 use super::fit::{Fitted, Selector, dimensions, make_adjacent, reshape};
-use super::machine::Machine;
 use super::panels::Packing;
 use super::{epilogue, panels};
 use crate::Result;
@@ -59,11 +58,9 @@ pub(super) fn fit_matmul(
     let transposed = |matrix: &Operand| matrix.viewed(|layout| layout.transposed(&[0, 2, 1]));
     make_adjacent(task, 0, 2, rewriter);
     let (machine, storage) = (selector.machine.for_columns(columns), panels::storage(task));
-    let exact = panels::exact_storage(task, rows, &machine);
     let problem = Problem {
-        // A matrix unit would round the other side too.
-        machine: Machine { matrix: machine.matrix.filter(|_| exact.is_none()), ..machine },
-        storage: exact.unwrap_or(storage),
+        machine,
+        storage,
         batches,
         groups: 1,
         rows,
@@ -73,6 +70,7 @@ pub(super) fn fit_matmul(
         image: None,
         line: None,
     };
+    let problem = problem.narrowed(&task.inputs[1], task.config.shares_weights);
     let id = format!("matmul {storage} {} n{columns}", dimensions(&[batches, rows, depth]));
     let (choice, blocking) = selector.choose_blocking(task, id, &problem)?;
     prepare(task, transposed(&task.inputs[1]), &problem, &blocking, rewriter);
