@@ -80,8 +80,14 @@ fn products_and_lookups_read_one_packed_copy() {
                 let compiled = compile(&case.graph, &options).unwrap();
                 let steps = &compiled.plans[0].steps;
                 assert!(steps.iter().any(|step| step.kernel.contains(kernel)), "{name}: {steps:?}");
-                // Padded to 64 rows, at a little over 8 bits, beside the epilogue's constants.
-                assert!(compiled.weights.len() < 64 * 512 * 11 / 8, "{name} on {}", isa.name);
+                // The rows are padded to 64 at most. Scales take up to 1.2 bits for each weight.
+                let bits = match name.as_bytes()[1] {
+                    b'2'..=b'4' => 4,
+                    digit @ (b'5' | b'6') if !isa.is_small => usize::from(digit - b'0'),
+                    _ => 8,
+                };
+                let bytes = compiled.weights.len();
+                assert!(bytes < 64 * (64 * bits + 90), "{name} on {}: {bytes}", isa.name);
                 case.compare(&options, &expected, None);
             }
         }

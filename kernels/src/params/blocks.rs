@@ -1,17 +1,19 @@
-//! Weights of 4 or 8 bits with a scale for each block, and the kernels that read them.
+//! Weights of 4 to 8 bits with a scale for each block, and the kernels that read them.
 
 use super::*;
+use crate::targets::{Set, sets};
 
 words! {
     /// A matrix in panels of columns. A weight is `(code - zero) * scale + offset`, where each
     /// block of a column has its own parameters. The depth is padded to whole blocks.
     struct Blocks {
-        /// 4 for unsigned codes, or 8 for signed ones.
+        /// 4, 5 or 6 for unsigned codes, or 8 for signed ones.
         bits: usize,
         /// The weights in a block: whole [steps](Self::STEP).
         block: usize,
         /// `u8 [panel, block, byte]`. A block is `[word, column, 4]`. A word holds four weights of
         /// 8 bits, or else four in the low halves of its bytes and the next four in the high ones.
+        /// Any further bits fill the first word of a block, each byte from its low end.
         codes: View<3>,
         /// `[panel, block, column]`: `f32`, `f16`, or `i8` with factors.
         scales: View<3>,
@@ -87,6 +89,11 @@ impl Blocks {
         product([blocks, block / group, group / 4 + 2])
     }
 
+    /// Whether this set's kernels take codes of 5 and 6 bits. A microcontroller's are kept small.
+    pub fn takes_any_bits(set: &Set) -> bool {
+        set.name != sets::PORTABLE.name
+    }
+
     /// The columns of a panel.
     #[inline(always)]
     pub fn width(&self) -> usize {
@@ -99,7 +106,8 @@ impl Blocks {
         let is = |view: &View<3>, dtype: DType, shape: [usize; 3]| {
             present(view) && view.dtype.get() == dtype && view.shape == shape && dense_from(view, 1)
         };
-        require!(matches!(bits, 4 | 8), block > 0, block.is_multiple_of(Self::STEP));
+        require!(matches!((bits, block), (4 | 8, 1..) | (5, 32) | (6, 16)));
+        require!(block.is_multiple_of(Self::STEP));
         require!(matches!(dtype, DType::F32 | DType::F16 | DType::I8));
         require!(is(scales, dtype, scales.shape));
         require!([panels, blocks] == [columns.div_ceil(width), depth.div_ceil(block)]);
@@ -143,6 +151,7 @@ impl BlockProduct {
         let ([tile, vectors], columns) = (call.sizes, finish.output.shape[1]);
         b.check([depth, columns])?;
         require!(rows(a), b.width() == vectors * call.set.lanes);
+        require!(matches!(b.bits, 4 | 8) || Blocks::takes_any_bits(call.set));
         require!(*row_block > 0, row_block.is_multiple_of(tile));
         require!(call.is_grid(self.column_parts, b.scales.shape[0]));
         finishes(finish, call, [height, columns])

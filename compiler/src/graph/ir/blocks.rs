@@ -14,6 +14,8 @@ use super::DType;
 pub(crate) struct BlockFormat {
     /// 4 for unsigned codes, or 8 for signed ones.
     pub bits: usize,
+    /// The same, or else 5 or 6 if no code of 8 bits is negative or needs more.
+    pub used_bits: usize,
     /// The weights in a block: whole [steps](params::Blocks::STEP).
     pub block: usize,
     /// The type of the scales and the offsets: `f32`, `f16`, or `i8` with [`Line::factors`].

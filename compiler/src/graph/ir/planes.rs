@@ -87,7 +87,7 @@ impl Planes {
                 )
             }
         };
-        let format = BlockFormat { bits, block, scales: scales.dtype(), shift };
+        let format = BlockFormat { bits, used_bits: bits, block, scales: scales.dtype(), shift };
         let source =
             Source { codes: reader(codes, depth), scales: scales.to_bytes(), zeros, offsets };
         Some(Blocks::new(format, [lines, depth], source))

@@ -21,7 +21,6 @@ pub unsafe fn gather(context: &Context<'_>, parameters: &BlockGather) {
             let index = index.clamp(0, *length as i64 - 1) as usize;
             let (panel, column) = (index / width, index % width);
             let to = context.floats(output, [row]);
-            let codes = context.element(&table.codes, [panel]).add(4 * column);
             for (block, start) in (0..depth).step_by(table.block).enumerate() {
                 let own = |view: &View<3>| number(context, view, [panel, block, column]);
                 let scaled = |view: &View<3>, factor: usize| match view.dtype.get() {
@@ -34,11 +33,16 @@ pub unsafe fn gather(context: &Context<'_>, parameters: &BlockGather) {
                 let zero = if table.zeros.is_none() { table.zero.get() } else { own(&table.zeros) };
                 let offset = if table.offsets.is_none() { 0.0 } else { scaled(&table.offsets, 1) };
                 let scale = scaled(&table.scales, 0);
+                let words = context.element(&table.codes, [panel, block]).add(4 * column);
                 for at in start..depth.min(start + table.block) {
-                    let code = match table.bits {
-                        4 => (*codes.add(at / 8 * 4 * width + at % 4) >> (at & 4) & 15) as i8,
-                        _ => *codes.add(at / 4 * 4 * width + at % 4) as i8,
-                    };
+                    let (bits, own) = (table.bits, at - start);
+                    let byte = |word: usize| *words.add(4 * word * width + own % 4);
+                    let low = |first: usize| byte(first + own / 8) >> (own & 4) & 15;
+                    let code = match bits {
+                        4 => low(0),
+                        8 => byte(own / 4),
+                        _ => low(1) | (byte(0) >> (own / 4 * (bits - 4))) << 4 & ((1 << bits) - 1),
+                    } as i8;
                     *to.add(at) = (f32::from(code) - zero) * scale + offset;
                 }
             }

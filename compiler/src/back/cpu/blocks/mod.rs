@@ -9,7 +9,7 @@ mod ways;
 use hardwire_kernels::cpu::family;
 use hardwire_kernels::params::{self, BlockGather, BlockProduct};
 
-use self::ways::{Way, kernels, width};
+use self::ways::{Way, kernels};
 use super::epilogue;
 use super::fit::{Fitted, Selector, dimensions, make_adjacent};
 use crate::Result;
@@ -55,11 +55,11 @@ pub(super) fn fit(
 
 fn gather(selector: &Selector<'_>, task: &Task, blocks: Blocks) -> Result<Fitted> {
     let (count, depth) = (task.output.layout.shape[1], blocks.depth);
-    let width = width(kernels(family::block_product, selector.machine.isa)[0]);
+    let product = kernels(family::block_product, selector.machine.isa)[0];
     let split = selector.split(task, count, 4.0 * (count * depth) as f64)?;
     let kernel = family::block_gather.on(selector.set(false));
     Ok(Fitted::new(task, kernel, split, move |task, encoder| BlockGather {
-        table: panels::store(&blocks, width, encoder),
+        table: panels::store(&blocks, product, encoder),
         length: blocks.lines(),
         indices: encoder.input(task, 1),
         output: encoder.locate(&task.output.reshaped_dense(&[count, depth])).view(),
@@ -78,7 +78,7 @@ fn product(
     let id = format!(
         "matmul {} by {} bits in {} {} n{}",
         if blocks.rounding.is_some() { "i8" } else { "f32" },
-        format.bits,
+        format.used_bits,
         format.block,
         dimensions(&[rows, blocks.depth]),
         blocks.lines()
@@ -91,7 +91,7 @@ fn product(
     }
     Ok(Fitted::new(task, way.kernel, (choice, way.parts()), move |task, encoder| BlockProduct {
         a: encoder.input(task, 0),
-        b: panels::store(&blocks, width(way.kernel), encoder),
+        b: panels::store(&blocks, way.kernel, encoder),
         finish: epilogue::encode(task, encoder),
         row_block: way.row_block,
         column_parts: way.grid[1],

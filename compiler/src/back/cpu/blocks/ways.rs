@@ -98,7 +98,7 @@ impl Way {
             Some(_) => (4.0, 1.2, 0.0),
             None => (1.7, 0.0, 0.0),
         };
-        let weight = weight + blocks.format.bits as f64 / 8.0 / Machine::BANDWIDTHS[2];
+        let weight = weight + blocks.format.used_bits as f64 / 8.0 / Machine::BANDWIDTHS[2];
         let of_rows = rows as f64 * (columns as f64 / (speed * set.lanes as f64) + element);
         let of_panels = (rows.div_ceil(self.row_block) * columns) as f64 * weight;
         let fork = if self.parts() > 1 { Machine::FORK_CYCLES } else { 0.0 };

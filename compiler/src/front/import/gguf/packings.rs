@@ -191,9 +191,11 @@ impl Packing {
     pub fn blocks(&'static self, bytes: Bytes, order: Vec<usize>, depth: usize) -> Blocks {
         let high = self.high.unwrap_or(self.low);
         let places = (0..self.weights).step_by(8).map(|at| [self.low.place(at), high.place(at)]);
-        let bits = self.low.bits + self.high.map_or(0, |plane| plane.bits);
+        let stored = self.low.bits + self.high.map_or(0, |plane| plane.bits);
+        let used_bits = if self.is_index { 8 } else { stored.max(4) };
         let format = BlockFormat {
-            bits: if bits <= 4 && !self.is_index { 4 } else { 8 },
+            bits: used_bits.next_multiple_of(4),
+            used_bits,
             block: self.block,
             scales: if self.small.is_some() { DType::I8 } else { DType::F16 },
             shift: self.shift,

@@ -3,6 +3,7 @@
 //! A lane is a column, so no sum crosses lanes, and each result is the same however the work is
 //! divided.
 
+mod codes;
 pub mod dots;
 pub mod exact;
 #[cfg(x86)]
@@ -12,6 +13,7 @@ mod unpack;
 
 use core::ops::Range;
 
+use self::codes::Codes;
 use self::dots::Dots;
 use super::finish::Writer;
 use super::{Context, FlushDenormals, Held, Vector};
@@ -138,14 +140,6 @@ impl<const VECTORS: usize> Panel<VECTORS> {
             _ => each!(load_f16, 2),
         }
         numbers
-    }
-}
-
-/// Asks for what lies [`AHEAD`] of the next `bytes` of codes.
-#[inline(always)]
-fn fetch<V: Vector>(codes: *const u8, bytes: usize) {
-    for line in (0..bytes).step_by(64) {
-        V::prefetch_near(codes.wrapping_add(AHEAD + line).cast());
     }
 }
 

@@ -6,7 +6,7 @@
 
 use core::ops::Range;
 
-use super::{Context, Dots, Job, Method, Panel, STEP, Vector, fetch, multiply};
+use super::{Codes, Context, Dots, Job, Method, Panel, STEP, Vector, multiply};
 use crate::DType;
 use crate::params::{BlockProduct, Blocks};
 
@@ -75,11 +75,14 @@ impl<D: Dots, const ROWS: usize, const VECTORS: usize> Method<D, ROWS, VECTORS> 
         tile: usize,
     ) -> [[D::Floats; VECTORS]; ROWS] {
         let (rows, b) = (job.tile::<ROWS>(tile), &job.product.b);
-        // SAFETY: the caller's promise, and the rule allows only these two widths.
+        // SAFETY: the caller's promise, and the rule allows only these widths on these vectors.
         unsafe {
             match (b.bits, is_plain::<D>(b)) {
                 (4, true) => plain_sums::<D, 4, ROWS, VECTORS>(panel, rows),
                 (4, false) => sums::<D, 4, ROWS, VECTORS>(panel, rows),
+                (5, true) => plain_sums::<D, 5, ROWS, VECTORS>(panel, rows),
+                (5, false) if D::IS_FAST => sums::<D, 5, ROWS, VECTORS>(panel, rows),
+                (6, _) if D::IS_FAST => sums::<D, 6, ROWS, VECTORS>(panel, rows),
                 (_, true) => plain_sums::<D, 8, ROWS, VECTORS>(panel, rows),
                 (_, false) => sums::<D, 8, ROWS, VECTORS>(panel, rows),
             }
@@ -145,21 +148,13 @@ unsafe fn round<const GROUP: usize>(
 #[inline(always)]
 unsafe fn step<D: Dots, const BITS: usize, const ROWS: usize, const VECTORS: usize>(
     dots: &mut [[D::Words; VECTORS]; ROWS],
-    codes: &mut *const u8,
+    codes: &mut Codes<D, BITS, VECTORS>,
     rows: &mut *const u8,
 ) {
-    let word = 4 * D::Floats::LANES;
-    fetch::<D::Floats>(*codes, BITS / 4 * VECTORS * word);
     // SAFETY: the caller's promise.
     unsafe {
         for half in 0..2 {
-            let mut weights = [D::splat(0); VECTORS];
-            for (vector, weight) in weights.iter_mut().enumerate() {
-                *weight = match BITS {
-                    4 => D::nibbles(D::load(codes.add(vector * word)))[half],
-                    _ => D::load(codes.add((half * VECTORS + vector) * word)),
-                };
-            }
+            let weights = codes.half(half);
             for (row, dots) in dots.iter_mut().enumerate() {
                 let x = D::splat(*rows.add(row * STEP + 4 * half).cast());
                 for (dot, weight) in dots.iter_mut().zip(weights) {
@@ -167,8 +162,9 @@ unsafe fn step<D: Dots, const BITS: usize, const ROWS: usize, const VECTORS: usi
                 }
             }
         }
-        (*codes, *rows) = (codes.add(BITS / 4 * VECTORS * word), rows.add(ROWS * STEP));
+        *rows = rows.add(ROWS * STEP);
     }
+    codes.end_step();
 }
 
 /// The scale and the sum of a row's group.
@@ -189,7 +185,7 @@ unsafe fn sums<D: Dots, const BITS: usize, const ROWS: usize, const VECTORS: usi
     panel: &Panel<VECTORS>,
     mut rows: *const u8,
 ) -> [[D::Floats; VECTORS]; ROWS] {
-    let (group, mut codes) = (Blocks::group(panel.block), panel.codes);
+    let (group, mut codes) = (Blocks::group(panel.block), Codes::<D, BITS, _>::new(panel.codes));
     let (groups, mut sums) = (panel.block / group, [[D::Floats::splat(0.0); VECTORS]; ROWS]);
     let (mut block, mut done) = (0, 0);
     while block < panel.blocks {
@@ -197,6 +193,7 @@ unsafe fn sums<D: Dots, const BITS: usize, const ROWS: usize, const VECTORS: usi
         // has as many groups.
         unsafe {
             let mut dots = [[D::splat(0); VECTORS]; ROWS];
+            codes.begin_block();
             for _ in 0..D::Floats::opaque((group / STEP) as isize) {
                 step::<D, BITS, ROWS, VECTORS>(&mut dots, &mut codes, &mut rows);
             }
@@ -226,12 +223,14 @@ unsafe fn plain_sums<D: Dots, const BITS: usize, const ROWS: usize, const VECTOR
     panel: &Panel<VECTORS>,
     mut rows: *const u8,
 ) -> [[D::Floats; VECTORS]; ROWS] {
-    let (mut codes, mut sums) = (panel.codes, [[D::Floats::splat(0.0); VECTORS]; ROWS]);
+    let (mut codes, mut sums) =
+        (Codes::<D, BITS, _>::new(panel.codes), [[D::Floats::splat(0.0); VECTORS]; ROWS]);
     let (groups, mut block, mut done) = (panel.block / Blocks::GROUP, 0, 0);
     while block < panel.blocks {
         // SAFETY: as in `sums`.
         unsafe {
             let mut dots = [[D::splat(0); VECTORS]; ROWS];
+            codes.begin_block();
             const { assert!(Blocks::GROUP == 4 * STEP) };
             step::<D, BITS, ROWS, VECTORS>(&mut dots, &mut codes, &mut rows);
             step::<D, BITS, ROWS, VECTORS>(&mut dots, &mut codes, &mut rows);

@@ -1,6 +1,6 @@
 //! Turns the codes of a panel into floats.
 
-use super::{Dots, Job, Panel, STEP, Vector, fetch};
+use super::{Codes, Dots, Job, Panel, STEP, Vector};
 
 /// Where the weights of a panel go.
 pub(super) trait Sink<V, const VECTORS: usize> {
@@ -28,23 +28,26 @@ unsafe fn unpack<D: Dots, const BITS: usize, const VECTORS: usize>(
     depth: usize,
     sink: &mut impl Sink<D::Floats, VECTORS>,
 ) {
-    let (word, mut codes, mut start) = (4 * D::Floats::LANES, panel.codes, 0);
+    let (mut codes, mut start) = (Codes::<D, BITS, VECTORS>::new(panel.codes), 0);
     for block in 0..panel.blocks {
         // SAFETY: the rule gives each block its parameters, and codes for all its steps.
         unsafe {
             let [scales, shifts] = panel.parameters::<D>(block, 0.0);
             let end = depth.min(start + panel.block);
+            codes.begin_block();
             while start < end {
-                fetch::<D::Floats>(codes, BITS / 4 * VECTORS * word);
                 sink.begin(start);
+                let halves = match BITS {
+                    4 => [codes.words(0); 2],
+                    _ => [codes.half(0), codes.half(1)],
+                };
                 macro_rules! each {
                     ($($at:literal)*) => {$(
                         let mut weights = scales;
                         for (vector, weight) in weights.iter_mut().enumerate() {
-                            let from = codes.add(($at * BITS / 32 * VECTORS + vector) * word);
                             let code = match BITS {
-                                4 => D::nibble(D::load(from), $at % 4 * 8 + $at / 4 * 4),
-                                _ => D::byte(D::load(from), $at % 4 * 8),
+                                4 => D::nibble(halves[0][vector], $at % 4 * 8 + $at / 4 * 4),
+                                _ => D::byte(halves[$at / 4][vector], $at % 4 * 8),
                             };
                             *weight = code.mul_add(*weight, shifts[vector]);
                         }
@@ -52,7 +55,8 @@ unsafe fn unpack<D: Dots, const BITS: usize, const VECTORS: usize>(
                     )*};
                 }
                 each!(0 1 2 3 4 5 6 7);
-                (codes, start) = (codes.add(BITS / 4 * VECTORS * word), start + STEP);
+                codes.end_step();
+                start += STEP;
             }
         }
     }
@@ -68,10 +72,12 @@ impl Job<'_> {
         sink: &mut impl Sink<D::Floats, VECTORS>,
     ) {
         let depth = self.product.a.shape[1];
-        // SAFETY: the caller's promise, and the rule allows only these two widths.
+        // SAFETY: the caller's promise, and the rule allows only these widths on these vectors.
         unsafe {
             match self.product.b.bits {
                 4 => unpack::<D, 4, VECTORS>(panel, depth, sink),
+                5 if D::IS_FAST => unpack::<D, 5, VECTORS>(panel, depth, sink),
+                6 if D::IS_FAST => unpack::<D, 6, VECTORS>(panel, depth, sink),
                 _ => unpack::<D, 8, VECTORS>(panel, depth, sink),
             }
         }

@@ -28,7 +28,7 @@ pub trait Dots {
     type Words: Copy;
     /// What [`Self::dot`] adds to each code of 8 bits.
     const BIAS: f32 = 0.0;
-    /// Whether speed is worth a second copy of a loop.
+    /// Whether more copies of a loop are worth their room: for speed, and for codes of 5 or 6 bits.
     const IS_FAST: bool = true;
 
     fn splat(word: i32) -> Self::Words;
@@ -45,6 +45,8 @@ pub trait Dots {
     fn byte(words: Self::Words, bit: i32) -> Self::Floats;
     /// The low and the high half of each byte, as bytes.
     fn nibbles(words: Self::Words) -> [Self::Words; 2];
+    /// Puts the lowest `bits` of each byte of `high` above a nibble, and moves the rest down.
+    fn widen(nibbles: Self::Words, high: Self::Words, bits: i32) -> [Self::Words; 2];
 
     /// Adds to each lane the products of its four codes of `BITS` and its four signed bytes of `x`,
     /// none of which is -128. The sums start at 0, and take at most eight turns.

@@ -45,6 +45,11 @@ impl<const DOT: bool> Dots for Quad<DOT> {
             [vreinterpretq_s32_u8(low), vreinterpretq_s32_u8(high)]
         }
 
+        fn widen(nibbles: int32x4_t, high: int32x4_t, bits: i32) -> [int32x4_t; 2] {
+            let lowest = vandq_s32(high, vdupq_n_s32(((1 << bits) - 1) * 0x0101_0101));
+            [vorrq_s32(nibbles, vshlq_n_s32::<4>(lowest)), vshlq_s32(high, vdupq_n_s32(-bits))]
+        }
+
         fn total<BITS>(sums: int32x4_t) -> Floats { Floats(vcvtq_f32_s32(sums)) }
     }
 }

@@ -44,6 +44,12 @@ impl<const LANES: usize> Dots for Array<LANES> {
     }
 
     #[inline]
+    fn widen(nibbles: Self::Words, high: Self::Words, bits: i32) -> [Self::Words; 2] {
+        let mask = ((1 << bits) - 1) * 0x0101_0101;
+        [from_fn(|lane| nibbles[lane] | (high[lane] & mask) << 4), high.map(|word| word >> bits)]
+    }
+
+    #[inline]
     fn dot<const BITS: usize>(
         sums: Self::Words,
         codes: Self::Words,

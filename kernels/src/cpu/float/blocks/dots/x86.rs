@@ -52,12 +52,21 @@ impl Dots for Ymm {
             [_mm256_and_si256(words, mask), _mm256_and_si256(_mm256_srli_epi16::<4>(words), mask)]
         }
 
+        fn widen(nibbles: __m256i, high: __m256i, bits: i32) -> [__m256i; 2] {
+            let lowest = _mm256_and_si256(high, _mm256_set1_epi8((1 << bits) - 1));
+            let rest = _mm256_srlv_epi32(high, _mm256_set1_epi32(bits));
+            [_mm256_or_si256(nibbles, _mm256_slli_epi32::<4>(lowest)), rest]
+        }
+
         // Sixteen products with 4-bit codes fit 16 bits. Two with 8-bit codes do once `x` has their signs.
         fn dot<BITS>(sums: __m256i, codes: __m256i, x: __m256i) -> __m256i {
             if BITS == 4 {
                 return _mm256_add_epi16(sums, _mm256_maddubs_epi16(codes, x));
             }
-            let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(x, codes));
+            let pairs = match BITS {
+                8 => _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(x, codes)),
+                _ => _mm256_maddubs_epi16(codes, x),
+            };
             _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
         }
 
@@ -107,8 +116,14 @@ impl Dots for vnni::Zmm {
             [_mm512_and_si512(words, mask), _mm512_and_si512(_mm512_srli_epi16::<4>(words), mask)]
         }
 
+        fn widen(nibbles: __m512i, high: __m512i, bits: i32) -> [__m512i; 2] {
+            let lowest = _mm512_and_si512(high, _mm512_set1_epi8((1 << bits) - 1));
+            let rest = _mm512_srlv_epi32(high, _mm512_set1_epi32(bits));
+            [_mm512_or_si512(nibbles, _mm512_slli_epi32::<4>(lowest)), rest]
+        }
+
         fn dot<BITS>(sums: __m512i, codes: __m512i, x: __m512i) -> __m512i {
-            let top = _mm512_set1_epi8(if BITS == 4 { 0 } else { i8::MIN });
+            let top = _mm512_set1_epi8(if BITS == 8 { i8::MIN } else { 0 });
             _mm512_dpbusd_epi32(sums, _mm512_xor_si512(codes, top), x)
         }
 
