@@ -37,7 +37,8 @@ impl<D: Dots, const BITS: usize, const VECTORS: usize> Codes<D, BITS, VECTORS> {
     #[inline(always)]
     fn pass(&mut self, words: usize) {
         for line in (0..words * Self::WORDS).step_by(64) {
-            D::Floats::prefetch_near(self.step.wrapping_add(AHEAD + line).cast());
+            D::Floats::prefetch(self.step.wrapping_add(AHEAD + line).cast());
+            D::Floats::prefetch_near(self.step.wrapping_add(AHEAD / 8 + line).cast());
         }
         self.step = self.step.wrapping_add(words * Self::WORDS);
     }

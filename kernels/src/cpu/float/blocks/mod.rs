@@ -22,8 +22,9 @@ use crate::cpu::context::blocks;
 use crate::params::{BlockProduct, Blocks};
 
 const STEP: usize = Blocks::STEP;
-/// How far ahead of their use the codes are fetched, in bytes.
-const AHEAD: usize = 2048;
+/// How far ahead of their use the codes are fetched, in bytes. They go to the second-level cache
+/// first, which can wait for more lines at once.
+const AHEAD: usize = 4096;
 
 /// One panel of the weights, `VECTORS` wide.
 #[derive(Clone, Copy)]
@@ -128,7 +129,7 @@ impl<const VECTORS: usize> Panel<VECTORS> {
         macro_rules! each {
             ($load:ident, $size:literal) => {{
                 let first = all.wrapping_add($size * block * VECTORS * lanes);
-                D::Floats::prefetch_near(first.wrapping_add(AHEAD / 4).cast());
+                D::Floats::prefetch(first.wrapping_add(AHEAD / 4).cast());
                 for (vector, number) in numbers.iter_mut().enumerate() {
                     // SAFETY: the caller's promise.
                     *number = unsafe { D::Floats::$load(first.add($size * vector * lanes).cast()) };
