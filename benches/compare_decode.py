@@ -163,6 +163,11 @@ def report(name: str, folder: Path, arguments: argparse.Namespace) -> None:
             print(f"| {' | '.join(cells)} |", flush=True)
 
 
+def program(path: str) -> Path:
+    """A bare name would be looked for in `PATH`."""
+    return Path(path).absolute()
+
+
 def main() -> None:
     built = Path(__file__).parent.parent / "target/release/hardwire"
     parser = argparse.ArgumentParser(description=__doc__)
@@ -172,8 +177,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.5, help="of each engine in a round")
     parser.add_argument("--target", default="native", help="Hardwire's")
-    parser.add_argument("--hardwire", type=Path, default=built, help="the built command")
-    parser.add_argument("--llama-bench", type=Path, help="llama.cpp's, built for this processor")
+    parser.add_argument("--hardwire", type=program, default=built, help="the built command")
+    parser.add_argument("--llama-bench", type=program, help="llama.cpp's, built for this processor")
     arguments = parser.parse_args()
     if not arguments.hardwire.is_file():
         parser.error(f"{arguments.hardwire} is missing: cargo build --release -p hardwire-cli")

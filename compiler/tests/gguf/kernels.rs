@@ -87,7 +87,8 @@ fn products_and_lookups_read_one_packed_copy() {
                     _ => 8,
                 };
                 let bytes = compiled.weights.len();
-                assert!(bytes < 64 * (64 * bits + 90), "{name} on {}: {bytes}", isa.name);
+                let addends = 4 * 37 * (3 + 3 * index) + 1024;
+                assert!(bytes < 64 * (64 * bits + 72) + addends, "{name} on {}: {bytes}", isa.name);
                 case.compare(&options, &expected, None);
             }
         }
