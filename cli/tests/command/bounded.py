@@ -76,6 +76,8 @@ OF_DATA = {
     "assigned": (3, FOUND + "a = GatherND(x, rows) b = Softmax(a) y = ScatterND(x, rows, b)"),
     "compressed": (3, "a = ReduceSum<keepdims = 0>(x, i0) b = ReduceSum<keepdims = 0>(a, i1) "
                    "c = Greater(b, zero) y = Compress<axis = 1>(x, c)"),
+    "twice": (2, FOUND + "n = Shape<start = 1>(at) k = Min(n, i6) part = Slice(set, i0, k, i2) "
+              "more = NonZero(part) y = Concat<axis = 1>(at, more)"),
     "few": (1, FOUND + "a = GatherND(x, rows) n = Shape(a) k = Min(n, i5) y, i = TopK(a, k)"),
     "cut": (3, COUNT + "e = Unsqueeze(n, i0) y = Slice(x, i1, e, i1)"),
     "chosen": (1, FOUND + """a = GatherND(x, rows) n = Size(a) none = Equal(n, s0)
@@ -90,7 +92,7 @@ OF_DATA = {
 
 
 def write(name, shape, rank, body, sets):
-    whole = "ArgMax" in body or name in ("found", "suppressed")
+    whole = "ArgMax" in body or name in ("found", "twice", "suppressed")
     result = ("int64" if whole else "float") + (f"[{', '.join('?' * rank)}]" if rank else "")
     text = f"""{name} (float[{shape}] given) => ({result} y) {{
         one = Div(given, given) x = Mul(given, one) {body}

@@ -36,7 +36,7 @@ fn work_follows_the_length() {
 fn the_data_can_decide_a_size() {
     let Some(scene) = Scene::new("bounded.data") else { return };
     let outcome = scene.expect(0, &format!("verify {} --capacity 200", names(&scene)));
-    assert_mentions(&outcome.stdout, &["27 passed"]);
+    assert_mentions(&outcome.stdout, &["30 passed"]);
     scene.expect(0, "build found --self-test --out found.plan");
     scene.expect(0, "verify found.plan");
     scene.expect(0, "verify found --model found.plan");

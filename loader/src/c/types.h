@@ -27,7 +27,7 @@ typedef struct hardwire_port {
     size_t rank;
     const size_t *shape;
     size_t bytes;
-    ptrdiff_t length_of; /* The stacked output whose true length this is, or -1. */
+    ptrdiff_t length_of; /* The output that has this as the true size of one axis, or -1. */
 } hardwire_port;
 
 /* Its ports are those of the first entry. */

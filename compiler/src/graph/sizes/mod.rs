@@ -208,6 +208,10 @@ impl Interface {
             let message = "the ports must have the same types and ranks at every size";
             whole(Error::new(message))
         };
+        let counted = |it: &Graph| Vec::from_iter(it.outputs().iter().map(|x| x.length.is_some()));
+        if graphs.iter().any(|graph| counted(graph) != counted(&graphs[0])) {
+            return Err(unlike());
+        }
         let inputs = extents(&samples, |graph| graph.inputs().iter().map(|x| x.value).collect());
         let outputs = extents(&samples, |graph| graph.outputs().iter().map(|x| x.value).collect());
         let (inputs, outputs) = inputs.zip(outputs).ok_or_else(unlike)?;

@@ -18,7 +18,7 @@ fn whole_numbers(dtype: DType) -> Span {
         DType::F32 => Span::new(-(1 << 24), 1 << 24),
         DType::F64 => Span::new(-(1 << 53), 1 << 53),
         _ if dtype.is_float() => Span::new(0, 1),
-        DType::U64 => Span::new(0, i64::MAX.into()),
+        DType::U64 => Span::new(0, u64::MAX.into()),
         _ => {
             Span::new(Scalar::lowest(dtype).to_i64().into(), Scalar::highest(dtype).to_i64().into())
         }

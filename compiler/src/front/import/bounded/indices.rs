@@ -64,11 +64,8 @@ impl Padder<'_> {
 
     /// The row-major positions, padding counted, of the real elements that are not zero.
     pub fn search(&mut self, x: &Bounded) -> Result<Bounded> {
-        if let Some((positions, count)) = self.sizes.searched.get(&x.value).filter(|_| {
-            // A constant's padding belongs to its shape, and not to its value.
-            self.g.constant_of(x.value).is_none()
-        }) {
-            return Ok(Bounded { value: *positions, shape: vec![count.clone()] });
+        if let Some((_, found)) = self.sizes.searched.get(&x.value).filter(|it| it.0 == x.shape) {
+            return Ok(found.clone());
         }
         let room = self.g.ty(x.value).elements();
         let flags = self.g.cast(x.value, DType::Bool)?;
@@ -87,8 +84,8 @@ impl Padder<'_> {
         let positions = self.g.push(Op::Scatter(None), &[empty, slots, all])?;
         let positions = self.g.reshape(positions, &[room])?;
         let count = self.sizes.of_element((totals, room - 1), Span::new(0, room as i128), None);
-        let found = self.fit(positions, vec![count.clone()])?;
-        self.sizes.searched.insert(x.value, (found.value, count));
+        let found = self.fit(positions, vec![count])?;
+        self.sizes.searched.insert(x.value, (x.shape.clone(), found.clone()));
         Ok(found)
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Padder, Size, Span};
+use super::{Bounded, Padder, Size, Span};
 use crate::Result;
 use crate::import::offsets::{self, Element};
 use crate::ir::{BinaryOp, DType, Value};
@@ -16,8 +16,8 @@ pub(crate) struct Sizes {
     pub(super) elements: BTreeMap<Element, Option<Size>>,
     /// Those that a run has been told to find zero or more.
     required: BTreeSet<Size>,
-    /// The positions and the count of the elements that are set, for each tensor that was searched.
-    pub(super) searched: BTreeMap<Value, (Value, Size)>,
+    /// The true shape of each tensor that was searched, and the positions that were found.
+    pub(super) searched: BTreeMap<Value, (Vec<Size>, Bounded)>,
     /// Whether a size may be read from the data. In a loop's body, unrolling does better.
     pub reads_data: bool,
     pub room: Room,
