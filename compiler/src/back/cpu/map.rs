@@ -30,7 +30,7 @@ pub(super) fn fit(selector: &Selector<'_>, task: &Task) -> Result<Fitted> {
         && program.operands[0].dtype() == output.dtype;
     let operations =
         program.instructions.iter().filter(|step| arguments(step.expr).next().is_some());
-    let each = if vectorised || copies { 0.3 } else { 6.0 } * (2 + operations.count()) as f64;
+    let each = if vectorised || copies { 0.3 } else { 2.0 } * (2 + operations.count()) as f64;
     let cycles = elements as f64 * each;
     if copies
         && output.dtype == DType::F32

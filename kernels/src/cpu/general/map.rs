@@ -1,13 +1,38 @@
 //! Elementwise programs on any types.
 
+use core::cell::Cell;
 use core::mem::MaybeUninit;
 use core::ops::Range;
 
 use super::{Context, Number};
 use crate::cpu::context::blocks;
 use crate::cpu::walk::walk;
-use crate::params::{Map, Opcode, Strided};
-use crate::{BinaryOp, DType};
+use crate::params::{Instruction, Map, Opcode, Strided};
+use crate::{BinaryOp, DType, UnaryOp};
+
+/// One strip of values. An instruction's result may be in the register of an argument.
+type Register = [Cell<Number>];
+
+/// Runs `$body` with `$name` as a constant if it is one of these, so that its loop tests nothing.
+/// A small core has no flash for the copies.
+macro_rules! with_constant {
+    ($name:ident = $value:expr, $ty:ident: $($variant:ident)* => $body:expr) => {
+        match $value {
+            $($ty::$variant if cfg!(target_pointer_width = "64") => {
+                #[allow(non_upper_case_globals)]
+                const $name: $ty = $ty::$variant;
+                $body
+            })*
+            $name => $body,
+        }
+    };
+}
+
+macro_rules! with_common_type {
+    ($name:ident = $value:expr => $body:expr) => {
+        with_constant!($name = $value, DType: Bool U32 I32 I64 F32 => $body)
+    };
+}
 
 /// Runs a [`Map`].
 ///
@@ -22,78 +47,95 @@ pub unsafe fn map(context: &Context<'_>, program: &Map) {
     let registers = &mut room[..used * program.strip];
     registers.fill(MaybeUninit::new(Number(0)));
     // SAFETY: they have just been filled.
-    let registers = unsafe { registers.assume_init_mut() };
+    let registers = Cell::from_mut(unsafe { registers.assume_init_mut() }).as_slice_of_cells();
     for strip in blocks(context.share(program.elements), program.strip) {
-        let mut target = 0;
+        let register = |index: usize| &registers[index * program.strip..][..strip.len()];
+        let mut result = &registers[..0];
         for instruction in instructions {
-            target = instruction.target * program.strip;
-            let (dtype, source) = (instruction.dtype.get(), instruction.source.get());
-            let [a, b, c] = instruction.arguments.map(|index| index.wrapping_mul(program.strip));
-            let round = |result: Number| match dtype {
-                DType::F16 | DType::BF16 | DType::F32 => f64::from(result.float() as f32).into(),
-                _ => result,
-            };
-            macro_rules! each {
-                ($at:pat => $value:expr) => {
-                    for at in 0..strip.len() {
-                        let $at = at;
-                        registers[target + at] = $value;
-                    }
-                };
+            result = register(instruction.target);
+            if instruction.opcode.get() != Opcode::Load {
+                compute(instruction, result, |at| register(instruction.arguments[at]));
+                continue;
             }
-            match instruction.opcode.get() {
-                Opcode::Load => {
-                    let operand = &operands[instruction.arguments[0]];
-                    elements(context, operand, strip.clone(), |at, from| {
-                        // SAFETY: `Map::check` gives the operand `elements` elements, and the strip
-                        // is among them.
-                        registers[target + at] = unsafe { Number::load(operand.dtype.get(), from) };
-                    });
-                }
-                Opcode::Literal => each!(_ => Number(instruction.literal())),
-                Opcode::Unary => {
-                    each!(at => round(registers[a + at].unary(instruction.unary.get(), dtype)));
-                }
-                Opcode::Binary => {
-                    // Positions, masks and hashes get loops in which nothing is left to decide.
-                    macro_rules! loops {
-                        ($($source:ident: $($op:ident)*;)*) => {
-                            match (source, instruction.binary.get()) {
-                                $($((DType::$source, BinaryOp::$op) => each!(at => {
-                                    registers[a + at].binary(BinaryOp::$op, DType::$source, registers[b + at])
-                                }),)*)*
-                                (_, op) => each!(at => round(registers[a + at].binary(op, source, registers[b + at]))),
-                            }
-                        };
-                    }
-                    loops!(I64: Add Mul Lt; U32: Add Mul Xor Shr;);
-                }
-                Opcode::Quantise | Opcode::Dequantise => unreachable!("grids are spelled out"),
-                Opcode::Select => {
-                    each!(at => registers[at + if registers[a + at].0 == 0 { c } else { b }]);
-                }
-                Opcode::Cast => each!(at => registers[a + at].cast(source, dtype)),
-            }
+            let operand = &operands[instruction.arguments[0]];
+            with_common_type!(dtype = operand.dtype.get() => {
+                // SAFETY: `Map::check` gives the operand `elements` elements, and the strip is
+                // among them.
+                let load = |to: &Cell<_>, from: *mut u8| to.set(unsafe { Number::load(dtype, from) });
+                elements(context, operand, strip.clone(), result, load);
+            });
         }
-        elements(context, &program.output, strip, |at, to| {
+        with_common_type!(dtype = program.output.dtype.get() => {
             // SAFETY: `Map::check` gives the output `elements` elements, and these are this part's.
-            unsafe { registers[target + at].store(program.output.dtype.get(), to) }
+            let store = |from: &Cell<Number>, to| unsafe { from.get().store(dtype, to) };
+            elements(context, &program.output, strip.clone(), result, store);
         });
     }
 }
 
-/// Visits the address of each element in a range, with its position in the range.
+/// Runs any instruction but a load.
+fn compute<'a>(
+    instruction: &Instruction,
+    result: &Register,
+    argument: impl Fn(usize) -> &'a Register,
+) {
+    let (dtype, source) = (instruction.dtype.get(), instruction.source.get());
+    let rounds = matches!(dtype, DType::F16 | DType::BF16 | DType::F32);
+    match instruction.opcode.get() {
+        Opcode::Literal => {
+            return result.iter().for_each(|to| to.set(Number(instruction.literal())));
+        }
+        Opcode::Unary => {
+            let op = instruction.unary.get();
+            let pairs = result.iter().zip(argument(0));
+            match (op, dtype) {
+                (UnaryOp::Not, DType::Bool) => {
+                    pairs.for_each(|(to, x)| to.set(Number(x.get().0 ^ 1)))
+                }
+                _ => pairs.for_each(|(to, x)| to.set(x.get().unary(op, dtype))),
+            }
+        }
+        Opcode::Binary => with_common_type!(source = source => {
+            let all = result.iter().zip(argument(0)).zip(argument(1));
+            with_constant!(op = instruction.binary.get(), BinaryOp: Add Sub Mul Min Max Eq Lt Le And Or Xor Shr => {
+                all.for_each(|((to, a), b)| to.set(a.get().binary(op, source, b.get())));
+            });
+        }),
+        Opcode::Select => {
+            let all = result.iter().zip(argument(0)).zip(argument(1).iter().zip(argument(2)));
+            return all.for_each(|((to, flag), (a, b))| {
+                to.set(if flag.get().0 == 0 { b } else { a }.get())
+            });
+        }
+        Opcode::Cast => {
+            let pairs = result.iter().zip(argument(0));
+            return with_common_type!(source = source => with_common_type!(dtype = dtype => {
+                pairs.for_each(|(to, x)| to.set(x.get().cast(source, dtype)));
+            }));
+        }
+        Opcode::Load | Opcode::Quantise | Opcode::Dequantise => {
+            unreachable!("grids are spelled out")
+        }
+    }
+    if rounds {
+        result.iter().for_each(|it| it.set(f64::from(it.get().float() as f32).into()));
+    }
+}
+
+/// Visits each element of a register, with the address of its element in a range of a tensor.
+#[inline(always)]
 fn elements(
     context: &Context<'_>,
     tensor: &Strided,
     range: Range<usize>,
-    mut visit: impl FnMut(usize, *mut u8),
+    register: &Register,
+    visit: impl Fn(&Cell<Number>, *mut u8),
 ) {
     let (base, size) = (context.pointer::<u8>(tensor.address), tensor.dtype.get().size() as isize);
     for stretch in walk(context.table.list(tensor.axes), range) {
-        for at in 0..stretch.count {
-            let position = stretch.position + at as isize * stretch.stride;
-            visit(stretch.done + at, base.wrapping_offset(position * size));
+        let first = base.wrapping_offset(stretch.position * size);
+        for (at, element) in (0..).zip(&register[stretch.done..][..stretch.count]) {
+            visit(element, first.wrapping_offset(at * stretch.stride * size));
         }
     }
 }
