@@ -1,15 +1,18 @@
 //! `hardwire bench`.
 
+mod laps;
 mod roofline;
 
 use std::time::{Duration, Instant};
 
 use clap::builder::RangedU64ValueParser;
 use hardwire_compiler::plan::StepInfo;
+use hardwire_compiler::sizes::is_length;
 use hardwire_compiler::{Instance, Isa, Options, Result, Target};
 use serde_json::{Value, json};
 
 use crate::args::{CompileArgs, ModelArgs};
+use crate::bench::laps::Laps;
 use crate::bench::roofline::Roofline;
 use crate::inputs::InputArgs;
 use crate::model::Model;
@@ -65,17 +68,17 @@ pub fn bench(args: &Args) -> Result<Status> {
         instance.use_huge_pages()?;
     }
     let arguments = network.arguments(&inputs)?;
-    let arguments = network.lead_up(&mut instance, &arguments)?;
-    instance.set_inputs(arguments)?;
+    let grows = plan.states.ports.iter().any(|state| is_length(&state.name));
+    let mut laps = Laps::new(&network, instance, &arguments, grows)?;
 
-    let one_run = warm_up(&mut instance, args.seconds / 10)?;
+    let one_run = warm_up(&mut laps, args.seconds / 10)?;
     let fitting = args.seconds.div_duration_f64(one_run) as usize;
     let runs = args.runs.unwrap_or(fitting.clamp(MIN_RUNS, MAX_RUNS));
-    let times = Times::new(instance.time(runs)?);
+    let times = Times::new(laps.times(runs, Instance::time)?);
     let on_gpu = matches!(compiled.target, Target::Gpu(_));
-    let wall = on_gpu.then(|| instance.wall_times(runs).map(Times::new)).transpose()?;
-    let profile =
-        args.profile.then(|| instance.profile(runs.min(MAX_PROFILED_RUNS))).transpose()?;
+    let wall = on_gpu.then(|| laps.times(runs, Instance::wall_times).map(Times::new)).transpose()?;
+    let profiled = runs.min(MAX_PROFILED_RUNS);
+    let profile = args.profile.then(|| laps.one(profiled, Instance::profile)).transpose()?;
     let profile =
         profile.map(|times| Profile::new(&network.options, &plan.steps, times)).transpose()?;
 
@@ -107,11 +110,11 @@ pub fn bench(args: &Args) -> Result<Status> {
 }
 
 /// Runs for about `time` to fill the caches and raise the clocks. Returns one run's wall time.
-fn warm_up(instance: &mut Instance, time: Duration) -> Result<Duration> {
-    instance.rerun()?;
+fn warm_up(laps: &mut Laps, time: Duration) -> Result<Duration> {
+    laps.one(1, Instance::wall_times)?;
     let (started, mut runs) = (Instant::now(), 0);
     while runs == 0 || started.elapsed() < time.min(Duration::from_secs(1)) {
-        instance.rerun()?;
+        laps.one(1, Instance::wall_times)?;
         runs += 1;
     }
     Ok(started.elapsed() / runs)

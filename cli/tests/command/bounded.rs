@@ -59,6 +59,8 @@ fn a_cache_grows_in_place_until_it_is_full() {
     assert_mentions(&verify(0, 12).stdout, &["6 passed"]);
     let outcome = verify(2, 11);
     assert_mentions(&(outcome.stdout + &outcome.stderr), &["5 passed", "has the bound 11"]);
+    let timed = scene.json(&format!("bench {CACHE} --dim past_sequence_length=..20 --runs 9 --json"));
+    assert_eq!(timed["runs"], 9);
 
     let steps =
         scene.expect(0, &format!("inspect {CACHE} --dim past_sequence_length=..4096")).stdout;
