@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::builder::RangedU64ValueParser;
-use hardwire_compiler::import::{ImportOptions, Start};
+use hardwire_compiler::import::{Growth, ImportOptions, Start};
 use hardwire_compiler::ir::Scalar;
 use hardwire_compiler::limits::MAX_THREADS;
 use hardwire_compiler::quantise::Ranges;
@@ -175,6 +175,9 @@ pub struct ImportArgs {
     /// Those that it only writes, each with its output.
     #[arg(skip)]
     pub stored: Vec<(String, String)>,
+    /// The states that grow in any of the files.
+    #[arg(skip)]
+    pub growing: Vec<(String, Growth)>,
 }
 
 impl ImportArgs {
@@ -197,6 +200,7 @@ impl ImportArgs {
         options.feedback = self.state.iter().cloned().collect();
         options.held = self.held.iter().cloned().collect();
         options.stored = self.stored.iter().cloned().collect();
+        options.growing = self.growing.iter().cloned().collect();
         options.seed = self.seed.unwrap_or(options.seed);
         options.default_loop_capacity = self.loop_capacity.unwrap_or(options.default_loop_capacity);
         options.max_loop_capacity = self.max_loop_capacity.unwrap_or(options.max_loop_capacity);

@@ -76,7 +76,8 @@ pub fn bench(args: &Args) -> Result<Status> {
     let runs = args.runs.unwrap_or(fitting.clamp(MIN_RUNS, MAX_RUNS));
     let times = Times::new(laps.times(runs, Instance::time)?);
     let on_gpu = matches!(compiled.target, Target::Gpu(_));
-    let wall = on_gpu.then(|| laps.times(runs, Instance::wall_times).map(Times::new)).transpose()?;
+    let wall =
+        on_gpu.then(|| laps.times(runs, Instance::wall_times).map(Times::new)).transpose()?;
     let profiled = runs.min(MAX_PROFILED_RUNS);
     let profile = args.profile.then(|| laps.one(profiled, Instance::profile)).transpose()?;
     let profile =

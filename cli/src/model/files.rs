@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use hardwire_compiler::entries::{self, Entry, FORWARD};
-use hardwire_compiler::import::{DeclaredInput, Dim, FrontEnd, Imported, ModelFile, start_at};
+use hardwire_compiler::import::{
+    DeclaredInput, Dim, FrontEnd, Growth, Imported, ModelFile, start_at,
+};
 use hardwire_compiler::sizes::{self, Interface};
 use hardwire_compiler::{Error, Graph, Options, Result, Tensor};
 
@@ -66,6 +68,9 @@ struct Import {
 /// Imports each file, and joins their states.
 pub fn source(files: &[File], args: &ImportArgs, stages: &[Stage]) -> Result<Source> {
     let mut options = Vec::from_iter(scopes::divide(args, files)?.into_iter().enumerate());
+    let growing = options.iter().map(|(index, own)| growing(&*files[*index].model, own));
+    let growing = growing.collect::<Result<Vec<_>>>()?.concat();
+    options.iter_mut().for_each(|(_, own)| own.growing.clone_from(&growing));
     // A file that makes a state tells those which read it what shape it has.
     options.sort_by_key(|(_, own)| (!own.held.is_empty(), own.stored.is_empty()));
     let (mut imports, mut shapes, none) = (BTreeMap::new(), BTreeMap::new(), Inputs::new());
@@ -107,6 +112,20 @@ pub fn source(files: &[File], args: &ImportArgs, stages: &[Stage]) -> Result<Sou
     Ok(Source { stages, graphs, entries: all, options: Options::default(), files: read })
 }
 
+/// The states of a file that have a bounded dimension.
+fn growing(model: &dyn ModelFile, args: &ImportArgs) -> Result<Vec<(String, Growth)>> {
+    let growth = |(axis, dim): (usize, &Dim)| {
+        let mut bounded = args.dim.iter().filter(|(_, sizes)| sizes.is_bound);
+        let (name, sizes) = bounded.find(|(name, _)| *dim == Dim::Named(name.clone()))?;
+        Some(Growth { axis, dimension: name.clone(), bound: sizes.all[0] })
+    };
+    let cache = |DeclaredInput { name, shape, .. }| {
+        let growth = shape?.iter().enumerate().find_map(growth)?;
+        args.state.iter().any(|(state, _)| *state == name).then_some((name, growth))
+    };
+    Ok(model.inputs()?.into_iter().filter_map(cache).collect())
+}
+
 /// Whether neither the file nor an option gives all of an input's sizes.
 fn is_open(input: &DeclaredInput, args: &ImportArgs) -> bool {
     let is_known = |dim: &Dim| match dim {
@@ -121,10 +140,7 @@ fn is_open(input: &DeclaredInput, args: &ImportArgs) -> bool {
 fn import(model: &dyn ModelFile, args: &ImportArgs, inputs: &Inputs) -> Result<Import> {
     let (mut open, mut options) = (args.open()?, args.options(inputs)?);
     // The model keeps the length of a cache itself.
-    let declared = model.inputs()?;
-    let states = declared.iter().filter(|input| options.is_state(&input.name));
-    let growing = Vec::from_iter(states.flat_map(|input| input.shape.iter().flatten()));
-    open.retain(|it| !it.is_bounded || !growing.contains(&&Dim::Named(it.name.clone())));
+    open.retain(|it| args.growing.iter().all(|(_, growth)| growth.dimension != it.name));
     let bounded = options.bounded.clone();
     options.bounded.retain(|name| open.iter().all(|it| it.name != *name));
     if !inputs.is_empty() {
@@ -134,7 +150,7 @@ fn import(model: &dyn ModelFile, args: &ImportArgs, inputs: &Inputs) -> Result<I
     if open.is_empty() {
         return Ok(Import { sized: (vec![graph.clone()], Interface::default()), graph, files });
     }
-    for input in &declared {
+    for input in model.inputs()? {
         let shape = options.samples.get(&input.name).map_or(&[][..], Tensor::shape);
         for (dim, &size) in input.shape.iter().flatten().zip(shape) {
             let Dim::Named(name) = dim else { continue };

@@ -150,5 +150,20 @@ def decoder():
         store(f"decoder/test_data_set_{number}/output_0.pb", y)
 
 
+def prompted():
+    """The same decoder, after a file that only starts its cache."""
+    decoder()
+    text = """prompt (float[1, 2, count, 8] x) => (float[1, 2, count, 8] "present.0.key") {
+        "present.0.key" = Neg(x)
+    }"""
+    folder("prompt", text)
+    first, x, data = floats(1, 2, 3, 8), floats(1, 4, 1, 8), Path("data/test_data_set_0")
+    feed = {"x": x, "past_key_values.0.key": -first, "mask": np.zeros((1, 4), np.float32)}
+    data.mkdir(parents=True)
+    np.savez(data / "inputs.npz", **{"prompt:x": first, "x": x})
+    session = onnxruntime.InferenceSession("decoder/model.onnx")
+    store(str(data / "output_0.pb"), session.run(None, feed)[0])
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]]()

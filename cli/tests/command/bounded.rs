@@ -59,13 +59,23 @@ fn a_cache_grows_in_place_until_it_is_full() {
     assert_mentions(&verify(0, 12).stdout, &["6 passed"]);
     let outcome = verify(2, 11);
     assert_mentions(&(outcome.stdout + &outcome.stderr), &["5 passed", "has the bound 11"]);
-    let timed = scene.json(&format!("bench {CACHE} --dim past_sequence_length=..20 --runs 9 --json"));
+    let timed =
+        scene.json(&format!("bench {CACHE} --dim past_sequence_length=..20 --runs 9 --json"));
     assert_eq!(timed["runs"], 9);
 
     let steps =
         scene.expect(0, &format!("inspect {CACHE} --dim past_sequence_length=..4096")).stdout;
     let whole = steps.lines().filter(|line| line.contains("::") && line.contains("4096"));
     assert!(matches!(Vec::from_iter(whole)[..], [only] if only.contains("::write")), "{steps}");
+}
+
+#[test]
+fn one_file_starts_a_cache_that_another_grows() {
+    let Some(scene) = Scene::new("bounded.prompted") else { return };
+    let sizes = "--dim count=..4 --dim past_sequence_length=..9";
+    let command =
+        format!("verify data --model prompt --model {CACHE} {sizes} --entry prompt,decoder");
+    assert_mentions(&scene.expect(0, &command).stdout, &["1 passed"]);
 }
 
 #[test]

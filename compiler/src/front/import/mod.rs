@@ -119,6 +119,9 @@ pub struct ImportOptions {
     pub held: BTreeSet<String>,
     /// States that this file only writes, each with the output that it takes.
     pub stored: BTreeMap<String, String>,
+    /// Those of them that are caches, which another entry grows.
+    #[doc(hidden)]
+    pub growing: BTreeMap<String, Growth>,
     /// Inputs that the caller will feed from states of its own.
     pub(crate) lasting: BTreeSet<String>,
     /// The seed of the generator that random operators draw from.
@@ -127,6 +130,15 @@ pub struct ImportOptions {
     pub default_loop_capacity: usize,
     /// The greatest capacity of any loop.
     pub max_loop_capacity: usize,
+}
+
+/// How a cache grows.
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Growth {
+    pub axis: usize,
+    pub dimension: String,
+    pub bound: usize,
 }
 
 impl ImportOptions {
@@ -151,6 +163,7 @@ impl Default for ImportOptions {
             feedback: BTreeMap::new(),
             held: BTreeSet::new(),
             stored: BTreeMap::new(),
+            growing: BTreeMap::new(),
             lasting: BTreeSet::new(),
             seed: 0,
             default_loop_capacity: 256,

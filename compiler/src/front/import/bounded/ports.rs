@@ -7,7 +7,7 @@ use crate::Result;
 use crate::error::{ensure, refusal};
 use crate::graph::sizes::length_name;
 use crate::import::ports::quoted;
-use crate::import::{DeclaredInput, Dim, ImportOptions};
+use crate::import::{DeclaredInput, Dim, Growth, ImportOptions};
 use crate::ir::{DType, Output, Tensor, TensorType, Value};
 
 /// The caches of a model that grow along a bounded dimension.
@@ -143,7 +143,12 @@ impl Padder<'_> {
         options: &ImportOptions,
     ) -> Result<Output> {
         self.g.set_name(name.as_str());
-        let fed = options.feedback.iter().filter(|(_, next)| **next == name);
+        for (state, _) in options.stored.iter().filter(|(_, next)| **next == name) {
+            if let Some(growth) = options.growing.get(state) {
+                self.add_cache(state, x.value, growth, dimensions)?;
+            }
+        }
+        let fed = options.feedback.iter().chain(&options.stored).filter(|(_, next)| **next == name);
         if let Some(cache) = fed.filter_map(|(input, _)| dimensions.caches.get(input)).next() {
             let value = self.grown(x, cache.clone(), dimensions)?;
             return Ok(Output::new(name, value));
@@ -171,6 +176,24 @@ impl Padder<'_> {
         let flat = self.resized(flat, 0, rooms.iter().product())?;
         let (value, length) = (self.g.reshape(flat, &rooms)?, self.value(&x.shape[axis])?);
         Ok(Output { name, value, length: Some(length), axis })
+    }
+
+    /// Adds a cache that the file only starts, with room for more rows like these.
+    fn add_cache(
+        &mut self,
+        name: &str,
+        rows: Value,
+        &Growth { axis, ref dimension, bound }: &Growth,
+        dimensions: &mut Dimensions,
+    ) -> Result<()> {
+        let TensorType { dtype, mut shape } = self.g.ty(rows).clone();
+        shape[self.g.axis(rows, axis as isize)?] = bound;
+        if !dimensions.lengths.contains_key(dimension) {
+            self.dimension(dimension, bound, true, dimensions)?;
+        }
+        let state = self.g.state(name, Tensor::splat(dtype, &shape, 0))?;
+        dimensions.caches.insert(name.to_owned(), (state, axis, dimension.clone()));
+        Ok(())
     }
 
     /// The next value of a cache. It sets the state that holds the cache's length.
