@@ -42,7 +42,7 @@ pub fn write_whole<T>(
     let folder = path.parent().unwrap_or(path);
     // Made like this, it has the usual permissions.
     let partial = tempfile::Builder::new().make_in(folder, |path| File::create_new(path));
-    let partial = partial.map_err(|error| io::Error::from(error.kind())).with_context(failure)?;
+    let partial = partial.with_context(failure)?;
     let mut file = BufWriter::new(partial.as_file());
     let result = write(&mut file)?;
     file.into_inner()

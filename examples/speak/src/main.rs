@@ -52,17 +52,18 @@ fn run(Arguments { text, output, speed, plain }: Arguments) -> Result<()> {
         };
         let mut wav = WavWriter::new(file, spec)?;
         for sentence in bar.wrap_iter(sentences.iter()) {
-            let phonemes = phonemes::of(sentence, &language)?;
-            for (index, piece) in phonemes::pieces(&phonemes, voice.most_phonemes()).enumerate() {
-                let pause = if index == 0 && wav.len() > 0 { rate as usize / 5 } else { 0 };
-                let started = Instant::now();
-                let sound = voice.say(piece)?;
-                spent += started.elapsed();
-                let fits = wav.len() as usize + pause + sound.len() <= MOST_SAMPLES;
-                ensure!(fits, "a WAV file holds only 4 GB; divide the text");
-                for sample in std::iter::repeat_n(&0.0, pause).chain(sound) {
-                    wav.write_sample((sample * 32767.0).round() as i16)?;
-                }
+            let (phonemes, started) = (phonemes::of(sentence, &language)?, Instant::now());
+            if phonemes.is_empty() {
+                continue;
+            }
+            // Sentences are a fifth of a second apart.
+            let mut sound = vec![0.0; if wav.len() > 0 { rate as usize / 5 } else { 0 }];
+            voice.say(&phonemes, &mut sound)?;
+            spent += started.elapsed();
+            let fits = wav.len() as usize + sound.len() <= MOST_SAMPLES;
+            ensure!(fits, "a WAV file holds only 4 GB; divide the text");
+            for sample in sound {
+                wav.write_sample((sample * 32767.0).round() as i16)?;
             }
         }
         let samples = wav.len();
@@ -89,10 +90,19 @@ fn the_phonemes_and_the_sound_are_those_of_piper() {
     for (sentence, (spelt, length, some)) in sentences.iter().zip(expected) {
         let phonemes = phonemes::of(sentence, voice.language()).unwrap();
         assert_eq!(String::from_iter(&phonemes), spelt);
-        let sound = voice.say(&phonemes).unwrap();
+        let mut sound = Vec::new();
+        voice.say(&phonemes, &mut sound).unwrap();
         assert_eq!(sound.len(), length);
         for (found, expected) in sound.iter().step_by(997).zip(some) {
             assert!((found - expected).abs() < 1e-3, "{found} is not {expected}");
         }
     }
+}
+
+#[test]
+fn a_sentence_that_outlasts_the_capacity_is_said_in_pieces() {
+    const CAPACITY: usize = 1536 * 256;
+    let (mut voice, mut sound) = (Voice::new(0.5, true).unwrap(), Vec::new());
+    voice.say(&Vec::from_iter("fˈaɪv, ".repeat(26).chars()), &mut sound).unwrap();
+    assert!(sound.len() > CAPACITY, "{}", sound.len());
 }

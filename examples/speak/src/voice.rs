@@ -5,9 +5,11 @@ use std::collections::HashMap;
 use anyhow::Result;
 use serde_json::Value;
 
+use crate::phonemes::pieces;
+
 const CONFIG: &str = include_str!(concat!(env!("SPEAK_VOICE"), ".json"));
-/// The most `IDS`.
-const MOST_IDS: usize = 384;
+/// Each takes two ids, and three more frame them.
+const MOST_PHONEMES: usize = 190;
 
 /// `input_lengths` masks the padding of the ids.
 ///
@@ -52,18 +54,21 @@ impl Voice {
         self.config["audio"]["sample_rate"].as_u64().unwrap_or(22_050) as u32
     }
 
-    /// How many it can say at once. Slow speech fills the capacity sooner.
-    pub fn most_phonemes(&self) -> usize {
-        (((MOST_IDS - 3) / 2) as f32 / self.scales[1].max(1.0)) as usize
-    }
-
-    /// The samples, from -1 to 1. As in Piper, a phoneme that the voice lacks is left out.
-    pub fn say(&mut self, phonemes: &[char]) -> Result<&[f32]> {
+    /// Appends the samples, from -1 to 1. What is too long for one run is said in pieces.
+    pub fn say(&mut self, phonemes: &[char], sound: &mut Vec<f32>) -> Result<()> {
+        // As in Piper, a phoneme that the voice lacks is left out.
         let known = ['^'].iter().chain(phonemes).filter(|it| self.ids.contains_key(it));
         let spaced = known.flat_map(|it| [it, &'_']).chain(&['$']);
         let ids = Vec::from_iter(spaced.flat_map(|it| self.ids.get(it)).flatten().copied());
-        let (sound, length) =
-            self.net.run_slices([ids.len()], &ids, &[ids.len() as i64], &self.scales)?;
-        Ok(&sound[..length[0] as usize])
+        match self.net.run_slices([ids.len()], &ids, &[ids.len() as i64], &self.scales) {
+            Ok((samples, length)) => sound.extend(&samples[..length[0] as usize]),
+            // There are too many ids, or they last too long.
+            Err(_) if phonemes.len() > 1 => {
+                let most = (phonemes.len() * 2 / 3).min(MOST_PHONEMES);
+                pieces(phonemes, most).try_for_each(|piece| self.say(piece, sound))?;
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
     }
 }
