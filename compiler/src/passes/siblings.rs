@@ -61,7 +61,7 @@ pub(super) fn join_projections(graph: &Graph) -> Result<Graph> {
     })
 }
 
-/// What `x` is before its views, its place in a cache, its rotation and the norm of its heads, and
+/// What `x` is before its views and casts, its place in a cache, its rotation and the norm of its heads, and
 /// how many readers that may have among them.
 fn source(graph: &Graph, uses: &[usize], mut x: Value) -> (Value, usize) {
     let is_cache = |x: Value| matches!(graph.node(graph.layout(x).0).op, Op::Write { .. });
@@ -75,6 +75,7 @@ fn source(graph: &Graph, uses: &[usize], mut x: Value) -> (Value, usize) {
             (Op::Write { .. }, _) => (node.inputs[1], 1),
             _ if uses[x.index()] > readers && !is_cache(x) => return (x, readers),
             (op, _) if op.is_view() => (node.inputs[0], readers),
+            (Op::Cast(_), _) => (node.inputs[0], readers),
             (Op::Norm { .. }, _) => (node.inputs[0], 1),
             // Each half may be read by itself too.
             (_, Some(turned)) => (turned, 3),

@@ -141,3 +141,23 @@ fn the_rotary_embedding_and_the_writes_of_a_token_have_no_steps() {
         assert_eq!(operations, ["write, attention", "copy", "attention"], "{target}");
     }
 }
+
+#[test]
+fn projections_of_16_bits_are_one_step_although_they_are_turned_in_f32() -> Result<()> {
+    let mut graph = Graph::new();
+    let x = graph.input("x", TensorType::new(DType::F16, [1, 64]))?;
+    let angles = ["cos", "sin"].map(|name| input(&mut graph, name, &[1, 1, 16]));
+    let [q, k, v] = [1, 2, 3].map(|seed| {
+        let weights = graph.constant(Random(seed).tensor(&[64, 64], 0.1).cast(DType::F16));
+        graph.linear(x, weights, None).and_then(|y| graph.reshape(y, &[1, 1, 2, 32]))
+    });
+    let (q, k) = (graph.rotary(q?, angles, false)?, graph.rotary(k?, angles, false)?);
+    let y = graph.attention(q, k, v?, AttentionOptions::default())?;
+    graph.output("y", y);
+    let case = Case { name: "halves".into(), graph, inputs: Vec::new(), precision: F32 };
+    let compiled = case.compile(&"sm_90".parse().unwrap(), Config::default());
+    let kernels = Vec::from_iter(compiled.plans[0].steps.iter().map(|step| &step.kernel));
+    // The maps sign the sines, and turn the key.
+    assert_eq!(kernels, ["hopper_thin_product", "map", "map", "hopper_thin_attention"]);
+    Ok(())
+}

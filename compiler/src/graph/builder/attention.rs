@@ -125,7 +125,11 @@ impl Graph {
         // With each feature's partner as a view, both halves are one map.
         let own = self.reshape(front, &[&shape[..], &split].concat())?;
         let partner = self.flip(own, side)?;
-        let signs = Tensor::from_scalars(self.dtype(x), &[2, 1][..-side as usize], [-1, 1]);
+        // Widening after the views keeps it in that map too.
+        let is_narrow = self.dtype(x).size() == 2 && self.dtype(cos) == DType::F32;
+        let wide = self.dtype(if is_narrow { cos } else { x });
+        let (own, partner) = (self.cast(own, wide)?, self.cast(partner, wide)?);
+        let signs = Tensor::from_scalars(wide, &[2, 1][..-side as usize], [-1, 1]);
         let (signs, axes) = (self.constant(signs), [-3, side]);
         let (cos, sin) = (self.unsqueeze(cos, &axes)?, self.unsqueeze(sin, &axes)?);
         let sin = self.mul(sin, signs)?;
@@ -137,6 +141,7 @@ impl Graph {
             self.shape(cos),
             self.ty(x)
         );
+        let turned = self.cast(turned, self.dtype(x))?;
         let turned = self.reshape(turned, &[&shape[..], &[2 * pairs]].concat())?;
         if 2 * pairs == width { Ok(turned) } else { self.concat(&[turned, rest], -1) }
     }

@@ -60,7 +60,6 @@ pub(super) fn rotate_heads(
     [cos, sin]: [Value; 2],
     interleaved: bool,
 ) -> Result<Value> {
-    let [wide_x, cos, sin] = [x, cos, sin].map(|operand| widened(g, operand));
-    let turned = g.rotary(wide_x?, [cos?, sin?], interleaved)?;
-    g.cast(turned, g.dtype(x))
+    let [cos, sin] = [cos, sin].map(|angles| widened(g, angles));
+    g.rotary(x, [cos?, sin?], interleaved)
 }
