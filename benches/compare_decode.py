@@ -57,7 +57,7 @@ class Job:
 def call(*line: str | Path) -> str:
     done = subprocess.run(line, capture_output=True, text=True, check=False)
     if done.returncode:
-        sys.exit(f"{done.stdout}{done.stderr}{line[0]} {line[1]} failed")
+        sys.exit(f"{done.stdout}{done.stderr}{line[0]} failed with status {done.returncode}")
     return done.stdout
 
 
