@@ -27,14 +27,20 @@ pub fn fetch(variable: &str, default: &str, files: &[&str]) -> PathBuf {
 }
 
 fn find(model: &Path, files: &[&str]) -> Result<PathBuf, String> {
+    // A file that is only fetched now would look changed to the next build.
+    let watched = |folder: PathBuf| {
+        let paths = files.iter().map(|file| folder.join(file)).filter(|path| path.exists());
+        paths.for_each(|path| println!("cargo::rerun-if-changed={}", path.display()));
+        folder
+    };
     if model.is_dir() {
-        return std::path::absolute(model).map_err(|error| error.to_string());
+        return std::path::absolute(model).map(watched).map_err(|error| error.to_string());
     }
     let is_word = |word: &str| word.starts_with(char::is_alphanumeric) && !word.contains('/');
     let name = model.to_str().and_then(|name| name.split_once('/'));
     let name = name.filter(|(owner, name)| is_word(owner) && is_word(name));
     let name = name.ok_or("there is no such folder")?;
-    let cached = download(name, files, true);
+    let cached = download(name, files, true).map(watched);
     cached.or_else(|_| download(name, files, false)).map_err(|error| error.to_string())
 }
 
