@@ -98,6 +98,10 @@ unsafe fn attend<V: Vector, W: Weight>(context: &Context<'_>, decode: &Decode, i
             weights.clear_around(start, count);
             // A query with no keys at all gives zeros, whatever a masked one would.
             *notes.add(row) = if all.is_empty() { [0.0, 1.0] } else { [greatest, sum] };
+            if attention.zero_undefined_rows.get() && sum.is_nan() {
+                start.write_bytes(0, count);
+                *notes.add(row) = [f32::NEG_INFINITY, sum];
+            }
         }
 
         let (a, b, c) =
@@ -116,26 +120,26 @@ unsafe fn attend<V: Vector, W: Weight>(context: &Context<'_>, decode: &Decode, i
                 from,
                 to,
                 features,
-                if *splits > 1 { Some(1.0) } else { factor(note[1], rules) },
+                if *splits > 1 { 1.0 } else { factor(note[1], rules) },
             );
         }
     }
 }
 
-/// What makes weights with this sum into shares, unless a rule makes their row zeros.
+/// What makes weights with this sum into shares, or into zeros if a rule says so. A value
+/// that is NaN then still shows, as it does in a product with those zeros.
 #[inline(always)]
-fn factor(sum: f32, [zero_masked, zero_undefined]: [bool; 2]) -> Option<f32> {
+fn factor(sum: f32, [zero_masked, zero_undefined]: [bool; 2]) -> f32 {
     let is_zero = (zero_masked && sum == 0.0) || (zero_undefined && sum.is_nan());
-    (!is_zero).then(|| 1.0 / sum)
+    if is_zero { 0.0 } else { 1.0 / sum }
 }
 
 /// # Safety
 /// Both rows have `count` elements, and are the same or apart.
 #[inline(always)]
-unsafe fn scale_row<V: Vector>(from: *const f32, to: *mut f32, count: usize, factor: Option<f32>) {
+unsafe fn scale_row<V: Vector>(from: *const f32, to: *mut f32, count: usize, factor: f32) {
     // SAFETY: by the contract, both have each of these vectors.
     unsafe {
-        let Some(factor) = factor else { return to.write_bytes(0, count) };
         each_vector!(count, |at, lanes| {
             store_up_to(
                 load_up_to::<V>(from.add(at), lanes).mul(V::splat(factor)),
