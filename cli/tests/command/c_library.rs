@@ -66,7 +66,7 @@ fn libraries_work_from_c_and_from_python() {
     let has_kernel = |symbols: &str, name| {
         symbols.lines().any(|line| line.contains("hardwire_kernels::cpu::") && line.contains(name))
     };
-    for unused in ["::winograd", "::attention", "general::rows::sort"] {
+    for unused in ["::winograd", "::attention", "general::ranking::sort"] {
         assert!(has_kernel(&all, unused) && !has_kernel(&own, unused), "{unused}");
     }
     assert!(all.contains("hardwire_open") && !own.contains("hardwire_open"));

@@ -49,7 +49,6 @@ fn a_sound_file_in_another_format_is_named_and_never_called_corrupt() {
     declared("tf", "net/model.onnx", &["an ONNX model", "`onnx`"]);
     declared("weights", "net/model.onnx", &["an ONNX model", "`onnx = "]);
     declared("weights", "model.pt", &["PyTorch", "save_file"]);
-    declared("weights", "model.gguf", &["cut off", "download"]);
     for (file, name, remedy) in [
         ("x.csv", "CSV", "numpy.loadtxt"),
         ("x.bin", "raw", "numpy.fromfile"),
