@@ -1,6 +1,6 @@
 //! `hardwire devices`.
 
-use hardwire_compiler::{Error, Result, Target};
+use hardwire_compiler::{Error, Result};
 use hardwire_runtime::gpu::{self, ErrorKind, Gpu, Wait};
 use serde_json::{Value, json};
 
@@ -53,7 +53,8 @@ fn facts(index: usize) -> std::result::Result<Facts, gpu::Error> {
         ("name", json!(gpu.name())),
         ("vendor", lower_case(&gpu.vendor())),
         ("architecture", json!(gpu.architecture())),
-        ("supported", json!(gpu.architecture().parse::<Target>().is_ok())),
+        ("supported", json!(gpu.target().is_some())),
+        ("target", json!(gpu.target())),
         ("compute_capability", json!(format!("{major}.{minor}"))),
         ("compute_mode", lower_case(&attributes.compute_mode)),
         ("pci", json!(format!("{domain:04x}:{bus:02x}:{device:02x}"))),

@@ -53,28 +53,70 @@ template <class T> struct Atom;
 
 #ifndef __AMDGCN__
 
-// NVIDIA's `mma.sync`, which lays out 32 bytes of the summed dimension alike for every type.
+// Four matrices of 8 rows by 16 bytes. Each lane names one row, and gets a word of each matrix.
+template <bool TRANSPOSED = false> DEVICE Pack<u32, 4> load_matrices(u32 row) {
+  Pack<u32, 4> x;
+#define LOAD(modifier)                                                                        \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(x.at[0]), "=r"(x.at[1]), "=r"(x.at[2]), "=r"(x.at[3]) : "r"(row) : "memory")
+  if constexpr (TRANSPOSED) LOAD(".trans");
+  else LOAD("");
+#undef LOAD
+  return x;
+}
+
+// Adds 16 rows of `A` times 8 columns of `B`, over 32 bytes, to a lane's pairs of sums in two rows.
+// `mma.sync` lays those bytes out alike for every type. It takes the first 19 bits of an `f32`.
+template <class A, class B = A, class Sum>
+DEVICE void multiply_step(Sum* upper, Sum* lower, const Pack<u32, 4>& a, u32 first, u32 second) {
+#if __CUDA_ARCH__ >= 800
+#define MMA(Left, Right, text, constraint)                                                              \
+  if constexpr (same<A, Left> && same<B, Right>)                                                        \
+    asm("mma.sync.aligned.m16n8" text " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+        : constraint(upper[0]), constraint(upper[1]), constraint(lower[0]), constraint(lower[1])        \
+        : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(first), "r"(second));
+  MMA(f32, f32, "k8.row.col.f32.tf32.tf32.f32", "+f")
+  MMA(f16, f16, "k16.row.col.f32.f16.f16.f32", "+f")
+  MMA(bf16, bf16, "k16.row.col.f32.bf16.bf16.f32", "+f")
+  MMA(f8e4m3fn, f8e4m3fn, "k32.row.col.f32.e4m3.e4m3.f32", "+f")
+  MMA(f8e5m2, f8e5m2, "k32.row.col.f32.e5m2.e5m2.f32", "+f")
+#define INTEGERS(Left, Right, types) MMA(Left, Right, "k32.row.col.s32." types ".s32", "+r")
+#else
+  // Turing's instructions take half of the bytes, and those for integers half of the rows.
+  if constexpr (same<A, f16>) UNROLL for (int half = 0; half < 2; half++)
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
+        : "r"(a.at[2 * half]), "r"(a.at[2 * half + 1]), "r"(half ? second : first));
+#define INTEGERS(Left, Right, types)                                                          \
+  if constexpr (same<A, Left> && same<B, Right>) UNROLL for (int i = 0; i < 4; i++)           \
+    asm("mma.sync.aligned.m8n8k16.row.col.s32." types ".s32 {%0, %1}, {%2}, {%3}, {%0, %1};"  \
+        : "+r"((i % 2 ? lower : upper)[0]), "+r"((i % 2 ? lower : upper)[1]) : "r"(a.at[i]), "r"(i / 2 ? second : first));
+#endif
+  INTEGERS(i8, i8, "s8.s8")
+  INTEGERS(i8, u8, "s8.u8")
+  INTEGERS(u8, i8, "u8.s8")
+  INTEGERS(u8, u8, "u8.u8")
+#undef INTEGERS
+#undef MMA
+}
+
 template <class T> struct MatrixCore {
   static constexpr int DEPTH = 32 / sizeof(T);
   typedef Pack<u32, 4> Left;
   typedef Pack<u32, 4> Right;
 
-#define LOAD_MATRICES(modifier, row, half)                                            \
-  Pack<u32, 4> x;                                                                     \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-               : "=r"(x.at[0]), "=r"(x.at[1]), "=r"(x.at[2]), "=r"(x.at[3])           \
-               : "r"(shared_address(tile + (row) * PITCH + (half) * (DEPTH / 2))) : "memory"); \
-  return x;
-
+  template <int PITCH> static DEVICE u32 address(const T* tile, u32 row, u32 half) {
+    return shared_address(tile + row * PITCH + half * (DEPTH / 2));
+  }
   template <int PITCH> static DEVICE Left left(const T* tile) {
-    LOAD_MATRICES("", lane_id() % 16, lane_id() / 16)
+    return load_matrices(address<PITCH>(tile, lane_id() % 16, lane_id() / 16));
   }
   template <int PITCH> static DEVICE Right right(const T* tile) {
-    LOAD_MATRICES("", lane_id() % 8 + lane_id() / 16 * 8, lane_id() / 8 % 2)
+    return load_matrices(address<PITCH>(tile, lane_id() % 8 + lane_id() / 16 * 8, lane_id() / 8 % 2));
   }
   // From a tile of 16-bit elements with the summed dimension down its columns.
   template <int PITCH> static DEVICE Right right_transposed(const T* tile) {
-    LOAD_MATRICES(".trans", lane_id() % 16, lane_id() / 16)
+    return load_matrices<true>(address<PITCH>(tile, lane_id() % 16, lane_id() / 16));
   }
   static DEVICE Left left(const Sums<f32>& sums) {
     Left a;
@@ -85,23 +127,9 @@ template <class T> struct MatrixCore {
     return a;
   }
 
-#define MMA(Type, depth, total, factor, constraint)                                   \
-  if constexpr (same<T, Type>)                                                        \
-    asm("mma.sync.aligned.m16n8k" #depth ".row.col." #total "." #factor "." #factor "." #total \
-        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"            \
-        : constraint(sums.at[0][i]), constraint(sums.at[0][i + 1]), constraint(sums.at[1][i]), constraint(sums.at[1][i + 1]) \
-        : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b.at[i]), "r"(b.at[i + 1]));
-
   template <class Sum> static DEVICE void multiply(Sums<Sum>& sums, const Left& a, const Right& b) {
-    UNROLL for (int i = 0; i < 4; i += 2) {
-      MMA(f16, 16, f32, f16, "+f")
-      MMA(bf16, 16, f32, bf16, "+f")
-      MMA(f8e4m3fn, 32, f32, e4m3, "+f")
-      MMA(f8e5m2, 32, f32, e5m2, "+f")
-      MMA(i8, 32, s32, s8, "+r")
-    }
+    UNROLL for (int i = 0; i < 4; i += 2) multiply_step<T>(sums.at[0] + i, sums.at[1] + i, a, b.at[i], b.at[i + 1]);
   }
-#undef MMA
 };
 
 template <> struct Atom<f16> : MatrixCore<f16> {};

@@ -36,7 +36,8 @@ DEVICE u32 with_byte(u32 high, u32 bytes, int i) { return high | (bytes >> 8 * i
 
 #else
 
-template <class To, class From> constexpr bool packs_at_once = is_half<To> || same<From, Units>;
+template <class To, class From> constexpr bool packs_at_once =
+    same<To, f16> || (same<To, bf16> && __CUDA_ARCH__ >= 800) || (same<From, Units> && (!is_narrow<To> || __CUDA_ARCH__ >= 890));
 
 // Each hexadecimal digit of `order` picks one of the eight bytes.
 DEVICE u32 permuted(u32 low, u32 high, u32 order) { INSTRUCTION(u32, "=r", "prmt.b32 %0, %1, %2, %3;", "r"(low), "r"(high), "r"(order)) }
@@ -71,15 +72,18 @@ template <class T> DEVICE u32 packed(bf16, const T* x) {
   }
 PACKED_INTEGERS(i8, "s8")
 PACKED_INTEGERS(u8, "u8")
-PACKED_FLOATS(f8e4m3fn, "e4m3")
-PACKED_FLOATS(f8e5m2, "e5m2")
 
 DEVICE i8 nearest(i8, Units x) { INSTRUCTION(i32, "=r", "cvt.rni.sat.s8.f32 %0, %1;", "f"(x.count)) }
+
+#if __CUDA_ARCH__ >= 890
+PACKED_FLOATS(f8e4m3fn, "e4m3")
+PACKED_FLOATS(f8e5m2, "e5m2")
 
 DEVICE f32 widen(f8e4m3fn x) {
   INSTRUCTION(f32, "=f", "{ .reg .b32 pair; .reg .f16 low, high; cvt.rn.f16x2.e4m3x2 pair, %1;"
               " mov.b32 {low, high}, pair; cvt.f32.f16 %0, low; }", "h"((u16)x.bits))
 }
+#endif
 
 #endif
 

@@ -117,11 +117,18 @@ DEVICE u64 nanoseconds() {
   return time;
 }
 
-DEVICE void admit_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
-DEVICE void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+// Before Hopper these are comments, which the runtime makes instructions if the GPU is a later one.
+#if __CUDA_ARCH__ >= 900
+#define DEPENDENCY "griddepcontrol."
+#else
+#define DEPENDENCY "//griddepcontrol."
+#endif
+DEVICE void admit_next_kernel() { asm volatile(DEPENDENCY "launch_dependents;"); }
+DEVICE void await_previous_kernel() { asm volatile(DEPENDENCY "wait;" ::: "memory"); }
 
 DEVICE u32 shared_address(const void* at) { return (u32)__cvta_generic_to_shared(at); }
 
+#if __CUDA_ARCH__ >= 800
 // Starts to copy 16 bytes, or to write zeros in their place.
 DEVICE void start_copy(void* shared, const void* global, bool valid) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
@@ -132,6 +139,13 @@ DEVICE void group_copies() { asm volatile("cp.async.commit_group;" ::: "memory")
 template <int PENDING> DEVICE void await_copies() {
   asm volatile("cp.async.wait_group %0;" :: "n"(PENDING) : "memory");
 }
+#else
+DEVICE void start_copy(void* shared, const void* global, bool valid) {
+  *(Bytes16*)shared = valid ? *(const Bytes16*)global : Bytes16{};
+}
+DEVICE void group_copies() {}
+template <int PENDING> DEVICE void await_copies() {}
+#endif
 
 #define INSTRUCTION(Result, constraint, text, ...)     \
   Result result;                                       \
@@ -140,15 +154,21 @@ template <int PENDING> DEVICE void await_copies() {
 
 DEVICE f32 f16_to_f32(u16 bits) { INSTRUCTION(f32, "=f", "cvt.f32.f16 %0, %1;", "h"(bits)) }
 DEVICE u16 f32_to_f16(f32 x) { INSTRUCTION(u16, "=h", "cvt.rn.f16.f32 %0, %1;", "f"(x)) }
-DEVICE u32 pair_to_f16(f32 low, f32 high) {
-  INSTRUCTION(u32, "=r", "cvt.rn.f16x2.f32 %0, %1, %2;", "f"(high), "f"(low))
-}
 
 DEVICE f32 fast_exp2(f32 x) { INSTRUCTION(f32, "=f", "ex2.approx.ftz.f32 %0, %1;", "f"(x)) }
 DEVICE f32 fast_reciprocal(f32 x) { INSTRUCTION(f32, "=f", "rcp.approx.ftz.f32 %0, %1;", "f"(x)) }
 DEVICE f32 reciprocal_root(f32 x) { INSTRUCTION(f32, "=f", "rsqrt.approx.f32 %0, %1;", "f"(x)) }
+#if __CUDA_ARCH__ >= 800
+DEVICE u32 pair_to_f16(f32 low, f32 high) {
+  INSTRUCTION(u32, "=r", "cvt.rn.f16x2.f32 %0, %1, %2;", "f"(high), "f"(low))
+}
 DEVICE f32 min(f32 a, f32 b) { INSTRUCTION(f32, "=f", "min.NaN.f32 %0, %1, %2;", "f"(a), "f"(b)) }
 DEVICE f32 max(f32 a, f32 b) { INSTRUCTION(f32, "=f", "max.NaN.f32 %0, %1, %2;", "f"(a), "f"(b)) }
+#else
+DEVICE u32 pair_to_f16(f32 low, f32 high) { return f32_to_f16(low) | (u32)f32_to_f16(high) << 16; }
+DEVICE f32 min(f32 a, f32 b) { return a != a || b != b ? a + b : ::fminf(a, b); }
+DEVICE f32 max(f32 a, f32 b) { return a != a || b != b ? a + b : ::fmaxf(a, b); }
+#endif
 #define BUILTIN(name) ::name
 
 #endif

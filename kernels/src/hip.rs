@@ -94,6 +94,44 @@ pub fn objects(mut bundle: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
     })
 }
 
+/// The parts of an object. One for NVIDIA ends in its PTX and a [`Self::trailer`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Object<'a> {
+    /// Machine code, as an ELF file.
+    pub code: &'a [u8],
+    /// What the driver of a later GPU can compile. It may be empty.
+    pub ptx: &'a str,
+    /// The CUDA release that made both, such as 12060 for 12.6, or else 0.
+    pub release: u32,
+}
+
+impl<'a> Object<'a> {
+    const MARK: [u8; 8] = *b"with PTX";
+
+    /// Takes an object apart.
+    pub fn of(bytes: &'a [u8]) -> Self {
+        let marked = || {
+            let (rest, release) = bytes.strip_suffix(&Self::MARK)?.split_last_chunk()?;
+            let (rest, length) = rest.split_last_chunk()?;
+            let (code, ptx) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+            let ptx = core::str::from_utf8(ptx).ok()?;
+            Some(Self { code, ptx, release: u32::from_le_bytes(*release) })
+        };
+        marked().unwrap_or(Self { code: bytes, ptx: "", release: 0 })
+    }
+
+    /// A release as people write it.
+    pub fn release_name(release: u32) -> impl core::fmt::Display {
+        core::fmt::from_fn(move |f| write!(f, "{}.{}", release / 1000, release % 1000 / 10))
+    }
+
+    /// The bytes that follow the code and the PTX.
+    pub fn trailer(&self) -> impl Iterator<Item = u8> + use<> {
+        let numbers = [self.code.len() as u32, self.release];
+        numbers.into_iter().flat_map(u32::to_le_bytes).chain(Self::MARK)
+    }
+}
+
 /// The key of the object that holds an architecture's support kernels: its name, as bytes.
 pub fn support_key(architecture: &str) -> u64 {
     architecture.bytes().fold(0, |key, byte| key << 8 | u64::from(byte))

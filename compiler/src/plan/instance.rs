@@ -47,8 +47,7 @@ impl<'a> Instance<'a> {
         let gpu =
             compiled.target.gpu().map(|_| GPU.get_or_init(|| Gpu::open(0, Wait::Spin)).as_ref());
         let gpu = gpu.transpose().map_err(plain)?;
-        let found = gpu.map_or(built, Gpu::architecture);
-        ensure!(found == built, "this GPU is {found}, but the model is built for {built}");
+        gpu.map(|gpu| gpu.nearest([built])).transpose().map_err(|error| plain(&error))?;
         let saved = saved::loadable(compiled)?;
         // SAFETY: this compiler made the plan, or the user gave it to be run.
         let loaded = unsafe {

@@ -15,6 +15,7 @@ mod decoding;
 mod device;
 mod extremes;
 mod flags;
+mod generations;
 #[path = "../graphs/generator.rs"]
 mod generator;
 mod harness;

@@ -21,10 +21,15 @@ pub struct Gpu {
     pub vendor: Vendor,
     /// The threads that run together: a warp or a wave.
     pub wave: usize,
+    /// NVIDIA's compute capability, such as 86 for 8.6. It is 0 for AMD.
+    pub capability: u32,
     /// The multiprocessors. Code runs on any number, but is balanced for this one.
     pub processors: usize,
-    /// The most shared memory that a workgroup can have.
+    /// The most shared memory that a workgroup may have. Where later GPUs run the code too, it is
+    /// no more than the least of theirs.
     pub shared_bytes: usize,
+    /// The shared memory of a multiprocessor, which its workgroups divide.
+    pub processor_shared_bytes: usize,
     /// The types that its matrix cores multiply exactly. Calibration takes the first 8-bit float.
     pub matrix_types: &'static [DType],
     /// Whether those cores take a subnormal 16-bit factor as zero.
@@ -36,27 +41,61 @@ pub struct Gpu {
 impl Gpu {
     /// Every one.
     pub const ALL: &[Self] = &[
+        // T4, A100, A10, Jetson AGX Orin and L4.
+        Self::nvidia("sm_75", 75, 40, 64),
+        Self::nvidia("sm_80", 80, 108, 164),
+        Self::nvidia("sm_86", 86, 72, 100),
+        Self::nvidia("sm_87", 87, 16, 164),
+        Self::nvidia("sm_89", 89, 58, 100),
         Self {
-            name: "sm_90",
             compiler_name: "sm_90a",
-            vendor: Vendor::Nvidia,
-            wave: 32,
-            processors: 132,
             shared_bytes: 227 << 10,
-            matrix_types: &[F16, BF16, I8, F8E4M3FN, F8E5M2],
-            flushes_subnormals: false,
             has_warpgroups: true,
+            ..Self::nvidia("sm_90", 90, 132, 228)
         },
+        // B200, B300, Jetson Thor, RTX 5090 and GB10.
+        Self::nvidia("sm_100", 100, 148, 228),
+        Self::nvidia("sm_103", 103, 148, 228),
+        Self::nvidia("sm_110", 110, 20, 228),
+        Self::nvidia("sm_120", 120, 170, 100),
+        Self::nvidia("sm_121", 121, 48, 100),
         Self { flushes_subnormals: true, ..Self::amd("gfx90a", 64, 104, &[F32, F16, BF16, I8]) },
         Self::amd("gfx942", 64, 304, &[F32, F16, BF16, I8, F8E4M3FNUZ, F8E5M2FNUZ]),
         Self {
             shared_bytes: 160 << 10,
+            processor_shared_bytes: 160 << 10,
             ..Self::amd("gfx950", 64, 256, &[F32, F16, BF16, I8, F8E4M3FN, F8E5M2])
         },
         Self::amd("gfx1100", 32, 48, &[F16, BF16, I8]),
         Self::amd("gfx1151", 32, 20, &[F16, BF16, I8]),
         Self::amd("gfx1201", 32, 32, &[F16, BF16, I8, F8E4M3FN, F8E5M2]),
     ];
+
+    /// `kibibytes` are the shared memory of a multiprocessor.
+    const fn nvidia(
+        name: &'static str,
+        capability: u32,
+        processors: usize,
+        kibibytes: usize,
+    ) -> Self {
+        Self {
+            name,
+            compiler_name: name,
+            vendor: Vendor::Nvidia,
+            wave: 32,
+            capability,
+            processors,
+            shared_bytes: if capability < 80 { 64 << 10 } else { 99 << 10 },
+            processor_shared_bytes: kibibytes << 10,
+            matrix_types: match capability {
+                ..80 => &[F16, I8],
+                80..89 => &[F16, BF16, I8],
+                _ => &[F16, BF16, I8, F8E4M3FN, F8E5M2],
+            },
+            flushes_subnormals: false,
+            has_warpgroups: false,
+        }
+    }
 
     /// CDNA has waves of 64. RDNA has waves of 32, and its processors are pairs of compute units.
     const fn amd(
@@ -70,8 +109,10 @@ impl Gpu {
             compiler_name: name,
             vendor: Vendor::Amd,
             wave,
+            capability: 0,
             processors,
             shared_bytes: 64 << 10,
+            processor_shared_bytes: 64 << 10,
             matrix_types,
             flushes_subnormals: false,
             has_warpgroups: false,
@@ -82,4 +123,32 @@ impl Gpu {
     pub fn named(name: &str) -> Option<&'static Self> {
         Self::ALL.iter().find(|gpu| gpu.name == name)
     }
+
+    /// The newest of `targets` whose code runs on a GPU of this architecture, which need not have a
+    /// record.
+    pub fn nearest<'a>(
+        architecture: &str,
+        targets: impl IntoIterator<Item = &'a Self>,
+    ) -> Option<&'a Self> {
+        let runs = |target: &&Self| {
+            let is_later = capability_of(architecture).is_some_and(|it| it > target.capability);
+            target.name == architecture || target.runs_on_later() && is_later
+        };
+        targets.into_iter().filter(runs).max_by_key(|target| target.capability)
+    }
+
+    /// Whether later GPUs run its code, as PTX. No later one has Hopper's warpgroup products.
+    pub fn runs_on_later(&self) -> bool {
+        self.vendor == Vendor::Nvidia && !self.has_warpgroups
+    }
+
+    /// Whether it has `cp.async`, and matrix cores that take TF32.
+    pub fn is_ampere_or_later(&self) -> bool {
+        self.capability >= 80
+    }
+}
+
+/// The compute capability in the name of an NVIDIA architecture.
+pub fn capability_of(architecture: &str) -> Option<u32> {
+    architecture.strip_prefix("sm_")?.parse().ok()
 }

@@ -6,6 +6,6 @@ mod processors;
 pub mod sets;
 
 pub use detect::{Probe, TileConfiguration};
-pub use gpus::{Gpu, Vendor};
+pub use gpus::{Gpu, Vendor, capability_of};
 pub use processors::{Architecture, Processor};
 pub use sets::Set;

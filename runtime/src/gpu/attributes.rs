@@ -1,7 +1,9 @@
 //! What a GPU says about itself, and whether a schedule fits it.
 
+use std::format;
 use std::vec::Vec;
 
+use hardwire_kernels::targets::Gpu as Record;
 use hardwire_program::{Launch, Step};
 
 use super::{Build, Error, ErrorKind, Gpu, Vendor};
@@ -129,15 +131,31 @@ impl Gpu {
         })
     }
 
-    /// Which of a model's builds is the one for this GPU's architecture.
+    /// The target that suits this GPU best: its own, or else the nearest whose code it can run.
+    pub fn target(&self) -> Option<&'static str> {
+        Record::nearest(self.architecture(), Record::ALL).map(|record| record.name)
+    }
+
+    /// Which of a model's builds suits this GPU best.
     #[doc(hidden)]
     pub fn choose<'a>(&self, builds: &'a [Build]) -> Result<&'a Build, Error> {
-        let found = self.architecture();
-        builds.iter().find(|build| build.program.target() == found).ok_or_else(|| {
-            let built: Vec<&str> = builds.iter().map(|build| build.program.target()).collect();
+        self.nearest(builds.iter().map(|build| build.program.target())).map(|at| &builds[at])
+    }
+
+    /// The position of the target that suits this GPU best.
+    #[doc(hidden)]
+    pub fn nearest<'a>(&self, built: impl IntoIterator<Item = &'a str>) -> Result<usize, Error> {
+        let (found, built) = (self.architecture(), Vec::from_iter(built));
+        let nearest = Record::nearest(found, built.iter().filter_map(|name| Record::named(name)));
+        nearest.and_then(|it| built.iter().position(|name| *name == it.name)).ok_or_else(|| {
+            let remedy = match self.target() {
+                Some(target) => format!("build it for {target}"),
+                None => "no target runs on this GPU".into(),
+            };
             let built = built.join(", ");
-            let text = format_args!("this GPU is {found}, but the model is built for {built}");
-            Error::new(ErrorKind::WrongArchitecture, text)
+            let text =
+                format_args!("this GPU is {found}, but the model is built for {built}: {remedy}");
+            Error::at_length(ErrorKind::WrongArchitecture, text)
         })
     }
 

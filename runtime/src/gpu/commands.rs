@@ -181,7 +181,7 @@ impl Writer<'_> {
         grid: Grid,
         parameters: Vec<Parameter>,
     ) -> Result<Command, Error> {
-        let overlaps = core::mem::replace(&mut self.kernel_ahead, true);
+        let overlaps = core::mem::replace(&mut self.kernel_ahead, self.resident.constants.overlaps);
         // SAFETY: the function is of a module that is loaded.
         unsafe { Call::new(self.driver, module.function(name)?, grid, overlaps, parameters) }
             .map(Command::Kernel)

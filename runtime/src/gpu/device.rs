@@ -98,7 +98,7 @@ impl Gpu {
         &self.0.name
     }
 
-    /// The `target` that a model needs to run here, such as `sm_90` or `gfx942`.
+    /// Its architecture, such as `sm_90` or `gfx942`. See also [`Self::target`].
     pub fn architecture(&self) -> &str {
         &self.0.architecture
     }

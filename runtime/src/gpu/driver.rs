@@ -142,7 +142,9 @@ unsafe fn required<F: Copy>(library: &Library, name: &str) -> Result<F, Error> {
         return Ok(unsafe { core::mem::transmute_copy(&address) });
     }
     let old = |_| {
-        Error::new(ErrorKind::BrokenDriver, format_args!("the GPU driver has no {name}: update it"))
+        let least = if name.starts_with("cu") { " to one for CUDA 12 or later" } else { "" };
+        let text = format_args!("the GPU driver has no {name}: update it{least}");
+        Error::at_length(ErrorKind::BrokenDriver, text)
     };
     // SAFETY: by the contract `F` is the type of the function of this name.
     unsafe { library.get::<F>(name) }.map(|function| *function).map_err(old)

@@ -115,7 +115,8 @@ impl Call {
             shared_bytes,
             stream,
             attributes: attributes.as_ptr(),
-            count: if cluster > 1 { 2 } else { 1 },
+            // GPUs before Hopper have neither attribute.
+            count: if cluster > 1 { 2 } else { self.overlaps.into() },
         };
         // SAFETY: the handles are live by the contract, the driver only copies the parameters, and
         // the structs are laid out as in NVIDIA's header.

@@ -14,6 +14,7 @@ mod library;
 #[cfg(feature = "hip-sys")]
 mod linked;
 mod measure;
+mod modules;
 mod network;
 mod pending;
 mod record;

@@ -8,6 +8,7 @@ use hardwire_kernels::hip::{objects, support_key};
 use hardwire_program::{Program, Schedule};
 
 use super::driver::Address;
+use super::modules::Loader;
 use super::resources::Owned;
 use super::{Build, Error, Gpu, HostCall, Stream};
 use crate::Cause;
@@ -23,6 +24,8 @@ pub(super) struct Constants {
     pub build: Build,
     pub modules: BTreeMap<u64, Owned>,
     pub support: Option<Owned>,
+    /// Whether a kernel may start before the one ahead of it ends.
+    pub overlaps: bool,
     weights: Owned,
 }
 
@@ -30,14 +33,16 @@ impl Constants {
     pub fn load(stream: &Stream, build: &Build) -> Result<Self, Error> {
         let (gpu, weights) = (&stream.0.gpu, build.program.image().weights);
         let bytes = weights.len();
-        // SAFETY: `Build::new` was promised that the compiler wrote the objects.
-        let module = |(key, code)| Ok((key, unsafe { Owned::module(gpu, code) }?));
-        let key = support_key(build.program.target());
-        let support = objects(build.support).find(|object| object.0 == key).map(module);
+        let target = build.program.target();
+        let loader = Loader::new(gpu, target);
+        let support = objects(build.support).find(|object| object.0 == support_key(target));
         let constants = Self {
             build: *build,
-            modules: objects(build.objects).map(module).collect::<Result<_, Error>>()?,
-            support: support.transpose()?.map(|(_, module)| module),
+            // SAFETY: `Build::new` was promised that the compiler wrote the objects.
+            modules: unsafe { loader.all(objects(build.objects).collect()) }?,
+            // SAFETY: the same holds for these.
+            support: support.map(|(_, object)| unsafe { loader.one(object) }).transpose()?,
+            overlaps: loader.overlaps(),
             weights: Owned::memory(gpu, bytes)?,
         };
         if bytes > 0 {

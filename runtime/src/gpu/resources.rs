@@ -72,7 +72,7 @@ impl Owned {
     }
 
     /// # Safety
-    /// `code` is a whole object for this GPU.
+    /// `code` is a whole object, or PTX that ends in a zero.
     pub unsafe fn module(gpu: &Gpu, code: &[u8]) -> Result<Self, Error> {
         // The drivers read the object's headers in place, so it must be aligned.
         let word = |bytes: &[u8]| {

@@ -7,6 +7,7 @@ use hardwire_program::Argument;
 use super::finish::Origin;
 use super::fit::MOMENTS;
 use super::instance::{Instance, Placed};
+use super::machine::Vendor;
 use crate::ir::{BinaryOp, DType, Grid, Layout, Scalar, UnaryOp};
 use crate::schedule::{Expr, Instruction, Kind, Operand, Task};
 
@@ -84,7 +85,7 @@ impl Output {
 
         // Next to factors of so few bits, nobody can tell whether a product was rounded.
         let product = matches!(task.kind, Kind::MatMul | Kind::Conv { .. });
-        let fuses = instance.machine.has_warpgroups && product && task.dtype.size() <= 2;
+        let fuses = instance.machine.vendor == Vendor::Nvidia && product && task.dtype.size() <= 2;
         let statements: String =
             (0..program.len()).map(|at| self.statement(program, at, fuses)).collect();
         let (last, output) = (program.len() - 1, self.matrices.len() - 1);

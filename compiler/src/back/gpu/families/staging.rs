@@ -20,7 +20,8 @@ pub(super) fn for_cores(task: &Task, machine: &Machine) -> Option<DType> {
         dtype if native.contains(&dtype) => Some(dtype),
         F8E4M3FN | F8E4M3FNUZ => Some(F16),
         // Their least values are subnormal in `f16`, which some cores flush.
-        F8E5M2 | F8E5M2FNUZ => Some(BF16),
+        F8E5M2 | F8E5M2FNUZ if native.contains(&BF16) => Some(BF16),
+        F8E5M2 | F8E5M2FNUZ => Some(F16),
         _ => None,
     }
 }

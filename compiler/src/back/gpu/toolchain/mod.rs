@@ -1,6 +1,7 @@
 //! The vendors' compilers: NVRTC or nvcc for NVIDIA, and clang for AMD.
 
 mod clang;
+mod cuda;
 mod nvrtc;
 mod search;
 mod workarounds;
@@ -8,7 +9,7 @@ mod workarounds;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use nvrtc::Nvrtc;
+use cuda::Cuda;
 
 use super::machine::{Machine, Vendor};
 use crate::{Error, Result};
@@ -25,15 +26,17 @@ pub(super) struct Toolchain {
 }
 
 enum Compiler {
-    Nvrtc(Nvrtc),
-    /// A program, and the name of the source file that it expects.
-    Program(PathBuf, &'static str),
+    Cuda(Cuda),
+    Clang(PathBuf),
 }
 
 impl Toolchain {
     pub fn find(machine: &Machine) -> Result<Self> {
         match machine.vendor {
-            Vendor::Nvidia => Self::nvidia(machine),
+            Vendor::Nvidia => {
+                let (cuda, version, flags) = Cuda::find(machine)?;
+                Ok(Self::new(Compiler::Cuda(cuda), &version, &flags))
+            }
             Vendor::Amd => Self::amd(machine),
         }
     }
@@ -41,40 +44,6 @@ impl Toolchain {
     fn new(compiler: Compiler, version: &str, flags: &str) -> Self {
         let identity = format!("{version}\n{flags}");
         Self { compiler, flags: flags.split_whitespace().map(String::from).collect(), identity }
-    }
-
-    /// Products are fused only where a kernel asks, so that each operation rounds as on a CPU.
-    fn nvidia(machine: &Machine) -> Result<Self> {
-        let Machine { name, compiler_name, .. } = machine;
-        let roots = search::cuda_roots();
-        for root in &roots {
-            if let Some(nvrtc) = Nvrtc::open(root) {
-                // Some releases of NVRTC take a generic lambda for host code unless told otherwise.
-                let flags =
-                    format!("-arch={compiler_name} -std=c++17 -fmad=false -default-device ");
-                let flags = flags + nvrtc.quick_flags();
-                let version = nvrtc.identity();
-                return Ok(Self::new(Compiler::Nvrtc(nvrtc), &version, &flags));
-            }
-            let nvcc = root.join("bin").join("nvcc");
-            if let Some(version) = output_of(&nvcc, "--version") {
-                let virtual_name = compiler_name.replace("sm", "compute");
-                let flags = format!(
-                    "-cubin -gencode=arch={virtual_name},code={compiler_name} -std=c++17 -fmad=false"
-                );
-                return Ok(Self::new(Compiler::Program(nvcc, "kernel.cu"), &version, &flags));
-            }
-        }
-        let problem = match search::named_cuda_root() {
-            Some((variable, root)) => {
-                format!("{variable} is {}, which holds neither NVRTC nor nvcc", root.display())
-            }
-            None => "neither NVRTC nor nvcc was found".to_owned(),
-        };
-        Err(Error::new(format!("there is no compiler for {name}: {problem}")).with_help(
-            "install the CUDA toolkit, or run `pip install 'nvidia-cuda-nvrtc==13.0.*'`, \
-             and set CUDA_HOME to the folder that holds its `lib`",
-        ))
     }
 
     fn amd(machine: &Machine) -> Result<Self> {
@@ -85,7 +54,7 @@ impl Toolchain {
                  --offload-arch={name} --offload-device-only --no-gpu-bundle-output \
                  -nogpulib -nogpuinc -mcode-object-version=5 -fuse-cuid=none"
             ) + &workarounds::flags(name);
-            return Ok(Self::new(Compiler::Program(clang, "kernel.hip"), &version, &flags));
+            return Ok(Self::new(Compiler::Clang(clang), &version, &flags));
         }
         let problem = match search::variable("HARDWIRE_CLANG") {
             Some(clang) => {
@@ -109,9 +78,8 @@ impl Toolchain {
 
     pub fn compile(&self, source: &str) -> Result<Vec<u8>> {
         let compiled = match &self.compiler {
-            Compiler::Nvrtc(nvrtc) => nvrtc.compile(source, &self.flags),
-            Compiler::Program(program, file) => run(program, file, source, &self.flags)
-                .unwrap_or_else(|error| Err(format!("cannot run {}: {error}", program.display()))),
+            Compiler::Cuda(cuda) => cuda.compile(source, &self.flags),
+            Compiler::Clang(clang) => run(clang, "kernel.hip", source, &self.flags),
         };
         compiled.map_err(|log| {
             let log: Vec<&str> = log.lines().take(30).collect();
@@ -126,8 +94,14 @@ fn output_of(program: &Path, argument: &str) -> Option<String> {
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// Gives the object, or else the compiler's log. Paths are relative, to keep them out of the object.
-fn run(
+/// Gives the object, or else the compiler's log.
+fn run(program: &Path, file: &str, source: &str, flags: &[String]) -> Result<Vec<u8>, String> {
+    run_in_folder(program, file, source, flags)
+        .unwrap_or_else(|error| Err(format!("cannot run {}: {error}", program.display())))
+}
+
+/// Paths are relative, to keep them out of the object.
+fn run_in_folder(
     program: &Path,
     file: &str,
     source: &str,

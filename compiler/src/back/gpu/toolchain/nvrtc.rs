@@ -25,15 +25,17 @@ pub(super) struct Nvrtc {
     destroy: unsafe extern "C" fn(*mut Program) -> i32,
     log: Getter,
     object: Getter,
+    ptx: Getter,
     version: (i32, i32),
     /// The library's size, which tells its patch releases apart.
     bytes: u64,
 }
 
 impl Nvrtc {
-    /// Loads the library of the toolkit at `root`, if it has one that is new enough.
+    /// Loads the library of the toolkit at `root`, if it has one.
     pub fn open(root: &Path) -> Option<Self> {
-        let folders = ["lib64", "lib", "lib/x86_64-linux-gnu"].map(|folder| root.join(folder));
+        let folders = ["lib64", "lib", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"]
+            .map(|folder| root.join(folder));
         let found = |folder| Some((folder, entries(folder, "libnvrtc.so").into_iter().next()?));
         let (folder, path) = folders.iter().map(|folder| &**folder).find_map(found)?;
         // SAFETY: these are NVIDIA's libraries, with the signatures of its header. They are never
@@ -52,17 +54,22 @@ impl Nvrtc {
             let get: unsafe extern "C" fn(&mut i32, &mut i32) -> i32 = function!("nvrtcVersion");
             let mut version = (0, 0);
             get(&mut version.0, &mut version.1);
-            let nvrtc = Self {
+            Some(Self {
                 create: function!("nvrtcCreateProgram"),
                 compile: function!("nvrtcCompileProgram"),
                 destroy: function!("nvrtcDestroyProgram"),
                 log: (function!("nvrtcGetProgramLogSize"), function!("nvrtcGetProgramLog")),
                 object: (function!("nvrtcGetCUBINSize"), function!("nvrtcGetCUBIN")),
+                ptx: (function!("nvrtcGetPTXSize"), function!("nvrtcGetPTX")),
                 version,
                 bytes: std::fs::metadata(&path).ok()?.len(),
-            };
-            (version >= (12, 4)).then_some(nvrtc)
+            })
         }
+    }
+
+    /// As the driver counts releases: 12060 is 12.6.
+    pub fn release(&self) -> u32 {
+        (self.version.0 * 1000 + self.version.1 * 10) as u32
     }
 
     pub fn identity(&self) -> String {
@@ -74,8 +81,8 @@ impl Nvrtc {
         if self.version >= (12, 9) { "-w -minimal -no-cache" } else { "-w -minimal" }
     }
 
-    /// Gives the object, or else the log.
-    pub fn compile(&self, source: &str, flags: &[String]) -> Result<Vec<u8>, String> {
+    /// Gives the object and its PTX, or else the log.
+    pub fn compile(&self, source: &str, flags: &[String]) -> Result<[Vec<u8>; 2], String> {
         let text = |text: &str| CString::new(text).map_err(|error| error.to_string());
         let source = text(source)?;
         let flags = flags.iter().map(|flag| text(flag)).collect::<Result<Vec<_>, _>>()?;
@@ -89,16 +96,19 @@ impl Nvrtc {
                 return Err(format!("nvrtcCreateProgram gave {status}"));
             }
             let compiled = (self.compile)(program, flags.len() as i32, flags.as_ptr()) == 0;
-            let (size_of, get) = if compiled { self.object } else { self.log };
-            let mut size = 0;
-            size_of(program, &mut size);
-            let mut bytes = vec![0; size];
-            get(program, bytes.as_mut_ptr());
+            let read = |(size_of, get): Getter| {
+                let mut size = 0;
+                size_of(program, &mut size);
+                let mut bytes = vec![0; size];
+                get(program, bytes.as_mut_ptr());
+                bytes
+            };
+            let results = match compiled {
+                true => Ok([self.object, self.ptx].map(read)),
+                false => Err(String::from_utf8_lossy(&read(self.log)).replace('\0', "")),
+            };
             (self.destroy)(&mut program);
-            match compiled {
-                true => Ok(bytes),
-                false => Err(String::from_utf8_lossy(&bytes).replace('\0', "")),
-            }
+            results
         }
     }
 }
