@@ -84,7 +84,8 @@ impl Platform {
             return Err(spanned(at, &refusal(format!("{target} needs the `gpu` feature"), help)));
         }
         let is_listed = |isa: Isa| settings.targets.iter().any(|(x, _)| *x == Target::Cpu(isa));
-        let mut cpus: Vec<Isa> = Isa::all().rev().filter(|&x| is_listed(x)).collect();
+        let all = Isa::microcontrollers().chain(Isa::all());
+        let mut cpus: Vec<Isa> = all.rev().filter(|&x| is_listed(x)).collect();
         cpus.retain(|&isa| self.can_have(isa));
         if settings.targets.is_empty() {
             cpus.push(Isa::default_for(self.architecture(), |name| {

@@ -36,6 +36,11 @@ impl Isa {
         Processor::ALL.iter().filter(|it| !it.is_emulated).map(Self)
     }
 
+    /// The microcontrollers, which [`Self::all`] leaves out. Their models run on a host too.
+    pub fn microcontrollers() -> impl DoubleEndedIterator<Item = Self> + Clone {
+        Processor::MICROCONTROLLERS.iter().map(Self)
+    }
+
     /// The fastest one that this processor has.
     pub fn host() -> Self {
         Self::all().rfind(|isa| isa.is_present()).unwrap_or_default()
@@ -87,7 +92,10 @@ impl fmt::Debug for Isa {
 impl Target {
     /// Every one.
     pub fn all() -> impl Iterator<Item = Self> {
-        Isa::all().map(Self::Cpu).chain(Gpu::ALL.iter().map(Self::Gpu))
+        Isa::all()
+            .chain(Isa::microcontrollers())
+            .map(Self::Cpu)
+            .chain(Gpu::ALL.iter().map(Self::Gpu))
     }
 
     /// Its name in a declaration and on the command line.

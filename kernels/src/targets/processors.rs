@@ -1,5 +1,6 @@
 //! The processors that a model can be compiled for.
 
+use super::cores::{self, Core};
 use super::detect::{self, Probe};
 use super::sets::{self, Set};
 
@@ -50,6 +51,8 @@ pub struct Processor {
     pub caches: [usize; 2],
     /// Whether it may be a microcontroller, where code and tables must be small and words have 32 bits.
     pub is_small: bool,
+    /// The microcontroller whose machine code runs its integer layers, if it is one.
+    pub core: Option<Core>,
     /// Whether only tests use it.
     pub is_emulated: bool,
 }
@@ -67,6 +70,7 @@ const PORTABLE: Processor = Processor {
     code_matrix: None,
     caches: [32 << 10, 512 << 10],
     is_small: true,
+    core: None,
     is_emulated: false,
 };
 
@@ -81,6 +85,11 @@ const fn with_vectors(floats: &'static Set, codes: &'static Set) -> Processor {
         is_small: false,
         ..PORTABLE
     }
+}
+
+/// Whatever has no machine code runs on the portable kernels, as all of it does on a host.
+const fn microcontroller(name: &'static str, core: Core) -> Processor {
+    Processor { name, core: Some(core), ..PORTABLE }
 }
 
 const NEON: Processor = Processor {
@@ -149,13 +158,30 @@ const PORTABLE16: Processor = Processor {
 };
 
 impl Processor {
-    /// Every one, the fastest last.
+    /// Every one but the microcontrollers, the fastest last.
     pub const ALL: &[Self] =
         &[PORTABLE16, PORTABLE, NEON, NEONDOT, AVX2, AVX512, AVX512VNNI, AMX_EMULATED, AMX];
 
+    /// The microcontrollers, the fastest of each family last.
+    pub const MICROCONTROLLERS: &[Self] = &[
+        microcontroller("cortex-m0plus", cores::M0_PLUS),
+        microcontroller("cortex-m4", cores::M4),
+        microcontroller("cortex-m7", cores::M7),
+        microcontroller("cortex-m33", cores::M33),
+        microcontroller("cortex-m55", cores::M55),
+        microcontroller("cortex-m85", cores::M85),
+        microcontroller("rv32im", cores::RV32),
+    ];
+
     /// The one of this name.
     pub const fn named(name: &str) -> Option<&'static Self> {
-        let mut rest = Self::ALL;
+        match Self::among(Self::ALL, name) {
+            None => Self::among(Self::MICROCONTROLLERS, name),
+            found => found,
+        }
+    }
+
+    const fn among(mut rest: &'static [Self], name: &str) -> Option<&'static Self> {
         while let [first, others @ ..] = rest {
             if first.name.eq_ignore_ascii_case(name) {
                 return Some(first);
