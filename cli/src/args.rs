@@ -60,7 +60,7 @@ pub struct CodeArgs {
     #[arg(long, value_name = "N")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_THREADS as u64))]
     threads: Option<usize>,
-    /// f32, f16, bf16, i8, fp8, i8_weights, i4_weights, i8_dynamic or i4_dynamic [default: f32]
+    /// f32, tf32, f16, bf16, i8, fp8, i8_weights, i4_weights, i8_dynamic or i4_dynamic [default: f32]
     #[arg(long)]
     precision: Option<Precision>,
     /// Lower only these kinds of layer: conv, matmul, attention, embedding

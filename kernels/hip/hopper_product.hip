@@ -66,13 +66,25 @@ template <class L> struct HopperProduct : HopperRing<L> {
       measure.leave(layer.own_sums + 2 * (at.row * u32(divide_up(L::N, COLUMNS)) + at.column / COLUMNS), at.inside && at.column < L::N);
   }
 
+  DEVICE void start(u64* stamp) const {
+    Prologue<L>(*this).stock_constants();
+    begin(stamp);
+    Prologue<L>(*this).stock_operands();
+  }
+
+  template <u32 SPREAD, class Between, class Meanwhile>
+  DEVICE void sum(Tile& sums, Cursor& at, u32 tile, Between between, Meanwhile meanwhile) const {
+    if constexpr (L::TERMS == 0) this->template multiply<SPREAD>(sums, at, between, meanwhile);
+    else Fragments<L>{*this, tile}.multiply(sums, at), meanwhile();
+  }
+
   static DEVICE Pack<Sum, U> unit_of(const Tile& sums, u32 u) { return unit<U>(sums[u % LINES / 2], u / LINES, u % 2); }
 
   // Each lane fetches the constants of one unit, and lends them to its warp through shared memory.
   // The other operands' loads run as far ahead of the stores as the registers allow.
   DEVICE void walk(u64* stamp) const {
     struct alignas(16) Shelved { Constants constants; };
-    static_assert(!L::SHELF || Base::RING_BYTES + WARPS * 4 * BANDS * sizeof(Shelved) <= L::GATES, "the shelf has room");
+    static_assert(!L::SHELF || Base::RING_BYTES + WARPS * 4 * BANDS * sizeof(Shelved) <= L::PANTRY, "the shelf has room");
     Shelved* shelf = (Shelved*)(memory + Base::RING_BYTES) + warp * 4 * BANDS;
     auto shelve = [&](u32 tile) {
       __syncwarp();
@@ -80,12 +92,12 @@ template <class L> struct HopperProduct : HopperRing<L> {
       __syncwarp();
     };
     // Too many loads at once would hold up the first products.
-    constexpr bool CROWDED = sizeof(Operands) > PIECES && L::UNITS_AHEAD * WARPS > 24 && L::TURNS >= 4;
+    constexpr bool CROWDED = L::TERMS == 0 && sizeof(Operands) > PIECES && L::UNITS_AHEAD * WARPS > 24 && L::TURNS >= 4;
     constexpr u32 SPREAD = CROWDED ? lesser<u32>(L::TURNS - 1, 8) : 0;
     const u32 own_warp = warp % BUSY_WARPS;
     Cursor at;
     if constexpr (Base::SAME_COLUMNS) shelve(first_tile);
-    begin(stamp);
+    start(stamp);
     ROLLED for (u32 tile = first_tile; TILES == WALKERS || tile < TILES; tile += WALKERS) {
       Operands units[UNITS];
       Parts<L> parts[LINES];
@@ -98,7 +110,7 @@ template <class L> struct HopperProduct : HopperRing<L> {
       if constexpr (SPREAD == 0) load_ahead(0);
       if constexpr (!Base::SAME_COLUMNS) shelve(tile);
       Tile sums = {};
-      this->template multiply<SPREAD>(sums, at, load_ahead, [&] {
+      sum<SPREAD>(sums, at, tile, load_ahead, [&] {
         UNROLL for (u32 line = 0; line < LINES; line++) lines[line] = parts[line].moments();
       });
       if (BUSY_WARPS == WARPS || warp < BUSY_WARPS) {
@@ -137,12 +149,12 @@ template <class L> struct HopperProduct : HopperRing<L> {
     Parts<L> parts[TURNS];
     Moments lines[TURNS];
     UNROLL for (u32 turn = 0; turn < TURNS; turn++) bands[turn] = constants(place(turn).column);
-    begin(stamp);
+    start(stamp);
     UNROLL for (u32 turn = 0; turn < TURNS; turn++) units[turn] = operands(place(turn));
     UNROLL for (u32 turn = 0; turn < TURNS; turn++) parts[turn].fetch(layer, place(turn).row);
     Cursor at;
     Tile sums = {};
-    this->template multiply<0>(sums, at, [](u32) {}, [] {});
+    sum<0>(sums, at, first_tile, [](u32) {}, [] {});
     if (BUSY_WARPS == WARPS || warp < BUSY_WARPS) {
       UNROLL for (u32 u = 0; u < UNITS; u++) {
         u32 id = warp * UNITS + u, owner = id % L::SPLIT, gate = in_workgroup(owner, delivered().address);

@@ -2,8 +2,9 @@
 // and `GROUPS` warpgroups multiply. The weights start to come while the previous kernel still runs.
 //
 // K is walked in *turns* of 128 bytes. The weights lie as [K / 128 bytes][N][128 bytes], swizzled
-// already, so that a tile is one run of memory. The rows come from `First`, and after `First::TURNS`
-// from `Second`, if two products were joined.
+// already, so that a tile is one run of memory. Those of `f32` have two `PLANES` to a turn, the high
+// and the low parts. The rows come from `First`, and after `First::TURNS` from `Second`, if two
+// products were joined.
 //
 // With `SHIFTS` above 1, a turn fetches a line of the image once for all the window's horizontal
 // taps. The rows are then `PITCH` to a line, padding included, and some of them are no output.
@@ -16,7 +17,8 @@ template <class L> struct HopperRing {
   typedef typename L::Sum Sum;
   static constexpr u32 SHIFT_BYTES = First::W::DILATION * ROW_BYTES, FETCHED_BYTES = L::TILE_M * ROW_BYTES + (L::SHIFTS - 1) * SHIFT_BYTES;
   static constexpr u32 A_BYTES = divide_up(FETCHED_BYTES, 1024) * 1024, B_BYTES = L::TILE_N * ROW_BYTES;
-  static constexpr u32 STAGE_BYTES = A_BYTES + L::SHIFTS * B_BYTES, RING_BYTES = L::STAGES * STAGE_BYTES;
+  static constexpr u32 PLANES = L::TERMS == 3 ? 2 : 1, B_TILES = L::SHIFTS * PLANES;
+  static constexpr u32 STAGE_BYTES = A_BYTES + B_TILES * B_BYTES, RING_BYTES = L::STAGES * STAGE_BYTES;
   // A tile of under 64 rows is multiplied with whatever follows it, which its last warps ignore.
   static constexpr u32 WARPS = 4 * L::GROUPS, SLABS = divide_up(L::TILE_M, 64 * L::GROUPS);
   static constexpr u32 TILES_M = divide_up(L::M, L::TILE_M), TILES_N = divide_up(L::N, L::TILE_N), TILES = TILES_M * TILES_N;
@@ -55,15 +57,15 @@ template <class L> struct HopperRing {
   static DEVICE u32 first_column(u32 tile) { return tile % TILES_N * L::TILE_N; }
 
   static DEVICE u32 weight_bytes(u32 tile) { return lesser<u32>(L::TILE_N, PADDED_N - first_column(tile)) * ROW_BYTES; }
-  DEVICE const u8* weights(u32 tile, u32 turn, u32 shift) const {
-    u32 block = L::SHIFTS == 1 ? turn : (turn / First::TAP_TURNS * L::SHIFTS + shift) * First::TAP_TURNS + turn % First::TAP_TURNS;
-    return layer.weights + (u64(block) * PADDED_N + first_column(tile)) * ROW_BYTES;
+  DEVICE const u8* weights(u32 tile, u32 turn, u32 part) const {
+    u32 block = L::SHIFTS == 1 ? turn : (turn / First::TAP_TURNS * L::SHIFTS + part / PLANES) * First::TAP_TURNS + turn % First::TAP_TURNS;
+    return layer.weights + (u64(block * PLANES + part % PLANES) * PADDED_N + first_column(tile)) * ROW_BYTES;
   }
 
   DEVICE void fetch_weights(u32 tile, u32 turn, u32 stage) const {
-    filled(stage).expect(FETCHED_BYTES + L::SHIFTS * weight_bytes(tile));
-    UNROLL for (u32 shift = 0; shift < L::SHIFTS; shift++)
-      copy_bytes<TILES == WALKERS>(base + stage * STAGE_BYTES + A_BYTES + shift * B_BYTES, weights(tile, turn, shift), weight_bytes(tile), filled(stage));
+    filled(stage).expect(FETCHED_BYTES + B_TILES * weight_bytes(tile));
+    UNROLL for (u32 part = 0; part < B_TILES; part++)
+      copy_bytes<TILES == WALKERS>(base + stage * STAGE_BYTES + A_BYTES + part * B_BYTES, weights(tile, turn, part), weight_bytes(tile), filled(stage));
   }
 
   template <class Source> DEVICE void fetch_from(const TensorMap& map, u32 row, u32 turn, u32 stage) const {
@@ -94,7 +96,7 @@ template <class L> struct HopperRing {
   // Brings the rest of the weights from memory to the cache. The tiles that share them divide them.
   DEVICE void warm_cache() const {
     for (u32 turn = first_turn + head_start() + first_tile / TILES_N; turn < end_turn; turn += TILES_M) {
-      UNROLL for (u32 shift = 0; shift < L::SHIFTS; shift++) prefetch(weights(first_tile, turn, shift), weight_bytes(first_tile));
+      UNROLL for (u32 part = 0; part < B_TILES; part++) prefetch(weights(first_tile, turn, part), weight_bytes(first_tile));
     }
   }
 
@@ -119,14 +121,19 @@ template <class L> struct HopperRing {
     }
   }
 
+  static DEVICE void pin_all(Tile& sums) {
+    UNROLL for (u32 slab = 0; slab < SLABS; slab++) pin(sums[slab]);
+  }
+
+  DEVICE void release(u32 stage) const {
+    if (REFILLS && lane_id() == 0) drained(stage).arrive();
+  }
+
   // Does `between(i)` after each of the first `SPREAD` turns starts, and `meanwhile` as the last ends.
   template <u32 SPREAD, class Between, class Meanwhile>
   DEVICE void multiply(Tile& sums, Cursor& at, Between between, Meanwhile meanwhile) const {
     // A short loop that runs once is faster written out.
     constexpr u32 LEAST = L::TURNS / L::SPLIT, WRITTEN = TILES == WALKERS && LEAST <= 16 ? LEAST : SPREAD;
-    auto release = [&](u32 stage) {
-      if (REFILLS && lane_id() == 0) drained(stage).arrive();
-    };
     const Factor rows = Factor::swizzled(base + warp / 4 * SLABS * 64 * ROW_BYTES), columns = Factor::swizzled(base + A_BYTES);
     u32 previous = 0;
     auto take_turn = [&](u32 turn) {
@@ -146,7 +153,7 @@ template <class L> struct HopperRing {
       previous = at.stage;
       at.advance();
     };
-    UNROLL for (u32 slab = 0; slab < SLABS; slab++) pin(sums[slab]);
+    pin_all(sums);
     UNROLL for (u32 turn = 0; turn < WRITTEN; turn++) {
       take_turn(turn);
       if (turn < SPREAD) between(turn);
@@ -157,7 +164,7 @@ template <class L> struct HopperRing {
     meanwhile();
     await_products<0>();
     release(previous);
-    UNROLL for (u32 slab = 0; slab < SLABS; slab++) pin(sums[slab]);
+    pin_all(sums);
   }
 };
 

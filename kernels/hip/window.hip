@@ -80,20 +80,20 @@ template <class L> DEVICE void small_window(const L& layer, u64* stamp) {
 template <class L> DEVICE void unfold(const L& layer, u64* stamp) {
   typedef typename L::H H;
   typedef typename L::W W;
-  constexpr int LENGTH = L::PIXELS * L::DEPTH;
+  constexpr int LENGTH = L::PIXELS * L::DEPTH, RUN = dividing(LENGTH, 8);
   constexpr Count STRIPS = L::COLUMNS / LENGTH;
   Count item = item_id<L>(), line = item / STRIPS, strip = item % STRIPS;
   begin(stamp);
   if (line >= L::ROWS) return;
-  Pack<f32, 8> runs[LENGTH / 8];
+  Pack<f32, RUN> runs[LENGTH / RUN];
   UNROLL for (int at = 0; at < LENGTH; at++) {
     int tap = at % L::DEPTH / L::CHANNELS, channel = at % L::DEPTH % L::CHANNELS;
     Count h = H::source(line % H::OUTPUTS, tap), w = strip * L::PIXELS + at / L::DEPTH - W::BEFORE;
     bool inside = tap < H::TAPS && h < H::INPUTS && w < W::INPUTS;
     Index pixel = (line / H::OUTPUTS * H::INPUTS + h) * W::INPUTS + w;
-    runs[at / 8].at[at % 8] = inside ? (f32)layer.x(pixel, channel) : 0.f;
+    runs[at / RUN].at[at % RUN] = inside ? (f32)layer.x(pixel, channel) : 0.f;
   }
-  UNROLL for (int run = 0; run < LENGTH / 8; run++) emit(layer.output, line, strip * LENGTH + run * 8, runs[run]);
+  UNROLL for (int run = 0; run < LENGTH / RUN; run++) emit(layer.output, line, strip * LENGTH + run * RUN, runs[run]);
 }
 
 }  // namespace hw

@@ -71,7 +71,7 @@ catalogue! {
     flash_attention: atom amd scoring attention;
     thin_attention: scoring thin_attention;
     merge_attention: scoring thin_attention;
-    hopper_product: hopper hopper_ring hopper_moments hopper_product;
+    hopper_product: hopper hopper_ring hopper_fragments hopper_moments hopper_product;
     hopper_thin_product: hopper panels thin hopper_thin;
     hopper_attention: scoring hopper hopper_attention;
     hopper_thin_attention: scoring hopper thin_attention hopper_thin_attention;

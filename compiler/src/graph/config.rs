@@ -19,6 +19,8 @@ pub struct Config {
     /// Whether this is a lookup or a product on a matrix that the model uses for both. A back end
     /// can store it once, by looking rows up in the product's layout.
     pub(crate) is_tied: bool,
+    /// Whether the factors of this `f32` product or attention may be rounded to TF32.
+    pub(crate) takes_tf32: bool,
 }
 
 impl Config {

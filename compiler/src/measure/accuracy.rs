@@ -80,7 +80,7 @@ impl Accuracy {
 
 /// The layers that the precision applies to, each name once.
 fn chosen_layers(graph: &Graph, options: &Options) -> Vec<(Arc<str>, LayerKind)> {
-    let is_half = matches!(options.precision, Precision::F16 | Precision::BF16);
+    let is_half = matches!(options.precision, Precision::Tf32 | Precision::F16 | Precision::BF16);
     let kind = |value: Value| match graph.node(value).op {
         Op::Attention { .. } if is_half => Some(LayerKind::Attention),
         Op::MatMul if is_half => Some(LayerKind::MatMul),

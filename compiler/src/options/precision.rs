@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
+use hardwire_kernels::targets::Vendor;
+
 use crate::ir::Graph;
 use crate::{Config, Error, Options, Result, names};
 
@@ -15,6 +17,9 @@ pub enum Precision {
     /// As the model says.
     #[default]
     F32,
+    /// Tensors stay `f32`, and NVIDIA's matrix cores round each factor to 11 bits. Any other
+    /// hardware multiplies in `f32`.
+    Tf32,
     /// Weights, and the activations on either side of a product, are `f16`. Sums are `f32`.
     F16,
     /// The same in `bf16`, which has the range of `f32` and fewer digits than `f16`.
@@ -76,8 +81,9 @@ macro_rules! named {
     };
 }
 
-named!(Precision, "precision", F32: "f32", F16: "f16", BF16: "bf16", I8: "i8", Fp8: "fp8",
-    I8Weights: "i8_weights", I4Weights: "i4_weights", I8Dynamic: "i8_dynamic", I4Dynamic: "i4_dynamic");
+named!(Precision, "precision", F32: "f32", Tf32: "tf32", F16: "f16", BF16: "bf16", I8: "i8",
+    Fp8: "fp8", I8Weights: "i8_weights", I4Weights: "i4_weights", I8Dynamic: "i8_dynamic",
+    I4Dynamic: "i4_dynamic");
 named!(LayerKind, "kind of layer", Conv: "conv", MatMul: "matmul", Attention: "attention",
     Embedding: "embedding");
 
@@ -85,6 +91,12 @@ named!(LayerKind, "kind of layer", Conv: "conv", MatMul: "matmul", Attention: "a
 const KEY: &str = "precision";
 
 impl Options {
+    /// Whether TF32 is asked for, on a target that has it.
+    pub(crate) fn rounds_to_tf32(&self) -> bool {
+        let is_nvidia = self.target.gpu().is_some_and(|gpu| gpu.vendor == Vendor::Nvidia);
+        self.precision == Precision::Tf32 && is_nvidia
+    }
+
     /// Whether the precision applies to a node or a task of this kind, with these settings.
     pub(crate) fn lowers(&self, kind: LayerKind, config: &Config) -> bool {
         !is_kept(config) && (self.only.is_empty() || self.only.contains(&kind))

@@ -82,9 +82,9 @@ impl Reference {
     /// scores behind labels, and the states. With it, [`Self::follow`] checks layer by layer.
     pub fn tapped(&self) -> Self {
         let mut options = self.options.clone();
-        // The graph is lowered already, but for what goes to 16 bits.
+        // The graph is lowered already, but for what the back end rounds.
         options.precision = match (options.precision, &options.target) {
-            (half @ (Precision::F16 | Precision::BF16), _) => half,
+            (late @ (Precision::Tf32 | Precision::F16 | Precision::BF16), _) => late,
             (Precision::I8 | Precision::Fp8, Target::Gpu(_)) => Precision::F16,
             _ => Precision::F32,
         };

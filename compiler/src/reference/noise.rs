@@ -104,7 +104,7 @@ impl<'a> Sources<'a> {
         half.map_or(exact, |half| exact.and_rounded(half))
     }
 
-    /// How many leading operands of the node are rounded to 16 bits.
+    /// How many leading operands of the node are rounded to 16 bits or to TF32.
     fn factors(&self, node: &Node) -> usize {
         let (kind, count) = match node.op {
             Op::MatMul => (LayerKind::MatMul, 2),
@@ -116,7 +116,7 @@ impl<'a> Sources<'a> {
     }
 
     fn lowers(&self, kind: LayerKind, node: &Node) -> bool {
-        self.half.is_some()
+        (self.half.is_some() || self.options.rounds_to_tf32())
             && node.ty.dtype == DType::F32
             && self.options.lowers(kind, &node.config)
     }
@@ -175,7 +175,12 @@ impl<'a> Sources<'a> {
         } else if dtype.is_float() {
             result = self.of_function(node);
         }
-        let Some(half) = self.half else { return (operands, result) };
+        let Some(half) = self.half else {
+            // TF32 has the digits of `f16` and the range of `f32`.
+            let factors = &mut operands[..self.factors(node)];
+            factors.iter_mut().for_each(|noise| noise.relative += unit_roundoff(DType::F16));
+            return (operands, result);
+        };
         let factors = &node.inputs[..self.factors(node)];
         // The compiler keeps a layer in `f32` if its weights would overflow.
         let fits = |x: &Value| graph.constant_of(*x).is_none_or(|it| it.largest_finite() < 65504.0);

@@ -57,7 +57,7 @@ impl Case {
     pub fn fault(&self, compiled: &Compiled, expected: &[Tensor]) -> Option<String> {
         // A lone product in `bf16` is given factors that it holds exactly.
         let tolerance = match self.precision {
-            Precision::F16 => 1e-2,
+            Precision::F16 | Precision::Tf32 => 1e-2,
             Precision::BF16 if self.graph.values().len() > 3 => 6e-2,
             _ => 5e-5,
         };

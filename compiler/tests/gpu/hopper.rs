@@ -2,14 +2,14 @@
 
 use hardwire_compiler::Precision::{self, BF16, F16};
 use hardwire_compiler::ir::{Grid, NormKind, Op, UnaryOp, WindowAxis};
-use hardwire_compiler::{AttentionOptions, Config, DType, Graph, Result, Value};
+use hardwire_compiler::{AttentionOptions, Config, DType, Graph, Result, Rounding, Tensor, Value};
 
 use crate::cases::{axis, case, conv, linear, weight};
 use crate::cores;
 use crate::harness::{Case, check_on_device, has_compiler};
 use crate::support::Random;
 
-const SAME: WindowAxis = WindowAxis { size: 3, stride: 1, dilation: 1, before: 1, after: 1 };
+pub const SAME: WindowAxis = WindowAxis { size: 3, stride: 1, dilation: 1, before: 1, after: 1 };
 
 fn norm(graph: &mut Graph, kind: NormKind, x: Value) -> Result<Value> {
     let columns = [graph.shape(x)[graph.rank(x) - 1]];
@@ -40,14 +40,14 @@ fn norms() -> Vec<Case> {
     ]
 }
 
-fn convolved(graph: &mut Graph, x: Value, filters: usize, axis: WindowAxis) -> Result<Value> {
+pub fn convolved(graph: &mut Graph, x: Value, filters: usize, axis: WindowAxis) -> Result<Value> {
     let shape = [filters, graph.shape(x)[1], axis.size, axis.size];
     let (weights, bias) = (weight(graph, &shape), weight(graph, &[filters]));
     graph.conv(x, weights, Some(bias), &[axis; 2], 1)
 }
 
 /// Residual blocks whose shortcuts have weights.
-fn shortcuts() -> Vec<Case> {
+pub fn shortcuts() -> Vec<Case> {
     let block = |(stride, last): (usize, WindowAxis)| {
         case(format!("shortcut by {stride}"), F16, &[3, 40, 13, 18], |graph, x| {
             let y = convolved(graph, x, 80, WindowAxis { stride, ..SAME })?;
@@ -83,6 +83,40 @@ fn stems() -> Vec<Case> {
     ]
 }
 
+/// A stem, a scale for each channel that is `least` or more, a ReLU and a max pool.
+fn pooled_stem(
+    shape: [usize; 4],
+    filters: usize,
+    [window, pool]: [WindowAxis; 2],
+    least: f64,
+) -> Case {
+    case(format!("pooled stem of {shape:?}"), F16, &shape, |graph, x| {
+        let y = convolved(graph, x, filters, window)?;
+        let y = graph.relu(y)?;
+        let scales = (0..filters).map(|at| least + at as f64 / 64.0);
+        let scales = graph.constant(Tensor::from_scalars(DType::F32, &[filters, 1, 1], scales));
+        let y = graph.mul(y, scales)?;
+        let y = graph.affine(y, 1.0, -9.0)?;
+        let y = graph.max_pool(y, &[pool; 2], Rounding::Floor)?;
+        convolved(graph, y, 8, WindowAxis::new(1))
+    })
+}
+
+fn pooled_stems() -> Vec<Case> {
+    vec![
+        pooled_stem([2, 3, 37, 150], 64, [axis(7, 2, 1, 3, 3), axis(3, 2, 1, 1, 1)], 0.5),
+        pooled_stem([3, 1, 28, 70], 24, [SAME, axis(2, 2, 1, 0, 0)], 0.5),
+        pooled_stem([1, 3, 23, 131], 96, [axis(3, 2, 1, 0, 0), axis(3, 2, 1, 0, 1)], 0.5),
+        pooled_stem([1, 3, 20, 20], 16, [SAME, axis(3, 2, 1, 1, 1)], -0.1),
+    ]
+}
+
+#[test]
+fn a_stem_takes_the_pool_after_it_if_its_epilogue_keeps_the_order() {
+    let steps = |case: &Case| kernels(case, Config::default()).len();
+    assert_eq!(Vec::from_iter(pooled_stems().iter().map(steps)), [2, 2, 2, 3]);
+}
+
 fn attentions() -> Vec<Case> {
     let attention = |(images, queries, keys, heads, width, causal)| {
         let name = format!("attention {images}x{heads} of {queries}x{keys}x{width}");
@@ -101,6 +135,8 @@ fn attentions() -> Vec<Case> {
         (1, 333, 333, 1, 80, true),
         (2, 1, 50, 3, 128, false),
         (1, 70, 70, 2, 32, true),
+        (1, 200, 900, 2, 64, false),
+        (1, 700, 700, 1, 64, true),
     ];
     sizes.map(attention).into()
 }
@@ -168,7 +204,7 @@ fn brain_floats() -> Vec<Case> {
     cases.map(|case| Case { precision: BF16, ..case }).into()
 }
 
-fn kernels(case: &Case, config: Config) -> Vec<String> {
+pub fn kernels(case: &Case, config: Config) -> Vec<String> {
     let compiled = case.compile(&"sm_90".parse().unwrap(), config);
     let steps = compiled.plans[0].steps.iter().map(|step| step.kernel.clone());
     steps.filter(|kernel| kernel != "map").collect()
@@ -216,7 +252,7 @@ fn each_kernel_is_chosen_and_compiles() {
         (norms(), "hopper_product"),
         (shortcuts(), "hopper_product"),
         (codes(), "hopper_product"),
-        (stems(), "hopper_stem"),
+        (pooled_stems(), "hopper_stem"),
         (attentions(), "hopper_attention"),
     ];
     let every = std::env::var_os("HARDWIRE_ALL_KERNELS").is_some();
@@ -242,4 +278,4 @@ macro_rules! on_device {
     };
 }
 
-on_device!(norms: 5, shortcuts: 6, lines: 8, stems: 2, attentions: 6, codes: 4, brain_floats: 2);
+on_device!(norms: 5, shortcuts: 6, lines: 8, stems: 2, pooled_stems: 3, attentions: 6, codes: 4, brain_floats: 2);

@@ -14,6 +14,7 @@ mod coverage;
 mod decoding;
 mod device;
 mod extremes;
+mod factors;
 mod flags;
 mod generations;
 #[path = "../graphs/generator.rs"]

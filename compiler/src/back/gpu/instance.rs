@@ -212,11 +212,15 @@ impl<'a> Instance<'a> {
     /// Adds `D`, `H` and `W`, for a window over an input of shape `[n, d, h, w, c]`.
     pub fn window(&mut self, window: &[WindowAxis; 3], input: &[usize]) {
         for ((name, axis), &inputs) in ["D", "H", "W"].iter().zip(window).zip(&input[1..]) {
-            let outputs = axis.outputs(inputs).expect("the graph checked its windows");
-            let WindowAxis { size, stride, dilation, before, .. } = axis;
-            let slide = format!("{inputs}, {outputs}, {size}, {stride}, {dilation}, {before}");
-            self.alias(name, format_args!("Slide<{slide}>"));
+            self.slide(name, axis, inputs);
         }
+    }
+
+    pub fn slide(&mut self, name: &str, axis: &WindowAxis, inputs: usize) {
+        let outputs = axis.outputs(inputs).expect("the graph checked its windows");
+        let WindowAxis { size, stride, dilation, before, .. } = axis;
+        let slide = format!("{inputs}, {outputs}, {size}, {stride}, {dilation}, {before}");
+        self.alias(name, format_args!("Slide<{slide}>"));
     }
 
     /// The source of the whole kernel, and its arguments.

@@ -59,6 +59,7 @@ pub(crate) fn lower(graph: &Graph, options: &Options) -> Result<(Schedule, Block
         schedule.warnings.extend(warnings);
     }
     for task in &mut schedule.tasks {
+        task.config.takes_tf32 = precision::takes_tf32(task, options);
         task.config = crate::options::precision::unmarked(std::mem::take(&mut task.config));
     }
     Ok((schedule, blocks))

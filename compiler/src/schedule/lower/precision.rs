@@ -21,6 +21,10 @@ pub(super) fn half_type(options: &Options) -> Option<DType> {
     }
 }
 
+pub(super) fn takes_tf32(task: &Task, options: &Options) -> bool {
+    options.rounds_to_tf32() && layer(task).is_some_and(|it| options.lowers(it.0, &task.config))
+}
+
 /// Returns a warning for each layer that stays in `f32` because its constants do not fit.
 pub(crate) fn narrow_products(
     schedule: &mut Schedule,

@@ -1,6 +1,6 @@
 //! Matrix products and convolutions: the choice of kernel.
 
-use super::hopper::{self, Problem, Tiling};
+use super::hopper::{self, Problem, Prologue, Tiling};
 use super::portable::{self, Portable};
 use super::thin::Division;
 use super::{crossed, window_id};
@@ -53,6 +53,11 @@ pub(super) fn product(instance: &mut Instance<'_>) -> Result<Kernel> {
     if let Some(other) = &fitting.joined {
         id = format!("{id} plus {}", problem_id(other));
     }
+    if let Some(prologue) = &fitting.prologue {
+        let rows = if Prologue::of(prologue).has_one_row { " of" } else { " of each" };
+        id += &Finish::of(prologue).id.replacen(" then", rows, 1);
+    }
+    id += if task.config.takes_tf32 { " tf32" } else { "" };
     if problem.is_none() && machine.has_warpgroups && task.dtype.size() <= 2 {
         id += " irregular";
     }

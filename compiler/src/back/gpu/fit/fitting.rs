@@ -1,6 +1,7 @@
 //! What the fitting of a schedule leaves beside each task.
 
 use super::norms;
+use super::pooling::Pooling;
 use crate::back::gpu::families::Unfolding;
 use crate::back::gpu::families::panels::{Panels, Unpacking};
 use crate::back::gpu::families::thin::Thin;
@@ -15,10 +16,15 @@ pub(in crate::back::gpu) struct Fitting {
     pub unfolding: Option<Unfolding>,
     /// Whether it is a convolution for Hopper's stem kernel.
     pub stem: bool,
+    /// The pool that such a convolution also does. The task's output is that of the pool.
+    pub pooling: Option<Pooling>,
     /// The code of zero in a quantised input that is summed as floats.
     pub zero: i32,
     /// Another product, whose sums are added to its own. The task has that one's input too.
     pub joined: Option<Task>,
+    /// The map that its left factor goes through, as the epilogue of a task that writes that factor.
+    /// The task has that one's operands too.
+    pub prologue: Option<Task>,
     /// The norm that its epilogue computes.
     pub norm: Option<norms::FoldedNorm>,
     /// Where it leaves the sums for a norm of its result.
@@ -44,9 +50,15 @@ pub(in crate::back::gpu) struct Fitting {
 }
 
 impl Fitting {
+    /// Whether a map does no more than its task says.
+    pub fn is_plain(&self) -> bool {
+        self.unfolding.is_none() && self.unpacking.is_none() && !self.is_guarded
+    }
+
     /// Whether only Hopper's product can run the task.
     pub fn needs_hopper(&self) -> bool {
         self.joined.is_some()
+            || self.prologue.is_some()
             || self.norm.is_some()
             || self.measures.is_some()
             || self.unpacked.is_some()
@@ -54,6 +66,14 @@ impl Fitting {
 
     /// Adds what the task alone does not say about its step.
     pub fn describe(&self, mut step: StepInfo) -> StepInfo {
+        if let Some(program) = self.prologue.as_ref().and_then(|it| it.program.as_ref()) {
+            step.operation = format!("{program}, then {}", step.operation);
+        }
+        if let Some(pooling) = &self.pooling {
+            let sums: usize = pooling.input.iter().product();
+            step.macs = step.macs / step.output.elements() as u64 * sums as u64;
+            step.operation += ", max pool";
+        }
         if let Some(other) = &self.joined {
             step.operation = format!("{other} plus {}", step.operation);
             step.macs += other.macs();

@@ -36,7 +36,7 @@ fn joined(tasks: &[Fitted], at: usize, uses: &Uses) -> Option<(usize, Fitted)> {
     let mut other = tasks.get(earlier).filter(single)?.0.clone();
     let other_bias = take_bias(&mut other);
     let fits = other.program.is_none()
-        && other.dtype == task.dtype
+        && (other.dtype, other.config.takes_tf32) == (task.dtype, task.config.takes_tf32)
         && other.output.is_same(term)
         && uses.readers(term.buffer) == [at]
         && uses.lasts(other.inputs[0].as_view()?.buffer, earlier, at);

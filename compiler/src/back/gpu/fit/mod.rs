@@ -7,6 +7,8 @@ mod fitting;
 mod join;
 mod norms;
 mod packed;
+mod pooling;
+mod prologue;
 mod quantised;
 mod thin;
 mod unfold;
@@ -30,6 +32,9 @@ use crate::{Config, Options, Result};
 
 /// The bytes at a multiple of which the copy engine and wide loads want each row to start.
 const ALIGN: usize = 16;
+
+/// The multiply-adds from which an `f32` product gains by a step that aligns its rows.
+const WORTH_A_COPY: u64 = 1 << 19;
 
 type Fitted = (Task, Fitting);
 
@@ -68,6 +73,7 @@ pub(super) fn fit(
                 quantised::sum_as_floats(&mut task, &mut fitting, DType::F32);
                 rewriter.widen_quantised(&mut task);
             }
+            _ if task.dtype == DType::F32 && task.macs() < WORTH_A_COPY => {}
             _ if hopper && hopper::could_take(&task) => {
                 if hopper::stem::suits(&task) {
                     quantised::sum_as_floats(&mut task, &mut fitting, DType::F16);
@@ -115,6 +121,8 @@ pub(super) fn fit(
     if hopper && options.optimise {
         join::join_products(&mut tasks, schedule.buffers.len());
         norms::fold_norms(&mut tasks, schedule);
+        prologue::absorb_maps(&mut tasks, schedule.buffers.len());
+        pooling::absorb_pools(&mut tasks, schedule.buffers.len());
         alternate(&mut tasks);
     }
     if options.optimise {

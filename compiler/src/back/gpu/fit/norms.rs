@@ -73,6 +73,7 @@ fn fold(tasks: &mut [Fitted], at: usize, uses: &Uses, schedule: &mut Schedule) -
     readers.retain(|&reader| quantiser.as_ref().is_none_or(|(map, _)| *map != reader));
     let measurable = columns.is_multiple_of(BAND)
         && is_hopper(&tasks[writer])
+        && tasks[writer].0.dtype != DType::F32
         && tasks[writer].1.measures.is_none()
         && has_rows_of(&tasks[writer].0.output, x);
     if quantiser.is_none() && !measurable {
@@ -132,8 +133,9 @@ impl Fold {
         let reads =
             |operand: &Operand| operand.as_view().is_some_and(|v| v.buffer == self.y.buffer);
         let mut views = fitted.0.operands().filter(|x| reads(x)).filter_map(Operand::as_view);
-        if !is_hopper(fitted) || fitted.1.norm.is_some() || !views.all(|v| has_rows_of(v, &self.y))
-        {
+        // A folded norm subtracts large sums, which costs digits that only `f32` would miss.
+        let is_free = is_hopper(fitted) && fitted.0.dtype != DType::F32 && fitted.1.norm.is_none();
+        if !is_free || !views.all(|view| has_rows_of(view, &self.y)) {
             return None;
         }
         let (mut task, mut fitting) = fitted.clone();

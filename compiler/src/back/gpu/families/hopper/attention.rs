@@ -2,6 +2,7 @@
 
 use hardwire_kernels::hip::kernel;
 
+use super::instruction::Manner;
 use super::{ROW_BYTES, instruction, problem};
 use crate::Config;
 use crate::back::gpu::families::attention::Problem;
@@ -28,7 +29,11 @@ impl Tiling {
                 // The same number of tiles, with the keys spread evenly over them.
                 let tiles = problem.keys.div_ceil(most);
                 let keys = problem.keys.div_ceil(tiles).next_multiple_of(16);
-                all.extend([2, 4].map(|stages| Self { queries, keys, stages: tiles.min(stages) }));
+                all.extend([2, 3, 4].map(|stages| Self {
+                    queries,
+                    keys,
+                    stages: tiles.min(stages),
+                }));
             }
         }
         all.sort_unstable();
@@ -49,14 +54,25 @@ impl Tiling {
     fn shared_bytes(self, problem: &Problem) -> usize {
         let [depth, features] = [problem.depth, problem.features].map(|x| x.div_ceil(SIDE));
         let rows = self.queries * depth + self.stages * self.keys * (depth + features);
-        ROW_BYTES * rows + 16 * self.stages
+        ROW_BYTES * rows + 24 * self.stages
+    }
+
+    fn registers(self, problem: &Problem, overlaps: bool) -> usize {
+        let mask = if problem.masked { self.keys / 2 } else { 0 };
+        let shares = if overlaps { mask + self.keys / 4 } else { mask.max(self.keys / 8) };
+        (self.keys / 2 + shares + problem.features.next_multiple_of(32) / 2 + 36)
+            .next_multiple_of(8)
+    }
+
+    /// Two tiles are then in use at once, so a third must be on its way.
+    fn overlaps(self, problem: &Problem) -> bool {
+        let tiles = problem.keys.div_ceil(self.keys);
+        tiles > 1 && self.stages >= tiles.min(3) && self.registers(problem, true) <= 255
     }
 
     /// The workgroups that fit in the registers and the shared memory of a multiprocessor.
     fn resident(self, problem: &Problem, machine: &Machine) -> usize {
-        let scores = self.keys / 2 + if problem.masked { self.keys / 2 } else { self.keys / 8 };
-        let registers =
-            (scores + problem.features.next_multiple_of(32) / 2 + 36).next_multiple_of(8);
+        let registers = self.registers(problem, self.overlaps(problem));
         let by_memory = (machine.shared_bytes + 1024) / (self.shared_bytes(problem) + 1024);
         if registers > 255 { 0 } else { by_memory.min(512 / registers / (self.queries / SIDE)) }
     }
@@ -93,8 +109,11 @@ impl Tiling {
             instance.tiles(problem::tiles(&by_head, offset, rows));
         }
         instance.alias("Element", task.dtype);
-        instance.member(instruction::from_shared("score", [task.dtype; 2], self.keys));
-        instance.member(instruction::from_registers("mix", task.dtype, mixed));
+        for (name, manner) in [("first_score", Manner::Replacing), ("score", Manner::Adding)] {
+            instance.member(instruction::from_shared(name, [task.dtype; 2], self.keys, manner));
+        }
+        instance.flags(&[("OVERLAPS", self.overlaps(problem))]);
+        instance.member(instruction::from_registers("mix", task.dtype, mixed, Manner::Transposed));
         instance.settings(&[("TILE_QUERIES", self.queries), ("TILE_KEYS", self.keys)]);
         instance.settings(&[("STAGES", self.stages), ("MIXED_COLUMNS", mixed)]);
         let threads = 2 * self.queries;

@@ -12,6 +12,10 @@ const COLUMN_PAIR: f64 = 0.43;
 const LEAST_INSTRUCTION: f64 = 13.0;
 /// A warpgroup's pause at each gate.
 const TURN: f64 = 5.2;
+/// With the left factor in registers, a warpgroup's pause between two groups of instructions, and
+/// each instruction that a thread runs on that factor or on its sums.
+const DRAIN: f64 = 70.0;
+const THREAD_INSTRUCTION: f64 = 1.1;
 /// The bytes in a nanosecond that reach one multiprocessor from the cache, and all of them.
 const OWN_RATE: f64 = 140.0;
 const SHARED_RATE: f64 = 17000.0;
@@ -95,9 +99,22 @@ impl Tiling {
     fn main_loop(self, problem: &Problem, load: &Load, machine: &Machine) -> f64 {
         let (turns, stages) = (self.turns(problem).div_ceil(self.split) as f64, self.stages as f64);
         let instruction = (COLUMN_PAIR * self.n as f64 / 2.0).max(LEAST_INSTRUCTION);
-        let instructions = (problem.steps() * self.shifts * self.m.div_ceil(64)) as f64;
-        let multiplying = turns
-            * (load.tiles * instructions * instruction + load.rounds * TURN / self.groups as f64);
+        let slabs = self.m.div_ceil(64);
+        let products = (problem.steps() * problem.terms.max(1) * slabs) as f64 * instruction;
+        let mut turn =
+            load.tiles * products + load.rounds * TURN / (self.groups * self.shifts) as f64;
+        if problem.terms > 0 {
+            let words = 4 * problem.steps() * slabs / self.groups;
+            let splitting = if problem.terms == 3 { 4 * words + self.sums() } else { words };
+            let preparing = words * problem.prologue.map_or(0, |it| it.instructions);
+            let [splitting, preparing] =
+                [splitting, preparing].map(|n| THREAD_INSTRUCTION * n as f64);
+            // One warpgroup can multiply while another prepares.
+            let own = (products / self.groups as f64).max(preparing) + splitting + DRAIN;
+            let issuing = 0.6 * (splitting + preparing) * load.tiles * self.groups as f64;
+            turn = turn.max(load.rounds * own).max(issuing);
+        }
+        let multiplying = turns * self.shifts as f64 * turn;
 
         let keeps_weights = self.split == 1
             && (load.blocks as usize).is_multiple_of(problem.n.div_ceil(self.n))
@@ -105,7 +122,7 @@ impl Tiling {
         let early = load.together * stages.min(turns) * (1.0 - load.late);
         let weights = if keeps_weights { 0.0 } else { load.tiles * turns - early };
         let bytes = load.tiles * turns * (self.m * problem.row_bytes()) as f64
-            + weights * (self.shifts * self.n * ROW_BYTES) as f64;
+            + weights * (problem.planes() * self.shifts * self.n * ROW_BYTES) as f64;
         let rate = (SHARED_RATE / load.blocks.min(machine.processors as f64)).min(OWN_RATE);
 
         let refills = if load.rounds * turns > stages { load.rounds * turns } else { 0.0 };

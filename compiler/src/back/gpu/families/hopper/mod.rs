@@ -5,13 +5,16 @@ mod cost;
 mod instruction;
 mod pack;
 mod problem;
+mod prologue;
 pub(in crate::back::gpu) mod stem;
 mod tiling;
 
 use hardwire_kernels::hip::kernel;
 use hardwire_program::Argument;
+use instruction::Manner;
 pub(super) use pack::pack;
 pub(in crate::back::gpu) use problem::{Problem, could_take};
+pub(in crate::back::gpu) use prologue::Prologue;
 pub(super) use tiling::Tiling;
 
 use super::float;
@@ -41,18 +44,32 @@ pub(super) fn instantiate(
         Some(view) => Argument::Arena { offset: instance.address(view) },
         None => {
             let packed = problem.sources.iter().map(|x| pack(&x.weights, x.dtypes[1], unit));
-            let offset = instance.weights.add_bytes(&packed.collect::<Vec<_>>().concat());
-            Argument::Weights { offset }
+            let mut packed = packed.collect::<Vec<_>>().concat();
+            if task.dtype == DType::F32 {
+                let block_bytes = problem.n.next_multiple_of(4 * unit) * ROW_BYTES;
+                packed = pack::as_tf32(&packed, block_bytes, problem.planes());
+            }
+            Argument::Weights { offset: instance.weights.add_bytes(&packed) }
         }
     };
     instance.pointer(DType::U8, weights);
     add_sources(instance, problem, tiling);
     add_norms(instance, problem, tiling);
     Output::new(instance).add_to(instance);
+    if let Some((prologue, task)) = problem.prologue.zip(instance.fitting.prologue.as_ref()) {
+        prologue.add_to(instance, task);
+    }
 
     let (dtypes, blocks) = (problem.sources[0].dtypes, tiling.blocks(problem, instance.machine));
     instance.alias("Sum", task.sum_type());
-    instance.member(instruction::from_shared("multiply", dtypes, tiling.n));
+    if problem.terms == 0 {
+        instance.member(instruction::from_shared("multiply", dtypes, tiling.n, Manner::Adding));
+    } else {
+        instance.alias("Element", task.dtype);
+        for (name, manner) in [("multiply", Manner::Adding), ("restart", Manner::Replacing)] {
+            instance.member(instruction::from_registers(name, task.dtype, tiling.n, manner));
+        }
+    }
     instance.sizes(&[("M", tiling.rows(problem)), ("N", problem.n)]);
     instance.settings(&[
         ("TILE_M", tiling.m),
@@ -65,10 +82,13 @@ pub(super) fn instantiate(
         ("SHIFTS", tiling.shifts),
         ("TURNS", tiling.turns(problem)),
         ("STEPS", problem.steps()),
+        ("TERMS", problem.terms),
+        ("PANTRY", tiling.pantry(problem, &finish)),
         ("GATES", tiling.gates(problem, &finish)),
         ("UNITS_AHEAD", tiling.sums_ahead(problem, &finish) / unit),
     ]);
     instance.flags(&[
+        ("PREPARED", problem.prologue.is_some()),
         ("UNPACKED", unpacked.is_some()),
         ("SHELF", finish.constant_bytes > 0),
         ("BORROWS_REGISTERS", tiling.borrows_registers()),

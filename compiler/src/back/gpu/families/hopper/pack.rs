@@ -21,6 +21,40 @@ pub(in crate::back::gpu) fn pack(weights: &Tensor, dtype: DType, unit: usize) ->
     reorder(&plain, unit)
 }
 
+/// Packed `f32` weights as TF32. With two `planes`, each block is followed by what rounding left.
+pub(super) fn as_tf32(packed: &[u8], block_bytes: usize, planes: usize) -> Vec<u8> {
+    const SIGN: u32 = 1 << 31;
+    const KEPT: u32 = !0x1fff;
+    const INFINITY: u32 = 0x7f80_0000;
+    const GREATEST: u32 = 0x7f7f_e000;
+    let mut split = vec![0; planes * packed.len()];
+    for (from, to) in packed.chunks(block_bytes).zip(split.chunks_mut(planes * block_bytes)) {
+        let (from, to, mut at) = (from.as_chunks::<4>().0, to.as_chunks_mut::<4>().0, 0);
+        let count = from.len();
+        // An iterator would be many times slower in an unoptimised macro.
+        while at < count {
+            let bits = u32::from_le_bytes(from[at]);
+            let high = match bits & !SIGN {
+                ..GREATEST => (bits + 0x1000) & KEPT,
+                ..INFINITY => bits & KEPT,
+                // The other factor's low part may be zero, and so must not meet an infinity.
+                INFINITY if planes == 2 => bits & SIGN | 1_f32.to_bits(),
+                INFINITY => bits,
+                _ => f32::NAN.to_bits(),
+            };
+            to[at] = high.to_le_bytes();
+            if planes == 2 {
+                let low = (f32::from_bits(bits) - f32::from_bits(high)).to_bits();
+                let is_finite = low & INFINITY != INFINITY;
+                to[count + at] =
+                    (if is_finite { (low + 0x1000) & KEPT } else { low }).to_le_bytes();
+            }
+            at += 1;
+        }
+    }
+    split
+}
+
 /// Moves each column's row to where a thread's sums are adjacent outputs, and swizzles its bytes.
 fn reorder(plain: &[u8], unit: usize) -> Vec<u8> {
     // A thread has the same pair of each eight rows.

@@ -2,6 +2,7 @@
 
 use hardwire_program::{Sweep, Tiles};
 
+use super::prologue::Prologue;
 use super::{ROW_BYTES, STEP_BYTES};
 use crate::back::gpu::families::product::right_factor;
 use crate::back::gpu::fit::{Fitting, has_aligned_rows};
@@ -24,6 +25,8 @@ pub(in crate::back::gpu) fn could_take(task: &Task) -> bool {
     };
     let takes = match (task.zeros, task.dtype, weights.dtype()) {
         (None, DType::F16 | DType::BF16, _) => true,
+        // Packed weights are unpacked to the layouts of 16 bits, or else to plain rows.
+        (None, DType::F32, _) => !weights.is_packed(),
         (Some([_, 0]), DType::I8 | DType::U8, DType::I8 | DType::U8) => true,
         (Some(_), DType::F8E4M3FN | DType::F8E5M2, other) => other == task.dtype,
         _ => false,
@@ -38,6 +41,9 @@ pub(in crate::back::gpu) struct Problem {
     pub sources: Vec<Source>,
     /// Whether its weights must lie as those of a product of few rows do.
     pub shares: bool,
+    /// The products that make up each one, or 0 if the left factor stays in shared memory.
+    pub terms: usize,
+    pub prologue: Option<Prologue>,
 }
 
 /// The factors of one product.
@@ -53,9 +59,24 @@ pub(in crate::back::gpu) struct Source {
 impl Problem {
     pub fn of(task: &Task, fitting: &Fitting) -> Option<Self> {
         let tasks = [task].into_iter().chain(&fitting.joined);
-        let sources = tasks.map(Source::of).collect::<Option<_>>().filter(|_| !fitting.stem)?;
+        // A product of few rows keeps its `f32` weights whole.
+        let is_whole = task.dtype == DType::F32 && task.kind == Kind::MatMul && fitting.shares;
+        let sources = tasks.map(Source::of).collect::<Option<_>>();
+        let sources = sources.filter(|_| !fitting.stem && !is_whole)?;
+        let prologue = fitting.prologue.as_ref().map(Prologue::of);
+        let terms = match task.dtype {
+            DType::F32 if task.config.takes_tf32 => 1,
+            DType::F32 => 3,
+            _ => prologue.is_some().into(),
+        };
         let n = *task.output.layout.shape.last()?;
-        Some(Self { m: task.output.layout.elements() / n, n, sources, shares: fitting.shares })
+        let m = task.output.layout.elements() / n;
+        Some(Self { m, n, sources, shares: fitting.shares, terms, prologue })
+    }
+
+    /// The parts that each weight is stored in.
+    pub fn planes(&self) -> usize {
+        if self.terms == 3 { 2 } else { 1 }
     }
 
     /// The bytes of a row that one turn fetches: fewer than it has room for if the channels are few.

@@ -3,6 +3,7 @@
 use hardwire_kernels::hip::kernel;
 use hardwire_program::Argument;
 
+use super::instruction::Manner;
 use super::{BAND, instruction, pack, unit};
 use crate::back::gpu::families::window_id;
 use crate::back::gpu::finish::Finish;
@@ -30,6 +31,7 @@ pub(in crate::back::gpu) fn suits(task: &Task) -> bool {
     let Kind::Conv { window, .. } = &task.kind else { return false };
     let ([_, high, wide], filters) = (window, task.output.layout.shape[4]);
     task.inputs[0].as_view().is_some()
+        && task.dtype != DType::F32
         && wide.stride * task.inputs[0].shape()[4] <= CHUNK
         && wide.dilation == 1
         && filters <= MOST_FILTERS
@@ -55,6 +57,21 @@ fn stored_patch(window @ [_, high, wide]: &[WindowAxis; 3], lines: usize) -> usi
     patch(window, lines) + trimmed + STRIP
 }
 
+/// Whether the kernel can also take this max pool of its result.
+pub(in crate::back::gpu) fn suits_pool(task: &Task, pool: &[WindowAxis; 3]) -> bool {
+    const MOST_TAPS: usize = 3;
+    let Kind::Conv { window, .. } = &task.kind else { return false };
+    // Every window then holds a pixel.
+    let is_small = |axis: &WindowAxis| {
+        (2..=MOST_TAPS).contains(&axis.size)
+            && (axis.stride, axis.dilation) == (2, 1)
+            && axis.before.max(axis.after) < axis.size
+    };
+    pool[0] == WindowAxis::new(1)
+        && pool[1..].iter().all(is_small)
+        && patch(window, pool[1].size) <= MOST_CHUNKS * THREADS
+}
+
 pub(in crate::back::gpu) fn instantiate(instance: &mut Instance<'_>) -> Result<Kernel> {
     let (task, machine) = (instance.task, instance.machine);
     let (Kind::Conv { window, .. }, Some(x), Some(weights)) =
@@ -67,21 +84,29 @@ pub(in crate::back::gpu) fn instantiate(instance: &mut Instance<'_>) -> Result<K
     else {
         unreachable!("a convolution has five dimensions");
     };
-    let blocks = |lines: usize| images * height.div_ceil(lines) * width.div_ceil(STRIP);
+    let pooling = instance.fitting.pooling.as_ref();
+    let [_, high, wide] = pooling.map_or([WindowAxis::new(1); 3], |it| it.window);
+    let strips = width.div_ceil((STRIP - wide.size) / wide.stride + 1);
+    let blocks = |lines: usize| images * height.div_ceil(lines) * strips;
+    let summed = |lines: usize| (lines - 1) * high.stride + high.size;
     let candidate = |lines: usize| {
         // Loading a chunk takes about a third as long as multiplying and finishing an output.
-        let work = patch(window, lines) + 3 * lines * STRIP;
+        let work = patch(window, summed(lines)) + 3 * summed(lines) * STRIP;
         let cost = work * (blocks(lines).div_ceil(machine.processors) + 1);
         (cost as f64, Config::default().with("algorithm", "stem").with("lines", lines), lines)
     };
-    let fits = |&lines: &usize| lines <= height && patch(window, lines) <= MOST_CHUNKS * THREADS;
-    let candidates = [1, 2, 4, 7].into_iter().filter(fits).map(candidate).collect();
+    let fits =
+        |&lines: &usize| lines <= height && patch(window, summed(lines)) <= MOST_CHUNKS * THREADS;
+    let candidates = [1, 2, 3, 4, 7].into_iter().filter(fits).map(candidate).collect();
     let (image, finish) = (window_id(&x.layout.shape, window), Finish::of(task).id);
-    let id = format!("stem {} from {} {image} o{filters}{finish}", task.dtype, x.dtype);
+    let pool = pooling.map(|it| format!(" pooled {}", window_id(&it.input, &it.window)));
+    let pool = pool.unwrap_or_default();
+    let id = format!("stem {} from {} {image} o{filters}{pool}{finish}", task.dtype, x.dtype);
     let (choice, lines) = instance.choose(id, candidates)?;
 
     let columns = filters.next_multiple_of(BAND);
-    let unit = unit([filters, columns], task.output.dtype.size());
+    let unit =
+        if pooling.is_some() { 8 } else { unit([filters, columns], task.output.dtype.size()) };
     let packed = pack::pack(&in_chunks(weights, &window[2], task.dtype), task.dtype, unit);
     let offset = instance.weights.add_bytes(&packed);
     instance.member("const u8* weights;");
@@ -96,9 +121,18 @@ pub(in crate::back::gpu) fn instantiate(instance: &mut Instance<'_>) -> Result<K
     instance.window(window, &x.layout.shape);
     instance.alias("Element", task.dtype);
     instance.settings(&[("UNIT", unit)]);
-    instance.member(instruction::from_shared("multiply", [task.dtype; 2], columns));
+    let sums = pooling.map_or(&task.output.layout.shape, |it| &it.input);
+    instance.slide("PoolH", &high, sums[2]);
+    instance.slide("PoolW", &wide, sums[3]);
+    for (name, manner) in [("multiply", Manner::Adding), ("restart", Manner::Replacing)] {
+        instance.member(instruction::from_shared(name, [task.dtype; 2], columns, manner));
+    }
+    let strip_bytes = pooling.map_or(0, |_| STRIP * (columns + 4) * DType::F32.size());
     Ok(Kernel {
-        shared_bytes: packed.len() + 16 * stored_patch(window, lines) + SLACK_BYTES,
+        shared_bytes: packed.len()
+            + 16 * stored_patch(window, summed(lines))
+            + SLACK_BYTES
+            + strip_bytes,
         resident: if columns <= 64 { 3 } else { 2 },
         ..Kernel::new(kernel::hopper_stem, choice, blocks(lines) * THREADS, THREADS)
     })

@@ -31,6 +31,8 @@ pub(in crate::back::gpu) struct Tiling {
     pub stages: usize,
     /// The workgroups that fit on a multiprocessor.
     pub resident: usize,
+    /// The registers that a thread needs for the left factor, and for the sums of one turn.
+    fragments: usize,
 }
 
 impl Tiling {
@@ -42,7 +44,8 @@ impl Tiling {
         let mut all: Vec<Self> = Vec::new();
         for (m, n, groups, shifts) in shapes {
             for (&split, resident) in SPLITS.iter().flat_map(|s| [4, 3, 2, 1].map(|r| (s, r))) {
-                let bare = Self { m, n, groups, shifts, split, stages: 0, resident };
+                let bare = Self { m, n, groups, shifts, split, stages: 0, resident, fragments: 0 };
+                let bare = Self { fragments: bare.fragment_registers(problem), ..bare };
                 if bare.suits(problem, machine)
                     && let Some(tiling) = bare.deepest(problem, finish, machine)
                     && all.last().is_none_or(|last| Self { resident, ..*last } != tiling)
@@ -64,7 +67,17 @@ impl Tiling {
         filled
             && (self.m >= 64 || at_once || self.m >= self.rows(problem))
             && (self.split == 1 || (at_once && shares))
-            && self.registers() >= self.sums() + WORKING_REGISTERS
+            && self.registers() >= self.sums() + self.fragments + WORKING_REGISTERS
+    }
+
+    fn fragment_registers(self, problem: &Problem) -> usize {
+        let words = 4 * problem.steps() * self.m.div_ceil(64 * self.groups);
+        let operands = if problem.prologue.is_some() { 8 } else { 0 };
+        match problem.terms {
+            0 => 0,
+            1 => 2 * words + operands,
+            _ => 3 * words + operands + self.sums(),
+        }
     }
 
     /// The same with as many stages as fit and are of use, if those are enough.
@@ -117,7 +130,7 @@ impl Tiling {
 
     /// Whether the feeding warp comes with a whole warpgroup, whose registers the others take.
     pub fn borrows_registers(self) -> bool {
-        self.groups == 2 && self.resident == 1 && self.sums() >= 96
+        self.groups == 2 && self.resident == 1 && self.sums() + self.fragments >= 96
     }
 
     pub fn threads(self) -> usize {
@@ -125,12 +138,13 @@ impl Tiling {
     }
 
     pub fn stage_bytes(self, problem: &Problem) -> usize {
-        ROW_BYTES * (self.fetched_rows(problem).next_multiple_of(8) + self.shifts * self.n)
+        let weights = problem.planes() * self.shifts * self.n;
+        ROW_BYTES * (self.fetched_rows(problem).next_multiple_of(8) + weights)
     }
 
-    /// Where the gates lie: after the ring, and the partial sums that a cluster sends or else the
-    /// warps' shelves of constants. The matrix cores read 64 rows even of a shorter tile.
-    pub fn gates(self, problem: &Problem, finish: &Finish) -> usize {
+    /// Where a prologue's operands lie: after the ring, and the partial sums that a cluster sends or
+    /// else the warps' shelves of constants. The matrix cores read 64 rows even of a shorter tile.
+    pub fn pantry(self, problem: &Problem, finish: &Finish) -> usize {
         let warps = 4 * self.groups;
         let extra = match self.split {
             1 => warps * self.n * finish.constant_bytes,
@@ -138,6 +152,11 @@ impl Tiling {
         };
         let overrun = ROW_BYTES * 64_usize.saturating_sub(self.m + self.n);
         self.stages * self.stage_bytes(problem) + extra.max(overrun)
+    }
+
+    pub fn gates(self, problem: &Problem, finish: &Finish) -> usize {
+        let turns = self.turns(problem).div_ceil(self.split);
+        self.pantry(problem, finish) + turns * problem.prologue.map_or(0, |it| it.turn_bytes)
     }
 
     pub fn shared_bytes(self, problem: &Problem, finish: &Finish) -> usize {
@@ -176,7 +195,7 @@ impl Tiling {
         let moments = if finish.normed { lines * self.held_words() } else { 0 };
         let constants = self.unit(problem, finish) * finish.constant_bytes / 4;
         self.registers() as isize
-            - (self.sums() + WORKING_REGISTERS + constants.max(moments)) as isize
+            - (self.sums() + WORKING_REGISTERS + constants.max(moments + self.fragments)) as isize
     }
 
     /// For how many of its sums the registers let a thread load the operands before it needs them.
