@@ -2,6 +2,8 @@
 
 /// Nodes in one graph, after operators are expanded into primitives.
 pub const MAX_NODES: usize = 2_000_000;
+/// Nodes in the trees of one ensemble, with each category of a split as two tests.
+pub const MAX_TREE_NODES: usize = 1 << 26;
 /// Sub-graphs, functions and helper calls within each other.
 pub const MAX_NESTING: usize = 32;
 /// Dimensions of one tensor.

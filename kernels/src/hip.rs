@@ -65,6 +65,7 @@ catalogue! {
     reduce: rows;
     scan: rows;
     suppress: rows suppress;
+    forest: forest;
     product: atom amd factor product;
     thin_product: panels thin;
     attention: atom amd scoring attention;

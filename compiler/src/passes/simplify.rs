@@ -174,7 +174,7 @@ fn share_equal_nodes(graph: &Graph) -> Result<Graph> {
     rebuild(graph, |pass, value| {
         let (node, inputs) = (pass.old.node(value), pass.inputs(value));
         let (operation, contents) = match &node.op {
-            Op::If(_) | Op::Loop(_) | Op::Custom(_) => return Ok(None),
+            Op::If(_) | Op::Loop(_) | Op::Custom(_) | Op::Forest(_) => return Ok(None),
             Op::Constant(tensor) if tensor.is_packed() => return Ok(None),
             Op::Constant(tensor) => match tensor.unbroadcast() {
                 distinct if distinct.elements() > MOST_COMPARED => return Ok(None),

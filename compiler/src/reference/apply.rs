@@ -91,6 +91,7 @@ pub(super) fn terms(op: &Op, operands: &[Tensor], ty: &TensorType) -> usize {
         Op::Reduce { .. } => operands[0].elements() / ty.elements().max(1),
         Op::Attention(_) => last(0) + operands[1].shape()[1],
         Op::Suppress { .. } => last(1),
+        Op::Forest(forest) => forest.trees * forest.depth,
         Op::Scatter(_) => operands[1].elements(),
         _ => 1,
     }

@@ -124,6 +124,11 @@ impl Task {
             let elements = operand.distinct_shape().iter().product::<usize>();
             match (&self.kind, operand, index) {
                 (Kind::Gather, _, 0) => outputs.min(elements) * operand.dtype().size(),
+                // A row reads three words for each node on its paths.
+                (Kind::Forest(forest), _, 1 | 2) => {
+                    let visits = outputs / forest.targets * forest.trees * forest.depth;
+                    elements.min(3 * visits) * operand.dtype().size()
+                }
                 (_, Operand::Constant(weights), _) if weights.is_packed() => weights.stored_bytes(),
                 (Kind::MatMul | Kind::Conv { .. }, Operand::Constant(_), 0 | 1) => {
                     elements * self.dtype.size()

@@ -166,6 +166,13 @@ pub fn others(dtype: DType) -> Vec<Exhibit> {
         let [overlap, least] = [0.2, -0.5].map(|limit| case.graph.scalar(DType::F32, limit));
         case.apply(Op::Suppress { keep: 9 }, &[boxes, scores, overlap, least]);
     }));
+    for (trees, targets) in [(3, 1), (11, 3)] {
+        all.push(Box::new(move |case| {
+            let x = rows(case);
+            let totals = crate::trees::forest(&mut case.graph, x, trees, targets);
+            case.output(totals);
+        }));
+    }
     all
 }
 

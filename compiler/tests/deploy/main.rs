@@ -26,6 +26,8 @@ mod stored;
 #[expect(dead_code, reason = "the kernel tests use the rest")]
 #[path = "../cpu/support.rs"]
 mod support;
+#[path = "../cpu/trees.rs"]
+mod trees;
 
 use hardwire_compiler::{Graph, Options, Tensor, compile, saved};
 use hardwire_loader::document::Document;

@@ -121,6 +121,26 @@ fn scratch_space_that_is_borrowed_overlaps_nothing() {
 }
 
 #[test]
+fn a_walk_through_trees_stays_in_their_table_and_in_its_row() {
+    let mut case = Case::default();
+    let x = case.floats(&[3, 19], Source::Dense);
+    let totals = crate::trees::forest(&mut case.graph, x, 11, 3);
+    case.output(totals);
+    let keyed = || {
+        let saved = Opened::of(&case.graph, &options(Isa::named("avx2"), 1));
+        only(saved, "general::forest_keyed", |_| true).unwrap()
+    };
+    assert_refused(step("general::forest", |_| true), "is_leaf || is_test", |forest| {
+        forest["x"]["shape"][1] = json!(2);
+    });
+    assert_refused(keyed(), "contains(&roots)", |forest| forest["trees"] = json!(1000));
+    assert_refused(keyed(), "is_leaf || is_test", |forest| forest["nodes"]["shape"][0] = json!(9));
+    assert_refused(keyed(), "is_apart(", |forest| {
+        forest["output"]["address"] = forest["keys"]["address"].clone();
+    });
+}
+
+#[test]
 fn the_general_map_is_given_no_grids() {
     assert_refused(step("general::map", |_| true), "!call.set.is_scalar", |map| {
         map["instructions"][1]["opcode"] = json!("Quantise");

@@ -198,6 +198,14 @@ pub fn moves() -> Vec<Case> {
             graph.suppress(boxes, scores, overlap, least, keep)
         }));
     }
+    // Many rows to a workgroup; then more trees, and more targets, than it has threads.
+    for (rows, trees, targets, dtype) in [(70, 3, 1, DType::F32), (2, 300, 260, DType::F64)] {
+        cases.push(case("forest".into(), F16, &[rows, 7], |graph, x| {
+            // The roots of negative numbers are missing values.
+            let x = graph.unary(UnaryOp::Sqrt, x).and_then(|x| graph.cast(x, dtype))?;
+            Ok(crate::trees::forest(graph, x, trees, targets))
+        }));
+    }
     cases
 }
 

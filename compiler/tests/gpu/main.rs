@@ -31,4 +31,6 @@ mod specials;
 #[path = "../graphs/support.rs"]
 mod support;
 mod thin;
+#[path = "../cpu/trees.rs"]
+mod trees;
 mod ways;

@@ -72,6 +72,11 @@ fn operators_of_language_models() {
 }
 
 #[test]
+fn trees_and_other_classical_models() {
+    sweep("classical", &[Precision::F32]);
+}
+
+#[test]
 fn weights_in_blocks() {
     sweep("blocks", &[Precision::F32]);
 }

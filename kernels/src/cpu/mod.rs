@@ -71,6 +71,7 @@ mod float {
 #[cfg(feature = "cpu")]
 mod general {
     pub mod blocks;
+    pub mod forest;
     pub mod indexing;
     pub mod map;
     mod number;
@@ -155,6 +156,8 @@ catalogue! {
     scan: Scan::check = general::rows::scan => general.
     sort: Sort::check = general::ranking::sort => general.
     suppress: Suppress::check = general::suppress::suppress => general.
+    forest: Forest::check = general::forest::forest => general.
+    forest_keyed: Forest::check_keyed = general::forest::keyed => general.
 
     block_product: BlockProduct::check = float::blocks::exact::product::<V, A, B> =>
         portable [4 x 2, 1 x 2], portable16 [4 x 2, 1 x 2], avx2 [6 x 2, 1 x 2],

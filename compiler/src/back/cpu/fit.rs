@@ -11,7 +11,7 @@ use super::encode::Encoder;
 use super::inlet::Inlet;
 use super::machine::Machine;
 use super::rows::Rows;
-use super::{attention, blocks, conv, decode, epilogue, panels, product, sliding, tied};
+use super::{attention, blocks, conv, decode, epilogue, forest, panels, product, sliding, tied};
 use crate::back::choose::choose;
 use crate::ir::{DType, Layout, ReduceOp, TensorType};
 use crate::schedule::records::{Choice, StepInfo};
@@ -109,6 +109,7 @@ impl<'a> Selector<'a> {
             Kind::Sort { descending } => rows.sort(descending),
             Kind::Gather | Kind::MatMul if packed => blocks::fit(self, &mut task, rewriter),
             Kind::Suppress => rows.suppress(),
+            Kind::Forest(trees) => forest::fit(self, &mut task, &trees, rewriter),
             Kind::Gather if tied::suits(rows.task) => tied::fit(self, &task),
             Kind::Gather => rows.gather(),
             Kind::Scatter(op) => rows.scatter(op),
@@ -176,7 +177,7 @@ fn is_vectorised(task: &Task) -> bool {
         && match task.kind {
             Kind::Reduce(op) => !op.gives_index() && op != ReduceOp::Product,
             Kind::Gather | Kind::Scatter(_) | Kind::Write | Kind::Scan(_) => false,
-            Kind::Sort { .. } | Kind::Suppress => false,
+            Kind::Sort { .. } | Kind::Suppress | Kind::Forest(_) => false,
             _ => true,
         }
 }

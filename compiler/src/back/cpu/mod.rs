@@ -15,6 +15,7 @@ mod decode;
 mod encode;
 mod epilogue;
 mod fit;
+mod forest;
 mod frugal;
 mod inlet;
 mod machine;

@@ -11,6 +11,7 @@ mod products;
 mod random;
 mod rows;
 mod strided;
+mod trees;
 mod views;
 mod windows;
 
@@ -18,6 +19,7 @@ pub use attention::AttentionOptions;
 pub use indexing::PadMode;
 pub(crate) use random::RANDOM_STATE;
 pub use rows::BatchNorm;
+pub(crate) use trees::{Subtree, Test, Trees};
 pub use windows::Rounding;
 
 use crate::Result;

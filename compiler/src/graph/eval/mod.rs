@@ -2,6 +2,7 @@
 //!
 //! It folds constants, and is the oracle that the optimiser and the kernels are tested against.
 
+mod forest;
 mod primitives;
 mod products;
 mod scalar;
@@ -163,6 +164,7 @@ pub(crate) fn fold(
         Op::Pool { window, .. } => {
             window.iter().fold(made.elements(), |work, axis| work.saturating_mul(axis.size))
         }
+        Op::Forest(forest) => ty.shape[0].saturating_mul(forest.trees * forest.depth + ty.shape[1]),
         Op::Suppress { keep } => operands[1].elements().saturating_mul(*keep),
         _ if op.is_elementwise() => made.elements(),
         _ => operands.iter().map(|operand| operand.elements()).sum::<usize>() + made.elements(),

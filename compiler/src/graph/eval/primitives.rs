@@ -1,6 +1,6 @@
 //! One primitive on whole tensors.
 
-use super::{products, scalar, suppress};
+use super::{forest, products, scalar, suppress};
 use crate::ir::{Combine, Layout, NormKind, Op, ReduceOp, Scalar, Tensor, TensorType};
 
 /// The result of `op`, whose type is `ty`. Tuples and parameters are not handled here.
@@ -24,6 +24,7 @@ pub(super) fn apply(op: &Op, operands: &[&Tensor], ty: &TensorType) -> Tensor {
         Op::Gather { axis } => return gather(*axis, x, operands[1], ty),
         Op::Write { axis } => return write(*axis, x, operands[1], operands[2]),
         Op::Suppress { keep } => return suppress(operands, *keep),
+        Op::Forest(trees) => forest::forest(trees, x),
         Op::Unary(op) => each(x).map(|x| scalar::unary(*op, ty.dtype, x)).collect(),
         Op::Binary(op) => each(x)
             .zip(each(operands[1]))

@@ -93,6 +93,12 @@ pub(super) fn result_type(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Te
             ensure!(*keep <= row_length(x)?, "cannot take the top {keep} of {:?}", x.shape);
             TensorType::new(DType::I64, [&x.shape[..x.rank() - 1], &[*keep]].concat())
         }
+        Op::Forest(forest) => {
+            let x = one()?;
+            let fits = x.dtype == forest.dtype && x.rank() == 2 && x.shape[1] >= forest.features;
+            ensure!(fits, "the trees take rows of {} {}, not {x}", forest.features, forest.dtype);
+            shaped(x, &[x.shape[0], forest.targets])
+        }
         Op::Suppress { keep } => {
             let [boxes, scores, overlap, least] = types[..] else { return Err(miscounted()) };
             suppress(boxes, scores, [overlap, least], *keep)?

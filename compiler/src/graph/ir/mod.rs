@@ -3,6 +3,7 @@
 mod attributes;
 pub(crate) mod blocks;
 mod copy;
+mod forest;
 mod graph;
 mod grid;
 mod infer;
@@ -19,6 +20,7 @@ mod window;
 pub(crate) use attributes::mask_and_spans;
 pub use attributes::{Check, Custom, CustomKernel, Loop, NormKind, PoolKind, Scoring, ZeroRows};
 pub(crate) use blocks::{BlockFormat, Blocks, Line, Shift};
+pub use forest::Forest;
 pub use graph::{Graph, Input, Node, Output, State, Value};
 pub use grid::Grid;
 pub use hardwire_kernels::{BinaryOp, Combine, DType, ReduceOp, UnaryOp};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    BinaryOp, Check, Combine, Custom, DType, Graph, Grid, Loop, NormKind, PoolKind, ReduceOp,
-    Scoring, Tensor, TensorType, UnaryOp, Window,
+    BinaryOp, Check, Combine, Custom, DType, Forest, Graph, Grid, Loop, NormKind, PoolKind,
+    ReduceOp, Scoring, Tensor, TensorType, UnaryOp, Window,
 };
 use crate::Result;
 
@@ -59,6 +59,8 @@ pub enum Op {
     /// Non-maximum suppression of the `f32` `[boxes, scores, overlap, least_score]`. See
     /// [`Graph::suppress`].
     Suppress { keep: usize },
+    /// The totals `[rows, targets]` of the leaves that each row of `[x: [rows, features]]` comes to.
+    Forest(Arc<Forest>),
     /// Replaces `axis` of `[data, indices]` by the shape of `indices`. A negative index counts
     /// from the end. [`Graph::gather`] checks the indices first; the primitive only clamps them,
     /// to stay inside its memory.
@@ -137,6 +139,7 @@ impl Op {
             Self::Concat(_) => "concat",
             Self::Sort { .. } => "sort",
             Self::Suppress { .. } => "suppress",
+            Self::Forest(_) => "forest",
             Self::Gather { .. } => "gather",
             Self::Scatter(None) => "scatter",
             Self::Write { .. } => "write",

@@ -32,6 +32,7 @@ impl Op {
                 };
                 format!(" scale {scale:?}{}{rows}", if *mask_fills { " filling" } else { "" })
             }
+            Self::Forest(forest) => format!(" of {forest:?}"),
             Self::Loop(repeat) => format!(" capacity {}", repeat.capacity),
             Self::Custom(custom) => format!(" {:?}", custom.name),
             Self::Result(index) => format!(" {index}"),

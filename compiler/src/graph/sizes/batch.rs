@@ -190,7 +190,7 @@ fn destination(node: &Node, operand: usize, axis: usize, rank: usize) -> Option<
         Op::Suppress { .. } => axis == 0 || (operand, axis) == (1, 1),
         Op::MatMul => axis + 1 + operand != rank,
         Op::Conv { .. } | Op::Pool { .. } => operand == 0 && axis == 0,
-        Op::Attention { .. } => axis == 0,
+        Op::Attention { .. } | Op::Forest(_) => axis == 0,
         Op::Broadcast(_) | Op::Bitcast(_) | Op::Check(_) => true,
         other => other.is_elementwise(),
     };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Lowering;
 use super::operations::{in_three, of_nothing};
 use crate::ir::{
-    Combine, Custom, NormKind, Op, PoolKind, ReduceOp, Scoring, TensorType, WindowAxis,
+    Combine, Custom, Forest, NormKind, Op, PoolKind, ReduceOp, Scoring, TensorType, WindowAxis,
 };
 use crate::schedule::{Control, Elementwise, Expr, Operand, Task, View};
 
@@ -59,6 +59,8 @@ pub(crate) enum Kind {
     /// `[boxes: [b, n, 4], scores: [b, classes, n], overlap: [], least_score: []]` to
     /// `[b, classes, keep]` indices.
     Suppress,
+    /// `[x: [rows, features], nodes, leaves]` to `[rows, targets]`. The last two are the forest's tables.
+    Forest(Arc<Forest>),
     /// Ends the run with this entry of [`crate::schedule::Schedule::failures`] if an element of
     /// `[x: [count]]` is outside the range. It writes nothing.
     Check {
@@ -108,6 +110,12 @@ impl Lowering {
             Op::Scan(op) => self.rows(Kind::Scan(*op), operands, ty),
             &Op::Sort { descending, .. } => self.rows(Kind::Sort { descending }, operands, ty),
             Op::Suppress { .. } => self.task(Kind::Suppress, operands, &ty.shape, ty),
+            Op::Forest(forest) => {
+                operands.extend(
+                    [&forest.nodes, &forest.leaves].map(|it| Operand::Constant(it.clone())),
+                );
+                self.task(Kind::Forest(forest.clone()), operands, &ty.shape, ty)
+            }
             &Op::Softmax { log } => self.rows(Kind::Softmax { log }, operands, ty),
             &Op::Norm { kind, epsilon } => self.rows(Kind::Norm { kind, epsilon }, operands, ty),
             Op::Gather { axis } => self.gather(*axis, &operands[0], &operands[1], ty),
@@ -178,6 +186,7 @@ impl fmt::Display for Task {
             Kind::Scan(op) => Some(format!("scan {op:?}")),
             Kind::Sort { .. } => Some("sort".to_owned()),
             Kind::Suppress => Some("suppress".to_owned()),
+            Kind::Forest(forest) => Some(format!("{forest:?}")),
             Kind::Check { range, .. } => Some(format!("check {range:?}")),
             Kind::Custom { op, .. } => return write!(f, "custom {}", op.name),
             Kind::Control(Control::Label(label)) => Some(format!("label {label}")),

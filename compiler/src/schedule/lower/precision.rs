@@ -65,10 +65,11 @@ pub(crate) fn narrow_products(
             warnings
                 .push(format!("`{name}` stays in f32: the constant {value:e} overflows {half}"));
         }
-        let keeps_types =
-            matches!(task.kind, Kind::Custom { .. } | Kind::Scatter(_) | Kind::Suppress)
-                || overflow.is_some()
-                || precision::is_kept(&task.config);
+        let keeps_types = matches!(
+            task.kind,
+            Kind::Custom { .. } | Kind::Scatter(_) | Kind::Suppress | Kind::Forest(_)
+        ) || overflow.is_some()
+            || precision::is_kept(&task.config);
         for view in task.operands().filter_map(Operand::as_view).chain(task.writes()) {
             fixed[view.buffer.0] |=
                 keeps_types || view.dtype != DType::F32 || view.buffer.holds_ports();

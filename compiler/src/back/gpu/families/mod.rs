@@ -1,6 +1,7 @@
 //! For each kind of task: its candidate kernels, their costs, and the members that each needs.
 
 pub(super) mod attention;
+mod forest;
 pub(super) mod hopper;
 mod moves;
 pub(super) mod panels;
@@ -37,6 +38,7 @@ pub(super) fn instantiate(instance: &mut Instance<'_>) -> Result<Kernel> {
         Kind::Scatter(combine) => moves::scatter(instance, *combine),
         Kind::Write => moves::write(instance),
         Kind::Sort { descending } => moves::sort(instance, *descending),
+        Kind::Forest(trees) => forest::forest(instance, trees),
         Kind::Suppress => suppress::suppress(instance),
         Kind::Conv { window, groups } if window::is_depthwise(task, *groups) => {
             window::slide(instance, window, None)

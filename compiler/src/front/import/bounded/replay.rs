@@ -137,7 +137,7 @@ impl Padder<'_> {
                 let value = self.normalise(kind, epsilon, x, [values[1], values[2]])?;
                 return Ok(Traced { value, axes: x.axes.clone() });
             }
-            Op::Norm { .. } | Op::Sort { .. } if !varies(&x.axes[last]) => {
+            Op::Norm { .. } | Op::Sort { .. } | Op::Forest(_) if !varies(&x.axes[last]) => {
                 keep(&mut axes, &mut (0..last));
             }
             &Op::Gather { axis } if !varies(&x.axes[axis]) => {

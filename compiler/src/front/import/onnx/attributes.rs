@@ -42,6 +42,9 @@ attribute_types! {
     &'a GraphProto: 5, "a graph", |a| a.g.as_deref();
     Vec<f32>: 6, "a list of floats", |a| Some(a.floats.clone());
     Vec<i64>: 7, "a list of integers", |a| Some(a.ints.clone());
+    &'a [f32]: 6, "a list of floats", |a| Some(&a.floats);
+    &'a [i64]: 7, "a list of integers", |a| Some(&a.ints);
+    &'a [bytes::Bytes]: 8, "a list of texts", |a| Some(&a.strings);
     Vec<usize>: 7, "a list of counts below 2^32", |a| a.ints.iter().copied().map(count).collect();
     Vec<&'a str>: 8, "a list of texts", |a| a.strings.iter().map(|s| str::from_utf8(s).ok()).collect();
 }

@@ -85,6 +85,7 @@ impl Graph {
                 wanted: vec![true; outputs],
                 external: &ExternalData::new(None),
                 table_bytes: &Cell::new(0),
+                planted: &Default::default(),
                 lasting: &Default::default(),
                 asked: Asked::nothing(attributes.len(), operands.len()),
                 unknown: Cell::new(None),

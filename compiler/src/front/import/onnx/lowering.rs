@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 
+use super::class_names::ClassNames;
 use super::external::ExternalData;
 use super::functions::{Functions, bound_attributes};
 use super::node::{Item, Node};
@@ -183,15 +184,17 @@ impl<'a> Importer<'a> {
         ensure!(frame.depth <= MAX_NESTING, "it is nested deeper than the limit of {MAX_NESTING}");
         self.visited += order.nodes.len() + 1;
         ensure!(self.visited <= MAX_NODES, "the model expands past the limit of {MAX_NODES} nodes");
+        let mut class_names = ClassNames::default();
         for &index in &order.nodes {
             let proto = &nodes[index];
             let place = || format!("{}{}", frame.path, proto.describe(index));
-            let items =
-                self.node(site, frame, proto, order, &scope, &place).unwrap_or_else(|error| {
-                    let help = error.help().unwrap_or(CUT_OR_REPLACE).to_owned();
-                    self.faults.push(error.with_help(help).at(place()));
-                    Vec::new()
-                });
+            let items = class_names.follow(proto);
+            let items = items.and_then(|()| self.node(site, frame, proto, order, &scope, &place));
+            let items = items.unwrap_or_else(|error| {
+                let help = error.help().unwrap_or(CUT_OR_REPLACE).to_owned();
+                self.faults.push(error.with_help(help).at(place()));
+                Vec::new()
+            });
             let items = items.into_iter().chain(std::iter::repeat(Item::Failed));
             for (name, item) in proto.output.iter().zip(items).filter(|(name, _)| !name.is_empty())
             {
@@ -231,6 +234,7 @@ impl<'a> Importer<'a> {
             wanted: proto.output.iter().map(|name| order.used.contains(name.as_str())).collect(),
             external: self.external,
             table_bytes: self.table_bytes,
+            planted: &self.model.planted,
             lasting: &self.options.lasting,
             unknown: Cell::new(None),
             moves: Cell::new(false),

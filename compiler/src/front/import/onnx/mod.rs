@@ -6,6 +6,7 @@
 
 mod attributes;
 mod by_name;
+mod class_names;
 mod control;
 mod external;
 mod front_end;
@@ -59,6 +60,7 @@ pub struct Model {
     path: Option<PathBuf>,
     /// The tensors that it has been made to start at. They are inputs, ahead of the graph's.
     starts: Vec<DeclaredInput>,
+    planted: ops::Planted,
 }
 
 impl Model {
@@ -90,7 +92,8 @@ impl Model {
             (opsets, _) if opsets.is_empty() => return Err(incomplete("operator set")),
             (opsets, _) => opsets,
         };
-        Ok(Self { graph, opsets, functions: proto.functions, path: None, starts: Vec::new() })
+        let (starts, planted) = Default::default();
+        Ok(Self { graph, opsets, functions: proto.functions, path: None, starts, planted })
     }
 
     /// The inputs, less those that have a value stored in the file.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use super::attributes::count;
 use super::external::ExternalData;
+use super::ops::Planted;
 use super::proto::{AttributeProto, NodeProto};
 use super::unread::Asked;
 use crate::error::{bail, ensure};
@@ -61,6 +62,7 @@ pub(super) struct Node<'a> {
     pub external: &'a ExternalData<'a>,
     /// The bytes of the tables that have been made for the whole model.
     pub table_bytes: &'a Cell<usize>,
+    pub planted: &'a Planted,
     /// The inputs that are states of the model around this one.
     pub lasting: &'a BTreeSet<String>,
     pub asked: Asked,

@@ -17,6 +17,7 @@ mod heads;
 mod indexing;
 mod linear_attention;
 mod losses;
+mod ml;
 mod norms;
 mod pools;
 mod products;
@@ -33,6 +34,8 @@ mod signal;
 mod slicing;
 mod taps;
 mod weighing;
+
+pub(super) use ml::Planted;
 
 use super::control;
 use super::lowering::{Nested, Site};
@@ -82,6 +85,7 @@ const FAMILIES: &[fn(&str) -> Option<Operator>] = &[
     linear_attention::find,
     blocks::find,
     losses::find,
+    ml::find,
     quantised::find,
     random::find,
     recurrent::find,
@@ -100,7 +104,11 @@ pub(super) fn find(name: &str) -> Result<Operator> {
     let (reason, help) = match name {
         "NonMaxSuppression" => return Ok(Operator::Sized(|_, _| Err(sized_by_data()))),
         "Unique" | "ImageDecoder" => return Err(sized_by_data()),
-        "RegexFullMatch" | "StringConcat" | "StringNormalizer" | "StringSplit" => {
+        "RegexFullMatch"
+        | "StringConcat"
+        | "StringNormalizer"
+        | "StringSplit"
+        | "ai.onnx.ml::CategoryMapper" => {
             return Err(super::tensor::strings());
         }
         _ => ("the operator is not supported", CUT_OR_REPLACE),

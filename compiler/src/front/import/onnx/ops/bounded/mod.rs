@@ -109,7 +109,9 @@ fn rule(name: &str, operator: Operator) -> Option<Rule> {
             call.replay()
         }),
         (_, Operator::Pointwise(_)) => Some(pointwise),
-        _ if REPLAYED.contains(&name) => Some(|call| call.replay()),
+        _ if REPLAYED.contains(&name) || name.starts_with("ai.onnx.ml::") => {
+            Some(|call| call.replay())
+        }
         _ => None,
     })
 }
