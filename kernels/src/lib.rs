@@ -5,6 +5,7 @@
 
 pub mod cpu;
 mod dtype;
+pub mod fixed;
 pub mod hip;
 pub mod narrow;
 mod ops;

@@ -21,7 +21,10 @@ impl Engine {
         let moves = op.is_view()
             || matches!(op, Op::Bitcast(_) | Op::Concat(_) | Op::Gather { .. } | Op::Write { .. });
         let is_large = ty.elements().saturating_mul(terms) >= LEAST_WORK;
-        self.0.is_some() && !moves && is_large
+        // `f32` cannot hold the sums of 16-bit factors.
+        let is_wide = matches!(op, Op::QuantisedMatMul { .. } | Op::QuantisedConv { .. })
+            && ty.dtype == DType::I64;
+        self.0.is_some() && !moves && is_large && !is_wide
     }
 
     /// The result of `op` for each set of operands. Those that are `fixed` are in all the sets.

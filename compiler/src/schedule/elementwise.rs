@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Operand;
-use crate::ir::{BinaryOp, DType, Grid, Layout, Op, Scalar, Tensor, UnaryOp};
+use crate::ir::{BinaryOp, DType, Grid, Layout, Op, Rescale, Scalar, Tensor, UnaryOp};
 
 /// A function that gives each element of a task's output.
 ///
@@ -37,6 +37,8 @@ pub(crate) enum Expr {
     /// See [`Op::Quantise`], and [`Elementwise::without_grids`].
     Quantise(Grid, usize),
     Dequantise(Grid, usize),
+    /// Of `x`, the multiplier and the shift.
+    Rescale(Rescale, usize, usize, usize),
 }
 
 impl Expr {
@@ -50,6 +52,7 @@ impl Expr {
             Self::Cast(x) => Self::Cast(new(x)),
             Self::Quantise(grid, x) => Self::Quantise(grid, new(x)),
             Self::Dequantise(grid, x) => Self::Dequantise(grid, new(x)),
+            Self::Rescale(it, x, by, shift) => Self::Rescale(it, new(x), new(by), new(shift)),
         }
     }
 }
@@ -124,6 +127,33 @@ impl Elementwise {
         })
     }
 
+    /// The one instruction that reads the result of another.
+    pub fn only_reader(&self, at: usize) -> Option<usize> {
+        let mut readers = (at..self.instructions.len()).filter(|&reader| {
+            let mut reads = false;
+            self.instructions[reader].expr.renumbered(|argument| {
+                reads |= argument == at;
+                argument
+            });
+            reads
+        });
+        readers.next().filter(|_| readers.next().is_none())
+    }
+
+    /// The result of an instruction, if it is known, finite and the same in every row.
+    pub fn columns(&self, at: usize) -> Option<Vec<f64>> {
+        let numbers = match self.instructions[at].expr {
+            Expr::Literal(number) => vec![number.to_f64()],
+            Expr::Load(index) => {
+                let distinct = self.operands[index].as_constant()?.unbroadcast();
+                let is_row = distinct.elements() == distinct.shape().last().copied().unwrap_or(1);
+                is_row.then(|| distinct.to_f64s())?
+            }
+            _ => return None,
+        };
+        numbers.iter().all(|number| number.is_finite()).then_some(numbers)
+    }
+
     /// The type of the result.
     pub fn dtype(&self) -> DType {
         self.instructions[self.instructions.len() - 1].dtype
@@ -152,6 +182,7 @@ impl fmt::Display for Elementwise {
             Expr::Cast(_) => Some(format!("as {}", instruction.dtype)),
             Expr::Quantise(grid, _) => Some(Op::Quantise(grid).name()),
             Expr::Dequantise(grid, _) => Some(Op::Dequantise(grid).name()),
+            Expr::Rescale(rescale, ..) => Some(Op::Rescale(rescale).name()),
         };
         let names: Vec<String> = self.instructions.iter().filter_map(name).collect();
         if names.is_empty() { f.write_str("copy") } else { f.write_str(&names.join(", ")) }

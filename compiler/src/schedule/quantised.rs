@@ -1,12 +1,12 @@
 //! Quantised tasks, spelled out for a back end that has no kernel for them.
 
 use super::{Elementwise, Expr, Instruction, Operand, Rewriter, Task};
-use crate::ir::{BinaryOp, DType, Grid, Scalar, Tensor, TensorType, UnaryOp};
+use crate::ir::{BinaryOp, DType, Grid, Rescale, Scalar, Tensor, TensorType, UnaryOp, sum_type};
 
 impl Task {
-    /// The type of a quantised product's sums: `i32`, or `f32` for 8-bit floats.
+    /// The type of a quantised product's sums: `i32`, `i64` for `i16`, or `f32` for 8-bit floats.
     pub fn sum_type(&self) -> DType {
-        if self.dtype.is_float() { DType::F32 } else { DType::I32 }
+        sum_type(self.dtype)
     }
 }
 
@@ -76,7 +76,8 @@ impl Elementwise {
         part
     }
 
-    /// The same program, with plain arithmetic for [`Expr::Quantise`] and [`Expr::Dequantise`].
+    /// The same program, with plain arithmetic for [`Expr::Quantise`] and [`Expr::Dequantise`],
+    /// and for all of an [`Expr::Rescale`] but its product and shift.
     #[must_use]
     pub fn without_grids(&self) -> Self {
         let mut plain = Self { operands: self.operands.clone(), instructions: Vec::new() };
@@ -85,6 +86,7 @@ impl Elementwise {
             numbers.push(match expr.renumbered(|argument| numbers[argument]) {
                 Expr::Quantise(grid, x) => plain.quantise(grid, x),
                 Expr::Dequantise(grid, code) => plain.dequantise(grid, code),
+                Expr::Rescale(it, x, by, shift) => plain.rescale(it, [x, by, shift]),
                 expr => plain.then(expr, dtype),
             });
         }
@@ -112,6 +114,24 @@ impl Elementwise {
             units = self.then_with(BinaryOp::Sub, units, grid.zero);
         }
         self.then_with(BinaryOp::Mul, units, grid.scale)
+    }
+
+    fn rescale(&mut self, rescale: Rescale, [mut x, by, shift]: [usize; 3]) -> usize {
+        let Rescale { from_zero, lift, rounding, dtype, zero, low, high } = rescale;
+        let width = Rescale::width(self.instructions[x].dtype);
+        if self.instructions[x].dtype != width {
+            x = self.then(Expr::Cast(x), width);
+        }
+        for (op, number) in [(BinaryOp::Sub, from_zero), (BinaryOp::Shl, lift.into())] {
+            x = if number == 0 { x } else { self.then_with(op, x, number) };
+        }
+        x = self.then(Expr::Rescale(Rescale::to(DType::I32, rounding), x, by, shift), width);
+        x = if zero == 0 { x } else { self.then_with(BinaryOp::Add, x, zero) };
+        if rescale.clamps() || width != DType::I32 {
+            x = self.then_with(BinaryOp::Max, x, low);
+            x = self.then_with(BinaryOp::Min, x, high);
+        }
+        if dtype == width { x } else { self.then(Expr::Cast(x), dtype) }
     }
 
     fn then(&mut self, expr: Expr, dtype: DType) -> usize {

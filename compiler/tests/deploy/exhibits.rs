@@ -1,7 +1,7 @@
 //! Small graphs, each of which calls one family of kernels in one way.
 
 use hardwire_compiler::ir::{
-    Combine, Grid, NormKind, Op, PoolKind, ReduceOp, Scoring, UnaryOp, ZeroRows,
+    Combine, Grid, NormKind, Op, PoolKind, ReduceOp, Rescale, Rounding, Scoring, UnaryOp, ZeroRows,
 };
 use hardwire_compiler::{DType, Tensor, Value};
 
@@ -205,6 +205,44 @@ pub fn codes() -> Vec<Exhibit> {
         Box::new(|case| {
             let sides = [[5, 7], [7, 19]].map(|shape| case.operand(DType::I8, &shape, Dense));
             case.apply(Op::QuantisedMatMul { zeros: [3, -2] }, &sides);
+        }),
+    ]
+}
+
+/// The arithmetic of an integer model: a layer with a residual, a softmax, a table, and 16 bits.
+pub fn fixed_point() -> Vec<Exhibit> {
+    let rescale = |case: &mut Case, x, shift: i32, to| {
+        let by = [1_518_500_250, shift].map(|number| case.graph.scalar(DType::I32, number));
+        case.graph.rescale(x, by, Rescale::to(to, Rounding::Once)).unwrap()
+    };
+    vec![
+        Box::new(move |case| {
+            let x = case.operand(DType::I8, &[5, 19], Dense);
+            let weights = case.operand(DType::I8, &[19, 19], Constant);
+            let sums = case.graph.push(Op::QuantisedMatMul { zeros: [3, 0] }, &[x, weights]);
+            let y = rescale(case, sums.unwrap(), -8, DType::I8);
+            let [a, b] = [x, y].map(|term| rescale(case, term, 4, DType::I32));
+            let sum = case.graph.add(a, b).unwrap();
+            let sum = rescale(case, sum, -4, DType::I8);
+            case.output(sum);
+        }),
+        Box::new(|case| {
+            let falling = (0..40).map(|below| i32::MAX >> (below / 2));
+            let table = case.graph.constant(Tensor::from_scalars(DType::I32, &[40], falling));
+            let x = case.operand(DType::I8, &[3, 19], Dense);
+            case.apply(Op::CodeSoftmax(DType::I8), &[x, table]);
+            let table = case.operand(DType::I8, &[256], Constant);
+            case.apply(Op::Gather { axis: 0 }, &[table, x]);
+        }),
+        Box::new(move |case| {
+            let x = case.operand(DType::I16, &[1, 4, 5, 3], Dense);
+            let weights = case.operand(DType::I8, &[1, 1, 3, 4], Constant);
+            let sums = case.graph.push(Op::QuantisedMatMul { zeros: [0; 2] }, &[x, weights]);
+            let y = rescale(case, sums.unwrap(), -8, DType::I16);
+            case.output(y);
+            case.apply(Op::Pool { kind: PoolKind::Max, window: vec![window(same(3, 2)); 2] }, &[x]);
+            case.apply(Op::Reduce { op: ReduceOp::ArgMax, axes: vec![2] }, &[x]);
+            case.apply(Op::Scan(Combine::Add), &[x]);
         }),
     ]
 }

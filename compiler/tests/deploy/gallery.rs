@@ -63,6 +63,7 @@ pub fn rooms(isa: Isa) -> &'static [Room] {
             show(F32, exhibits::others(dtype), true);
         }
         show(F32, exhibits::codes(), true);
+        show(F32, exhibits::fixed_point(), true);
         show(F32, exhibits::layers(), true);
         show(I8, exhibits::layers(), true);
         show(BF16, exhibits::layers(), false);

@@ -3,6 +3,7 @@
 mod calibrated;
 #[path = "../cpu/emulator.rs"]
 mod emulator;
+mod fixed;
 mod kernels;
 mod ranges;
 mod support;

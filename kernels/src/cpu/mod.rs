@@ -68,6 +68,7 @@ mod float {
 }
 
 /// Kernels for every element type and any strides, on every processor. Floats are summed in `f64`.
+/// Those that take `FLOATS` have a copy for integers alone, which links no floating-point code.
 #[cfg(feature = "cpu")]
 mod general {
     pub mod blocks;
@@ -91,6 +92,7 @@ mod general {
 mod integer {
     pub mod finish;
     pub mod rescale;
+    pub mod softmax;
     pub mod windows;
 }
 
@@ -100,6 +102,7 @@ mod integer {
 mod quantised {
     pub mod depthwise;
     pub mod elementwise;
+    mod exact;
     pub mod lanes;
     #[cfg(x86)]
     pub mod matrix;
@@ -139,10 +142,13 @@ catalogue! {
     depthwise: Sliding::check_depthwise = float::sliding::depthwise::<V> => floats;
         float::depthwise::depthwise_rows::<V, A, B> => floats [3 s 1, 3 s 2, 5 s 1, 5 s 2, 7 s 1].
     pool: Sliding::check_pool = float::sliding::pool::<V> => floats.
-    sliding: Sliding::check = general::products::sliding => general.
-    matmul: MatMul::check = general::products::matmul => general.
+    sliding: Sliding::check = general::products::sliding::<true> => general;
+        general::products::sliding::<false> => integer.
+    matmul: MatMul::check = general::products::matmul::<true> => general;
+        general::products::matmul::<false> => integer.
 
-    map: Map::check = float::map::map::<V> => floats; general::map::map => general.
+    map: Map::check = float::map::map::<V> => floats; general::map::map => general;
+        general::map::integer_map => integer.
     affine: Affine::check = float::affine::affine::<V> => floats.
     transpose: Transposition::check = float::transpose::transpose_copy::<V> => floats.
     copy: Transfer::check = general::indexing::copy => general.
@@ -150,10 +156,11 @@ catalogue! {
     scatter: Scatter::check = general::indexing::scatter => general.
     write: Write::check = general::indexing::write => general.
 
-    reduce: Reduce::check = float::rows::reduce::<V> => floats; general::rows::reduce => general.
+    reduce: Reduce::check = float::rows::reduce::<V> => floats; general::rows::reduce::<true> => general;
+        general::rows::reduce::<false> => integer.
     softmax: Softmax::check = float::rows::softmax::<V> => floats; general::rows::softmax => general.
     norm: Norm::check = float::rows::norm::<V> => floats; general::rows::norm => general.
-    scan: Scan::check = general::rows::scan => general.
+    scan: Scan::check = general::rows::scan::<true> => general; general::rows::scan::<false> => integer.
     sort: Sort::check = general::ranking::sort => general.
     suppress: Suppress::check = general::suppress::suppress => general.
     forest: Forest::check = general::forest::forest => general.
@@ -199,6 +206,8 @@ catalogue! {
         quantised::elementwise::rescale::<V, 4, 4> => avx512vnni, neon_i8;
         |c, p| integer::rescale::rescale_codes(c, p, in_integers) => integer.
     rescale_with_floats: Rescale::check = integer::rescale::rescale_any => integer.
+    look_up: LookUp::check = integer::rescale::look_up => integer.
+    code_softmax: CodeSoftmax::check = integer::softmax::softmax => integer.
     planes: Planes::check = quantised::elementwise::planes => avx2_i8, avx512vnni, neon_i8.
 }
 

@@ -1,6 +1,8 @@
 //! What the kernels on 8-bit codes share, and the simpler ones among them.
 
 use super::*;
+use crate::BinaryOp;
+use crate::fixed::Rounding;
 
 words! {
     /// `clamp(x * scale + bias + residual * residual_scale)` in `f32`.
@@ -27,9 +29,28 @@ words! {
         high: isize,
     }
 
+    /// `clamp(rescale((x + bias) * factor, multiplier, shift) + zero)`: see [`crate::fixed::rescale`].
+    struct ExactStage {
+        /// `i32 [batch, column, 4, lane]`: the bias, the factor, the multiplier and the shift. From any
+        /// column, a whole panel of them can be read.
+        terms: View<4>,
+        rounding: Tag<Rounding>,
+        zero: isize,
+        /// They may be outside what a word can hold, so a flag says whether they apply.
+        clamps: Tag<bool>,
+        low: isize,
+        high: isize,
+        /// Optional: `[batch, row, column]`, of codes. The stage then works on these, and its result
+        /// is added to the value in hand, taken from it, or else multiplies it.
+        residual: View<3>,
+        op: Tag<BinaryOp>,
+    }
+
     /// What turns sums into outputs. Each stage's result is rounded, with ties to even, unless it
     /// is the last and the output is `f32`. With no stages, the output is the `i32` sums.
     struct Rescaling {
+        /// With any of these there are no other stages, and the output is the last one's integers.
+        exact_stages: List<ExactStage>,
         /// Only the portable kernels take these. They come first.
         fixed_stages: List<FixedStage>,
         stages: List<FloatStage>,
@@ -77,6 +98,24 @@ words! {
         /// It has one batch.
         left: Windows,
         /// `[pixel, channel]`, dense.
+        output: View<2> = written,
+    }
+
+    /// Replaces each byte by its entry in a table.
+    struct LookUp {
+        x: View<1>,
+        /// `[256]`.
+        table: View<1>,
+        output: View<1> = written,
+    }
+
+    /// The softmax of each row of codes, in fixed point.
+    struct CodeSoftmax {
+        x: View<2>,
+        /// `i32`: the exponential of a code that is so far below the greatest, in units of 2^-31.
+        /// The last stands for all after it too.
+        exponentials: View<1>,
+        /// Integers of 8 or 16 bits, whose least value is 0, and whose whole range is 1.
         output: View<2> = written,
     }
 
@@ -162,7 +201,9 @@ fn codes_or_floats(view: &View<3>, shape: [usize; 3]) -> bool {
 impl Rescaling {
     pub fn check(&self, call: &Call<'_>) -> Verdict {
         let (Self { table, output, .. }, shape @ [batches, _, columns]) = (self, self.output.shape);
-        require!(present(output), adjacent(output), matches!(output.dtype.get().size(), 1 | 4));
+        let (exact, size) = (call.table.list(self.exact_stages), output.dtype.get().size());
+        let takes_halves = call.set.is_scalar && output.dtype.get() == DType::I16;
+        require!(present(output), adjacent(output), matches!(size, 1 | 4) || takes_halves);
         require!(table.is_none() || bytes(table, [256]) && bytes(output, shape));
         let stages = call.table.list(self.stages);
         require!(stages.len() <= FloatStage::MOST);
@@ -175,6 +216,12 @@ impl Rescaling {
                 suits(bias),
                 absent(residual) || codes_or_floats(residual, shape)
             );
+        }
+        require!(exact.is_empty() || stages.is_empty() && self.fixed_stages.is_empty());
+        for ExactStage { terms, residual, .. } in exact {
+            require!(present(terms), terms.dtype.get() == DType::I32, adjacent(terms));
+            require!(holds(terms, [batches, columns, 4, lanes]));
+            require!(absent(residual) || bytes(residual, shape));
         }
         for stage in call.table.list(self.fixed_stages) {
             let (terms, factor) = (&stage.terms, &stage.residual_scale);
@@ -202,6 +249,24 @@ impl Rescale {
         let shape = self.rescaling.output.shape;
         require!(self.x.shape == shape, codes_or_floats(&self.x, shape));
         self.rescaling.check(call)
+    }
+}
+
+impl LookUp {
+    pub fn check(&self, _: &Call<'_>) -> Verdict {
+        let Self { x, table, output } = self;
+        require!(bytes(x, output.shape), bytes(table, [256]), bytes(output, [1]));
+        Ok(())
+    }
+}
+
+impl CodeSoftmax {
+    pub fn check(&self, _: &Call<'_>) -> Verdict {
+        let Self { x, exponentials, output } = self;
+        require!(present(x), x.dtype.get().size() == 1);
+        require!(present(exponentials), exponentials.dtype.get() == DType::I32);
+        require!(present(output), output.shape == x.shape, output.dtype.get().size() <= 2);
+        Ok(())
     }
 }
 

@@ -1,6 +1,8 @@
 //! Elementwise programs and copies.
 
 use super::*;
+use crate::targets::Set;
+use crate::targets::sets::INTEGER;
 use crate::{BinaryOp, UnaryOp};
 
 /// What an [`Instruction`] does with its arguments, which are registers unless it says otherwise.
@@ -18,9 +20,13 @@ pub enum Opcode {
     /// These two take one register, and then [`Instruction::grid`].
     Quantise,
     Dequantise,
+    /// [`crate::fixed::rescale`] of `[x, multiplier, shift]`, rounded once.
+    RescaleOnce,
+    /// The same, rounded twice.
+    RescaleTwice,
 }
 
-bytes!(Opcode: Load Literal Unary Binary Select Cast Quantise Dequantise;);
+bytes!(Opcode: Load Literal Unary Binary Select Cast Quantise Dequantise RescaleOnce RescaleTwice;);
 
 words! {
     /// One operation on a strip of elements.
@@ -95,14 +101,22 @@ impl Instruction {
 impl Map {
     /// The stack space that the registers share.
     pub const REGISTER_BYTES: usize = 8 << 10;
+    /// The same for the kernel without floats, which is for small stacks.
+    pub const FEW_REGISTER_BYTES: usize = 512;
     pub const MAX_REGISTERS: usize = 64;
+
+    /// The elements that the registers of a set's kernel hold in all.
+    pub fn room(set: &Set) -> usize {
+        let bytes = if *set == INTEGER { Self::FEW_REGISTER_BYTES } else { Self::REGISTER_BYTES };
+        bytes / if set.is_scalar { 8 } else { 4 }
+    }
 
     pub fn check(&self, call: &Call<'_>) -> Verdict {
         let (operands, strip) = (call.table.list(self.operands), self.strip);
         let tensors = || operands.iter().chain([&self.output]);
         require!(tensors().all(|tensor| has_elements(call, tensor, self.elements)));
         require!(strip > 0, call.set.is_scalar || strip.is_multiple_of(16));
-        let room = Self::REGISTER_BYTES / if call.set.is_scalar { 8 } else { 4 } / strip;
+        let room = Self::room(call.set) / strip;
         let is_set = &mut [false; Self::MAX_REGISTERS][..room.min(Self::MAX_REGISTERS)];
         for instruction in call.table.list(self.instructions) {
             let arguments = &instruction.arguments;
@@ -114,6 +128,9 @@ impl Map {
                 Opcode::Literal => {}
                 Opcode::Quantise | Opcode::Dequantise => {
                     require!(!call.set.is_scalar, were_set(&arguments[..1]))
+                }
+                Opcode::RescaleOnce | Opcode::RescaleTwice => {
+                    require!(call.set.is_scalar, were_set(arguments))
                 }
                 _ => require!(were_set(arguments)),
             }

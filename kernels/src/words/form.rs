@@ -1,5 +1,6 @@
 //! What each word means, so that words can be checked, and saved by name.
 
+use crate::fixed::Rounding;
 use crate::{BinaryOp, Combine, DType, ReduceOp, UnaryOp};
 
 /// The type of a field.
@@ -110,6 +111,7 @@ bytes! {
     UnaryOp: Neg Abs Sign Not Floor Ceil Round Sqrt Exp Expm1 Log Log1p Sin Cos Tan Asin Acos Atan
         Tanh Erf Sigmoid Gelu GeluTanh;
     BinaryOp: Add Sub Mul Div Rem Pow Min Max And Or Xor Shl Shr Eq Lt Le;
+    Rounding: Once Twice;
     Combine: Add Mul Min Max;
     ReduceOp: Sum Mean Product Min Max ArgMin ArgMax;
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use hardwire_kernels::cpu::{Kernel, Typed};
+use hardwire_kernels::cpu::{Family, Kernel, Typed};
 use hardwire_kernels::targets::{Set, sets};
 use hardwire_kernels::words::Words;
 
@@ -104,6 +104,7 @@ impl<'a> Selector<'a> {
         let fitted = match kind {
             Kind::Reduce(op) => rows.reduce(op),
             Kind::Softmax { log } => rows.softmax(log),
+            Kind::CodeSoftmax(_) => rows.code_softmax(),
             Kind::Norm { kind, epsilon } => rows.norm(kind, epsilon),
             Kind::Scan(op) => rows.scan(op),
             Kind::Sort { descending } => rows.sort(descending),
@@ -134,6 +135,20 @@ impl<'a> Selector<'a> {
     /// The kernels on `f32` vectors, or else those for any type.
     pub fn set(&self, vectorised: bool) -> &'static Set {
         if vectorised { self.machine.set } else { &sets::GENERAL }
+    }
+
+    /// Whether a task has no floats, on a processor that may have no unit for them.
+    pub fn avoids_floats(&self, task: &Task) -> bool {
+        let steps = task.program.iter().flat_map(|program| &program.instructions);
+        let types = task.operands().map(Operand::dtype).chain(steps.map(|step| step.dtype));
+        let has_floats = types.chain([task.dtype, task.output.dtype]).any(DType::is_float);
+        self.machine.isa.codes.is_scalar && !has_floats
+    }
+
+    /// The family's kernel for a task: if that [`Self::avoids_floats`], one that links none.
+    pub fn kernel<P: Copy>(&self, family: Family<P>, task: &Task, vectorised: bool) -> Typed<P> {
+        let small = family.all(&sets::INTEGER).next().filter(|_| self.avoids_floats(task));
+        small.unwrap_or_else(|| family.on(self.set(vectorised)))
     }
 
     /// Divides `items` that take about `cycles` in all between threads, where that pays.
@@ -217,6 +232,7 @@ fn split_off_output(
         Kind::Gather if blocks::of(task).is_some() || tied::suits(task) => DType::F32,
         Kind::Gather => task.inputs[0].dtype(),
         Kind::Sort { .. } | Kind::Suppress => DType::I64,
+        Kind::CodeSoftmax(dtype) => dtype,
         Kind::Reduce(op) if op.gives_index() => DType::I64,
         _ if vectorised => DType::F32,
         _ => task.dtype,

@@ -4,13 +4,14 @@ use std::cmp::Reverse;
 
 use hardwire_kernels::cpu::family;
 use hardwire_kernels::params::{self, Opcode, Strided, Transfer, Transposition};
+use hardwire_kernels::targets::Set;
 
 use super::affine;
 use super::encode::{Encoder, Placed};
 use super::epilogue::stored;
 use super::fit::{Fitted, Selector};
 use crate::Result;
-use crate::ir::{BinaryOp, DType, Layout, Scalar, UnaryOp};
+use crate::ir::{BinaryOp, DType, Layout, Rounding, Scalar, UnaryOp};
 use crate::schedule::{Elementwise, Expr, Instruction, Task, View};
 
 pub(super) fn fit(selector: &Selector<'_>, task: &Task) -> Result<Fitted> {
@@ -25,7 +26,8 @@ pub(super) fn fit(selector: &Selector<'_>, task: &Task) -> Result<Fitted> {
     let output = task.output.with(task.output.layout.transposed(&order));
 
     let elements = output.layout.elements();
-    let vectorised = is_vectorised(&program) && fits_f32(output.dtype);
+    let vectorised =
+        is_vectorised(&program) && fits_f32(output.dtype) && !selector.avoids_floats(task);
     let copies = matches!(program.instructions[..], [Instruction { expr: Expr::Load(0), .. }])
         && program.operands[0].dtype() == output.dtype;
     let operations =
@@ -75,9 +77,9 @@ pub(super) fn fit(selector: &Selector<'_>, task: &Task) -> Result<Fitted> {
         ));
     }
     let program = if vectorised { program } else { program.without_grids() };
-    let kernel = family::map.on(selector.set(vectorised));
+    let kernel = selector.kernel(family::map, task, vectorised);
     Ok(Fitted::new(task, kernel, split, move |_, encoder| {
-        encode(&program, &output, vectorised, encoder)
+        encode(&program, &output, kernel.set, encoder)
     }))
 }
 
@@ -89,6 +91,7 @@ pub(super) fn is_vectorised(program: &Elementwise) -> bool {
         |expr: Expr, dtype: DType| arguments(expr).any(|x| program.instructions[x].dtype == dtype);
     let supported = |&Instruction { expr, dtype }: &Instruction| match (expr, dtype) {
         (Expr::Load(_), _) => loads(dtype),
+        (Expr::Rescale(..), _) => false,
         (Expr::Literal(_) | Expr::Quantise(..), _) => fits_f32(dtype),
         _ if reads(expr, DType::I32) => matches!((expr, dtype), (Expr::Cast(_), DType::F32)),
         (Expr::Cast(_), DType::U8 | DType::I8) => reads(expr, DType::F32),
@@ -158,10 +161,11 @@ fn copy_order(from: &Layout, to: &Layout) -> [Layout; 2] {
 fn encode(
     program: &Elementwise,
     output: &View,
-    vectorised: bool,
+    set: &Set,
     encoder: &mut Encoder<'_>,
 ) -> params::Map {
     const LONGEST_STRIP: usize = 512;
+    let vectorised = !set.is_scalar;
     let last_uses = last_uses(program);
     let (mut operands, mut instructions) = (Vec::new(), Vec::new());
     // The instruction whose result each register holds.
@@ -208,6 +212,8 @@ fn encode(
                 arguments = params::Instruction::grid_arguments(read[0], grid.scale, grid.zero);
                 Opcode::Dequantise
             }
+            Expr::Rescale(it, ..) if it.rounding == Rounding::Once => Opcode::RescaleOnce,
+            Expr::Rescale(..) => Opcode::RescaleTwice,
         };
         let free = holders.iter().position(|&holder| last_uses[holder] < Some(index));
         let target = free.unwrap_or(holders.len());
@@ -224,13 +230,14 @@ fn encode(
         });
     }
     assert!(holders.len() <= params::Map::MAX_REGISTERS, "fusion bounds a program's length");
-    let room = params::Map::REGISTER_BYTES / holders.len() / if vectorised { 4 } else { 8 };
+    let strip = (params::Map::room(set) / holders.len()).min(LONGEST_STRIP);
+    let strip = strip.min(output.layout.elements() + 15);
     params::Map {
         operands: encoder.list(&operands),
         instructions: encoder.list(&instructions),
         output: coalesced(encoder.locate(output), encoder),
         elements: output.layout.elements(),
-        strip: room.min(LONGEST_STRIP).min(output.layout.elements() + 15) / 16 * 16,
+        strip: if strip < 16 { strip } else { strip / 16 * 16 },
         fast_math: encoder.fast_math.into(),
     }
 }

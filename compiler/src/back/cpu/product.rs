@@ -46,7 +46,7 @@ pub(super) fn fit_matmul(
             selector.split(&original, batches * rows * columns, 4.0 * task.macs() as f64)?;
         return Ok(Fitted::new(
             &original,
-            family::matmul.on(selector.set(false)),
+            selector.kernel(family::matmul, task, false),
             split,
             move |task, encoder| {
                 let output = encoder.locate(&task.output.reshaped_dense(&[batches, rows, columns]));

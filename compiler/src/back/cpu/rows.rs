@@ -2,8 +2,9 @@
 
 use hardwire_kernels::cpu::{Family, family};
 use hardwire_kernels::params::{
-    Gather, Norm, Real, Reduce, Scan, Scatter, Softmax, Sort, Suppress, Write,
+    CodeSoftmax, Gather, LookUp, Norm, Real, Reduce, Scan, Scatter, Softmax, Sort, Suppress, Write,
 };
+use hardwire_kernels::targets::sets;
 use hardwire_kernels::words::Words;
 
 use super::encode::Encoder;
@@ -11,7 +12,7 @@ use super::fit::{Fitted, Selector, make_adjacent};
 use crate::Result;
 use crate::ir::{Combine, DType, NormKind, ReduceOp};
 use crate::schedule::records::Choice;
-use crate::schedule::{Rewriter, Task};
+use crate::schedule::{Rewriter, Task, View};
 
 /// A task on its way to a kernel.
 pub(super) struct Rows<'a, 'b> {
@@ -38,13 +39,14 @@ impl Rows<'_, '_> {
         split
     }
 
-    fn fitted<P: Words>(
+    fn fitted<P: Words + Copy>(
         self,
         family: Family<P>,
         split: (Choice, usize),
         encode: impl FnOnce(&Task, &mut Encoder<'_>) -> P + 'static,
     ) -> Result<Fitted> {
-        Ok(Fitted::new(self.task, family.on(self.selector.set(self.vectorised)), split, encode))
+        let kernel = self.selector.kernel(family, self.task, self.vectorised);
+        Ok(Fitted::new(self.task, kernel, split, encode))
     }
 
     pub fn reduce(self, op: ReduceOp) -> Result<Fitted> {
@@ -71,6 +73,15 @@ impl Rows<'_, '_> {
             log: log.into(),
             fast_math: encoder.fast_math.into(),
         })
+    }
+
+    pub fn code_softmax(mut self) -> Result<Fitted> {
+        let (split, kernel) = (self.split_rows(15.0)?, family::code_softmax.on(&sets::INTEGER));
+        Ok(Fitted::new(self.task, kernel, split, |task, encoder| CodeSoftmax {
+            x: encoder.input(task, 0),
+            exponentials: encoder.input(task, 1),
+            output: encoder.output(task),
+        }))
     }
 
     pub fn norm(mut self, kind: NormKind, epsilon: f32) -> Result<Fitted> {
@@ -128,6 +139,18 @@ impl Rows<'_, '_> {
     pub fn gather(self) -> Result<Fitted> {
         let output = &self.task.output.layout;
         let split = self.split(output.shape[0] * output.shape[1], output.elements(), 0.5)?;
+        let (data, codes) = (&self.task.inputs[0], self.task.inputs[1].as_view());
+        let is_table = data.as_constant().is_some() && data.distinct_shape() == [1, 256, 1];
+        let is_codes =
+            |it: &View| matches!(it.dtype, DType::U8 | DType::I8) && it.layout.is_dense();
+        if is_table && data.ty().bytes() == 256 && codes.is_some_and(is_codes) {
+            let (kernel, count) = (family::look_up.on(&sets::INTEGER), output.elements());
+            return Ok(Fitted::new(self.task, kernel, split, move |task, encoder| LookUp {
+                x: encoder.input(task, 1),
+                table: encoder.place(&task.inputs[0].reshaped(&[256]).expect("it is a row")).view(),
+                output: encoder.locate(&task.output.reshaped_dense(&[count])).view(),
+            }));
+        }
         self.fitted(family::gather, split, |task, encoder| Gather {
             data: encoder.input(task, 0),
             indices: encoder.input(task, 1),

@@ -63,7 +63,7 @@ pub(super) fn fit(
         })
     } else {
         let split = selector.split(task, outputs, 10.0 * terms)?;
-        Fitted::new(task, family::sliding.on(selector.set(false)), split, |task, encoder| {
+        Fitted::new(task, selector.kernel(family::sliding, task, false), split, |task, encoder| {
             encode(task, None, None, encoder)
         })
     };

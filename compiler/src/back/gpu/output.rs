@@ -144,6 +144,7 @@ impl Output {
             Expr::Select(condition, a, b) => format!("v{condition} ? v{a} : v{b}"),
             Expr::Cast(x) => format!("rounded<{dtype}>(v{x})"),
             Expr::Quantise(grid, x) => format!("widen(converted<{dtype}>({}))", units(grid, x, at)),
+            Expr::Rescale(..) => unreachable!("a pass spells it out"),
             Expr::Dequantise(..) => {
                 format!("mul({})", self.factors(program, at).unwrap_or_default())
             }

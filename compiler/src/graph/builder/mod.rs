@@ -6,6 +6,7 @@ mod caches;
 mod checks;
 mod control;
 mod elementwise;
+mod fixed;
 mod indexing;
 mod products;
 mod random;

@@ -1,7 +1,7 @@
 //! One primitive on whole tensors.
 
 use super::{forest, products, scalar, suppress};
-use crate::ir::{Combine, Layout, NormKind, Op, ReduceOp, Scalar, Tensor, TensorType};
+use crate::ir::{Combine, Graph, Layout, NormKind, Op, ReduceOp, Scalar, Tensor, TensorType};
 
 /// The result of `op`, whose type is `ty`. Tuples and parameters are not handled here.
 pub(super) fn apply(op: &Op, operands: &[&Tensor], ty: &TensorType) -> Tensor {
@@ -32,6 +32,20 @@ pub(super) fn apply(op: &Op, operands: &[&Tensor], ty: &TensorType) -> Tensor {
             .collect(),
         Op::Quantise(grid) => each(x).map(|x| x.to_f64() as f32).map(grid.quantiser()).collect(),
         Op::Dequantise(grid) => each(x).map(|code| grid.value(code).into()).collect(),
+        Op::Rescale(rescale) => {
+            let all = each(x).zip(each(operands[1]).zip(each(operands[2])));
+            all.map(|(code, (by, shift))| rescale.apply(x.dtype(), [code, by, shift])).collect()
+        }
+        Op::CodeSoftmax(dtype) => {
+            let mut graph = Graph::new();
+            let spelled = graph.input("", x.ty()).and_then(|codes| {
+                let table = graph.constant(operands[1].clone());
+                let shares = graph.spelled_softmax(codes, table, *dtype)?;
+                graph.output("", shares);
+                super::run(&graph, std::slice::from_ref(x))
+            });
+            return spelled.expect("the operands have been checked").remove(0);
+        }
         Op::Select => {
             let choices = each(x).zip(each(operands[1]).zip(each(operands[2])));
             choices.map(|(flag, (a, b))| if flag == Scalar::Int(0) { b } else { a }).collect()

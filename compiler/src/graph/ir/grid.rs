@@ -67,6 +67,15 @@ pub(super) fn is_code(dtype: DType, zero: i32) -> bool {
     }
 }
 
+/// The type of the sums of a quantised product whose left factor has this type.
+pub(crate) fn sum_type(dtype: DType) -> DType {
+    match dtype {
+        DType::I16 => DType::I64,
+        _ if dtype.is_float() => DType::F32,
+        _ => DType::I32,
+    }
+}
+
 impl fmt::Display for Grid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} scale {:?} zero {}", self.dtype, self.scale, self.zero)

@@ -1,7 +1,7 @@
 //! The typing rule of each primitive.
 
 use super::attributes::mask_and_spans;
-use super::grid::is_code;
+use super::grid::{is_code, sum_type};
 use super::{BinaryOp, DType, Graph, Loop, Op, ReduceOp, TensorType, UnaryOp, Value, Window};
 use crate::error::{bail, ensure};
 use crate::{Error, Result};
@@ -46,6 +46,21 @@ pub(super) fn result_type(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Te
             let x = one()?;
             ensure!(grid.is_valid() && x.dtype == grid.dtype, "cannot dequantise {x} from {grid}");
             TensorType::new(DType::F32, &x.shape[..])
+        }
+        Op::Rescale(rescale) => {
+            let [x, multiplier, shift] = types[..] else { return Err(miscounted()) };
+            let fits = rescale.takes(x.dtype) && [multiplier.dtype, shift.dtype] == [DType::I32; 2];
+            ensure!(fits, "cannot rescale {x} by {multiplier} and {shift} with {rescale}");
+            let shape = broadcast(&x.shape, &broadcast(&multiplier.shape, &shift.shape)?)?;
+            TensorType::new(rescale.dtype, shape)
+        }
+        Op::CodeSoftmax(dtype) => {
+            let [x, table] = types[..] else { return Err(miscounted()) };
+            let fits = matches!(x.dtype, DType::U8 | DType::I8)
+                && matches!(dtype, DType::U8 | DType::I8 | DType::I16)
+                && matches!((table.dtype, &table.shape[..]), (DType::I32, [(1..)]));
+            ensure!(fits, "a softmax of {x} by {table} cannot give {dtype}");
+            row_length(x).map(|_| TensorType::new(*dtype, &x.shape[..]))?
         }
         Op::Check(_) => {
             let x = one()?;
@@ -300,10 +315,10 @@ fn matmul(a: &TensorType, b: &TensorType) -> Result<TensorType> {
 /// The factors of a quantised product, in the type of its sums.
 fn widened([a, b]: [&TensorType; 2], zeros: [i32; 2]) -> Result<[TensorType; 2]> {
     let agree = a.dtype == b.dtype || (a.dtype.is_integer() && b.dtype.is_integer());
-    let valid = agree && is_code(a.dtype, zeros[0]) && is_code(b.dtype, zeros[1]);
+    let is_wide = a.dtype == DType::I16 && i16::try_from(zeros[0]).is_ok();
+    let valid = agree && (is_wide || is_code(a.dtype, zeros[0])) && is_code(b.dtype, zeros[1]);
     ensure!(valid, "{a} and {b} are not 8-bit factors with the zeros {zeros:?}");
-    let sums = if a.dtype.is_float() { DType::F32 } else { DType::I32 };
-    Ok([a, b].map(|factor| TensorType::new(sums, &factor.shape[..])))
+    Ok([a, b].map(|factor| TensorType::new(sum_type(a.dtype), &factor.shape[..])))
 }
 
 fn slide(window: &Window, x: &TensorType) -> Result<TensorType> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     BinaryOp, Check, Combine, Custom, DType, Forest, Graph, Grid, Loop, NormKind, PoolKind,
-    ReduceOp, Scoring, Tensor, TensorType, UnaryOp, Window,
+    ReduceOp, Rescale, Scoring, Tensor, TensorType, UnaryOp, Window,
 };
 use crate::Result;
 
@@ -33,6 +33,8 @@ pub enum Op {
     Quantise(Grid),
     /// Elementwise: the `f32` that `[code]` stands for.
     Dequantise(Grid),
+    /// Elementwise, on the integers `[x]` and the `i32` `[multiplier, shift]`.
+    Rescale(Rescale),
     /// The integers or `bool`s of `[x]` as they are, once each has passed. See [`Check`].
     Check(Arc<Check>),
 
@@ -80,7 +82,7 @@ pub enum Op {
     /// `[x: [n, spatial.., c], weight: [o, taps.., c / groups]]`, channels last, in 1 to 3 dimensions.
     Conv { window: Window, groups: usize },
     /// [`Op::MatMul`] of 8-bit factors, each less its zero. Integers, of either sign, sum to `i32`;
-    /// floats, of one type, to `f32`.
+    /// floats, of one type, to `f32`. The left factor may be `i16` too, and the sums are then `i64`.
     QuantisedMatMul { zeros: [i32; 2] },
     /// [`Op::Conv`] in the same way. Padding adds nothing, as if it held the input's zero.
     QuantisedConv { window: Window, groups: usize, zeros: [i32; 2] },
@@ -88,6 +90,10 @@ pub enum Op {
     Pool { kind: PoolKind, window: Window },
     /// The softmax of `[x]` along its last axis, or its logarithm.
     Softmax { log: bool },
+    /// TensorFlow Lite's softmax along the last axis of `[codes, exponentials: i32 [n]]`, which gives
+    /// integers of 8 or 16 bits whose range stands for 0 to 1. The table has the exponential of a code
+    /// that is so far below the greatest, in units of 2^-31, and its last entry repeats.
+    CodeSoftmax(DType),
     /// `[x, scale: [w], bias: [w]]`: normalises each last-axis row, then scales and shifts it.
     Norm { kind: NormKind, epsilon: f32 },
     /// `softmax(scale * q k^T + mask) v` for each head, giving `[b, s, h, e]`, from
@@ -128,6 +134,8 @@ impl Op {
             Self::Cast(_) => "cast",
             Self::Quantise(_) => "quantise",
             Self::Dequantise(_) => "dequantise",
+            Self::Rescale(_) => "rescale",
+            Self::CodeSoftmax(_) => "code_softmax",
             Self::QuantisedMatMul { .. } => "quantised_matmul",
             Self::QuantisedConv { .. } => "quantised_conv",
             Self::Check(_) => "check",
@@ -159,7 +167,7 @@ impl Op {
     /// Whether each element of the result depends only on the same element of each input.
     pub fn is_elementwise(&self) -> bool {
         matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Select | Self::Cast(_))
-            || matches!(self, Self::Quantise(_) | Self::Dequantise(_))
+            || matches!(self, Self::Quantise(_) | Self::Dequantise(_) | Self::Rescale(_))
     }
 
     /// Whether its result jumps at whole numbers, so that an operand's last bit can matter.

@@ -19,6 +19,7 @@ impl Op {
             Self::Conv { window, groups: 1 } | Self::Pool { window, .. } => describe(window),
             Self::Conv { window, groups } => format!("{} groups {groups}", describe(window)),
             Self::Quantise(grid) | Self::Dequantise(grid) => format!(" {grid}"),
+            Self::Rescale(rescale) => format!(" {rescale}"),
             Self::QuantisedMatMul { zeros } => format!(" zeros {zeros:?}"),
             Self::QuantisedConv { window, groups, zeros } => {
                 format!("{} groups {groups} zeros {zeros:?}", describe(window))

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::{activation_type, products};
+use super::{activation_type, fixed, products};
 use crate::graph::{Rebuild, rebuild};
 use crate::ir::{DType, Graph, Grid, Op, PoolKind, Value};
 use crate::{Result, Target};
@@ -23,7 +23,7 @@ pub(super) fn use_codes(graph: Graph, target: &Target) -> Result<Graph> {
 /// Whether the graph has any quantised tensor, or an integer product that may have such factors.
 pub(super) fn is_quantised(graph: &Graph) -> bool {
     graph.values().map(|value| graph.node(value)).any(|node| match &node.op {
-        Op::Quantise(_) | Op::Dequantise(_) => true,
+        Op::Quantise(_) | Op::Dequantise(_) | Op::Rescale(_) => true,
         Op::QuantisedMatMul { .. } | Op::QuantisedConv { .. } => true,
         Op::MatMul | Op::Conv { .. } => node.ty.dtype == DType::I32,
         Op::Constant(tensor) => tensor.as_quantised().is_some(),
@@ -61,6 +61,10 @@ impl Rules<'_> {
             op => op.with_bodies(inner)?.unwrap_or_else(|| op.clone()),
         };
         let graph = &mut pass.new;
+        let stored = activation_type(self.target);
+        if let Some(result) = fixed::on_stored_codes(graph, &op, &inputs, stored)? {
+            return Ok(result);
+        }
         if let Some(result) = moved_as_codes(graph, &op, &inputs)? {
             return Ok(result);
         }
@@ -117,8 +121,13 @@ fn moved_as_codes(graph: &mut Graph, op: &Op, inputs: &[Value]) -> Result<Option
         _ => return Ok(None),
     };
     let dtype = graph.dtype(inputs[0]);
-    let source = |&x: &Value| graph.as_dequantised(x).or_else(|| graph.as_recoded(x));
-    let Some(sources) = inputs[..moved].iter().map(source).collect::<Option<Vec<_>>>() else {
+    // The padding around recoded codes follows them.
+    let recoded = inputs[..moved].iter().find_map(|&x| graph.as_recoded(x));
+    let mut source = |&x: &Value| match (recoded, graph.constant_of(x)) {
+        (Some((_, grid)), Some(_)) => Some((graph.recode(x, grid.dtype).ok()?, grid)),
+        _ => graph.as_dequantised(x).or_else(|| graph.as_recoded(x)),
+    };
+    let Some(sources) = inputs[..moved].iter().map(&mut source).collect::<Option<Vec<_>>>() else {
         return Ok(None);
     };
     let grid = sources[0].1;

@@ -5,6 +5,7 @@
 
 mod blocks;
 mod codes;
+mod fixed;
 mod insert;
 mod products;
 pub(crate) mod sites;
@@ -35,6 +36,9 @@ pub(crate) fn prepare(
     let graph = if in_blocks { split(graph)? } else { graph };
     let graph = if options.keep.is_empty() { graph } else { blocks::keep_rows(&graph)? };
     let graph = insert::lower_precision(source, graph, options, warnings)?;
+    let spells = matches!(options.target, Target::Gpu(_))
+        && graph.has_node(&|node| fixed::is_fixed_point(&node.op, node.ty.dtype));
+    let graph = if spells { fixed::spell_out(&graph)? } else { graph };
     split(if optimise { codes::use_codes(graph, &options.target)? } else { graph })
 }
 

@@ -95,7 +95,8 @@ fn absorb(producer: &Task, map: &Task, can_write: CanWrite<'_>) -> Option<Task> 
     let (program, output) = (program.viewed(walk), map.output.with(walk(&map.output.layout)));
     // Codes are cheap to scatter afterwards, and a product takes only an epilogue that is dense.
     let last = producer.program.as_ref().and_then(|first| first.instructions.last());
-    if last.is_some_and(|last| matches!(last.expr, Expr::Quantise(..))) && !output.layout.is_dense()
+    if last.is_some_and(|last| matches!(last.expr, Expr::Quantise(..) | Expr::Rescale(..)))
+        && !output.layout.is_dense()
     {
         return None;
     }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use super::Lowering;
 use super::operations::{in_three, of_nothing};
 use crate::ir::{
-    Combine, Custom, Forest, NormKind, Op, PoolKind, ReduceOp, Scoring, TensorType, WindowAxis,
+    Combine, Custom, DType, Forest, NormKind, Op, PoolKind, ReduceOp, Scoring, TensorType,
+    WindowAxis,
 };
 use crate::schedule::{Control, Elementwise, Expr, Operand, Task, View};
 
@@ -35,6 +36,8 @@ pub(crate) enum Kind {
     Softmax {
         log: bool,
     },
+    /// `[x: [rows, length], exponentials]` to `[rows, length]`.
+    CodeSoftmax(DType),
     /// `[x: [rows, length], scale: [length], bias: [length]]` to `[rows, length]`.
     Norm {
         kind: NormKind,
@@ -95,6 +98,8 @@ impl Lowering {
             Op::Cast(_) => self.elementwise(Expr::Cast(0), operands, ty),
             Op::Quantise(grid) => self.elementwise(Expr::Quantise(*grid, 0), operands, ty),
             Op::Dequantise(grid) => self.elementwise(Expr::Dequantise(*grid, 0), operands, ty),
+            Op::Rescale(it) => self.elementwise(Expr::Rescale(*it, 0, 1, 2), operands, ty),
+            Op::CodeSoftmax(dtype) => self.rows(Kind::CodeSoftmax(*dtype), operands, ty),
             &Op::Bitcast(dtype) => match &operands[0] {
                 Operand::View(x) => View { dtype, ..x.clone() }.into(),
                 Operand::Constant(x) => Operand::Constant(x.bitcast(dtype)),
@@ -178,6 +183,7 @@ impl fmt::Display for Task {
             Kind::Pool { kind, window } => Some(format!("{kind:?} pool {}", taps(window))),
             Kind::Reduce(op) => Some(format!("reduce {op:?}")),
             Kind::Softmax { log } => Some(if *log { "log softmax" } else { "softmax" }.to_owned()),
+            Kind::CodeSoftmax(_) => Some("softmax of codes".to_owned()),
             Kind::Norm { kind, .. } => Some(format!("{kind:?} norm")),
             Kind::Attention { .. } => Some("attention".to_owned()),
             Kind::Gather => Some("gather".to_owned()),

@@ -73,7 +73,8 @@ pub unsafe fn gather(context: &Context<'_>, parameters: &Gather) {
             // SAFETY: the index is clamped into the table. `Gather::check` gives the output a row
             // of `inner` adjacent elements of the same type for each index.
             unsafe {
-                let index = context.get(indices, [row]).index(indices.dtype.get(), length);
+                let index =
+                    context.get_as::<false, _>(indices, [row]).index(indices.dtype.get(), length);
                 let index = index.clamp(0, length as i64 - 1) as usize;
                 let from = (context.element(data, [table, index]), data.strides[2]);
                 let to = (context.element(output, [table, row]), 1);

@@ -7,11 +7,12 @@ use core::ops::Range;
 use super::{Context, Number};
 use crate::cpu::context::blocks;
 use crate::cpu::walk::walk;
+use crate::fixed::{self, Rounding};
 use crate::params::{Instruction, Map, Opcode, Strided};
 use crate::{BinaryOp, DType, UnaryOp};
 
 /// One strip of values. An instruction's result may be in the register of an argument.
-type Register = [Cell<Number>];
+type Register<const FLOATS: bool> = [Cell<Number<FLOATS>>];
 
 /// Runs `$body` with `$name` as a constant if it is one of these, so that its loop tests nothing.
 /// A small core has no flash for the copies.
@@ -39,11 +40,32 @@ macro_rules! with_common_type {
 /// # Safety
 /// See [`Context`].
 pub unsafe fn map(context: &Context<'_>, program: &Map) {
+    // SAFETY: the contract is the same.
+    unsafe { run::<true>(context, program, &mut [MaybeUninit::uninit(); Map::REGISTER_BYTES / 8]) }
+}
+
+/// Runs a [`Map`] of integers and `bool`s.
+///
+/// # Safety
+/// See [`Context`].
+pub unsafe fn integer_map(context: &Context<'_>, program: &Map) {
+    let room = &mut [MaybeUninit::uninit(); Map::FEW_REGISTER_BYTES / 8];
+    // SAFETY: the contract is the same.
+    unsafe { run::<false>(context, program, room) }
+}
+
+/// # Safety
+/// See [`Context`].
+#[inline(always)]
+unsafe fn run<const FLOATS: bool>(
+    context: &Context<'_>,
+    program: &Map,
+    room: &mut [MaybeUninit<Number<FLOATS>>],
+) {
     let operands = context.table.list(program.operands);
     let instructions = context.table.list(program.instructions);
     // A loop's counter takes less time than clearing all of the registers would.
     let used = instructions.iter().map(|instruction| instruction.target + 1).max().unwrap_or(0);
-    let mut room = [MaybeUninit::uninit(); Map::REGISTER_BYTES / size_of::<Number>()];
     let registers = &mut room[..used * program.strip];
     registers.fill(MaybeUninit::new(Number(0)));
     // SAFETY: they have just been filled.
@@ -67,20 +89,20 @@ pub unsafe fn map(context: &Context<'_>, program: &Map) {
         }
         with_common_type!(dtype = program.output.dtype.get() => {
             // SAFETY: `Map::check` gives the output `elements` elements, and these are this part's.
-            let store = |from: &Cell<Number>, to| unsafe { from.get().store(dtype, to) };
+            let store = |from: &Cell<Number<FLOATS>>, to| unsafe { from.get().store(dtype, to) };
             elements(context, &program.output, strip.clone(), result, store);
         });
     }
 }
 
 /// Runs any instruction but a load.
-fn compute<'a>(
+fn compute<'a, const FLOATS: bool>(
     instruction: &Instruction,
-    result: &Register,
-    argument: impl Fn(usize) -> &'a Register,
+    result: &Register<FLOATS>,
+    argument: impl Fn(usize) -> &'a Register<FLOATS>,
 ) {
     let (dtype, source) = (instruction.dtype.get(), instruction.source.get());
-    let rounds = matches!(dtype, DType::F16 | DType::BF16 | DType::F32);
+    let rounds = FLOATS && matches!(dtype, DType::F16 | DType::BF16 | DType::F32);
     match instruction.opcode.get() {
         Opcode::Literal => {
             return result.iter().for_each(|to| to.set(Number(instruction.literal())));
@@ -113,6 +135,19 @@ fn compute<'a>(
                 pairs.for_each(|(to, x)| to.set(x.get().cast(source, dtype)));
             }));
         }
+        opcode @ (Opcode::RescaleOnce | Opcode::RescaleTwice) => {
+            let rounding =
+                if opcode == Opcode::RescaleOnce { Rounding::Once } else { Rounding::Twice };
+            let all = result.iter().zip(argument(0)).zip(argument(1).iter().zip(argument(2)));
+            return all.for_each(|((to, x), (multiplier, shift))| {
+                let (x, multiplier, shift) =
+                    (x.get().0 as i64, multiplier.get().0 as i32, shift.get().0 as i32);
+                to.set(Number(match dtype {
+                    DType::I64 => fixed::rescale_wide(x, multiplier, shift) as u64,
+                    _ => fixed::rescale(x as i32, multiplier, shift, rounding) as u64,
+                }));
+            });
+        }
         Opcode::Load | Opcode::Quantise | Opcode::Dequantise => {
             unreachable!("grids are spelled out")
         }
@@ -124,12 +159,12 @@ fn compute<'a>(
 
 /// Visits each element of a register, with the address of its element in a range of a tensor.
 #[inline(always)]
-fn elements(
+fn elements<const FLOATS: bool>(
     context: &Context<'_>,
     tensor: &Strided,
     range: Range<usize>,
-    register: &Register,
-    visit: impl Fn(&Cell<Number>, *mut u8),
+    register: &Register<FLOATS>,
+    visit: impl Fn(&Cell<Number<FLOATS>>, *mut u8),
 ) {
     let (base, size) = (context.pointer::<u8>(tensor.address), tensor.dtype.get().size() as isize);
     for stretch in walk(context.table.list(tensor.axes), range) {

@@ -11,16 +11,17 @@ use crate::params::View;
 use crate::{BinaryOp, Combine, DType, UnaryOp};
 
 /// The bits of an `f64`, or of an integer extended to 64 bits. Its user knows the type.
+/// Without `FLOATS`, it takes a float's bits for an unsigned integer.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Number(pub u64);
+pub(super) struct Number<const FLOATS: bool = true>(pub u64);
 
-impl From<f64> for Number {
+impl<const FLOATS: bool> From<f64> for Number<FLOATS> {
     fn from(value: f64) -> Self {
         Self(value.to_bits())
     }
 }
 
-impl Number {
+impl<const FLOATS: bool> Number<FLOATS> {
     pub fn float(self) -> f64 {
         f64::from_bits(self.0)
     }
@@ -40,6 +41,9 @@ impl Number {
                 DType::U32 => Self((*from.cast::<u32>()).into()),
                 DType::I32 => Self(*from.cast::<i32>() as u64),
                 DType::U64 | DType::I64 | DType::F64 => Self(*from.cast()),
+                DType::F16 | DType::BF16 if !FLOATS => Self((*from.cast::<u16>()).into()),
+                DType::F32 if !FLOATS => Self((*from.cast::<u32>()).into()),
+                _ if !FLOATS => Self::wrapped(dtype, (*from).into()),
                 DType::F16 => (*from.cast::<f16>()).to_f64().into(),
                 DType::BF16 => (*from.cast::<bf16>()).to_f64().into(),
                 DType::F32 => f64::from(*from.cast::<f32>()).into(),
@@ -60,6 +64,9 @@ impl Number {
                 DType::U16 | DType::I16 => *to.cast() = self.0 as u16,
                 DType::U32 | DType::I32 => *to.cast() = self.0 as u32,
                 DType::U64 | DType::I64 | DType::F64 => *to.cast() = self.0,
+                _ if !FLOATS => {
+                    *to = self.0 as u8 & u8::MAX >> 8u32.saturating_sub(dtype.bits() as u32)
+                }
                 DType::F16 => *to.cast() = f16::from_f64(self.float()),
                 DType::BF16 => *to.cast() = bf16::from_f64(self.float()),
                 DType::F32 => *to.cast() = self.float() as f32,
@@ -95,6 +102,8 @@ impl Number {
     #[inline]
     pub fn cast(self, from: DType, to: DType) -> Self {
         let value = match from {
+            _ if !FLOATS && to == DType::Bool => return Self((self.0 != 0).into()),
+            _ if !FLOATS => return Self::wrapped(to, self.0),
             _ if from.is_float() => self.float(),
             _ if to.is_integer() => return Self::wrapped(to, self.0),
             DType::U64 => self.0 as f64,
@@ -126,6 +135,11 @@ impl Number {
 
     /// What merging no elements gives.
     pub fn identity(op: Combine, dtype: DType) -> Self {
+        if !FLOATS {
+            let least = u64::from(dtype.is_signed()) << (dtype.bits() - 1);
+            let bits = [0, 1, !least, least][op as usize];
+            return Self::wrapped(dtype, bits);
+        }
         let value = match op {
             Combine::Add => 0.0,
             Combine::Mul => 1.0,
@@ -137,13 +151,13 @@ impl Number {
     }
 
     pub fn is_nan(self, dtype: DType) -> bool {
-        dtype.is_float() && self.float().is_nan()
+        FLOATS && dtype.is_float() && self.float().is_nan()
     }
 
     #[inline]
     fn compare(self, dtype: DType, other: Self) -> Option<Ordering> {
         match dtype {
-            _ if dtype.is_float() => self.float().partial_cmp(&other.float()),
+            _ if FLOATS && dtype.is_float() => self.float().partial_cmp(&other.float()),
             DType::U64 => Some(self.0.cmp(&other.0)),
             _ => Some((self.0 as i64).cmp(&(other.0 as i64))),
         }
@@ -160,8 +174,8 @@ impl Number {
     pub fn merge(self, op: Combine, dtype: DType, other: Self) -> Self {
         let keeps = |wanted| self.is_nan(dtype) || self.compare(dtype, other) == Some(wanted);
         match op {
-            Combine::Add if dtype.is_float() => (self.float() + other.float()).into(),
-            Combine::Mul if dtype.is_float() => (self.float() * other.float()).into(),
+            Combine::Add if FLOATS && dtype.is_float() => (self.float() + other.float()).into(),
+            Combine::Mul if FLOATS && dtype.is_float() => (self.float() * other.float()).into(),
             Combine::Add if dtype == DType::Bool => Self(self.0 | other.0),
             Combine::Add => Self::wrapped(dtype, self.0.wrapping_add(other.0)),
             Combine::Mul => Self::wrapped(dtype, self.0.wrapping_mul(other.0)),
@@ -173,7 +187,7 @@ impl Number {
 
     /// Floats are left unrounded.
     pub fn unary(self, op: UnaryOp, dtype: DType) -> Self {
-        if dtype.is_float() {
+        if FLOATS && dtype.is_float() {
             return float_unary(op, self.float()).into();
         }
         let negative = dtype.is_signed() && (self.0 as i64) < 0;
@@ -200,7 +214,7 @@ impl Number {
             BinaryOp::Eq => holds(Ordering::is_eq),
             BinaryOp::Lt => holds(Ordering::is_lt),
             BinaryOp::Le => holds(Ordering::is_le),
-            _ if dtype.is_integer() || dtype == DType::Bool => {
+            _ if !FLOATS || dtype.is_integer() || dtype == DType::Bool => {
                 Self::wrapped(dtype, integer_binary(op, dtype, self.0, other.0))
             }
             BinaryOp::Sub => (self.float() - other.float()).into(),
@@ -271,18 +285,43 @@ impl Context<'_> {
     /// # Safety
     /// The view is one of this step's and has an address, and the index lies within its shape.
     #[inline(always)]
-    pub(super) unsafe fn get<const RANK: usize>(
+    pub(super) unsafe fn get_as<const FLOATS: bool, const RANK: usize>(
         &self,
         view: &View<RANK>,
         index: [usize; RANK],
-    ) -> Number {
+    ) -> Number<FLOATS> {
         // SAFETY: the inspection found each element of the view in the arena or the weights,
         // aligned.
         unsafe { Number::load(view.dtype.get(), self.element(view, index)) }
     }
 
     /// # Safety
-    /// As for [`Self::get`], and the view is `written`, with that element by this part.
+    /// As for [`Self::get_as`].
+    #[inline(always)]
+    pub(super) unsafe fn get<const RANK: usize>(
+        &self,
+        view: &View<RANK>,
+        index: [usize; RANK],
+    ) -> Number {
+        // SAFETY: the contract is the same.
+        unsafe { self.get_as(view, index) }
+    }
+
+    /// # Safety
+    /// As for [`Self::get_as`], and the view is `written`, with that element by this part.
+    #[inline(always)]
+    pub(super) unsafe fn set_as<const FLOATS: bool, const RANK: usize>(
+        &self,
+        view: &View<RANK>,
+        index: [usize; RANK],
+        to: Number<FLOATS>,
+    ) {
+        // SAFETY: the inspection found each element of a written view in the arena, aligned.
+        unsafe { to.store(view.dtype.get(), self.element(view, index)) }
+    }
+
+    /// # Safety
+    /// As for [`Self::set_as`].
     #[inline(always)]
     pub(super) unsafe fn set<const RANK: usize>(
         &self,
@@ -290,7 +329,7 @@ impl Context<'_> {
         index: [usize; RANK],
         to: Number,
     ) {
-        // SAFETY: the inspection found each element of a written view in the arena, aligned.
-        unsafe { to.store(view.dtype.get(), self.element(view, index)) }
+        // SAFETY: the contract is the same.
+        unsafe { self.set_as(view, index, to) }
     }
 }

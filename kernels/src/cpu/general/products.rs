@@ -7,8 +7,13 @@ use crate::{Combine, DType};
 
 /// `total + a * b`. An integer is cut to its width when it is stored.
 #[inline(always)]
-fn mul_add(dtype: DType, total: Number, a: Number, b: Number) -> Number {
-    match dtype.is_float() {
+fn mul_add<const FLOATS: bool>(
+    dtype: DType,
+    total: Number<FLOATS>,
+    a: Number<FLOATS>,
+    b: Number<FLOATS>,
+) -> Number<FLOATS> {
+    match FLOATS && dtype.is_float() {
         true => (total.float() + a.float() * b.float()).into(),
         false => Number(total.0.wrapping_add(a.0.wrapping_mul(b.0))),
     }
@@ -18,7 +23,7 @@ fn mul_add(dtype: DType, total: Number, a: Number, b: Number) -> Number {
 ///
 /// # Safety
 /// See [`Context`].
-pub unsafe fn matmul(context: &Context<'_>, parameters: &MatMul) {
+pub unsafe fn matmul<const FLOATS: bool>(context: &Context<'_>, parameters: &MatMul) {
     let MatMul { a, b, output } = parameters;
     for position in context.share(output.shape.iter().product()) {
         let [batch, row, column] = unravel(position, output.shape);
@@ -26,11 +31,13 @@ pub unsafe fn matmul(context: &Context<'_>, parameters: &MatMul) {
         // SAFETY: `MatMul::check` matches the batches, rows, depth and columns of the three shapes.
         unsafe {
             for at in 0..a.shape[2] {
-                let (a, b) =
-                    (context.get(a, [batch, row, at]), context.get(b, [batch, at, column]));
+                let (a, b) = (
+                    context.get_as::<FLOATS, _>(a, [batch, row, at]),
+                    context.get_as::<FLOATS, _>(b, [batch, at, column]),
+                );
                 total = mul_add(output.dtype.get(), total, a, b);
             }
-            context.set(output, [batch, row, column], total);
+            context.set_as::<FLOATS, _>(output, [batch, row, column], total);
         }
     }
 }
@@ -39,7 +46,7 @@ pub unsafe fn matmul(context: &Context<'_>, parameters: &MatMul) {
 ///
 /// # Safety
 /// See [`Context`].
-pub unsafe fn sliding(context: &Context<'_>, parameters: &Sliding) {
+pub unsafe fn sliding<const FLOATS: bool>(context: &Context<'_>, parameters: &Sliding) {
     let Sliding { x, window, weights, op, output, .. } = parameters;
     let (dtype, op): (_, Combine) = (output.dtype.get(), op.get());
     let depth = if weights.is_none() { 1 } else { weights.shape[4] };
@@ -49,7 +56,7 @@ pub unsafe fn sliding(context: &Context<'_>, parameters: &Sliding) {
         let taps = [0, 1, 2].map(|axis| window[axis].taps(index[axis + 1], x.shape[axis + 1]));
         let counts = [taps[0].len(), taps[1].len(), taps[2].len()];
         let first = channel / outputs_in_group * depth;
-        let mut total = Number::identity(op, dtype);
+        let mut total = Number::<FLOATS>::identity(op, dtype);
         for tap in 0..counts.iter().product() {
             let tap = unravel(tap, counts);
             let tap = [0, 1, 2].map(|axis| taps[axis].start + tap[axis]);
@@ -61,18 +68,19 @@ pub unsafe fn sliding(context: &Context<'_>, parameters: &Sliding) {
                 // SAFETY: `Window::taps` keeps the tap inside the input. `Sliding::check` makes the
                 // channels whole groups, and gives the weights the window's shape.
                 total = unsafe {
-                    let value = context.get(x, [image, d, h, w, first + at]);
+                    let value = context.get_as::<FLOATS, _>(x, [image, d, h, w, first + at]);
                     if weights.is_none() {
                         total.merge(op, dtype, value)
                     } else {
-                        let weight = context.get(weights, [channel, tap[0], tap[1], tap[2], at]);
+                        let weight = context
+                            .get_as::<FLOATS, _>(weights, [channel, tap[0], tap[1], tap[2], at]);
                         mul_add(dtype, total, value, weight)
                     }
                 };
             }
         }
         // SAFETY: `index` was unravelled by the output's shape, from this part's share.
-        unsafe { context.set(output, index, total) }
+        unsafe { context.set_as::<FLOATS, _>(output, index, total) }
     }
 }
 

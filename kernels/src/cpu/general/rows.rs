@@ -8,24 +8,25 @@ use crate::{Combine, ReduceOp};
 ///
 /// # Safety
 /// See [`Context`].
-pub unsafe fn reduce(context: &Context<'_>, parameters: &Reduce) {
+pub unsafe fn reduce<const FLOATS: bool>(context: &Context<'_>, parameters: &Reduce) {
     let Reduce { x, output, op } = parameters;
     let ([outer, length, inner], dtype, op) = (x.shape, x.dtype.get(), op.get());
     for result in context.share(outer * inner) {
         let (row, column) = (result / inner, result % inner);
         // SAFETY: `Reduce::check` requires `x`, and the indices come from its shape.
-        let values = (0..length).map(|at| unsafe { context.get(x, [row, at, column]) });
-        let identity = Number::identity(op.combine(), dtype);
+        let values =
+            (0..length).map(|at| unsafe { context.get_as::<FLOATS, _>(x, [row, at, column]) });
+        let identity = Number::<FLOATS>::identity(op.combine(), dtype);
         let total = values.clone().fold(identity, |total, x| total.merge(op.combine(), dtype, x));
         let result = match op {
-            ReduceOp::Mean => (total.float() / length as f64).into(),
+            ReduceOp::Mean if FLOATS => (total.float() / length as f64).into(),
             ReduceOp::ArgMin | ReduceOp::ArgMax => {
                 Number(values.take_while(|x| x.order(dtype, total).is_ne()).count() as u64)
             }
             _ => total,
         };
         // SAFETY: `Reduce::check` gives the output the shape `[outer, inner]`.
-        unsafe { context.set(output, [row, column], result) }
+        unsafe { context.set_as::<FLOATS, _>(output, [row, column], result) }
     }
 }
 
@@ -79,16 +80,16 @@ pub unsafe fn norm(context: &Context<'_>, parameters: &Norm) {
 ///
 /// # Safety
 /// See [`Context`].
-pub unsafe fn scan(context: &Context<'_>, parameters: &Scan) {
+pub unsafe fn scan<const FLOATS: bool>(context: &Context<'_>, parameters: &Scan) {
     let Scan { x, output, op } = parameters;
     let (dtype, op): (_, Combine) = (x.dtype.get(), op.get());
     for row in context.share(x.shape[0]) {
-        let mut total = Number::identity(op, dtype);
+        let mut total = Number::<FLOATS>::identity(op, dtype);
         for at in 0..x.shape[1] {
             // SAFETY: `Scan::check` gives both one shape, from which the indices come.
             unsafe {
-                total = total.merge(op, dtype, context.get(x, [row, at]));
-                context.set(output, [row, at], total);
+                total = total.merge(op, dtype, context.get_as::<FLOATS, _>(x, [row, at]));
+                context.set_as::<FLOATS, _>(output, [row, at], total);
             }
         }
     }

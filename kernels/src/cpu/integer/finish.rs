@@ -1,8 +1,9 @@
 //! Turns a run of sums into outputs.
 
-use crate::DType;
 use crate::cpu::Context;
+use crate::fixed::rescale;
 use crate::params::{FixedStage, Rescaling};
+use crate::{BinaryOp, DType};
 
 /// The most columns that are finished at once.
 pub(super) const RUN: usize = 16;
@@ -19,8 +20,9 @@ pub unsafe fn in_integers(
     corner: [usize; 3],
     sums: &mut [i32],
 ) {
-    // SAFETY: both take the run that this function's contract puts in the output.
+    // SAFETY: all take the run that this function's contract puts in the output.
     unsafe {
+        exact_stages(context, rescaling, corner, sums);
         fixed_stages(context, rescaling, corner, sums);
         store(context, rescaling, corner, sums);
     }
@@ -40,6 +42,55 @@ pub unsafe fn with_floats(
         fixed_stages(context, rescaling, corner, sums);
         values.iter_mut().zip(&*sums).for_each(|(value, &sum)| *value = sum as f32);
         floats(context, rescaling, corner, &values[..sums.len()]);
+    }
+}
+
+/// The code at an address, which is `u8` or else `i8`.
+///
+/// # Safety
+/// There is a byte there.
+#[inline(always)]
+pub(super) unsafe fn code(dtype: DType, at: *const u8) -> i32 {
+    // SAFETY: by the contract.
+    let byte = unsafe { *at };
+    if dtype == DType::U8 { byte.into() } else { (byte as i8).into() }
+}
+
+/// # Safety
+/// See [`Finish`].
+#[inline(never)]
+unsafe fn exact_stages(
+    context: &Context<'_>,
+    rescaling: &Rescaling,
+    corner: [usize; 3],
+    sums: &mut [i32],
+) {
+    for stage in context.table.list(rescaling.exact_stages) {
+        let residual = context.element(&stage.residual, corner);
+        for (at, sum) in sums.iter_mut().enumerate() {
+            // SAFETY: `Rescaling::check` gives `terms` four `i32` for each column. A residual has
+            // the output's shape, or else no strides, so that it stays null.
+            let (x, [bias, factor, multiplier, shift]) = unsafe {
+                let term = |term| context.element(&stage.terms, [corner[0], corner[2] + at, term]);
+                let x = match residual.is_null() {
+                    true => *sum,
+                    false => code(stage.residual.dtype.get(), residual.add(at)),
+                };
+                (x, [*term(0).cast::<i32>(), *term(1).cast(), *term(2).cast(), *term(3).cast()])
+            };
+            let x = x.wrapping_add(bias).wrapping_mul(factor);
+            let mut y =
+                rescale(x, multiplier, shift, stage.rounding.get()).wrapping_add(stage.zero as i32);
+            if stage.clamps.get() {
+                y = y.max(stage.low as i32).min(stage.high as i32);
+            }
+            *sum = match (residual.is_null(), stage.op.get()) {
+                (true, _) => y,
+                (_, BinaryOp::Add) => sum.wrapping_add(y),
+                (_, BinaryOp::Sub) => sum.wrapping_sub(y),
+                _ => sum.wrapping_mul(y),
+            };
+        }
     }
 }
 
@@ -133,6 +184,7 @@ unsafe fn store(context: &Context<'_>, rescaling: &Rescaling, corner: [usize; 3]
         unsafe {
             match (rescaling.output.dtype.get(), table.is_null()) {
                 (DType::I32, _) => *to.cast::<i32>().add(at) = value,
+                (DType::I16, _) => *to.cast::<i16>().add(at) = value as i16,
                 (_, true) => *to.add(at) = code,
                 (_, false) => *to.add(at) = *table.add(code.into()),
             }

@@ -1,10 +1,11 @@
-//! Moves codes to another grid, adds two tensors of them, quantises or dequantises.
+//! Moves codes to another grid, adds two tensors of them, quantises, dequantises, or
+//! passes them through a table.
 
 use super::finish::{self, Finish, RUN};
 use crate::DType;
 use crate::cpu::Context;
 use crate::cpu::context::{blocks, segments};
-use crate::params::Rescale;
+use crate::params::{LookUp, Rescale};
 
 /// Calls `visit` with the position and the length of each run in this part's share.
 #[inline(always)]
@@ -26,11 +27,11 @@ pub(super) fn each_run(
 pub unsafe fn rescale_codes(context: &Context<'_>, parameters: &Rescale, finish: Finish) {
     let Rescale { x, rescaling } = parameters;
     each_run(context, x.shape, |corner, count| {
-        let (from, mut codes) = (context.element(x, corner).cast::<i8>(), [0; RUN]);
+        let (from, mut codes) = (context.element(x, corner), [0; RUN]);
         // SAFETY: `Rescale::check` gives `x` the output's shape and adjacent columns, and
         // `each_run` gives a run in one row of this part's share.
         unsafe {
-            (0..count).for_each(|at| codes[at] = (*from.add(at)).into());
+            (0..count).for_each(|at| codes[at] = finish::code(x.dtype.get(), from.add(at)));
             finish(context, rescaling, corner, &mut codes[..count]);
         }
     });
@@ -52,4 +53,15 @@ pub unsafe fn rescale_any(context: &Context<'_>, parameters: &Rescale) {
             finish::floats(context, rescaling, corner, values);
         }
     });
+}
+
+/// # Safety
+/// See [`Context`].
+pub unsafe fn look_up(context: &Context<'_>, parameters: &LookUp) {
+    let LookUp { x, table, output } = parameters;
+    let [from, table, to] = [x, table, output].map(|view| context.pointer::<u8>(view.address));
+    for at in context.share(output.shape[0]) {
+        // SAFETY: `LookUp::check` gives both sides this adjacent byte, and the table 256.
+        unsafe { *to.add(at) = *table.add((*from.add(at)).into()) }
+    }
 }

@@ -46,8 +46,11 @@ pub unsafe fn rescale<V: Lanes, const ROWS: usize, const VECTORS: usize>(
                             }),
                             _ => load!(|from, at| {
                                 V::load_codes(from.wrapping_add(at * V::LANES), writer.lanes(at))
-                                    .to_floats()
+                                    .read_as(dtype)
                             }),
+                        }
+                        if dtype != DType::F32 {
+                            tile = writer.ready(tile, first, count);
                         }
                         writer.write(tile, first, count);
                     }

@@ -2,8 +2,9 @@
 
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
+use core::ptr::NonNull;
 
-use super::{Context, Lanes};
+use super::{Context, Lanes, exact};
 use crate::DType;
 use crate::params::{FloatStage, Rescaling};
 
@@ -31,6 +32,8 @@ pub(super) struct Writer<V> {
     zero: i32,
     /// The columns that exist, from the panel's first.
     columns: usize,
+    /// With exact stages, what they need: [`Self::new`]'s arguments.
+    exact: Option<(NonNull<Context<'static>>, NonNull<Rescaling>, [usize; 3])>,
     lanes: PhantomData<V>,
 }
 
@@ -75,6 +78,8 @@ impl<V: Lanes> Writer<V> {
             writes_codes: size == 1,
             zero: rescaling.zero as i32,
             columns: output.shape[2] - column,
+            exact: (!rescaling.exact_stages.is_empty())
+                .then(|| (NonNull::from(context).cast(), rescaling.into(), corner)),
             lanes: PhantomData,
         }
     }
@@ -86,17 +91,49 @@ impl<V: Lanes> Writer<V> {
     #[inline(always)]
     pub unsafe fn write_sums<const ROWS: usize, const VECTORS: usize>(
         &self,
-        mut tile: [[V; VECTORS]; ROWS],
+        tile: [[V; VECTORS]; ROWS],
         first: usize,
         count: usize,
     ) {
+        // SAFETY: the contract is that of both: this part writes `count` rows from `first`.
+        unsafe { self.write(self.ready(tile, first, count), first, count) }
+    }
+
+    /// Makes a tile of integers what [`Self::write`] takes.
+    ///
+    /// # Safety
+    /// The output has those rows of the panel.
+    #[inline(always)]
+    pub unsafe fn ready<const ROWS: usize, const VECTORS: usize>(
+        &self,
+        mut tile: [[V; VECTORS]; ROWS],
+        first: usize,
+        count: usize,
+    ) -> [[V; VECTORS]; ROWS] {
+        if let Some((context, rescaling, [batch, row, column])) = self.exact {
+            // A copy goes to memory, so that the tile itself can stay in registers.
+            let mut copy = tile;
+            let rows = (copy[..count].as_flattened_mut(), VECTORS);
+            // SAFETY: a writer lives inside the kernel whose context and parameters these are, and
+            // the contract gives the output these rows.
+            unsafe {
+                exact::apply(
+                    context.as_ref(),
+                    rescaling.as_ref(),
+                    [batch, row + first, column],
+                    rows,
+                )
+            };
+            for (at, row) in tile.iter_mut().enumerate() {
+                *row = copy[at.min(count - 1)];
+            }
+        }
         if self.stage_count > 0 {
             for x in tile.as_flattened_mut() {
                 *x = x.to_floats();
             }
         }
-        // SAFETY: the contract is that of `write`: this part writes `count` rows from `first`.
-        unsafe { self.write(tile, first, count) }
+        tile
     }
 
     /// [`Self::write_sums`] for floats.
@@ -134,8 +171,10 @@ impl<V: Lanes> Writer<V> {
                     }
                 });
             }
-            for x in tile.as_flattened_mut() {
-                *x = x.to_integers();
+            if self.stage_count > 0 {
+                for x in tile.as_flattened_mut() {
+                    *x = x.to_integers();
+                }
             }
             if self.zero != 0 {
                 for x in tile.as_flattened_mut() {

@@ -4,10 +4,11 @@ use hardwire_kernels::cpu::Family;
 use hardwire_kernels::params::{self, Address, FixedStage, List, Real, Rescaling};
 
 use super::Kernels;
+use super::exact::Exact;
 use super::stages::{Cut, Limits, Stage, cuts, of_column};
 use super::table::tabulate;
 use crate::back::cpu::encode::{Encoder, Placed};
-use crate::ir::{DType, Grid, Layout, TensorType};
+use crate::ir::{BinaryOp, DType, Grid, Layout, TensorType};
 use crate::schedule::{Elementwise, Expr, Instruction, Operand, Rewriter, Task, View};
 
 /// How a kernel sees its output: as `[batch, row, column]`.
@@ -56,6 +57,7 @@ impl Seed {
 pub(super) struct Epilogue {
     kernels: Kernels,
     frame: Frame,
+    exact: Vec<Exact>,
     stages: Vec<Stage>,
     /// How many of them come first and run in integers.
     fixed: usize,
@@ -84,10 +86,18 @@ impl Epilogue {
             task.program = Some(program);
             return (whole, None);
         }
-        let limits = Limits { code: kernels.code, frame: &|operand| frame.of(operand) };
+        let limits = Limits {
+            code: kernels.code,
+            is_scalar: kernels.is_scalar,
+            frame: &|operand| frame.of(operand),
+        };
         let mut cuts = cuts(&program, start, seed.scale.clone(), &limits);
         // Codes are a quarter of the traffic, and the map dequantises them as it loads them.
         cuts.pop_if(|cut| matches!(program.instructions[cut.at].expr, Expr::Dequantise(..)));
+        // The same goes for the terms of a sum that the stages cannot finish.
+        let is_term = |cut: &mut Cut| program.instructions[cut.at].dtype == DType::I32;
+        while cuts.len() > 1 && cuts.pop_if(|cut| !cut.exact.is_empty() && is_term(cut)).is_some() {
+        }
         let cut = cuts.pop().expect("the stages can end where they start");
         let dtype = program.instructions[cut.at].dtype;
         let between = rewriter.buffer(&TensorType::new(dtype, &task.output.layout.shape[..]));
@@ -108,7 +118,11 @@ impl Epilogue {
         output: DType,
         (kernels, frame): (Kernels, Frame),
     ) -> Option<Self> {
-        let limits = Limits { code: kernels.code, frame: &|operand| frame.of(operand) };
+        let limits = Limits {
+            code: kernels.code,
+            is_scalar: kernels.is_scalar,
+            frame: &|operand| frame.of(operand),
+        };
         let mut cuts = cuts(program, start, seed.scale.clone(), &limits);
         if output != program.dtype() {
             return None;
@@ -124,7 +138,7 @@ impl Epilogue {
 
     /// The last stage gives `result`.
     fn new(
-        Cut { mut stages, zero, .. }: Cut,
+        Cut { mut stages, zero, exact, .. }: Cut,
         table: Option<Vec<u8>>,
         result: DType,
         seed: &Seed,
@@ -151,7 +165,16 @@ impl Epilogue {
         let room = f64::from(1 << (62 - FixedStage::FRACTION_BITS));
         let fits = |(at, stage): &(usize, &Stage)| kernels.is_scalar && reach(*at, stage) < room;
         let fixed = rounded.iter().enumerate().take_while(fits).count();
-        Self { kernels, frame, stages, fixed, zero, table, reads_floats: seed.dtype.is_float() }
+        Self {
+            kernels,
+            frame,
+            exact,
+            stages,
+            fixed,
+            zero,
+            table,
+            reads_floats: seed.dtype.is_float(),
+        }
     }
 
     /// The first of these families, or the second if scalar kernels need floats for this.
@@ -162,11 +185,12 @@ impl Epilogue {
 
     /// Roughly, the vector instructions for each vector of results.
     pub fn instructions(&self) -> usize {
-        3 + self
-            .stages
-            .iter()
-            .map(|stage| 3 + 3 * usize::from(stage.residual.is_some()))
-            .sum::<usize>()
+        3 + 20 * self.exact.len()
+            + self
+                .stages
+                .iter()
+                .map(|stage| 3 + 3 * usize::from(stage.residual.is_some()))
+                .sum::<usize>()
     }
 
     pub fn encode(&self, output: &View, encoder: &mut Encoder<'_>) -> Rescaling {
@@ -175,7 +199,10 @@ impl Epilogue {
         let floats: Vec<_> = floats.iter().map(|stage| self.float_stage(stage, encoder)).collect();
         let output = self.frame.of(&output.clone().into()).expect("the frame is the output's");
         let table = self.table.as_ref().map(|table| stored(table, DType::U8, [256], [1], encoder));
+        let exact: Vec<_> =
+            self.exact.iter().map(|stage| self.exact_stage(stage, encoder)).collect();
         Rescaling {
+            exact_stages: if exact.is_empty() { List::EMPTY } else { encoder.list(&exact) },
             fixed_stages: if fixed.is_empty() { List::EMPTY } else { encoder.list(&fixed) },
             stages: encoder.list(&floats),
             zero: self.zero as isize,
@@ -188,6 +215,28 @@ impl Epilogue {
     fn strides(&self, length: usize) -> [isize; 2] {
         let step = isize::from(length > 1);
         [if self.frame.grouped { step * self.frame.shape[2] as isize } else { 0 }, step]
+    }
+
+    fn exact_stage(&self, exact: &Exact, encoder: &mut Encoder<'_>) -> params::ExactStage {
+        let ([batches, _, columns], rescale) = (self.frame.shape, exact.rescale);
+        let lanes = if self.kernels.is_scalar { 1 } else { params::FloatStage::LANES };
+        let (length, bytes) = exact.terms(lanes);
+        let ([batch, column], term) = (self.strides(length), (length + lanes - 1) as isize);
+        let (shape, strides) = ([batches, columns, 4, lanes], [batch, column, term, 1]);
+        let [low, high] = if rescale.clamps() { [rescale.low, rescale.high] } else { [0; 2] };
+        let residual =
+            exact.residual.as_ref().map(|(operand, op)| (encoder.place(operand).view(), *op));
+        let (residual, op) = residual.unwrap_or((params::View::none(), BinaryOp::Add));
+        params::ExactStage {
+            terms: stored(&bytes, DType::I32, shape, strides, encoder),
+            rounding: rescale.rounding.into(),
+            zero: rescale.zero as isize,
+            clamps: rescale.clamps().into(),
+            low: low as isize,
+            high: high as isize,
+            residual,
+            op: op.into(),
+        }
     }
 
     fn float_stage(&self, stage: &Stage, encoder: &mut Encoder<'_>) -> params::FloatStage {

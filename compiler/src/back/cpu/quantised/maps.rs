@@ -1,10 +1,12 @@
 //! The maps on codes that need no interpreter.
 
 use hardwire_kernels::cpu::family;
-use hardwire_kernels::params::{Planes, Rescale};
+use hardwire_kernels::params::{LookUp, Planes, Rescale};
+use hardwire_kernels::targets::sets;
 
 use super::Kernels;
-use super::epilogue::{Epilogue, Frame, Seed};
+use super::epilogue::{Epilogue, Frame, Seed, stored};
+use super::table::tabulate;
 use crate::Result;
 use crate::back::cpu::fit::{Fitted, Selector};
 use crate::ir::DType;
@@ -33,8 +35,19 @@ pub(in crate::back::cpu) fn fit_map(
     }
     let has_grid =
         |step: &Instruction| matches!(step.expr, Expr::Quantise(..) | Expr::Dequantise(..));
-    if !program.instructions.iter().any(has_grid) {
+    let is_exact = program.instructions.iter().any(|step| matches!(step.expr, Expr::Rescale(..)));
+    if !is_exact && !program.instructions.iter().any(has_grid) {
         return Ok(None);
+    }
+    let table = byte_table(program, &task.output).filter(|_| is_exact || kernels.is_scalar);
+    if let Some((x, table)) = table {
+        let (kernel, split) =
+            (family::look_up.on(&sets::INTEGER), selector.split(task, elements, elements as f64)?);
+        return Ok(Some(Fitted::new(task, kernel, split, move |task, encoder| LookUp {
+            x: encoder.locate(&x.reshaped_dense(&[elements])).view(),
+            table: stored(&table, DType::U8, [256], [1], encoder),
+            output: encoder.locate(&task.output.reshaped_dense(&[elements])).view(),
+        })));
     }
     let mut found = shapes(&task.output.layout.shape, 4 * kernels.lanes.max(4));
     let Some((shape, x, epilogue)) =
@@ -50,6 +63,15 @@ pub(in crate::back::cpu) fn fit_map(
         let (x, rescaling) = (encoder.place(&x).view(), epilogue.encode(&task.output, encoder));
         Rescale { x, rescaling }
     })))
+}
+
+/// The one operand of a map from dense bytes to dense bytes, and what each byte becomes.
+fn byte_table(program: &Elementwise, output: &View) -> Option<(View, Vec<u8>)> {
+    let [Operand::View(x)] = &program.operands[..] else { return None };
+    let load = program.instructions.iter().position(|step| step.expr == Expr::Load(0))?;
+    let suits = |view: &View| matches!(view.dtype, DType::U8 | DType::I8) && view.layout.is_dense();
+    let is_plain = suits(x) && suits(output) && output.dtype == program.dtype();
+    Some((x.clone(), is_plain.then(|| tabulate(program, load))??))
 }
 
 /// The ways to see a map as `[batch, row, column]`, the fastest first.
@@ -81,7 +103,7 @@ fn rescaling(
         let x = frame.of(&program.operands[index]).filter(|x| x.dtype() == dtype)?;
         let reach = match dtype {
             DType::F32 => f64::INFINITY,
-            _ if dtype == kernels.code => 255.0,
+            DType::U8 | DType::I8 => 255.0,
             _ => return None,
         };
         let seed = Seed { dtype, scale: vec![1.0], reach };

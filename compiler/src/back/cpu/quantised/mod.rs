@@ -3,6 +3,7 @@
 mod blocking;
 mod depthwise;
 mod epilogue;
+mod exact;
 mod kernels;
 mod maps;
 mod packing;

@@ -2,7 +2,7 @@
 
 use hardwire_kernels::params;
 
-use crate::back::cpu::map::arguments;
+use super::exact::{self, Exact};
 use crate::ir::terms::{can_merge, largest};
 use crate::ir::{BinaryOp, DType, Grid};
 use crate::schedule::{Elementwise, Expr, Operand};
@@ -24,12 +24,16 @@ pub(super) struct Cut {
     pub stages: Vec<Stage>,
     /// If the result is codes, what is added to the last stage's.
     pub zero: i32,
+    /// With these, there are no others.
+    pub exact: Vec<Exact>,
 }
 
 /// What the stages can take.
 pub(super) struct Limits<'a> {
     /// The type of the codes that can be read and written.
     pub code: DType,
+    /// Whether exact stages take integers of any type.
+    pub is_scalar: bool,
     /// An operand as `[batch, row, column]`, if the kernel can read it so.
     pub frame: &'a dyn Fn(&Operand) -> Option<Operand>,
 }
@@ -42,6 +46,11 @@ pub(super) fn cuts(
     scale: Vec<f64>,
     limits: &Limits<'_>,
 ) -> Vec<Cut> {
+    let exact = exact::cuts(program, seed, limits.code, limits.is_scalar, limits.frame);
+    if !exact.is_empty() {
+        let cut = |(at, exact)| Cut { at, stages: Vec::new(), zero: 0, exact };
+        return exact.into_iter().map(cut).collect();
+    }
     let (mut closed, mut open) = (Vec::new(), Stage { scale, ..Stage::shift(0) });
     let (mut cuts, mut at, mut zero) = (Vec::new(), seed, 0);
     loop {
@@ -51,10 +60,8 @@ pub(super) fn cuts(
         if stages.len() > params::FloatStage::MOST {
             return cuts;
         }
-        cuts.push(Cut { at, stages, zero });
-        let reads = |reader: &usize| arguments(program.instructions[*reader].expr).any(|x| x == at);
-        let mut readers = (at..program.instructions.len()).filter(reads);
-        let (Some(reader), None) = (readers.next(), readers.next()) else { return cuts };
+        cuts.push(Cut { at, stages, zero, exact: Vec::new() });
+        let Some(reader) = program.only_reader(at) else { return cuts };
         let instruction = program.instructions[reader];
         let taken = match instruction.expr {
             Expr::Quantise(grid, _) if grid.dtype == limits.code => {
@@ -102,7 +109,7 @@ impl Stage {
             numbers.iter().copied().map(change).collect()
         };
         let is_literal = matches!(program.instructions[other].expr, Expr::Literal(_));
-        match (op, columns(program, other).as_deref()) {
+        match (op, program.columns(other).as_deref()) {
             (BinaryOp::Add, Some(terms)) => self.merge(terms),
             (BinaryOp::Sub, Some(terms)) => self.merge(&each(terms, |term| -term)),
             (BinaryOp::Mul, Some(factors)) => self.multiply(factors),
@@ -179,20 +186,6 @@ pub(super) fn of_column(numbers: &[f64], column: usize) -> f64 {
 
 fn combined(a: &[f64], b: &[f64], combine: impl Fn(f64, f64) -> f64) -> Vec<f64> {
     (0..a.len().max(b.len())).map(|at| combine(of_column(a, at), of_column(b, at))).collect()
-}
-
-/// The result of an instruction, if it is known, finite and the same in every row.
-fn columns(program: &Elementwise, at: usize) -> Option<Vec<f64>> {
-    let numbers = match program.instructions[at].expr {
-        Expr::Literal(number) => vec![number.to_f64()],
-        Expr::Load(index) => {
-            let distinct = program.operands[index].as_constant()?.unbroadcast();
-            let is_row = distinct.elements() == distinct.shape().last().copied().unwrap_or(1);
-            is_row.then(|| distinct.to_f64s())?
-        }
-        _ => return None,
-    };
-    numbers.iter().all(|number| number.is_finite()).then_some(numbers)
 }
 
 /// The operand that an instruction loads or dequantises, and its grid.

@@ -24,6 +24,9 @@ pub(super) fn tabulate(program: &Elementwise, input: usize) -> Option<Vec<u8>> {
                     Expr::Cast(x) => values[x]?,
                     Expr::Quantise(grid, x) => grid.quantiser()(values[x]?.to_f64() as f32),
                     Expr::Dequantise(grid, x) => grid.value(values[x]?).into(),
+                    Expr::Rescale(it, x, by, shift) => {
+                        it.apply(source(x), [values[x]?, values[by]?, values[shift]?])
+                    }
                 })
             };
             values.push(value().map(|value| value.cast(instruction.dtype)));

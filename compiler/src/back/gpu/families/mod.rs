@@ -51,6 +51,7 @@ pub(super) fn instantiate(instance: &mut Instance<'_>) -> Result<Kernel> {
         Kind::Norm { kind, epsilon } => rows::norm(instance, *kind, *epsilon),
         Kind::Scan(op) => rows::scan(instance, *op),
         Kind::Attention(scoring) => attention::attention(instance, *scoring),
+        Kind::CodeSoftmax(_) => unreachable!("a pass spells it out"),
         Kind::Control(_) | Kind::Custom { .. } => unreachable!("the caller takes these steps"),
     }
 }

@@ -124,6 +124,20 @@ impl Lanes for Ymm {
     intrinsics! {
         dot(sums, codes, weights) = _mm256_add_epi32(sums, _mm256_madd_epi16(codes, weights));
         add(a, b) = _mm256_add_epi32(a, b);
+        sub(a, b) = _mm256_sub_epi32(a, b);
+        and(a, b) = _mm256_and_si256(a, b);
+        min(a, b) = _mm256_min_epi32(a, b);
+        max(a, b) = _mm256_max_epi32(a, b);
+        shift_left(a, counts) = _mm256_sllv_epi32(a, counts);
+        shift_right(a, counts) = _mm256_srav_epi32(a, counts);
+        low_product(a, b) = _mm256_mullo_epi32(a, b);
+        high_product(a, b, c) = {
+            let even = _mm256_srli_epi64::<32>(_mm256_slli_epi64::<32>(c));
+            let even = _mm256_add_epi64(_mm256_mul_epi32(a, b), even);
+            let odd = _mm256_mul_epi32(_mm256_srli_epi64::<32>(a), _mm256_srli_epi64::<32>(b));
+            let odd = _mm256_add_epi64(odd, _mm256_srli_epi64::<32>(c));
+            _mm256_blend_epi32::<0xaa>(_mm256_srli_epi64::<31>(even), _mm256_slli_epi64::<1>(odd))
+        };
         to_floats(a) = _mm256_castps_si256(_mm256_cvtepi32_ps(a));
         to_integers(a) = _mm256_cvtps_epi32(_mm256_castsi256_ps(a));
         round(a) = floats!(_mm256_round_ps::<8>: a);

@@ -85,6 +85,18 @@ pub trait Lanes: Copy {
     /// Adds to each lane the products of its group of activations and its group of weights.
     fn dot(self, codes: Self, weights: Self) -> Self;
     fn add(self, other: Self) -> Self;
+    fn sub(self, other: Self) -> Self;
+    fn and(self, other: Self) -> Self;
+    fn min(self, other: Self) -> Self;
+    fn max(self, other: Self) -> Self;
+    /// Each lane by its own count, which is below 32.
+    fn shift_left(self, counts: Self) -> Self;
+    /// The same, keeping the sign.
+    fn shift_right(self, counts: Self) -> Self;
+    /// The low 32 bits of each product.
+    fn low_product(self, factor: Self) -> Self;
+    /// `(self * factor + addend) >> 31`, worked out in 64 bits. The addend is not negative.
+    fn high_product(self, factor: Self, addend: Self) -> Self;
     /// The low and the high four bits of a signed byte, each with its sign.
     fn nibbles(self) -> [Self; 2];
     fn to_floats(self) -> Self;
@@ -98,6 +110,15 @@ pub trait Lanes: Copy {
     /// A NaN stays, here and in [`Self::at_most`].
     fn at_least(self, bound: Self) -> Self;
     fn at_most(self, bound: Self) -> Self;
+
+    /// The low byte of each lane as `u8`, or else as `i8`.
+    #[cfg_attr(not(unoptimised), inline(always))]
+    fn read_as(self, dtype: crate::DType) -> Self {
+        match dtype {
+            crate::DType::U8 => self.and(Self::splat(255)),
+            _ => self.shift_left(Self::splat(24)).shift_right(Self::splat(24)),
+        }
+    }
 
     /// Replaces each byte by its entry in a table of 256.
     ///

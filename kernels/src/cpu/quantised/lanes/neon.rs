@@ -158,6 +158,17 @@ impl<const DOT: bool> Lanes for Quad<DOT> {
 
     intrinsics! {
         add(a, b) = vaddq_s32(a, b);
+        sub(a, b) = vsubq_s32(a, b);
+        and(a, b) = vandq_s32(a, b);
+        min(a, b) = vminq_s32(a, b);
+        max(a, b) = vmaxq_s32(a, b);
+        shift_left(a, counts) = vshlq_s32(a, counts);
+        shift_right(a, counts) = vshlq_s32(a, vnegq_s32(counts));
+        low_product(a, b) = vmulq_s32(a, b);
+        high_product(a, b, c) = {
+            let low = vmlal_s32(vmovl_s32(vget_low_s32(c)), vget_low_s32(a), vget_low_s32(b));
+            vshrn_high_n_s64::<31>(vshrn_n_s64::<31>(low), vmlal_high_s32(vmovl_high_s32(c), a, b))
+        };
         to_floats(a) = vreinterpretq_s32_f32(vcvtq_f32_s32(a));
         to_integers(a) = vcvtnq_s32_f32(vreinterpretq_f32_s32(a));
         round(a) = floats!(vrndnq_f32: a);

@@ -125,6 +125,20 @@ impl Lanes for Zmm {
     intrinsics! {
         dot(sums, codes, weights) = _mm512_dpbusd_epi32(sums, codes, weights);
         add(a, b) = _mm512_add_epi32(a, b);
+        sub(a, b) = _mm512_sub_epi32(a, b);
+        and(a, b) = _mm512_and_si512(a, b);
+        min(a, b) = _mm512_min_epi32(a, b);
+        max(a, b) = _mm512_max_epi32(a, b);
+        shift_left(a, counts) = _mm512_sllv_epi32(a, counts);
+        shift_right(a, counts) = _mm512_srav_epi32(a, counts);
+        low_product(a, b) = _mm512_mullo_epi32(a, b);
+        high_product(a, b, c) = {
+            let even = _mm512_srli_epi64::<32>(_mm512_slli_epi64::<32>(c));
+            let even = _mm512_add_epi64(_mm512_mul_epi32(a, b), even);
+            let odd = _mm512_mul_epi32(_mm512_srli_epi64::<32>(a), _mm512_srli_epi64::<32>(b));
+            let odd = _mm512_add_epi64(odd, _mm512_srli_epi64::<32>(c));
+            _mm512_mask_blend_epi32(0xaaaa, _mm512_srli_epi64::<31>(even), _mm512_slli_epi64::<1>(odd))
+        };
         to_floats(a) = _mm512_castps_si512(_mm512_cvtepi32_ps(a));
         to_integers(a) = _mm512_cvtps_epi32(_mm512_castsi512_ps(a));
         round(a) = floats!(_mm512_roundscale_ps::<8>: a);
