@@ -121,6 +121,9 @@ struct MatrixCore {
 
 template <> struct Atom<f16> : MatrixCore<f16, false, 16> {};
 template <> struct Atom<bf16> : MatrixCore<bf16, false, 16> {};
+#ifdef __GFX9__
+template <> struct Atom<f32> : MatrixCore<f32, false, 16> {};
+#endif
 
 struct AssemblyFma {
   static DEVICE f32 of(f32 a, f32 b, f32 c) {

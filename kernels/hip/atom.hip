@@ -51,6 +51,10 @@ template <class T, class Fma = PlainFma> struct LaneByLane {
 // A core of depth 16, whose sums can be its next left factor. `amd.hip` has those of AMD.
 template <class T> struct Atom;
 
+// The whole of a split product. If its large term is not finite, that is what plain `f32` gives too,
+// while the small ones may be an infinity times zero.
+DEVICE f32 joined_terms(f32 large, f32 small) { return abs(large) < infinity() ? large + small : large; }
+
 #ifndef __AMDGCN__
 
 // Four matrices of 8 rows by 16 bytes. Each lane names one row, and gets a word of each matrix.
@@ -100,6 +104,25 @@ DEVICE void multiply_step(Sum* upper, Sum* lower, const Pack<u32, 4>& a, u32 fir
 #undef MMA
 }
 
+DEVICE u32 nearest_tf32(u32 x) { INSTRUCTION(u32, "=r", "cvt.rna.tf32.f32 %0, %1;", "f"(bit_cast<f32>(x))) }
+// What the cores leave out of an `f32`. Cutting, unlike rounding, cannot overflow.
+DEVICE u32 beyond_tf32(u32 x) { return bit_cast<u32>(bit_cast<f32>(x) - bit_cast<f32>(x & 0xffffe000)); }
+
+// `multiply_step` for `f32`. One term rounds the factors to TF32. Three keep their bits, with the two
+// small terms in sums of their own.
+template <int TERMS>
+DEVICE void multiply_terms(f32* upper, f32* lower, f32* small_upper, f32* small_lower, const Pack<u32, 4>& a, u32 first, u32 second) {
+  Pack<u32, 4> part;
+  UNROLL for (int i = 0; i < 4; i++) part.at[i] = TERMS == 1 ? nearest_tf32(a.at[i]) : beyond_tf32(a.at[i]);
+  if constexpr (TERMS == 1) {
+    multiply_step<f32>(upper, lower, part, nearest_tf32(first), nearest_tf32(second));
+  } else {
+    multiply_step<f32>(small_upper, small_lower, part, first, second);
+    multiply_step<f32>(upper, lower, a, first, second);
+    multiply_step<f32>(small_upper, small_lower, a, beyond_tf32(first), beyond_tf32(second));
+  }
+}
+
 template <class T> struct MatrixCore {
   static constexpr int DEPTH = 32 / sizeof(T);
   typedef Pack<u32, 4> Left;
@@ -135,18 +158,57 @@ template <class T> struct MatrixCore {
 template <> struct Atom<f16> : MatrixCore<f16> {};
 template <> struct Atom<bf16> : MatrixCore<bf16> {};
 
+// An atom for `f32`, of two steps.
+struct Tf32Atom {
+  typedef MatrixCore<f32> Step;
+  typedef Pack<Pack<u32, 4>, 2> Left;
+  typedef Left Right;
+
+  template <int PITCH> static DEVICE Left left(const f32* tile) { return {{Step::left<PITCH>(tile), Step::left<PITCH>(tile + 8)}}; }
+  template <int PITCH> static DEVICE Right right(const f32* tile) { return {{Step::right<PITCH>(tile), Step::right<PITCH>(tile + 8)}}; }
+  // These two take the terms in the order in which a lane holds its sums.
+  template <int PITCH> static DEVICE Right right_transposed(const f32* tile) {
+    Right b;
+    UNROLL for (int i = 0; i < 8; i++) b.at[i / 4].at[i % 4] = bit_cast<u32>(tile[sum_column(i / 4 * 2 + i % 2) * PITCH + sum_row(i / 2 % 2)]);
+    return b;
+  }
+  static DEVICE Left left(const Sums<f32>& sums) {
+    Left a;
+    UNROLL for (int i = 0; i < 8; i++) a.at[i / 4].at[i % 4] = bit_cast<u32>(sums.at[i % 2][i / 2]);
+    return a;
+  }
+  template <int TERMS> static DEVICE void multiply(Sums<f32>& large, Sums<f32>& small, const Left& a, const Right& b) {
+    UNROLL for (int at = 0; at < 8; at += 2) {
+      const int step = at / 4, i = at % 4;
+      multiply_terms<TERMS>(large.at[0] + i, large.at[1] + i, small.at[0] + i, small.at[1] + i, a.at[step], b.at[step].at[i], b.at[step].at[i + 1]);
+    }
+  }
+  static DEVICE void multiply(Sums<f32>& sums, const Left& a, const Right& b) { multiply<1>(sums, sums, a, b); }
+};
+
 #endif
 
-// Finishes one of a lane's rows of sums, whose tile starts at `first` of a product's `COLUMNS`.
-// They start at column `shift` of the output.
-template <i64 COLUMNS, class Output, class T>
-DEVICE void emit_sums(const Output& output, Index row, Count first, Index shift, const T (&sums)[LANE_COLUMNS]) {
-  constexpr int V = dividing(COLUMNS, LANE_RUN);
-  UNROLL for (int at = 0; at < LANE_COLUMNS; at += V) {
-    Count column = first + sum_column(at);
-    Pack<T, V> values;
-    UNROLL for (int i = 0; i < V; i++) values.at[i] = sums[at + i];
-    if (column < COLUMNS) emit(output, row, shift + column, values);
+// Finishes one of a lane's rows of sums, if it `exists`, whose tile starts at `first` of `COLUMNS`.
+template <i64 COLUMNS, class Output>
+DEVICE void emit_sums(const Output& output, Index row, bool exists, Count first, const f32 (&sums)[LANE_COLUMNS]) {
+  if constexpr (LANE_RUN == 2 && COLUMNS % 4 == 0) {
+    // Neighbours swap a pair, for stores that are twice as wide.
+    const bool odd = lane_id() % 2;
+    Pack<f32, 4> values;
+    UNROLL for (int i = 0; i < 2; i++) {
+      const f32 other = read_lane(odd ? sums[i] : sums[i + 2], lane_id() ^ 1);
+      values.at[i] = odd ? other : sums[i], values.at[i + 2] = odd ? sums[i + 2] : other;
+    }
+    const Count column = first + sum_column(0) + (odd ? 6 : 0);
+    if (exists && column < COLUMNS) emit(output, row, column, values);
+  } else {
+    constexpr int V = dividing(COLUMNS, LANE_RUN);
+    UNROLL for (int at = 0; at < LANE_COLUMNS; at += V) {
+      Count column = first + sum_column(at);
+      Pack<f32, V> values;
+      UNROLL for (int i = 0; i < V; i++) values.at[i] = sums[at + i];
+      if (exists && column < COLUMNS) emit(output, row, column, values);
+    }
   }
 }
 

@@ -47,42 +47,58 @@ template <class L> DEVICE void attention(const L& layer, u64* stamp) {
 }
 
 // `ROWS` tokens of one head in shared memory, with zeros from token `end` on and past the last column.
-template <int ROWS, int COLUMNS> struct alignas(16) Tokens {
-  static constexpr int BLOCKS = divide_up(COLUMNS, 16), PITCH = BLOCKS * 16 + 8;
-  f16 at[ROWS * PITCH];
+template <class L, int ROWS, int COLUMNS> struct alignas(16) Tokens {
+  typedef typename L::Element T;
+  static constexpr int BLOCKS = divide_up(COLUMNS, 16), PITCH = BLOCKS * 16 + 16 / sizeof(T);
+  T at[ROWS * PITCH];
 
-  template <int THREADS, i64 TOKENS, class M> DEVICE void fetch(const M& matrix, Count head, Count first, Count end) {
-    constexpr int RUNS = BLOCKS * 2;
-    const f16* start = matrix.address(head * TOKENS, 0);
+  template <i64 TOKENS, class M> DEVICE void fetch(const M& matrix, Count head, Count first, Count end) {
+    constexpr int THREADS = L::THREADS, RUN = L::PIECE / sizeof(T), RUNS = BLOCKS * 16 / RUN;
+    const T* start = matrix.address(head * TOKENS, 0);
     const Offset step = TOKENS > 1 ? matrix.address(1, 0) - matrix.address(0, 0) : 0;
     UNROLL for (int turn = 0; turn < divide_up(ROWS * RUNS, THREADS); turn++) {
-      u32 item = turn * THREADS + thread_id(), row = item / RUNS, column = item % RUNS * 8;
+      u32 item = turn * THREADS + thread_id(), row = item / RUNS, column = item % RUNS * RUN;
       if (ROWS * RUNS % THREADS && row >= ROWS) break;
       bool valid = first + row < end && column < COLUMNS;
-      start_copy(at + row * PITCH + column, start + (valid ? Offset(first + row) * step + Offset(column) : 0), valid);
+      start_copy<L::PIECE>(at + row * PITCH + column, start + (valid ? Offset(first + row) * step + Offset(column) : 0), valid);
     }
   }
-  DEVICE const f16* tile(int row, int block) const { return at + row * PITCH + block * 16; }
+  DEVICE const T* tile(int row, int block) const { return at + row * PITCH + block * 16; }
 };
 
 // The running state of one wave's 16 queries, on matrix cores.
 template <class L> struct Flash {
-  typedef Atom<f16> Core;
-  typedef Tokens<L::TILE_QUERIES, L::DEPTH> Queries;
-  typedef Tokens<L::TILE_KEYS, L::DEPTH> Keys;
-  typedef Tokens<L::TILE_KEYS, L::FEATURES> Values;
+  typedef typename L::Core Core;
+  typedef Tokens<L, L::TILE_QUERIES, L::DEPTH> Queries;
+  typedef Tokens<L, L::TILE_KEYS, L::DEPTH> Keys;
+  typedef Tokens<L, L::TILE_KEYS, L::FEATURES> Values;
   // A mask may hold the least finite number, so its scores must not be scaled up to base 2.
   static constexpr f32 LOG2_E = 1.44269504f, UNIT = L::MASKED ? LOG2_E : 1, SCALE = L::SCALE * (LOG2_E / UNIT);
   // Shares are this many powers of 2 too large, as is their total: gfx90a takes a subnormal `f16` as zero.
-  static constexpr f32 HEADROOM = 15;
+  static constexpr f32 HEADROOM = same<typename L::Element, f16> ? 15 : 0;
   struct Mix {
     f32 top[LANE_ROWS], total[LANE_ROWS];
     Sums<f32> mixed[Values::BLOCKS];
   };
 
-  Core::Left q[Keys::BLOCKS];
+  typename Core::Left q[Keys::BLOCKS];
   Mix mix;
   Span seen[LANE_ROWS];
+
+  // Adds each of `left` times `right(k, j)` to `sums[j]`.
+  template <int WIDTH, int DEPTH, class Right>
+  static DEVICE void multiply(Sums<f32> (&sums)[WIDTH], const typename Core::Left (&left)[DEPTH], Right right) {
+    if constexpr (L::TERMS == 3) {
+      // The cores round towards zero, so they only get short sums.
+      UNROLL for (int j = 0; j < WIDTH; j++) {
+        Sums<f32> large{}, small{};
+        UNROLL for (int k = 0; k < DEPTH; k++) Core::template multiply<3>(large, small, left[k], right(k, j));
+        each<1>([&](int, int h, int i) { sums[j].at[h][i] += joined_terms(large.at[h][i], small.at[h][i]); });
+      }
+    } else {
+      UNROLL for (int at = 0; at < DEPTH * WIDTH; at++) Core::multiply(sums[at % WIDTH], left[at / WIDTH], right(at / WIDTH, at % WIDTH));
+    }
+  }
 
   // Takes in `BLOCKS` times 16 keys from `row` of the tiles, which are the head's from `first`.
   template <int BLOCKS, bool RAGGED>
@@ -92,9 +108,7 @@ template <class L> struct Flash {
       Count line = head * L::QUERIES + lesser<Count>(query + sum_row(h), L::QUERIES - 1), key = first + 16 * j + sum_column(i);
       bias[j].at[h][i] = layer.mask(line, RAGGED || L::SPANNED ? lesser<Count>(key, L::KEYS - 1) : key);
     });
-    UNROLL for (int k = 0; k < Keys::BLOCKS; k++) {
-      UNROLL for (int j = 0; j < BLOCKS; j++) Core::multiply(scores[j], q[k], Core::right<Keys::PITCH>(keys.tile(row + 16 * j, k)));
-    }
+    multiply(scores, q, [&](int k, int j) { return Core::template right<Keys::PITCH>(keys.tile(row + 16 * j, k)); });
     f32 top[LANE_ROWS];
     UNROLL for (int h = 0; h < LANE_ROWS; h++) top[h] = mix.top[h];
     each<BLOCKS>([&](int j, int h, int i) {
@@ -114,11 +128,9 @@ template <class L> struct Flash {
       scores[j].at[h][i] = dropped[h] ? 0 : weight(scores[j].at[h][i], h, HEADROOM);
       mix.total[h] += scores[j].at[h][i];
     });
-    UNROLL for (int j = 0; j < BLOCKS; j++) {
-      auto shares = Core::left(scores[j]);
-      UNROLL for (int e = 0; e < Values::BLOCKS; e++)
-        Core::multiply(mix.mixed[e], shares, Core::right_transposed<Values::PITCH>(values.tile(row + 16 * j, e)));
-    }
+    typename Core::Left shares[BLOCKS];
+    UNROLL for (int j = 0; j < BLOCKS; j++) shares[j] = Core::left(scores[j]);
+    multiply(mix.mixed, shares, [&](int j, int e) { return Core::template right_transposed<Values::PITCH>(values.tile(row + 16 * j, e)); });
   }
 
   // Takes in another wave's share of the keys.
@@ -154,7 +166,7 @@ template <class L> struct Flash {
   }
 };
 
-// `f16` on matrix cores. `SPLIT` waves share each 16 queries, and divide each tile of keys.
+// On matrix cores. `SPLIT` waves share each 16 queries, and divide each tile of keys.
 template <class L> DEVICE void flash_attention(const L& layer, u64* stamp) {
   typedef Flash<L> State;
   constexpr int GROUPS = L::TILE_QUERIES / 16, BLOCKS = L::TILE_KEYS / 16 / L::SPLIT;
@@ -173,7 +185,7 @@ template <class L> DEVICE void flash_attention(const L& layer, u64* stamp) {
   State state{};
   UNROLL for (int h = 0; h < LANE_ROWS; h++) state.mix.top[h] = lowest<f32>();
   begin(stamp);
-  tiles.queries.template fetch<L::THREADS, L::QUERIES>(layer.q, head, first, L::QUERIES);
+  tiles.queries.template fetch<L::QUERIES>(layer.q, head, first, L::QUERIES);
   UNROLL for (int h = 0; h < LANE_ROWS; h++) state.seen[h] = span_of(layer, head / L::HEADS, query + sum_row(h));
   const Span all = hull_of<L::TILE_QUERIES>(layer, head / L::HEADS, first);
   const Count count = (all.end - all.first + L::TILE_KEYS - 1) / L::TILE_KEYS;
@@ -182,8 +194,8 @@ template <class L> DEVICE void flash_attention(const L& layer, u64* stamp) {
   auto fetch = [&](Count tile) {
     if (tile < count) {
       const Count key = all.first + tile * L::TILE_KEYS;
-      tiles.keys[tile % L::STAGES].template fetch<L::THREADS, L::KEYS>(layer.k, head / L::GROUP, key, all.end);
-      tiles.values[tile % L::STAGES].template fetch<L::THREADS, L::KEYS>(layer.v, head / L::GROUP, key, all.end);
+      tiles.keys[tile % L::STAGES].template fetch<L::KEYS>(layer.k, head / L::GROUP, key, all.end);
+      tiles.values[tile % L::STAGES].template fetch<L::KEYS>(layer.v, head / L::GROUP, key, all.end);
     }
     group_copies();
   };
@@ -194,7 +206,7 @@ template <class L> DEVICE void flash_attention(const L& layer, u64* stamp) {
     barrier();
   };
   arrive();
-  UNROLL for (int k = 0; k < State::Keys::BLOCKS; k++) state.q[k] = Atom<f16>::left<State::Queries::PITCH>(tiles.queries.tile(16 * group, k));
+  UNROLL for (int k = 0; k < State::Keys::BLOCKS; k++) state.q[k] = L::Core::template left<State::Queries::PITCH>(tiles.queries.tile(16 * group, k));
   ROLLED for (Count tile = 0; tile < lesser(WHOLE, count); tile++) {
     int stage = tile % L::STAGES;
     if (query < L::QUERIES)
@@ -211,7 +223,8 @@ template <class L> DEVICE void flash_attention(const L& layer, u64* stamp) {
   }
 
   if constexpr (L::SPLIT > 1) {
-    auto* mixes = (typename State::Mix*)(&tiles + 1);
+    auto* mixes = (typename State::Mix*)&tiles;
+    barrier();
     if (part > 0) mixes[thread_id() - GROUPS * WAVE] = state.mix;
     barrier();
     if (part > 0) return;
@@ -222,9 +235,9 @@ template <class L> DEVICE void flash_attention(const L& layer, u64* stamp) {
     state.scale(h, state.seen[h].is_empty() ? 0 : factor);
   }
   UNROLL for (int h = 0; h < LANE_ROWS; h++) {
-    if (query + sum_row(h) >= L::QUERIES) continue;
+    const Count own = query + sum_row(h);
     UNROLL for (int e = 0; e < State::Values::BLOCKS; e++)
-      emit_sums<L::FEATURES>(layer.output, output_row<L>(head, query + sum_row(h)), 16 * e, 0, state.mix.mixed[e].at[h]);
+      emit_sums<L::FEATURES>(layer.output, output_row<L>(head, own), own < L::QUERIES, 16 * e, state.mix.mixed[e].at[h]);
   }
 }
 

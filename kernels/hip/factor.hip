@@ -66,10 +66,11 @@ template <u32 BYTES, bool ASSEMBLY> struct Buffers {
 
 #endif
 
-// How a factor is read: in pieces of `PIECE` elements that start `APART`. The code `ZERO` means zero.
-template <class Reader_, int PIECE_, i64 APART_, int ZERO_> struct Supply {
+// How a thread reads `VECTOR` columns of a factor: in pieces of `PIECE` that start `APART`. Where the
+// rows are adjacent and not the columns, a piece is one column of `ACROSS` rows. The code `ZERO` means zero.
+template <class Reader_, int VECTOR_, int PIECE_, int ACROSS_, i64 APART_, int ZERO_> struct Supply {
   typedef Reader_ Reader;
-  static constexpr int PIECE = PIECE_, ZERO = ZERO_;
+  static constexpr int VECTOR = VECTOR_, PIECE = PIECE_, ACROSS = ACROSS_, ZERO = ZERO_;
   static constexpr i64 APART = APART_;
 };
 
@@ -82,8 +83,8 @@ CONSTEXPR u32 in_each_byte(int code) { return u32(u8(code)) * 0x01010101u; }
 template <class L, class M, class S, int TILE_ROWS, int SLOTS, bool ADVANCE, class Locate> struct Carrier {
   typedef typename M::Element Element;
   typedef typename L::Staged Staged;
-  typedef Bits<S::PIECE * sizeof(Element)> Piece;
-  static constexpr int V = L::VECTOR, RUNS = L::DEPTH / V, TURNS = divide_up(TILE_ROWS * RUNS, L::THREADS);
+  typedef Bits<S::PIECE * S::ACROSS * sizeof(Element)> Piece;
+  static constexpr int V = S::VECTOR, RUNS = L::DEPTH / V, ITEMS = TILE_ROWS / S::ACROSS * RUNS, TURNS = divide_up(ITEMS, L::THREADS);
   // Integer matrix cores take signed bytes, so unsigned ones lose 128 on the way.
   static constexpr int SHIFT = same<Staged, i8> && same<Element, u8> ? 128 : 0;
   // The code of zero in shared memory. Wider types have theirs taken off.
@@ -104,12 +105,12 @@ template <class L, class M, class S, int TILE_ROWS, int SLOTS, bool ADVANCE, cla
     });
   }
 
-  // Neighbouring threads take elements that are neighbours in global memory.
+  // Neighbouring threads take neighbours in global memory, or in shared memory if their loads are wide.
   template <class Visit> static DEVICE void each(Visit visit) {
     auto step = [&](int turn) {
       u32 item = turn * L::THREADS + thread_id();
-      if (TILE_ROWS * RUNS % L::THREADS && item >= TILE_ROWS * RUNS) return;
-      if constexpr (M::ADJACENT) visit(turn, item / RUNS, item % RUNS * V);
+      if (ITEMS % L::THREADS && item >= ITEMS) return;
+      if constexpr (M::ADJACENT || S::ACROSS > 1) visit(turn, item / RUNS * S::ACROSS, item % RUNS * V);
       else visit(turn, item % TILE_ROWS, item / TILE_ROWS * V);
     };
     if constexpr (L::UNROLLED) {
@@ -128,7 +129,20 @@ template <class L, class M, class S, int TILE_ROWS, int SLOTS, bool ADVANCE, cla
     return {S::Reader::template load<Piece, V / S::PIECE, S::APART>(matrix.data, at, valid), valid};
   }
 
-  static DEVICE void store(Staged* to, const Run& run) {
+  template <int PITCH> static DEVICE void store(Staged* to, const Run& run) {
+    if constexpr (S::ACROSS == 1) {
+      store_row(to, run);
+    } else {
+      const auto block = bit_cast<Stored<Element, V * S::ACROSS>>(run.pieces);
+      UNROLL for (int row = 0; row < S::ACROSS; row++) {
+        struct { Stored<Element, V> pieces; bool valid; } own{{}, run.valid};
+        UNROLL for (int i = 0; i < V; i++) own.pieces.set(i, block.element(i * S::ACROSS + row));
+        store_row(to + row * PITCH, own);
+      }
+    }
+  }
+
+  template <class Row> static DEVICE void store_row(Staged* to, const Row& run) {
     if constexpr (sizeof(Staged) == 1 || (same<Staged, Element> && same<Staged, typename L::Factor>)) {
       typedef Bits<sizeof run.pieces> Whole;
       auto recoded = [&](u32 word) {
@@ -156,8 +170,8 @@ template <class L, class M, class S, int TILE_ROWS, int SLOTS, bool ADVANCE, cla
 
   template <int PITCH> DEVICE void deliver(Count k0, int slot, Staged* tile) {
     each([&](int turn, u32 row, u32 column) {
-      if constexpr (L::UNROLLED) store(tile + row * PITCH + column, held[slot][turn]);
-      else store(tile + row * PITCH + column, load(k0, turn, row, column));
+      if constexpr (L::UNROLLED) store<PITCH>(tile + row * PITCH + column, held[slot][turn]);
+      else store<PITCH>(tile + row * PITCH + column, load(k0, turn, row, column));
     });
   }
 };

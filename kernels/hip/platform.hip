@@ -78,9 +78,9 @@ DEVICE u32 read_lane(u32 word, u32 lane) { return __builtin_amdgcn_ds_bpermute(l
 DEVICE void admit_next_kernel() {}
 DEVICE void await_previous_kernel() {}
 
-DEVICE void start_copy(void* shared, const void* global, bool valid) {
+template <int BYTES = 16> DEVICE void start_copy(void* shared, const void* global, bool valid) {
   // Clang would take a struct through scratch memory.
-  typedef u32 Words __attribute__((ext_vector_type(4)));
+  typedef u32 Words __attribute__((ext_vector_type(BYTES / 4)));
   *(Words*)shared = valid ? *(const Words*)global : Words{};
 }
 DEVICE void group_copies() {}
@@ -129,10 +129,14 @@ DEVICE void await_previous_kernel() { asm volatile(DEPENDENCY "wait;" ::: "memor
 DEVICE u32 shared_address(const void* at) { return (u32)__cvta_generic_to_shared(at); }
 
 #if __CUDA_ARCH__ >= 800
-// Starts to copy 16 bytes, or to write zeros in their place.
-DEVICE void start_copy(void* shared, const void* global, bool valid) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-               :: "r"(shared_address(shared)), "l"(global), "r"(valid ? 16 : 0) : "memory");
+// Starts to copy 4, 8 or 16 bytes, or to write zeros in their place.
+template <int BYTES = 16> DEVICE void start_copy(void* shared, const void* global, bool valid) {
+#define COPY(cache)                                               \
+  asm volatile("cp.async." cache ".shared.global [%0], [%1], %2, %3;" \
+               :: "r"(shared_address(shared)), "l"(global), "n"(BYTES), "r"(valid ? BYTES : 0) : "memory")
+  if constexpr (BYTES == 16) COPY("cg");
+  else COPY("ca");
+#undef COPY
 }
 DEVICE void group_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 // Waits for all of this thread's groups of copies but the last `PENDING`.
@@ -140,8 +144,9 @@ template <int PENDING> DEVICE void await_copies() {
   asm volatile("cp.async.wait_group %0;" :: "n"(PENDING) : "memory");
 }
 #else
-DEVICE void start_copy(void* shared, const void* global, bool valid) {
-  *(Bytes16*)shared = valid ? *(const Bytes16*)global : Bytes16{};
+template <int BYTES = 16> DEVICE void start_copy(void* shared, const void* global, bool valid) {
+  struct alignas(BYTES) Words { u32 word[BYTES / 4]; };
+  *(Words*)shared = valid ? *(const Words*)global : Words{};
 }
 DEVICE void group_copies() {}
 template <int PENDING> DEVICE void await_copies() {}

@@ -70,7 +70,7 @@ template <class L> DEVICE void product(const L& layer, u64* stamp) {
   typedef Ring<typename L::Factor> Sum;
   typedef typename L::Staged T;
   // The padding spreads a column over the banks.
-  constexpr int PITCH = L::DEPTH + 16 / sizeof(T), WAVE_M = L::TILE_M / 32, WAVE_N = L::TILE_N / 32;
+  constexpr int PITCH = L::DEPTH + 16 / sizeof(T), WAVE_M = L::TILE_M * L::WAVES_N / 64, WAVE_N = L::TILE_N / L::WAVES_N / 16;
   constexpr Count TILES_M = divide_up(L::M, L::TILE_M), TILES_N = divide_up(L::N, L::TILE_N);
   constexpr Count TILES_K = divide_up(L::K, L::DEPTH);
   // Two tiles lie in shared memory. Any further stage is one more tile on its way to registers.
@@ -80,7 +80,7 @@ template <class L> DEVICE void product(const L& layer, u64* stamp) {
 
   const Count n0 = block_id() % TILES_N * L::TILE_N, m0 = block_id() / TILES_N % TILES_M * L::TILE_M;
   const Count batch = block_id() / TILES_N / TILES_M;
-  const u32 wave_m = thread_id() / WAVE / 2 * WAVE_M * 16, wave_n = thread_id() / WAVE % 2 * WAVE_N * 16;
+  const u32 wave_m = thread_id() / WAVE / L::WAVES_N * WAVE_M * 16, wave_n = thread_id() / WAVE % L::WAVES_N * WAVE_N * 16;
   auto locate_a = [=](Count k0, Index& row, Index& column) {
     Count m = m0 + row, k = k0 + column;
     bool inside = m < L::M && k < L::K;

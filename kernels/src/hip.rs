@@ -67,12 +67,14 @@ catalogue! {
     suppress: rows suppress;
     forest: forest;
     product: atom amd factor product;
+    mma_product: atom moments mma mma_product;
+    mma_patch: atom moments mma mma_patch;
     thin_product: panels thin;
     attention: atom amd scoring attention;
     flash_attention: atom amd scoring attention;
     thin_attention: scoring thin_attention;
     merge_attention: scoring thin_attention;
-    hopper_product: hopper hopper_ring hopper_fragments hopper_moments hopper_product;
+    hopper_product: hopper hopper_ring hopper_fragments moments hopper_product;
     hopper_thin_product: hopper panels thin hopper_thin;
     hopper_attention: scoring hopper hopper_attention;
     hopper_thin_attention: scoring hopper thin_attention hopper_thin_attention;

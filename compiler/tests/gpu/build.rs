@@ -29,7 +29,7 @@ fn sample() -> Vec<Case> {
         .chain(some(cases::windows(F16), 2).chain(some(cases::attentions(F16), 3)))
         .chain(cases::rows().into_iter().take(if all { usize::MAX } else { 9 }))
         .chain(some(cases::moves(), 1).chain(some(cases::typed_products(), 3)))
-        .chain([cases::convolutions(F16).swap_remove(4)])
+        .chain([4, 7].map(|at| cases::convolutions(F16).swap_remove(at)))
         .chain(types.iter().map(typed))
         .chain(thin::small().into_iter().take(if all { usize::MAX } else { 3 }))
         .chain(decoding::small().into_iter().take(if all { usize::MAX } else { 1 }))
@@ -61,7 +61,7 @@ fn every_family_compiles(name: &str) {
     // Only Hopper has its own kernels, which it prefers.
     let is_foreign = |kernel: &str| match name {
         "sm_90" => ["flash_attention", "thin_attention", "merge_attention"].contains(&kernel),
-        _ => kernel.starts_with("hopper_") || kernel == "unfold",
+        _ => kernel.starts_with("hopper_") || kernel.starts_with("mma_") || kernel == "unfold",
     };
     for kernel in KERNELS.iter().map(|it| it.name).filter(|it| !is_foreign(it)) {
         assert!(seen.iter().any(|seen| seen == kernel), "no case reaches `{kernel}`");

@@ -72,6 +72,30 @@ fn each_changes_the_machine_code_and_not_the_results() {
     }
 }
 
+/// Both factors are transposed, so their loads go across the rows of a tile.
+#[test]
+#[ignore = "needs a GPU"]
+fn each_changes_nothing_about_transposed_factors_whose_loads_are_wide() {
+    let (target, mut graph) = (device(), Graph::new());
+    let (a, b) = (input(&mut graph, "a", &[72, 264]), input(&mut graph, "b", &[72, 136]));
+    let a = graph.swap_axes(a, 0, 1).unwrap();
+    let product = graph.matmul(a, b).unwrap();
+    graph.output("product", product);
+    let case = Case::new("transposed", graph, Precision::F16);
+    let tiles: &[&str] = match target.gpu().unwrap().wave {
+        _ if !target.to_string().starts_with("gfx") => &["128x64"],
+        64 => &["256x128", "32x128"],
+        _ => &["128x32", "64x128"],
+    };
+    for tile in tiles {
+        let compiled = case.compile(&target, config(&format!("algorithm=portable tile={tile}")));
+        assert_right(&case, &compiled);
+        let code = if tiles.len() > 1 { listing(&compiled) } else { String::new() };
+        let is_wide = |line: &str| line.contains("_dwordx4") || line.contains("_b128");
+        assert!(code.lines().filter(|line| line.starts_with("buffer_load")).all(is_wide), "{tile}");
+    }
+}
+
 fn compiled(target: &str, settings: &str) -> Result<Compiled> {
     let mut options = options(&target.parse().unwrap(), Precision::F16);
     options.config = config(settings);

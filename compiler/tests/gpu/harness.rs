@@ -14,11 +14,11 @@ fn skip(why: impl std::fmt::Display) {
     _ = writeln!(std::io::stderr(), "skipped: {why}");
 }
 
-/// The first GPU's target, or the earlier one that `HARDWIRE_TARGET` names. A test that calls this
-/// is ignored unless it is asked for.
+/// The first GPU's target, or the earlier one that `HARDWIRE_TEST_TARGET` names. A test that calls
+/// this is ignored unless it is asked for.
 pub fn device() -> Target {
     let gpu = Gpu::open(0, Wait::Auto).unwrap_or_else(|error| panic!("{error}"));
-    std::env::var("HARDWIRE_TARGET").as_deref().unwrap_or(gpu.architecture()).parse().unwrap()
+    std::env::var("HARDWIRE_TEST_TARGET").as_deref().unwrap_or(gpu.architecture()).parse().unwrap()
 }
 
 pub fn has_compiler(target: &Target) -> bool {

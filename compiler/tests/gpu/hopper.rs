@@ -32,7 +32,7 @@ fn normed(precision: Precision, kind: NormKind, [rows, columns]: [usize; 2]) -> 
     })
 }
 
-fn norms() -> Vec<Case> {
+pub fn norms() -> Vec<Case> {
     vec![
         normed(F16, NormKind::Layer, [150, 320]),
         normed(F16, NormKind::Rms, [38, 96]),
@@ -74,7 +74,7 @@ fn lines() -> Vec<Case> {
     ]
 }
 
-fn stems() -> Vec<Case> {
+pub fn stems() -> Vec<Case> {
     vec![
         conv(F16, &[2, 3, 37, 150], 64, &[axis(7, 2, 1, 3, 3); 2], 1),
         conv(F16, &[3, 1, 28, 28], 8, &[SAME; 2], 1),
@@ -184,7 +184,7 @@ fn quantised_norm() -> Case {
     })
 }
 
-fn codes() -> Vec<Case> {
+pub fn codes() -> Vec<Case> {
     let mut cases = vec![
         quantised(DType::I8, 0, [144, 144, 1]),
         quantised_norm(),

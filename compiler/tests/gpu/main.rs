@@ -23,6 +23,7 @@ mod harness;
 mod hopper;
 mod injected;
 mod machine_code;
+mod mma;
 mod scalars;
 mod simulator;
 #[path = "../graphs/specials.rs"]

@@ -9,7 +9,7 @@ use hardwire_kernels::hip::Object;
 use hardwire_kernels::targets::capability_of;
 
 use super::resources::Owned;
-use super::{Error, ErrorKind, Gpu};
+use super::{Error, ErrorKind, Gpu, settings};
 
 /// The first compute capability at which a kernel can start before the one ahead of it ends.
 const OVERLAPPING: u32 = 90;
@@ -20,17 +20,15 @@ pub(super) struct Loader<'a> {
     /// The compute capabilities of the target and of the GPU, which are 0 on AMD.
     built: u32,
     found: u32,
+    /// Whether the kernels that it loads wait for each other by themselves.
+    pub overlaps: bool,
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(gpu: &'a Gpu, target: &str) -> Self {
+    pub fn new(gpu: &'a Gpu, target: &str) -> Result<Self, Error> {
         let [built, found] = [target, gpu.architecture()].map(|it| capability_of(it).unwrap_or(0));
-        Self { gpu, built, found }
-    }
-
-    /// Whether the kernels that it loads wait for each other by themselves.
-    pub fn overlaps(&self) -> bool {
-        self.found >= OVERLAPPING
+        let asked = settings::variable("HARDWIRE_OVERLAP", &[("on", true), ("off", false)])?;
+        Ok(Self { gpu, built, found, overlaps: found >= OVERLAPPING && asked != Some(false) })
     }
 
     /// Machine code runs on the later GPUs of its generation, with exceptions.
@@ -69,35 +67,37 @@ impl<'a> Loader<'a> {
     pub unsafe fn one(&self, object: &[u8]) -> Result<Owned, Error> {
         let Object { code, ptx, release } = Object::of(object);
         if self.is_same_generation() {
+            // Any driver of a major release takes its machine code.
+            self.require_driver(release / 1000 * 1000)?;
             // SAFETY: by the contract this is a whole object.
             match unsafe { Owned::module(self.gpu, code) } {
                 Err(_) if self.built != self.found => {}
-                // Any driver of a major release takes its machine code.
-                loaded => return loaded.map_err(|it| self.explain(it, release / 1000 * 1000)),
+                loaded => return loaded,
             }
         }
+        self.require_driver(release)?;
         let mut text = format!("{ptx}\0");
-        if self.built < OVERLAPPING && self.overlaps() {
+        if self.built < OVERLAPPING && self.overlaps {
             let [old, new] = [self.built, OVERLAPPING].map(|it| format!(".target sm_{it}"));
             text = text.replacen(&old, &new, 1).replace("//griddepcontrol.", "griddepcontrol.");
         }
         // SAFETY: the text ends in a zero.
-        unsafe { Owned::module(self.gpu, text.as_bytes()) }.map_err(|it| self.explain(it, release))
+        unsafe { Owned::module(self.gpu, text.as_bytes()) }
     }
 
-    /// Blames the driver for a refusal, if it is older than this release of CUDA.
-    fn explain(&self, refusal: Error, needed: u32) -> Error {
+    /// Refuses a driver that is older than this release of CUDA.
+    fn require_driver(&self, needed: u32) -> Result<(), Error> {
         let mut version = 0;
         // SAFETY: the pointer is to a local.
-        let asked = self.gpu.enter().and_then(|driver| unsafe { driver.version(&mut version) });
-        if asked.is_err() || version as u32 >= needed {
-            return refusal;
+        unsafe { self.gpu.enter()?.version(&mut version) }?;
+        if version as u32 >= needed {
+            return Ok(());
         }
         let [needed, version] = [needed, version as u32].map(Object::release_name);
         let text = format_args!(
-            "the model's kernels need a driver for CUDA {needed} or later, and this one is for \
-             {version}: update it, or build the model with CUDA {version} ({refusal})"
+            "the model's kernels need a driver for CUDA {needed} or later, but this one is for \
+             {version}: update it, or build the model with an older CUDA"
         );
-        Error::at_length(ErrorKind::BrokenDriver, text).caused_by(&refusal)
+        Err(Error::at_length(ErrorKind::BrokenDriver, text))
     }
 }

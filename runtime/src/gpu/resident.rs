@@ -34,7 +34,7 @@ impl Constants {
         let (gpu, weights) = (&stream.0.gpu, build.program.image().weights);
         let bytes = weights.len();
         let target = build.program.target();
-        let loader = Loader::new(gpu, target);
+        let loader = Loader::new(gpu, target)?;
         let support = objects(build.support).find(|object| object.0 == support_key(target));
         let constants = Self {
             build: *build,
@@ -42,7 +42,7 @@ impl Constants {
             modules: unsafe { loader.all(objects(build.objects).collect()) }?,
             // SAFETY: the same holds for these.
             support: support.map(|(_, object)| unsafe { loader.one(object) }).transpose()?,
-            overlaps: loader.overlaps(),
+            overlaps: loader.overlaps,
             weights: Owned::memory(gpu, bytes)?,
         };
         if bytes > 0 {

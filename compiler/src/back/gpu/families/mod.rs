@@ -1,8 +1,10 @@
 //! For each kind of task: its candidate kernels, their costs, and the members that each needs.
 
 pub(super) mod attention;
+pub(super) mod flash;
 mod forest;
 pub(super) mod hopper;
+pub(super) mod mma;
 mod moves;
 pub(super) mod panels;
 mod portable;

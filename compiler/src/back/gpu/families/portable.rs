@@ -3,6 +3,7 @@
 use hardwire_kernels::hip::kernel;
 
 use super::product::{Sizes, right_factor};
+use super::staging::Block;
 use super::{crossed, staging};
 use crate::back::gpu::flags::{Abilities, Flags};
 use crate::back::gpu::instance::{Instance, Kernel};
@@ -19,6 +20,16 @@ const WAVES: usize = 4;
 /// Rows, columns, and the most bytes of the summed dimension. The last is for matrix cores alone.
 const TILES: [(usize, usize, usize); 4] =
     [(32, 32, 256), (64, 64, 128), (128, 64, 64), (128, 128, 64)];
+/// Composable Kernel's other shapes, for AMD's matrix cores. The last two need waves of 64.
+const AMD_TILES: [(usize, usize, usize); 7] = [
+    (64, 32, 128),
+    (32, 64, 128),
+    (128, 32, 128),
+    (32, 128, 128),
+    (64, 128, 64),
+    (256, 128, 64),
+    (128, 256, 64),
+];
 
 #[derive(Clone, Copy)]
 pub(super) struct Portable {
@@ -59,7 +70,10 @@ pub(super) fn candidates(
         let penalty = if flags == asked { 0.0 } else { VARIATION };
         let for_cores = for_cores.filter(|_| !flags.has("cores", "off"));
         let staged = for_cores.unwrap_or(staging::for_lanes(task));
-        for &(m, n, row_bytes) in &TILES[..TILES.len() - usize::from(for_cores.is_none())] {
+        let tiles = &TILES[..TILES.len() - usize::from(for_cores.is_none())];
+        let is_varied = amd && flags == asked && for_cores.is_some();
+        let more = AMD_TILES.iter().filter(|(m, n, _)| is_varied && m * n <= 512 * machine.wave);
+        for &(m, n, row_bytes) in tiles.iter().chain(more) {
             let depth = even_depth(sizes.k, row_bytes, vector(task, sizes, staged), staged);
             for &stages in flags.stages() {
                 let tile = Portable { m, n, depth, stages, staged, flags };
@@ -94,13 +108,24 @@ impl Portable {
         sizes.batch * sizes.m.div_ceil(self.m) * sizes.n.div_ceil(self.n)
     }
 
+    /// The elements of each factor's tile that a thread may load across rows. The rows of a
+    /// convolution are windows, which have no neighbours.
+    fn shares(self, task: &Task, threads: usize) -> [usize; 2] {
+        let share = |rows| if task.kind == Kind::MatMul { rows * self.depth / threads } else { 1 };
+        [self.m, self.n].map(share)
+    }
+
     /// The registers that a thread fills with one tile of the factors, and its loads for them.
     fn carried(self, task: &Task, sizes: Sizes, threads: usize) -> (usize, usize) {
         let vector = vector(task, sizes, self.staged);
         let factors = [(task.inputs[0].clone(), self.m), (right_factor(task), self.n)];
-        factors.iter().fold((0, 0), |(registers, loads), (factor, rows)| {
+        let factors = factors.iter().zip(self.shares(task, threads));
+        factors.fold((0, 0), |(registers, loads), ((factor, rows), share)| {
             let (piece, dtype) = match factor.as_view() {
-                Some(view) => (staging::piece(&view.layout, view.dtype, vector), view.dtype),
+                Some(view) => {
+                    let block = Block::of(&view.layout, view.dtype, vector, share);
+                    (block.rows * block.piece, view.dtype)
+                }
                 None => (vector, task.dtype),
             };
             let pieces = (rows * self.depth).div_ceil(threads * piece);
@@ -137,8 +162,9 @@ impl Portable {
 
     pub fn instantiate(self, instance: &mut Instance<'_>, choice: Choice, sizes: Sizes) -> Kernel {
         let (task, Sizes { batch, m, n, k }) = (instance.task, sizes);
-        let (left, right, vector) =
-            (&task.inputs[0], right_factor(task), vector(task, sizes, self.staged));
+        let (left, right, threads) =
+            (&task.inputs[0], right_factor(task), WAVES * instance.machine.wave);
+        let (vector, shares) = (vector(task, sizes, self.staged), self.shares(task, threads));
         let (factor, stored) = match task.zeros {
             Some(_) => (task.sum_type(), right.dtype()),
             None => (task.dtype, task.dtype),
@@ -151,7 +177,10 @@ impl Portable {
         }
         instance.sizes(&[("M", m), ("N", n), ("K", k)]);
         instance.settings(&[("TILE_M", self.m), ("TILE_N", self.n), ("DEPTH", self.depth)]);
-        instance.settings(&[("STAGES", self.stages), ("VECTOR", vector)]);
+        // Each wave's part of the tile is as near to a square as can be.
+        let across =
+            [(4 * self.n <= self.m, 1), (4 * self.m <= self.n, 4)].into_iter().find(|it| it.0);
+        instance.settings(&[("STAGES", self.stages), ("WAVES_N", across.map_or(2, |it| it.1))]);
         instance.flags(&[
             ("CONVOLUTION", task.kind != Kind::MatMul),
             ("ADVANCE", self.flags.has("offsets", "advanced")),
@@ -161,10 +190,9 @@ impl Portable {
         instance.alias("Factor", factor);
         instance.alias("Staged", self.staged);
         instance.alias("Core", self.core());
-        staging::add_factor(instance, 0, left, vector, self.flags);
-        staging::add_factor(instance, 1, &right, vector, self.flags);
+        staging::add_factor(instance, 0, left, [vector, shares[0]], self.flags);
+        staging::add_factor(instance, 1, &right, [vector, shares[1]], self.flags);
         Output::new(instance).add_to(instance);
-        let threads = WAVES * instance.machine.wave;
         Kernel::new(kernel::product, choice, self.blocks(sizes) * threads, threads)
     }
 

@@ -1,6 +1,7 @@
 //! Matrix products and convolutions: the choice of kernel.
 
 use super::hopper::{self, Problem, Prologue, Tiling};
+use super::mma::{self, patch};
 use super::portable::{self, Portable};
 use super::thin::Division;
 use super::{crossed, window_id};
@@ -21,19 +22,21 @@ pub(super) struct Sizes {
 enum Algorithm {
     Portable(Portable),
     Hopper(Tiling),
+    Mma(mma::Tiling),
+    Patch(patch::Problem, patch::Tiling),
     Thin(Division),
 }
 
 pub(super) fn product(instance: &mut Instance<'_>) -> Result<Kernel> {
-    /// Puts every portable candidate after Hopper's own.
+    /// Puts every portable candidate after those for NVIDIA's cores.
     const LAST_RESORT: f64 = 1e12;
     let (task, fitting, machine) = (instance.task, instance.fitting, instance.machine);
     let (sizes, finish) = (Sizes::of(task), Finish::of(task));
-    let problem = Problem::of(task, fitting).filter(|_| machine.has_warpgroups);
+    let problem = Problem::of(task, fitting).filter(|_| machine.has_warpgroups && !fitting.patch);
     let (portable, flags) = portable::candidates(instance, sizes);
     let late = |(cycles, config, tile)| (LAST_RESORT + cycles, config, Algorithm::Portable(tile));
     let mut candidates: Vec<(f64, Config, Algorithm)> = portable.into_iter().map(late).collect();
-    if fitting.needs_hopper() {
+    if fitting.does_more() {
         candidates.clear();
     }
     if let Some(problem) = &problem {
@@ -43,6 +46,21 @@ pub(super) fn product(instance: &mut Instance<'_>) -> Result<Kernel> {
         }
     }
     let (mut id, thin) = (problem_id(task), fitting.thin.as_ref());
+    let patch = fitting.patch.then(|| patch::Problem::of(task, machine)).flatten();
+    let general = mma::Problem::of(task, fitting, machine);
+    let general = general.filter(|_| problem.is_none() && patch.is_none());
+    if let Some(patch) = patch {
+        candidates.extend(patch.tilings(machine).into_iter().map(|it| {
+            (it.cycles(patch, &finish, machine), it.config(patch), Algorithm::Patch(patch, it))
+        }));
+        id += &patch.id();
+    }
+    if let Some(general) = &general {
+        let costed = |it: mma::Tiling| (it.cycles(general, &finish, machine), it);
+        let ranked = mma::Tiling::best(mma::Tiling::all(general, machine).into_iter().map(costed));
+        candidates.extend(ranked.map(|(cycles, it)| (cycles, it.config(), Algorithm::Mma(it))));
+        id += &general.id();
+    }
     if let Some(thin) = thin {
         candidates.retain(|_| !thin.is_special());
         let best = |it: Division| (0.0, it.config(machine), Algorithm::Thin(it));
@@ -58,12 +76,20 @@ pub(super) fn product(instance: &mut Instance<'_>) -> Result<Kernel> {
         id += &Finish::of(prologue).id.replacen(" then", rows, 1);
     }
     id += if task.config.takes_tf32 { " tf32" } else { "" };
-    if problem.is_none() && machine.has_warpgroups && task.dtype.size() <= 2 {
+    let is_portable = problem.is_none() && general.is_none() && patch.is_none();
+    if is_portable && mma::multiplies(task, machine) || general.is_some() && machine.has_warpgroups
+    {
         id += " irregular";
     }
     let measured = if fitting.measures.is_some() { " measured" } else { "" };
     match instance.choose(format!("{id}{}{measured}{flags}", finish.id), candidates)? {
         (choice, Algorithm::Portable(tile)) => Ok(tile.instantiate(instance, choice, sizes)),
+        (choice, Algorithm::Mma(tiling)) => {
+            Ok(mma::instantiate(instance, choice, &general.expect("it gave the candidate"), tiling))
+        }
+        (choice, Algorithm::Patch(patch, tiling)) => {
+            Ok(tiling.instantiate(instance, choice, patch))
+        }
         (choice, Algorithm::Thin(division)) => {
             Ok(thin.expect("it gave the candidate").instantiate(instance, choice, division))
         }
@@ -85,7 +111,7 @@ fn problem_id(task: &Task) -> String {
 }
 
 impl Sizes {
-    fn of(task: &Task) -> Self {
+    pub fn of(task: &Task) -> Self {
         let (output, right) = (&task.output.layout, task.inputs[1].shape());
         let columns = output.shape[output.shape.len() - 1];
         let rows = output.elements() / columns;

@@ -42,7 +42,7 @@ pub(super) fn vector(run: usize, staged: DType) -> usize {
 }
 
 /// The elements of such a vector that one instruction can load.
-pub(super) fn piece(layout: &Layout, dtype: DType, vector: usize) -> usize {
+fn piece(layout: &Layout, dtype: DType, vector: usize) -> usize {
     let mut axes = layout.axes().rev();
     if axes.next().is_some_and(|(_, step)| step != 1) {
         return 1;
@@ -52,6 +52,34 @@ pub(super) fn piece(layout: &Layout, dtype: DType, vector: usize) -> usize {
         strides.fold(layout.offset | vector, |bits, stride| bits | stride),
         BURST / dtype.size(),
     )
+}
+
+/// What a thread carries of a factor at once.
+#[derive(Clone, Copy)]
+pub(super) struct Block {
+    pub rows: usize,
+    pub columns: usize,
+    /// The columns that one instruction loads, of all the rows.
+    pub piece: usize,
+}
+
+impl Block {
+    /// For a thread that has `share` elements of each tile, in runs of up to `vector` columns. A
+    /// transposed matrix is loaded across its rows, and turned in registers.
+    pub fn of(layout: &Layout, dtype: DType, vector: usize, share: usize) -> Self {
+        let (rank, plain) = (layout.shape.len(), piece(layout, dtype, vector));
+        let mut order = Vec::from_iter(0..rank);
+        order.swap(rank - 2, rank - 1);
+        // Narrower stores to shared memory would cost what the loads gain.
+        let least = vector.min((4 / dtype.size()).max(2));
+        let most = dividing(layout.shape[rank - 2], 1 << (share / least).max(1).ilog2());
+        match piece(&layout.transposed(&order), dtype, most) {
+            rows @ 2.. if plain == 1 => {
+                Self { rows, columns: vector.min(1 << (share / rows).ilog2()), piece: 1 }
+            }
+            _ => Self { rows: 1, columns: vector, piece: plain },
+        }
+    }
 }
 
 /// Whether a buffer resource can cover a factor.
@@ -74,7 +102,7 @@ pub(super) fn add_factor(
     instance: &mut Instance<'_>,
     side: usize,
     factor: &Operand,
-    vector: usize,
+    [vector, share]: [usize; 2],
     flags: Flags,
 ) {
     let placed = instance.place(factor);
@@ -87,9 +115,9 @@ pub(super) fn add_factor(
         let bytes = layout.span().len() * dtype.size();
         format!("Buffers<{bytes}, {}>", flags.has("addressing", "buffer_asm"))
     };
-    let piece = piece(&layout, dtype, vector);
+    let Block { rows, columns, piece } = Block::of(&layout, dtype, vector, share);
     let apart = piece as isize * layout.strides.last().copied().unwrap_or(1);
     let zero = instance.task.zeros.map_or(0, |zeros| zeros[side]);
-    let supply = format_args!("Supply<{reader}, {piece}, {apart}, {zero}>");
+    let supply = format_args!("Supply<{reader}, {columns}, {piece}, {rows}, {apart}, {zero}>");
     instance.alias(["SupplyA", "SupplyB"][side], supply);
 }

@@ -18,6 +18,10 @@ pub(in crate::back::gpu) struct Fitting {
     pub stem: bool,
     /// The pool that such a convolution also does. The task's output is that of the pool.
     pub pooling: Option<Pooling>,
+    /// Whether it is a convolution for the kernel that keeps a patch of the image.
+    pub patch: bool,
+    /// Whether it is a product that the machine's matrix cores cannot multiply.
+    pub lacks_cores: bool,
     /// The code of zero in a quantised input that is summed as floats.
     pub zero: i32,
     /// Another product, whose sums are added to its own. The task has that one's input too.
@@ -55,8 +59,8 @@ impl Fitting {
         self.unfolding.is_none() && self.unpacking.is_none() && !self.is_guarded
     }
 
-    /// Whether only Hopper's product can run the task.
-    pub fn needs_hopper(&self) -> bool {
+    /// Whether a product does more than its task, which the portable kernel cannot.
+    pub fn does_more(&self) -> bool {
         self.joined.is_some()
             || self.prologue.is_some()
             || self.norm.is_some()

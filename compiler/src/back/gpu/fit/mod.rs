@@ -2,6 +2,7 @@
 
 mod attention;
 mod checks;
+mod cores;
 mod edit;
 mod fitting;
 mod join;
@@ -18,13 +19,12 @@ use std::collections::{BTreeMap, BTreeSet};
 pub(super) use fitting::Fitting;
 pub(super) use norms::MOMENTS;
 
-use super::families::attention::suits_matrix_cores;
 use super::families::hopper::{self, Problem};
-use super::families::is_depthwise;
 use super::families::thin::Thin;
 use super::families::thin_attention::ThinAttention;
+use super::families::{flash, is_depthwise, mma};
 use super::flags::allows_thin;
-use super::machine::Machine;
+use super::machine::{Machine, Vendor};
 use crate::back::draft::Layers;
 use crate::ir::{DType, TensorType};
 use crate::schedule::{Elementwise, Kind, Operand, Rewriter, Schedule, Task};
@@ -45,11 +45,15 @@ pub(super) fn fit(
     machine: &Machine,
     thin_layers: &mut Layers,
 ) -> Result<Vec<Fitting>> {
-    let hopper = machine.has_warpgroups && allows_hopper(&options.config);
+    let nvidia = machine.vendor == Vendor::Nvidia && allows_hopper(&options.config);
+    let hopper = nvidia && machine.has_warpgroups;
     let mut fittings = BTreeMap::new();
     schedule.rewrite(|mut task, rewriter| {
         let mut fitting = Fitting::default();
         let hopper = hopper && allows_hopper(&task.config);
+        fitting.lacks_cores = !mma::multiplies(&task, machine);
+        let on_cores = nvidia && allows_hopper(&task.config) && !fitting.lacks_cores;
+        let is_stem = hopper && hopper::could_take(&task) && hopper::stem::suits(&task);
         let allowed = [&options.config, &task.config].iter().all(|it| allows_thin(it, machine));
         fitting.attention = ThinAttention::of(&task, machine).filter(|_| allowed);
         if task.kind == Kind::MatMul {
@@ -66,16 +70,20 @@ pub(super) fn fit(
                 let candidates: usize = task.inputs[1].shape().iter().product();
                 rewriter.scratch(&mut task, candidates * DType::U64.size());
             }
-            Kind::Attention { .. } if suits_matrix_cores(&task, machine) => {
-                (0..3).for_each(|input| align_rows(&mut task, input, rewriter));
+            Kind::Attention { .. } if flash::suits(&task, machine) => {
+                cores::fit_attention(&mut task, rewriter);
             }
             Kind::Conv { groups, .. } if is_depthwise(&task, groups) => {
                 quantised::sum_as_floats(&mut task, &mut fitting, DType::F32);
                 rewriter.widen_quantised(&mut task);
             }
+            _ if on_cores && !is_stem && mma::patch::Problem::of(&task, machine).is_some() => {
+                quantised::subtract_zero_later(&mut task);
+                fitting.patch = true;
+            }
             _ if task.dtype == DType::F32 && task.macs() < WORTH_A_COPY => {}
-            _ if hopper && hopper::could_take(&task) => {
-                if hopper::stem::suits(&task) {
+            _ if on_cores && hopper::could_take(&task) => {
+                if is_stem {
                     quantised::sum_as_floats(&mut task, &mut fitting, DType::F16);
                     fitting.stem = task.zeros.is_none();
                 }
@@ -91,6 +99,7 @@ pub(super) fn fit(
                     }
                 }
             }
+            _ if on_cores => cores::fit_irregular(&mut task, rewriter),
             _ => {}
         }
         if let (Kind::Conv { .. }, Some(Operand::View(weight))) = (&task.kind, task.inputs.get(1))
@@ -118,9 +127,11 @@ pub(super) fn fit(
         thin::pair_products(&mut tasks, schedule);
         thin::absorb_norms(&mut tasks, schedule.buffers.len(), machine);
     }
-    if hopper && options.optimise {
+    if nvidia && options.optimise {
         join::join_products(&mut tasks, schedule.buffers.len());
         norms::fold_norms(&mut tasks, schedule);
+    }
+    if hopper && options.optimise {
         prologue::absorb_maps(&mut tasks, schedule.buffers.len());
         pooling::absorb_pools(&mut tasks, schedule.buffers.len());
         alternate(&mut tasks);
@@ -145,9 +156,10 @@ fn remove(tasks: &mut Vec<Fitted>, idle: &[usize]) {
     tasks.retain(|_| positions.next().is_some_and(|at| !idle.contains(&at)));
 }
 
-/// Whether this is a product for Hopper's kernel, which can take on its neighbours' work.
+/// Whether this is a product for Hopper's kernel or for its like on `mma.sync`, which can take on its neighbours' work.
 fn is_hopper((task, fitting): &Fitted) -> bool {
-    allows_hopper(&task.config) && fitting.thin.is_none() && Problem::of(task, fitting).is_some()
+    let is_general = fitting.thin.is_none() && !fitting.patch && !fitting.lacks_cores;
+    allows_hopper(&task.config) && is_general && Problem::of(task, fitting).is_some()
 }
 
 /// Has each product that outgrows the cache start where the step before it ended.

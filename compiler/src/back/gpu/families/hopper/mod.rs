@@ -54,7 +54,8 @@ pub(super) fn instantiate(
     };
     instance.pointer(DType::U8, weights);
     add_sources(instance, problem, tiling);
-    add_norms(instance, problem, tiling);
+    let measured = if tiling.split == 1 { tiling.n } else { BAND };
+    add_moments(instance, tiling.held_words(), problem.n.div_ceil(measured));
     Output::new(instance).add_to(instance);
     if let Some((prologue, task)) = problem.prologue.zip(instance.fitting.prologue.as_ref()) {
         prologue.add_to(instance, task);
@@ -129,22 +130,22 @@ fn add_sources(instance: &mut Instance<'_>, problem: &Problem, tiling: Tiling) {
     }
 }
 
-/// Adds the sums that stand in for a norm before this layer, and for one after it.
-fn add_norms(instance: &mut Instance<'_>, problem: &Problem, tiling: Tiling) {
+/// Adds the sums that stand in for a norm before this layer, and for one after it, to which it
+/// leaves this many parts of each row.
+pub(super) fn add_moments(instance: &mut Instance<'_>, held_words: usize, own_parts: usize) {
     let (before, after) = (&instance.fitting.norm, &instance.fitting.measures);
     instance.flags(&[("NORMED", before.is_some()), ("MEASURED", after.is_some())]);
     if let Some(norm) = before {
         let parts = instance.parts.get(&norm.sums.buffer).copied();
         instance.sizes(&[("NORM_COLUMNS", norm.columns), ("NORM_PARTS", parts.unwrap_or(1))]);
-        instance.settings(&[("HELD_WORDS", tiling.held_words())]);
+        instance.settings(&[("HELD_WORDS", held_words)]);
         instance.flags(&[("CENTRED", norm.centred), ("READY", parts.is_none())]);
         instance.constants("f32", &[("EPSILON", float(norm.epsilon))]);
         instance.member("const f32* norm_sums;");
         instance.pointer(DType::F32, Argument::Arena { offset: instance.address(&norm.sums) });
     }
     if let Some(sums) = after {
-        let columns = if tiling.split == 1 { tiling.n } else { BAND };
-        instance.parts.insert(sums.buffer, problem.n.div_ceil(columns));
+        instance.parts.insert(sums.buffer, own_parts);
         instance.member("f32* own_sums;");
         instance.pointer(DType::F32, Argument::Arena { offset: instance.address(sums) });
     }

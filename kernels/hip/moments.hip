@@ -4,6 +4,9 @@
 
 namespace hw {
 
+// Four lanes share a row.
+DEVICE u32 quad_lane() { return lane_id() % 4; }
+
 // A lane's share of one part of a row.
 struct Measure {
   f32 sum = 0, squares = 0;
@@ -15,7 +18,7 @@ struct Measure {
   DEVICE void leave(f32* part, bool wanted) const {
     bool odd = lane_id() % 2;
     f32 total = across_lanes<Add, 2, 4>((odd ? squares : sum) + read_lane(odd ? sum : squares, lane_id() ^ 1));
-    if (wanted && unit_index() < 2) part[odd] = total;
+    if (wanted && quad_lane() < 2) part[odd] = total;
   }
 };
 
@@ -32,7 +35,7 @@ template <class L> struct Parts<L, true> {
 
   DEVICE void fetch(const L& layer, Index row) {
     UNROLL for (int turn = 0; turn < TURNS; turn++) {
-      u32 word = L::READY ? 0 : (turn * 4 + unit_index()) * RUN;
+      u32 word = L::READY ? 0 : (turn * 4 + quad_lane()) * RUN;
       Stored<f32, RUN> part = {};
       if (WORDS % (4 * RUN) == 0 || word < WORDS) part = read<RUN, 1, RUN>(layer.norm_sums + row * WORDS + word);
       UNROLL for (int i = 0; i < RUN; i++) held[turn % HELD].at[i] = turn < HELD ? part[i] : held[turn % HELD].at[i] + part[i];
