@@ -24,8 +24,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
-from compare_gpu import REPLAYS, distance, replay
 from decoders import SHAPES, Decoder, as_onnx, cache_names, seeded, store
+from gpu_peers import REPLAYS, distance, replay
 
 TOKEN = 7
 LARGEST_BOUND = 8192
@@ -87,7 +87,7 @@ def run_peer(name: str, context: int, parent: Connection) -> None:
     run()
     torch.cuda.synchronize()
     parent.send("ready")
-    parent.send(replay(run, parent.recv()))
+    parent.send(replay(run, parent.recv(), slice(None)))
 
 
 def run_own(command: str, plan: Path, context: int) -> tuple[float, float, np.ndarray]:

@@ -1,13 +1,14 @@
-"""Time Hardwire beside PyTorch on an NVIDIA GPU, in f16, and print a table.
+"""Time Hardwire beside PyTorch on an NVIDIA GPU, and print a table.
 
-    python3 benches/compare_gpu.py --hardwire target/release/hardwire --batch 1 32 --int8
+    python3 benches/compare_gpu.py --hardwire target/release/hardwire --jobs 16
+    python3 benches/compare_gpu.py resnet50:1:f16 zoo:32:f32 zoo:1:f16:sm_80
 
-The peers are eager PyTorch (cuDNN, cuBLAS and fused attention, with batch norms folded) and
-torch.compile with frozen weights. Every time is the median of single graph replays on resident
-inputs, by device events. Every error is the relative L2 distance from the same network in f32.
-Hardwire runs from a saved plan, as it would be deployed; int8 is calibrated on the one input.
-Weights are seeded, so nothing is downloaded. It needs torch, torchvision, timm, transformers, onnx
-and onnxscript.
+Each piece of work is MODEL:BATCH:PRECISION[:TARGET], where a group may stand for the model. The
+peer in f16 is the faster of eager PyTorch and torch.compile with frozen weights; in f32 it is eager
+PyTorch with TF32 off; other precisions have none. Every time is the median of single graph replays
+on resident inputs, by device events. Every error is the relative L2 distance from the same network
+in f64, and the script fails if ours is out of bounds. Hardwire runs untuned from a saved plan; int8
+is calibrated on two samples. It needs torch, torchvision, timm, transformers, onnx and onnxscript.
 """
 
 import argparse
@@ -17,97 +18,34 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
-import onnx
 import torch
-from torch import Tensor, nn
+from gpu_models import GROUPS, NETWORKS
+from gpu_peers import CHECKED, Result, distance, exact_answer, peers, replay, with_folded_norms
 
-REPLAYS = 300
-TOKENS = 128
-
-
-class Encoder(nn.Module):
-    """A BERT with 12 heads that returns its last hidden states."""
-
-    def __init__(self, width: int, layers: int) -> None:
-        from transformers import BertConfig, BertModel
-
-        super().__init__()
-        config = BertConfig(hidden_size=width, intermediate_size=4 * width)
-        config.num_hidden_layers = layers
-        self.bert = BertModel(config, add_pooling_layer=False)
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        return self.bert(input_ids=tokens).last_hidden_state
+SUITE = [
+    *(f"{group}:1:{precision}" for group in GROUPS for precision in ["f16", "f32"]),
+    "zoo:1:f16:sm_80",
+    "others:32:f16",
+    "zoo:32:f16",
+    "zoo:32:f32",
+    "resnet50:256:i8",
+]
+CALIBRATED = ["i8", "fp8"]
+# An error passes if it is under the first, or under the second times the peer's.
+LEAST_ERROR, PEER_ERRORS = 1e-4, 2.0
 
 
-def convnet(name: str) -> nn.Module:
-    import torchvision
-    from torch.fx.experimental.optimization import fuse
-
-    model = torchvision.models.get_model(name)
-    # Untrained norms would pass their inputs through: give them one batch's statistics.
-    for norm in model.modules():
-        if isinstance(norm, nn.BatchNorm2d):
-            norm.momentum = 1.0
-    model.train()(torch.randn(8, 3, 224, 224))
-    return fuse(model.eval())
-
-
-def vision_transformer() -> nn.Module:
-    import timm
-
-    return timm.create_model("vit_base_patch16_224")
-
-
-MODELS: dict[str, Callable[[], nn.Module]] = {
-    "resnet18": partial(convnet, "resnet18"),
-    "resnet50": partial(convnet, "resnet50"),
-    "mobilenetv2": partial(convnet, "mobilenet_v2"),
-    "minilm": partial(Encoder, 384, 6),
-    "bert-base": partial(Encoder, 768, 12),
-    "vit-base": vision_transformer,
-}
-
-
-@dataclass
-class Result:
-    median_us: float
-    p99_us: float
-    error: float
-
-
-def distance(found: np.ndarray, expected: np.ndarray) -> float:
-    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
-
-
-def replay(run: Callable[[], Tensor], expected: np.ndarray) -> Result:
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    with torch.cuda.stream(stream):
-        for _ in range(3):
-            run()
-    torch.cuda.synchronize()
-    with torch.cuda.graph(graph, stream=stream):
-        output = run()
-    spans = []
-    for _ in range(REPLAYS + 50):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        graph.replay()
-        end.record()
-        spans.append((start, end))
-    torch.cuda.synchronize()
-    times = sorted(1e3 * start.elapsed_time(end) for start, end in spans[-REPLAYS:])
-    error = distance(output.float().cpu().numpy(), expected)
-    return Result(statistics.median(times), times[REPLAYS * 99 // 100], error)
+@dataclass(frozen=True)
+class Build:
+    work: str
+    precision: str
+    target: str
 
 
 @dataclass
@@ -118,137 +56,142 @@ class Case:
     batch: int
     folder: Path
     command: str
-    options: list[str]
-    int8: bool
+    builds: list[Build]
 
     def call(self, *words: str | Path) -> str:
         line = [self.command, *map(str, words)]
         return subprocess.run(line, check=True, stdout=subprocess.PIPE, text=True).stdout
 
-    def build(self, precision: str) -> None:
-        options = [*self.options, "--precision", precision]
-        if precision == "i8":
-            ranges = ["--ranges", str(self.folder / "ranges.toml")]
-            self.call("calibrate", self.folder, "--data", self.folder, "--method=min-max", *ranges)
-            options += ranges
-        self.call("build", self.folder, *options, "--out", self.folder / f"{precision}.plan")
+    def plan(self, build: Build) -> list[str | Path]:
+        plan = self.folder / f"{build.precision}-{build.target}.plan"
+        return [plan, "--input", self.folder / "input.npy"]
 
-    def measure(self, precision: str) -> tuple[Result, float, float]:
-        """Also gives the wall time with copies, and the seconds from start to a first result."""
-        data = self.folder / "test_data_set_0"
-        plan: list[str | Path] = [self.folder / f"{precision}.plan", "--input", data / "input_0.pb"]
-        report = json.loads(self.call("bench", *plan, "--json", "--runs", str(REPLAYS)))
-        started = time.perf_counter()
-        self.call("run", *plan, "--output-dir", self.folder)
-        first_result = time.perf_counter() - started
-        expected = onnx.numpy_helper.to_array(onnx.load_tensor(data / "output_0.pb"))
-        error = distance(np.load(self.folder / "output_0.npy"), expected)
-        result = Result(1e3 * report["median_ms"], 1e3 * report["p99_ms"], error)
-        return result, 1e3 * report["wall_median_ms"], first_result
+    def build(self, build: Build, expected: np.ndarray) -> float:
+        """Builds a plan and runs it once. Gives its error."""
+        model, plan = self.folder / "model.onnx", self.plan(build)
+        options: list[str | Path] = ["--precision", build.precision, "--target", build.target]
+        if build.precision in CALIBRATED:
+            ranges: list[str | Path] = ["--ranges", self.folder / f"{build.precision}.ranges"]
+            small: list[str | Path] = [
+                self.folder / "small.onnx",
+                "--data",
+                self.folder / "samples",
+            ]
+            self.call("calibrate", *small, "--method=min-max", *ranges)
+            options += ranges
+        self.call("build", model, *options, "--out", plan[0])
+        with tempfile.TemporaryDirectory(dir=self.folder) as outputs:
+            self.call("run", *plan, "--output-dir", outputs)
+            return distance(np.load(f"{outputs}/output_0.npy", mmap_mode="r")[CHECKED], expected)
 
 
 @torch.no_grad()
 def prepare(case: Case, parent: Connection) -> None:
     """Exports a model and compiles it every way, then waits for its turn to time the peers."""
-    torch.manual_seed(0)
     torch.set_num_threads(2)
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-    model = MODELS[case.name]().eval()
-    x = torch.randn(case.batch, 3, 224, 224)
-    if isinstance(model, Encoder):
-        x = torch.randint(model.bert.config.vocab_size, (case.batch, TOKENS))
-    data = case.folder / "test_data_set_0"
-    data.mkdir(parents=True, exist_ok=True)
-    torch.onnx.export(model, (x,), case.folder / "model.onnx", external_data=False, verbose=False)
-    expected = model.cuda()(x.cuda()).cpu().numpy()
-    onnx.save_tensor(onnx.numpy_helper.from_array(x.numpy()), data / "input_0.pb")
-    onnx.save_tensor(onnx.numpy_helper.from_array(expected), data / "output_0.pb")
-
+    network = NETWORKS[case.name]
+    model, x = with_folded_norms(network.seeded()), network.sample(case.batch)
+    (case.folder / "samples").mkdir(parents=True, exist_ok=True)
+    exports = [("model.onnx", "input.npy", x)]
+    if any(build.precision in CALIBRATED for build in case.builds):
+        exports.append(("small.onnx", "samples/0.npy", x[CHECKED]))
+    for model_file, input_file, sample in exports:
+        path = case.folder / model_file
+        torch.onnx.export(model, (sample,), path, external_data=False, verbose=False)
+        np.save(case.folder / input_file, sample.numpy())
+    expected = exact_answer(model, x)
     with ThreadPoolExecutor() as pool:
-        builds = pool.map(case.build, ["f16", "i8"] if case.int8 else ["f16"])
-        model, x = model.half(), x.cuda()
-        if x.is_floating_point():
-            model = model.to(memory_format=torch.channels_last)
-            x = x.to(torch.half, memory_format=torch.channels_last)
-        compiled = torch.compile(model, dynamic=False, options={"freezing": True})
-        runs = [partial(model, x), partial(compiled, x)]
-        for run in runs:
-            run()
-        list(builds)
-    torch.cuda.synchronize()
-    parent.send("ready")
+        errors = pool.map(lambda build: case.build(build, expected), case.builds)
+        runs = {it: peers(model, x, it) for it in {build.precision for build in case.builds}}
+        parent.send(list(errors))
     parent.recv()
-    parent.send([replay(run, expected) for run in runs])
+    parent.send({it: [replay(run, expected) for run in runs[it]] for it in runs})
 
 
-def row(case: Case, eager: Result, compiled: Result) -> float:
-    """Times Hardwire, prints a line of the table, and gives the speed-up."""
-    own, wall_us, first_result = case.measure("f16")
-    peer = min(eager, compiled, key=lambda result: result.median_us)
-    gain = peer.median_us / own.median_us
-    cells = [case.name, str(case.batch), f"{eager.median_us:.0f}", f"{compiled.median_us:.0f}"]
-    cells += [f"{own.median_us:.1f}", f"{gain:.2f}", f"{own.p99_us:.1f}", f"{wall_us:.0f}"]
-    cells += [f"{first_result:.1f}", f"{own.error:.1e}", f"{peer.error:.1e}"]
-    cells.append(f"{case.measure('i8')[0].median_us:.0f}" if case.int8 else "")
+def row(case: Case, build: Build, error: float, rivals: list[Result]) -> tuple[float | None, bool]:
+    """Times Hardwire and prints a line. Gives the speed-up, and whether the error passes."""
+    report = json.loads(case.call("bench", *case.plan(build), "--json", "--seconds", "0.2"))
+    own_us, wall_us = 1e3 * report["median_ms"], 1e3 * report["wall_median_ms"]
+    peer = min(rivals, key=lambda result: result.median_us, default=None)
+    gain = peer.median_us / own_us if peer else None
+    cells = [case.name, str(case.batch), build.precision, build.target]
+    cells += [f"{peer.median_us:.0f}" if peer else "", f"{own_us:.0f}"]
+    cells += [f"{gain:.2f}" if gain else "", f"{wall_us:.0f}"]
+    cells += [f"{error:.1e}", f"{peer.error:.1e}" if peer else ""]
     print("|", " | ".join(cells), "|", flush=True)
-    return gain
+    return gain, peer is None or error <= max(LEAST_ERROR, PEER_ERRORS * peer.error)
 
 
-def compare(cases: list[Case], jobs: int) -> None:
+def compare(cases: list[Case], jobs: int) -> list[str]:
+    """Gives the cases that failed."""
     print(
-        "| model | batch | eager | compiled | Hardwire | speed-up | p99 | with copies "
-        "| first result, s | error | peer's error | int8 |\n" + "|---" * 12 + "|"
+        "| model | batch | precision | target | peer | Hardwire | speed-up | with copies | error "
+        "| peer's error |\n" + "|---" * 10 + "|"
     )
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torchvision", "onnxscript", "timm", "transformers"])
-    gains: dict[int, list[float]] = {}
+    gains: dict[str, list[float]] = {}
+    failed = []
     for first in range(0, len(cases), jobs):
-        workers = []
+        started, ready = [], []
         for case in cases[first : first + jobs]:
             ours, theirs = context.Pipe()
             process = context.Process(target=prepare, args=(case, theirs))
             process.start()
             theirs.close()
-            workers.append((case, process, ours))
+            started.append((case, process, ours))
         # Nothing is timed until the GPU is quiet.
-        for *_, pipe in workers:
-            pipe.recv()
-        for case, process, pipe in workers:
+        for case, process, pipe in started:
+            try:
+                ready.append((case, process, pipe, pipe.recv()))
+            except EOFError:
+                failed.append(f"{case.name}:{case.batch} could not be prepared")
+        for case, process, pipe, errors in ready:
             pipe.send("go")
-            peers = pipe.recv()
+            rivals = pipe.recv()
             process.join()
-            gains.setdefault(case.batch, []).append(row(case, *peers))
-    for batch, values in gains.items():
-        print(f"\nBatch {batch}: {statistics.geometric_mean(values):.2f} times by geometric mean.")
+            for build, error in zip(case.builds, errors, strict=True):
+                gain, passes = row(case, build, error, rivals[build.precision])
+                gains.setdefault(build.work, []).extend([gain] if gain else [])
+                failed += [] if passes else [f"{case.name} in {build.work} is too far off"]
+    print("\n| work | geometric mean | least |\n|---|---|---|")
+    for work, values in gains.items():
+        if values:
+            print(f"| {work} | {statistics.geometric_mean(values):.2f} | {min(values):.2f} |")
+    return failed
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("work", nargs="*", default=SUITE, help=f"[default: {' '.join(SUITE)}]")
     parser.add_argument("--hardwire", default="hardwire", help="the command")
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--batch", type=int, nargs="+", default=[1])
-    parser.add_argument("--tuning", help="a tuning table for Hardwire")
-    parser.add_argument("--int8", action="store_true", help="also time int8 above batch 1")
     parser.add_argument("--jobs", type=int, default=1, help="models to prepare at once")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the ONNX files here")
     args = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("PyTorch finds no GPU")
-    major, minor = torch.cuda.get_device_capability()
-    options = [
-        "--target",
-        f"sm_{major}{minor}",
-        *(["--tuning", args.tuning] if args.tuning else []),
-    ]
+    own_target = "sm_{}{}".format(*torch.cuda.get_device_capability())
+    builds: dict[tuple[str, int], list[Build]] = {}
+    for work in args.work:
+        match work.split(":"):
+            case [models, batch, precision, *target] if batch.isdigit() and len(target) < 2:
+                build = Build(work, precision, target[0] if target else own_target)
+            case _:
+                parser.error(f"`{work}` is not MODEL:BATCH:PRECISION[:TARGET]")
+        if models not in GROUPS | NETWORKS:
+            parser.error(f"`{models}` is none of {', '.join(GROUPS | NETWORKS)}")
+        for name in GROUPS.get(models, [models]):
+            builds.setdefault((name, int(batch)), []).append(build)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; times in µs\n")
     with tempfile.TemporaryDirectory() as scratch:
-
-        def case(name: str, batch: int) -> Case:
-            folder = (args.keep or Path(scratch)) / f"{name}-b{batch}"
-            return Case(name, batch, folder, args.hardwire, options, args.int8 and batch > 1)
-
-        cases = [case(name, batch) for batch in args.batch for name in args.models]
-        compare(cases, max(args.jobs, 1))
+        root = args.keep or Path(scratch)
+        cases = [
+            Case(name, batch, root / f"{name}-b{batch}", args.hardwire, wanted)
+            for (name, batch), wanted in builds.items()
+        ]
+        failed = compare(cases, max(args.jobs, 1))
+    sys.exit("\n".join(failed) or None)
 
 
 if __name__ == "__main__":
