@@ -2,6 +2,7 @@
 // of one head, and the copy engine fetches the keys and values in tiles, with zeros past their ends.
 //
 // A kernel that `OVERLAPS` weighs the scores of one tile while the cores mix the values of the last.
+// A cluster of `SPLIT` workgroups divides the keys, and the first merges what the others found.
 // The rows of `mask` are (image, head, query); the output's are (image, query, head).
 
 namespace hw {
@@ -11,13 +12,18 @@ template <class L> struct HopperAttention {
   static constexpr u32 DEPTH_BLOCKS = divide_up(L::DEPTH, 64), FEATURE_BLOCKS = divide_up(L::FEATURES, 64);
   static constexpr u32 QUERY_BLOCK = L::TILE_QUERIES * ROW_BYTES, KEY_BLOCK = L::TILE_KEYS * ROW_BYTES;
   static constexpr u32 QUERY_BYTES = DEPTH_BLOCKS * QUERY_BLOCK, KEY_BYTES = DEPTH_BLOCKS * KEY_BLOCK;
-  static constexpr u32 STAGE_BYTES = KEY_BYTES + FEATURE_BLOCKS * KEY_BLOCK, GATES = QUERY_BYTES + L::STAGES * STAGE_BYTES;
-  static constexpr u32 PARTS = divide_up(L::QUERIES, L::TILE_QUERIES), TILES = divide_up(L::KEYS, L::TILE_KEYS), SCORES = L::TILE_KEYS / 2;
+  static constexpr u32 STAGE_BYTES = KEY_BYTES + FEATURE_BLOCKS * KEY_BLOCK, INBOX = QUERY_BYTES + L::STAGES * STAGE_BYTES;
+  // What a thread sends, in fours: its tops and totals, and then all that it mixed.
+  static constexpr u32 BLOCK_RUNS = L::MIXED_COLUMNS / 8, RUNS = 1 + FEATURE_BLOCKS * BLOCK_RUNS;
+  static constexpr u32 INBOX_BYTES = (L::SPLIT - 1) * RUNS * 16 * L::THREADS, GATES = INBOX + INBOX_BYTES;
+  static constexpr u32 PARTS = divide_up(L::QUERIES, L::TILE_QUERIES), SCORES = L::TILE_KEYS / 2;
+  static constexpr u32 ALL_TILES = divide_up(L::KEYS, L::TILE_KEYS), TILES = divide_up(ALL_TILES, L::SPLIT);
   // A mask may hold the least finite number, so its scores must not be scaled up to base 2.
   static constexpr f32 LOG2_E = 1.44269504f, UNIT = L::MASKED ? LOG2_E : L::SCALE * LOG2_E;
 
   const L& layer;
-  const u32 base, warp = warp_id(), head = block_id() / PARTS, first_query = block_id() % PARTS * L::TILE_QUERIES;
+  const u32 base, warp = warp_id(), rank = block_id() % L::SPLIT;
+  const u32 head = block_id() / L::SPLIT / PARTS, first_query = block_id() / L::SPLIT % PARTS * L::TILE_QUERIES;
   f32 top[2] = {lowest<f32>(), lowest<f32>()}, total[2] = {}, mixed[FEATURE_BLOCKS][L::MIXED_COLUMNS / 2] = {};
   // The keys of the workgroup, and those of a thread's two queries.
   Span all, seen[2];
@@ -28,6 +34,7 @@ template <class L> struct HopperAttention {
   DEVICE Gate keys_arrived(u32 tile) const { return {base + GATES + 24 * (tile % L::STAGES)}; }
   DEVICE Gate values_arrived(u32 tile) const { return {keys_arrived(tile).address + 8}; }
   DEVICE Gate drained(u32 tile) const { return {keys_arrived(tile).address + 16}; }
+  DEVICE Gate delivered() const { return {base + GATES + 24 * L::STAGES}; }
   DEVICE Count query(u32 line) const { return first_query + warp / 4 * 64 + unit_row(warp, line); }
 
   DEVICE u32 first_key(u32 tile) const { return all.first + tile * L::TILE_KEYS; }
@@ -54,7 +61,7 @@ template <class L> struct HopperAttention {
 
   // `meanwhile` may start `PENDING` further groups of products, which this does not wait for.
   template <int PENDING, class Meanwhile> DEVICE void score(f32 (&scores)[SCORES], u32 tile, Meanwhile meanwhile) const {
-    constexpr int V = L::SPANNED ? 1 : dividing(L::KEYS, 2), LAST_KEYS = L::SPANNED ? 0 : L::KEYS - (TILES - 1) * L::TILE_KEYS;
+    constexpr int V = L::SPANNED ? 1 : dividing(L::KEYS, 2), LAST_KEYS = L::SPANNED ? 0 : L::KEYS - (ALL_TILES - 1) * L::TILE_KEYS;
     f32 bias[SCORES];
     if constexpr (L::MASKED) {
       UNROLL for (u32 i = 0; i < SCORES; i += V) {
@@ -75,7 +82,7 @@ template <class L> struct HopperAttention {
     pin(scores);
     UNROLL for (u32 i = 0; i < SCORES; i++) {
       if constexpr (L::MASKED) scores[i] = masked_score<L>(scores[i], L::SCALE, bias[i]);
-      if (!L::SPANNED && i / 4 * 8 + 8 > LAST_KEYS && tile == TILES - 1 && key(i) >= LAST_KEYS) scores[i] = lowest<f32>();
+      if (!L::SPANNED && i / 4 * 8 + 8 > LAST_KEYS && (ALL_TILES == 1 || first_key(tile + 1) > L::KEYS) && key(i) >= LAST_KEYS) scores[i] = lowest<f32>();
     }
     auto sees_all = [&](Span span) { return span.holds(first_key(tile)) && span.holds(first_key(tile + 1) - 1); };
     if (L::SPANNED && !(sees_all(seen[0]) && sees_all(seen[1]))) {
@@ -186,6 +193,33 @@ template <class L> struct HopperAttention {
     }
   }
 
+  DEVICE u32 slot(u32 sender, u32 run) const { return base + INBOX + (((sender - 1) * RUNS + run) * L::THREADS + thread_id()) * 16; }
+  DEVICE f32* mixed_run(u32 run) { return mixed[(run - 1) / BLOCK_RUNS] + (run - 1) % BLOCK_RUNS * 4; }
+
+  DEVICE void hand_over() {
+    const f32 levels[4] = {top[0], top[1], total[0], total[1]};
+    UNROLL for (u32 run = 0; run < RUNS; run++)
+      send(in_workgroup(0, slot(rank, run)), in_workgroup(0, delivered().address), run ? mixed_run(run) : levels);
+  }
+
+  DEVICE void merge() {
+    delivered().await_cluster();
+    ROLLED for (u32 sender = 1; sender < L::SPLIT; sender++) {
+      auto received = [&](u32 run) { return read<4, 1, 4>((const f32*)__cvta_shared_to_generic(slot(sender, run))); };
+      const auto levels = received(0);
+      f32 own[2], theirs[2];
+      UNROLL for (u32 line = 0; line < 2; line++) {
+        f32 highest = max(top[line], levels[line]), level = finite(highest);
+        own[line] = fast_exp2((top[line] - level) * UNIT), theirs[line] = fast_exp2((levels[line] - level) * UNIT);
+        total[line] = fma(total[line], own[line], levels[2 + line] * theirs[line]), top[line] = highest;
+      }
+      UNROLL for (u32 run = 1; run < RUNS; run++) {
+        const auto values = received(run);
+        UNROLL for (u32 i = 0; i < 4; i++) mixed_run(run)[i] = fma(mixed_run(run)[i], own[i / 2], values[i] * theirs[i / 2]);
+      }
+    }
+  }
+
   // The four lanes of a line hold every fourth pair of a band. They trade, to hold eight neighbours.
   static DEVICE Pack<f32, 8> gathered(Pack<f32, 8> values) {
     UNROLL for (u32 bit = 1; bit < 4; bit *= 2) {
@@ -223,19 +257,29 @@ DEVICE void hopper_attention(const L& layer, const TensorMap& q, const TensorMap
       state.keys_arrived(stage).create(1), state.values_arrived(stage).create(1);
       if constexpr (state.TILES > L::STAGES) state.drained(stage).create(L::THREADS / WAVE);
     }
+    if constexpr (L::SPLIT > 1) state.delivered().create(1), state.delivered().expect(state.INBOX_BYTES);
     publish_gates();
   }
   barrier();
+  if constexpr (L::SPLIT > 1) cluster_barrier();
   begin(stamp);
   UNROLL for (u32 line = 0; line < 2; line++) state.seen[line] = span_of(layer, state.head / L::HEADS, state.query(line));
   state.all = hull_of<L::TILE_QUERIES>(layer, state.head / L::HEADS, state.first_query);
-  const u32 count = (state.all.end - state.all.first + L::TILE_KEYS - 1) / L::TILE_KEYS;
+  u32 count = (state.all.end - state.all.first + L::TILE_KEYS - 1) / L::TILE_KEYS;
+  if constexpr (L::SPLIT > 1) {
+    const u32 skipped = state.rank * count / L::SPLIT;
+    state.all.first += skipped * L::TILE_KEYS, count = (state.rank + 1) * count / L::SPLIT - skipped;
+  }
   if (state.warp == 0 && elect()) {
     UNROLL for (u32 tile = 0; tile < L::STAGES; tile++)
       if (tile < count) state.fetch_tile(q, k, v, tile);
   }
   __syncwarp();
   state.absorb(count, [&](u32 tile) { state.fetch_tile(q, k, v, tile); });
+  if constexpr (L::SPLIT > 1) {
+    if (state.rank > 0) return state.hand_over();
+    state.merge();
+  }
   state.finish();
 }
 

@@ -63,7 +63,7 @@ template <class L> struct HopperProduct : HopperRing<L> {
   // A part of a row is `COLUMNS` wide.
   template <u32 COLUMNS> DEVICE void leave(const Measure& measure, Place at) const {
     if constexpr (L::MEASURED)
-      measure.leave(layer.own_sums + 2 * (at.row * u32(divide_up(L::N, COLUMNS)) + at.column / COLUMNS), at.inside && at.column < L::N);
+      measure.leave(layer.own_sums + 2 * (at.row * u32(divide_up(L::N, COLUMNS)) + at.column / COLUMNS), at.inside && at.column / COLUMNS * COLUMNS < L::N);
   }
 
   DEVICE void start(u64* stamp) const {

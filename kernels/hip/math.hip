@@ -162,6 +162,9 @@ DEVICE f32 gelu(f32 x) {
 
 template <class T> DEVICE T sigmoid(T x) { return reciprocal(1 + exp(-x)); }
 
+// Within 6e-6, for results that are stored in 16 bits or fewer.
+DEVICE f32 rough_sigmoid(f32 x) { return reciprocal(1 + fast_exp2(x * f32(-1 / LN_2))); }
+
 template <class T> DEVICE T gelu_tanh(T x) {
   constexpr T FACTOR = 2 * 0.79788456080286535588;
   return x * sigmoid(x * fma(x * x, T(0.044715 * FACTOR), FACTOR));

@@ -35,7 +35,7 @@ fn normed(precision: Precision, kind: NormKind, [rows, columns]: [usize; 2]) -> 
 pub fn norms() -> Vec<Case> {
     vec![
         normed(F16, NormKind::Layer, [150, 320]),
-        normed(F16, NormKind::Rms, [38, 96]),
+        normed(F16, NormKind::Rms, [38, 104]),
         normed(F16, NormKind::Layer, [10, 1184]),
     ]
 }

@@ -133,6 +133,9 @@ impl Output {
                 Origin::Element => format!("operands.m{x}[i]"),
             },
             Expr::Literal(value) => literal(value, dtype),
+            Expr::Unary(UnaryOp::Sigmoid, x) if dtype != DType::F64 && self.is_coarse() => {
+                format!("rough_sigmoid(v{x})")
+            }
             Expr::Unary(op, x) => format!("{}(v{x})", unary(op)),
             Expr::Binary(BinaryOp::Add, a, b) if fuses && dtype == DType::F32 => {
                 let fused = |product, term| {
@@ -150,6 +153,11 @@ impl Output {
             }
         };
         format!("        const Wide<{dtype}> v{at} = {value};\n")
+    }
+
+    /// Whether the result is stored in 16 bits or fewer.
+    fn is_coarse(&self) -> bool {
+        self.matrices[self.origins.len()].dtype.size() <= 2
     }
 
     /// The two factors of an instruction that multiplies.

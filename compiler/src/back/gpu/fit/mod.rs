@@ -133,7 +133,7 @@ pub(super) fn fit(
     }
     if hopper && options.optimise {
         prologue::absorb_maps(&mut tasks, schedule.buffers.len());
-        pooling::absorb_pools(&mut tasks, schedule.buffers.len());
+        pooling::absorb_pools(&mut tasks, schedule.buffers.len(), machine);
         alternate(&mut tasks);
     }
     if options.optimise {

@@ -71,8 +71,7 @@ fn fold(tasks: &mut [Fitted], at: usize, uses: &Uses, schedule: &mut Schedule) -
     let quantiser = |&reader: &usize| Some((reader, quantising(task, &tasks[reader].0, uses)?));
     let quantiser = readers.iter().find_map(quantiser);
     readers.retain(|&reader| quantiser.as_ref().is_none_or(|(map, _)| *map != reader));
-    let measurable = columns.is_multiple_of(BAND)
-        && is_hopper(&tasks[writer])
+    let measurable = is_hopper(&tasks[writer])
         && tasks[writer].0.dtype != DType::F32
         && tasks[writer].1.measures.is_none()
         && has_rows_of(&tasks[writer].0.output, x);
@@ -80,7 +79,7 @@ fn fold(tasks: &mut [Fitted], at: usize, uses: &Uses, schedule: &mut Schedule) -
         return None;
     }
 
-    let parts = if quantiser.is_some() { 1 } else { columns / BAND };
+    let parts = if quantiser.is_some() { 1 } else { columns.div_ceil(BAND) };
     let sums = schedule.buffer(&TensorType::new(DType::F32, [rows, parts, 2]));
     let centred = kind == NormKind::Layer;
     let norm = FoldedNorm { sums: sums.clone(), columns, centred, epsilon };

@@ -1,8 +1,9 @@
-//! Has Hopper's stem take the max pool after it, so that its largest tensor is never stored.
+//! Has Hopper's stem take the max pool after it, which saves a step.
 
 use super::edit::Uses;
 use super::{Fitted, remove};
 use crate::back::gpu::families::hopper::stem;
+use crate::back::gpu::machine::Machine;
 use crate::ir::{BinaryOp, DType, PoolKind, WindowAxis};
 use crate::schedule::{Elementwise, Expr, Kind, Operand};
 
@@ -14,11 +15,11 @@ pub(in crate::back::gpu) struct Pooling {
     pub input: Vec<usize>,
 }
 
-pub(super) fn absorb_pools(tasks: &mut Vec<Fitted>, buffers: usize) {
+pub(super) fn absorb_pools(tasks: &mut Vec<Fitted>, buffers: usize, machine: &Machine) {
     let uses = Uses::of(tasks.iter().map(|(task, _)| task), buffers);
     let mut idle = Vec::new();
     for at in 0..tasks.len() {
-        if let Some((convolution, both)) = absorbed(tasks, at, &uses) {
+        if let Some((convolution, both)) = absorbed(tasks, at, &uses, machine) {
             tasks[at] = both;
             idle.push(convolution);
         }
@@ -27,7 +28,7 @@ pub(super) fn absorb_pools(tasks: &mut Vec<Fitted>, buffers: usize) {
 }
 
 /// The stem that only the pool `at` reads, and the task that does the work of both.
-fn absorbed(tasks: &[Fitted], at: usize, uses: &Uses) -> Option<(usize, Fitted)> {
+fn absorbed(tasks: &[Fitted], at: usize, uses: &Uses, machine: &Machine) -> Option<(usize, Fitted)> {
     let pool = &tasks[at].0;
     let (&Kind::Pool { kind: PoolKind::Max, window }, [Operand::View(sums)], None) =
         (&pool.kind, &pool.inputs[..], &pool.program)
@@ -40,7 +41,7 @@ fn absorbed(tasks: &[Fitted], at: usize, uses: &Uses) -> Option<(usize, Fitted)>
         && task.output.is_same(sums)
         && uses.readers(sums.buffer) == [at]
         && uses.lasts(task.inputs[0].as_view()?.buffer, earlier, at)
-        && stem::suits_pool(&task, &window)
+        && stem::suits_pool(&task, &window, machine)
         && task.program.as_ref().is_none_or(keeps_order);
     let shape = &pool.output.layout.shape;
     task.program =

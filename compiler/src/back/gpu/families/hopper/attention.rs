@@ -8,53 +8,63 @@ use crate::Config;
 use crate::back::gpu::families::attention::Problem;
 use crate::back::gpu::instance::{Instance, Kernel};
 use crate::back::gpu::machine::Machine;
+use crate::ir::DType;
 use crate::schedule::records::Choice;
 
 /// The queries of one warpgroup, and the columns of one swizzled row.
 const SIDE: usize = 64;
 
-/// A workgroup's queries, and the keys that it takes at a time.
+/// A workgroup's queries, the keys that it takes at a time, and the workgroups that divide those.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::back::gpu) struct Tiling {
     queries: usize,
     keys: usize,
+    split: usize,
     stages: usize,
 }
 
 impl Tiling {
     pub fn all(problem: &Problem, machine: &Machine) -> Vec<Self> {
         let mut all = Vec::new();
-        for queries in [SIDE, 2 * SIDE].into_iter().filter(|&q| q < problem.queries + SIDE) {
-            for most in [64, 128, 256] {
+        for queries in [SIDE, 2 * SIDE, 3 * SIDE].into_iter().filter(|&q| q < problem.queries + SIDE) {
+            for (most, split) in [64, 128, 256].into_iter().flat_map(|n| [1, 2, 4].map(|s| (n, s))) {
                 // The same number of tiles, with the keys spread evenly over them.
-                let tiles = problem.keys.div_ceil(most);
-                let keys = problem.keys.div_ceil(tiles).next_multiple_of(16);
-                all.extend([2, 3, 4].map(|stages| Self {
-                    queries,
-                    keys,
-                    stages: tiles.min(stages),
-                }));
+                let tiles = problem.keys.div_ceil(most * split);
+                let keys = problem.keys.div_ceil(tiles * split).next_multiple_of(16);
+                let stages = [2, 3, 4].map(|stages| tiles.min(stages));
+                all.extend(stages.map(|stages| Self { queries, keys, split, stages }));
             }
         }
         all.sort_unstable();
         all.dedup();
-        all.retain(|tiling| tiling.resident(problem, machine) > 0);
+        all.retain(|it| {
+            let fills = it.blocks(problem) <= 2 * machine.processors
+                && it.split <= problem.keys.div_ceil(it.keys);
+            it.resident(problem, machine) > 0 && (it.split == 1 || fills)
+        });
         all
     }
 
     pub fn config(self) -> Config {
         let config = Config::default().with("algorithm", "hopper").with("stages", self.stages);
+        let config = if self.split > 1 { config.with("split", self.split) } else { config };
         config.with("tile", format_args!("{}x{}", self.queries, self.keys))
     }
 
     fn blocks(self, problem: &Problem) -> usize {
-        problem.heads * problem.queries.div_ceil(self.queries)
+        problem.heads * problem.queries.div_ceil(self.queries) * self.split
+    }
+
+    /// Those of one workgroup.
+    fn tiles(self, problem: &Problem) -> usize {
+        problem.keys.div_ceil(self.keys * self.split)
     }
 
     fn shared_bytes(self, problem: &Problem) -> usize {
         let [depth, features] = [problem.depth, problem.features].map(|x| x.div_ceil(SIDE));
         let rows = self.queries * depth + self.stages * self.keys * (depth + features);
-        ROW_BYTES * rows + 24 * self.stages
+        let sent = self.queries * (8 + features * mixed_columns(problem)) * DType::F32.size();
+        ROW_BYTES * rows + (self.split - 1) * sent + 8 * (3 * self.stages + 1)
     }
 
     fn registers(self, problem: &Problem, overlaps: bool) -> usize {
@@ -66,8 +76,8 @@ impl Tiling {
 
     /// Two tiles are then in use at once, so a third must be on its way.
     fn overlaps(self, problem: &Problem) -> bool {
-        let tiles = problem.keys.div_ceil(self.keys);
-        tiles > 1 && self.stages >= tiles.min(3) && self.registers(problem, true) <= 255
+        let (tiles, most) = (self.tiles(problem), (512 * SIDE / self.queries).min(255));
+        tiles > 1 && self.stages >= tiles.min(3) && self.registers(problem, true) <= most
     }
 
     /// The workgroups that fit in the registers and the shared memory of a multiprocessor.
@@ -78,21 +88,26 @@ impl Tiling {
     }
 
     pub fn nanoseconds(self, problem: &Problem, machine: &Machine) -> f64 {
-        const START: usize = 500;
-        const TILE: usize = 200;
-        /// To fetch one of the first keys, or for a warpgroup to weigh one.
-        const KEY: usize = 3;
-        const BYTES_A_NANOSECOND: usize = 80;
-        let (tiles, groups) = (problem.keys.div_ceil(self.keys), self.queries / SIDE);
-        let rounds = self.blocks(problem).div_ceil(machine.processors);
-        let waves = rounds.div_ceil(self.resident(problem, machine));
-        let weighing = tiles * self.keys * KEY * groups;
-        let elements = problem.keys * (problem.depth + problem.features);
-        let fetching = 2 * (elements + self.queries * problem.depth) / BYTES_A_NANOSECOND;
-        let time =
-            rounds * weighing.max(fetching) + waves * (START + self.keys * KEY + tiles * TILE);
-        // Two warpgroups keep in step, so neither hides the other's waits.
-        time as f64 * if groups > 1 { 1.2 } else { 1.0 }
+        const START: f64 = 500.0;
+        const BYTE: f64 = 1.0 / 80.0;
+        /// For a warpgroup to weigh a key, and to multiply each of its elements.
+        const KEY: f64 = 2.2;
+        const ELEMENT: f64 = 0.021;
+        /// For each workgroup of a cluster.
+        const MERGE: f64 = 120.0;
+        // The share of a tile's work that it takes among others and alone, and its pause then.
+        let (among, alone, pause) = if self.overlaps(problem) { (0.9, 1.15, 60.0) } else { (1.0, 1.5, 150.0) };
+        let (blocks, resident) = (self.blocks(problem), self.resident(problem, machine));
+        // Workgroups that start early crowd wherever there is room.
+        let together = (4 * blocks).div_ceil(3 * machine.processors).min(resident);
+        let waves = blocks.div_ceil(machine.processors * together) as f64;
+        let work = self.keys as f64 * (KEY + ELEMENT * (problem.depth + problem.features) as f64);
+        let groups = (together * self.queries / SIDE) as f64;
+        let tile = (among * groups * work).max(alone * work + pause);
+        let fetching = BYTE * (2 * (self.queries + self.keys) * problem.depth) as f64;
+        let merging = if self.split > 1 { MERGE * self.split as f64 } else { 0.0 };
+        let ends = (START + fetching + merging) / if waves > 1.0 { together as f64 } else { 1.0 };
+        waves * (ends + self.tiles(problem) as f64 * tile)
     }
 
     pub fn instantiate(
@@ -101,7 +116,7 @@ impl Tiling {
         choice: Choice,
         problem: &Problem,
     ) -> Kernel {
-        let (task, mixed) = (instance.task, problem.features.next_multiple_of(32).min(SIDE));
+        let (task, mixed) = (instance.task, mixed_columns(problem));
         for (x, rows) in task.inputs.iter().zip([self.queries, self.keys, self.keys]) {
             let view = x.as_view().expect("aligned rows are in a buffer");
             let offset = instance.address(view);
@@ -115,13 +130,19 @@ impl Tiling {
         instance.flags(&[("OVERLAPS", self.overlaps(problem))]);
         instance.member(instruction::from_registers("mix", task.dtype, mixed, Manner::Transposed));
         instance.settings(&[("TILE_QUERIES", self.queries), ("TILE_KEYS", self.keys)]);
-        instance.settings(&[("STAGES", self.stages), ("MIXED_COLUMNS", mixed)]);
+        instance.settings(&[("SPLIT", self.split), ("STAGES", self.stages), ("MIXED_COLUMNS", mixed)]);
         let threads = 2 * self.queries;
         let (blocks, machine) = (self.blocks(problem), instance.machine);
         Kernel {
+            cluster: self.split,
             shared_bytes: self.shared_bytes(problem),
             resident: self.resident(problem, machine).min(blocks.div_ceil(machine.processors)),
             ..Kernel::new(kernel::hopper_attention, choice, blocks * threads, threads)
         }
     }
+}
+
+/// The features that one instruction mixes.
+fn mixed_columns(problem: &Problem) -> usize {
+    problem.features.next_multiple_of(32).min(SIDE)
 }

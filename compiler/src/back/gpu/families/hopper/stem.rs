@@ -8,6 +8,7 @@ use super::{BAND, instruction, pack, unit};
 use crate::back::gpu::families::window_id;
 use crate::back::gpu::finish::Finish;
 use crate::back::gpu::instance::{Instance, Kernel};
+use crate::back::gpu::machine::Machine;
 use crate::back::gpu::output::Output;
 use crate::ir::{DType, Layout, Tensor, TensorType, WindowAxis};
 use crate::schedule::{Kind, Task};
@@ -57,8 +58,9 @@ fn stored_patch(window @ [_, high, wide]: &[WindowAxis; 3], lines: usize) -> usi
     patch(window, lines) + trimmed + STRIP
 }
 
-/// Whether the kernel can also take this max pool of its result.
-pub(in crate::back::gpu) fn suits_pool(task: &Task, pool: &[WindowAxis; 3]) -> bool {
+/// Whether the kernel should also take this max pool of its result. That saves a step, but leaves
+/// room for fewer workgroups, which costs more than it gains on a large image or batch.
+pub(in crate::back::gpu) fn suits_pool(task: &Task, pool: &[WindowAxis; 3], machine: &Machine) -> bool {
     const MOST_TAPS: usize = 3;
     let Kind::Conv { window, .. } = &task.kind else { return false };
     // Every window then holds a pixel.
@@ -67,7 +69,9 @@ pub(in crate::back::gpu) fn suits_pool(task: &Task, pool: &[WindowAxis; 3]) -> b
             && (axis.stride, axis.dilation) == (2, 1)
             && axis.before.max(axis.after) < axis.size
     };
+    let shape = &task.output.layout.shape;
     pool[0] == WindowAxis::new(1)
+        && shape[0] * shape[2] * shape[3].div_ceil(STRIP) <= 4 * machine.processors
         && pool[1..].iter().all(is_small)
         && patch(window, pool[1].size) <= MOST_CHUNKS * THREADS
 }
