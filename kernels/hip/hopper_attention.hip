@@ -2,7 +2,7 @@
 // of one head, and the copy engine fetches the keys and values in tiles, with zeros past their ends.
 //
 // A kernel that `OVERLAPS` weighs the scores of one tile while the cores mix the values of the last.
-// A cluster of `SPLIT` workgroups divides the keys, and the first merges what the others found.
+// With a `SPLIT` of 2, the workgroups of a cluster each take half of the keys, and finish one line.
 // The rows of `mask` are (image, head, query); the output's are (image, query, head).
 
 namespace hw {
@@ -13,8 +13,8 @@ template <class L> struct HopperAttention {
   static constexpr u32 QUERY_BLOCK = L::TILE_QUERIES * ROW_BYTES, KEY_BLOCK = L::TILE_KEYS * ROW_BYTES;
   static constexpr u32 QUERY_BYTES = DEPTH_BLOCKS * QUERY_BLOCK, KEY_BYTES = DEPTH_BLOCKS * KEY_BLOCK;
   static constexpr u32 STAGE_BYTES = KEY_BYTES + FEATURE_BLOCKS * KEY_BLOCK, INBOX = QUERY_BYTES + L::STAGES * STAGE_BYTES;
-  // What a thread sends, in fours: its tops and totals, and then all that it mixed.
-  static constexpr u32 BLOCK_RUNS = L::MIXED_COLUMNS / 8, RUNS = 1 + FEATURE_BLOCKS * BLOCK_RUNS;
+  // What a thread sends of a line, in fours: its top and its total, and then all that it mixed.
+  static constexpr u32 BLOCK_RUNS = L::MIXED_COLUMNS / 16, RUNS = 1 + FEATURE_BLOCKS * BLOCK_RUNS;
   static constexpr u32 INBOX_BYTES = (L::SPLIT - 1) * RUNS * 16 * L::THREADS, GATES = INBOX + INBOX_BYTES;
   static constexpr u32 PARTS = divide_up(L::QUERIES, L::TILE_QUERIES), SCORES = L::TILE_KEYS / 2;
   static constexpr u32 ALL_TILES = divide_up(L::KEYS, L::TILE_KEYS), TILES = divide_up(ALL_TILES, L::SPLIT);
@@ -183,7 +183,8 @@ template <class L> struct HopperAttention {
       ROLLED for (u32 tile = 1; tile < count; tile++) {
         score<1>(scores, tile, [&] { start_mixing(tile - 1); });
         auto factors = weigh(scores);
-        pin(scores);
+        // This gate is open. Without a loop here, the assembler would wait for the cores before it weighs.
+        pin(scores), values_arrived(tile - 1).await((tile - 1) / L::STAGES % 2);
         end_mixing(tile - 1, count, fetch);
         take_shares(scores, factors);
       }
@@ -193,30 +194,31 @@ template <class L> struct HopperAttention {
     }
   }
 
-  DEVICE u32 slot(u32 sender, u32 run) const { return base + INBOX + (((sender - 1) * RUNS + run) * L::THREADS + thread_id()) * 16; }
-  DEVICE f32* mixed_run(u32 run) { return mixed[(run - 1) / BLOCK_RUNS] + (run - 1) % BLOCK_RUNS * 4; }
-
-  DEVICE void hand_over() {
-    const f32 levels[4] = {top[0], top[1], total[0], total[1]};
-    UNROLL for (u32 run = 0; run < RUNS; run++)
-      send(in_workgroup(0, slot(rank, run)), in_workgroup(0, delivered().address), run ? mixed_run(run) : levels);
-  }
-
-  DEVICE void merge() {
+  // Sends the line that the other workgroup finishes, and leaves the whole of its own as line 0.
+  DEVICE void trade() {
+    auto slot = [&](u32 run) { return base + INBOX + (run * L::THREADS + thread_id()) * 16; };
+    auto pair = [&](u32 run, u32 i) { return mixed[(run - 1) / BLOCK_RUNS] + (run - 1) % BLOCK_RUNS * 8 + i / 2 * 4 + i % 2; };
+    auto part_with = [&](f32& first, f32 second) {
+      const f32 given = rank ? first : second;
+      first = rank ? second : first;
+      return given;
+    };
+    UNROLL for (u32 run = 0; run < RUNS; run++) {
+      f32 given[4] = {};
+      if (run == 0) given[0] = part_with(top[0], top[1]), given[1] = part_with(total[0], total[1]);
+      else UNROLL for (u32 i = 0; i < 4; i++) given[i] = part_with(pair(run, i)[0], pair(run, i)[2]);
+      send(in_workgroup(rank ^ 1, slot(run)), in_workgroup(rank ^ 1, delivered().address), given);
+    }
+    if (rank) seen[0] = seen[1];
     delivered().await_cluster();
-    ROLLED for (u32 sender = 1; sender < L::SPLIT; sender++) {
-      auto received = [&](u32 run) { return read<4, 1, 4>((const f32*)__cvta_shared_to_generic(slot(sender, run))); };
-      const auto levels = received(0);
-      f32 own[2], theirs[2];
-      UNROLL for (u32 line = 0; line < 2; line++) {
-        f32 highest = max(top[line], levels[line]), level = finite(highest);
-        own[line] = fast_exp2((top[line] - level) * UNIT), theirs[line] = fast_exp2((levels[line] - level) * UNIT);
-        total[line] = fma(total[line], own[line], levels[2 + line] * theirs[line]), top[line] = highest;
-      }
-      UNROLL for (u32 run = 1; run < RUNS; run++) {
-        const auto values = received(run);
-        UNROLL for (u32 i = 0; i < 4; i++) mixed_run(run)[i] = fma(mixed_run(run)[i], own[i / 2], values[i] * theirs[i / 2]);
-      }
+    auto received = [&](u32 run) { return read<4, 1, 4>((const f32*)__cvta_shared_to_generic(slot(run))); };
+    const auto levels = received(0);
+    const f32 level = finite(max(top[0], levels[0]));
+    const f32 own = fast_exp2((top[0] - level) * UNIT), theirs = fast_exp2((levels[0] - level) * UNIT);
+    total[0] = fma(total[0], own, levels[1] * theirs);
+    UNROLL for (u32 run = 1; run < RUNS; run++) {
+      const auto values = received(run);
+      UNROLL for (u32 i = 0; i < 4; i++) *pair(run, i) = fma(*pair(run, i), own, values[i] * theirs);
     }
   }
 
@@ -234,14 +236,15 @@ template <class L> struct HopperAttention {
   }
 
   DEVICE void finish() {
-    UNROLL for (u32 line = 0; line < 2; line++) {
+    if constexpr (L::SPLIT > 1) trade();
+    UNROLL for (u32 line = 0; line < 2 / L::SPLIT; line++) {
       f32 sum = across_lanes<Add, 1, 4>(total[line]);
       scale(line, gives_zeros<L>(sum) || seen[line].is_empty() ? 0 : reciprocal(sum));
-      Index row = output_row<L>(head, query(line));
+      Index row = output_row<L>(head, query(line + rank));
       UNROLL for (u32 band = 0; band < divide_up(L::FEATURES, 32); band++) {
         auto values = gathered(unit<8>(mixed[band / 2], band % 2, line));
         u32 column = band * 32 + unit_index() * 8;
-        if (query(line) < L::QUERIES && column < L::FEATURES) emit(layer.output, row, column, values);
+        if (query(line + rank) < L::QUERIES && column < L::FEATURES) emit(layer.output, row, column, values);
       }
     }
   }
@@ -276,10 +279,6 @@ DEVICE void hopper_attention(const L& layer, const TensorMap& q, const TensorMap
   }
   __syncwarp();
   state.absorb(count, [&](u32 tile) { state.fetch_tile(q, k, v, tile); });
-  if constexpr (L::SPLIT > 1) {
-    if (state.rank > 0) return state.hand_over();
-    state.merge();
-  }
   state.finish();
 }
 

@@ -144,9 +144,11 @@ template <class L, u32 ROWS, u32 COLUMNS, u32 SLICES> struct Finisher {
       UNROLL for (int i = 0; i < V; i++) values.at[i] = all.at[p * V + i];
       const auto results = layer.output.results(constants.at[p], operands[turn].at[p], values, moments);
       if (line.inside && column + p * V < end) layer.output.store(line.row, column + p * V, results);
-      if constexpr (L::MEASURED) measure.take(results);
+      if constexpr (L::MEASURED) {
+        if (L::N % 32 == 0 || column + p * V < end) measure.take(results);
+      }
     }
-    if constexpr (L::MEASURED) measure.leave(layer.own_sums + 2 * (line.row * (L::N / 32) + column / 32), line.inside && column < end);
+    if constexpr (L::MEASURED) measure.leave(layer.own_sums + 2 * (line.row * u32(divide_up(L::N, 32)) + column / 32), line.inside && column / 32 * 32 < end);
   }
 };
 

@@ -28,7 +28,12 @@ pub(super) fn absorb_pools(tasks: &mut Vec<Fitted>, buffers: usize, machine: &Ma
 }
 
 /// The stem that only the pool `at` reads, and the task that does the work of both.
-fn absorbed(tasks: &[Fitted], at: usize, uses: &Uses, machine: &Machine) -> Option<(usize, Fitted)> {
+fn absorbed(
+    tasks: &[Fitted],
+    at: usize,
+    uses: &Uses,
+    machine: &Machine,
+) -> Option<(usize, Fitted)> {
     let pool = &tasks[at].0;
     let (&Kind::Pool { kind: PoolKind::Max, window }, [Operand::View(sums)], None) =
         (&pool.kind, &pool.inputs[..], &pool.program)

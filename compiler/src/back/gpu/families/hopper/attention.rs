@@ -13,6 +13,8 @@ use crate::schedule::records::Choice;
 
 /// The queries of one warpgroup, and the columns of one swizzled row.
 const SIDE: usize = 64;
+/// With fewer, merging two halves takes longer than it saves.
+const LEAST_SPLIT_KEYS: usize = 512;
 
 /// A workgroup's queries, the keys that it takes at a time, and the workgroups that divide those.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,8 +28,10 @@ pub(in crate::back::gpu) struct Tiling {
 impl Tiling {
     pub fn all(problem: &Problem, machine: &Machine) -> Vec<Self> {
         let mut all = Vec::new();
-        for queries in [SIDE, 2 * SIDE, 3 * SIDE].into_iter().filter(|&q| q < problem.queries + SIDE) {
-            for (most, split) in [64, 128, 256].into_iter().flat_map(|n| [1, 2, 4].map(|s| (n, s))) {
+        for queries in
+            [SIDE, 2 * SIDE, 3 * SIDE].into_iter().filter(|&q| q < problem.queries + SIDE)
+        {
+            for (most, split) in [64, 128, 256].into_iter().flat_map(|n| [1, 2].map(|s| (n, s))) {
                 // The same number of tiles, with the keys spread evenly over them.
                 let tiles = problem.keys.div_ceil(most * split);
                 let keys = problem.keys.div_ceil(tiles * split).next_multiple_of(16);
@@ -38,8 +42,8 @@ impl Tiling {
         all.sort_unstable();
         all.dedup();
         all.retain(|it| {
-            let fills = it.blocks(problem) <= 2 * machine.processors
-                && it.split <= problem.keys.div_ceil(it.keys);
+            let fills =
+                it.blocks(problem) <= 2 * machine.processors && problem.keys >= LEAST_SPLIT_KEYS;
             it.resident(problem, machine) > 0 && (it.split == 1 || fills)
         });
         all
@@ -63,7 +67,7 @@ impl Tiling {
     fn shared_bytes(self, problem: &Problem) -> usize {
         let [depth, features] = [problem.depth, problem.features].map(|x| x.div_ceil(SIDE));
         let rows = self.queries * depth + self.stages * self.keys * (depth + features);
-        let sent = self.queries * (8 + features * mixed_columns(problem)) * DType::F32.size();
+        let sent = self.queries * (8 + features * mixed_columns(problem) / 2) * DType::F32.size();
         ROW_BYTES * rows + (self.split - 1) * sent + 8 * (3 * self.stages + 1)
     }
 
@@ -76,8 +80,8 @@ impl Tiling {
 
     /// Two tiles are then in use at once, so a third must be on its way.
     fn overlaps(self, problem: &Problem) -> bool {
-        let (tiles, most) = (self.tiles(problem), (512 * SIDE / self.queries).min(255));
-        tiles > 1 && self.stages >= tiles.min(3) && self.registers(problem, true) <= most
+        let most = (512 * SIDE / self.queries).min(255);
+        self.stages >= 3 && self.registers(problem, true) <= most
     }
 
     /// The workgroups that fit in the registers and the shared memory of a multiprocessor.
@@ -87,27 +91,30 @@ impl Tiling {
         if registers > 255 { 0 } else { by_memory.min(512 / registers / (self.queries / SIDE)) }
     }
 
+    /// The constants are fitted together, as those of the product are.
     pub fn nanoseconds(self, problem: &Problem, machine: &Machine) -> f64 {
-        const START: f64 = 500.0;
-        const BYTE: f64 = 1.0 / 80.0;
-        /// For a warpgroup to weigh a key, and to multiply each of its elements.
-        const KEY: f64 = 2.2;
-        const ELEMENT: f64 = 0.021;
-        /// For each workgroup of a cluster.
-        const MERGE: f64 = 120.0;
-        // The share of a tile's work that it takes among others and alone, and its pause then.
-        let (among, alone, pause) = if self.overlaps(problem) { (0.9, 1.15, 60.0) } else { (1.0, 1.5, 150.0) };
+        /// Once for each workgroup: in all, for each element of its first tiles, and for each query
+        /// that it trades.
+        const START: f64 = 790.0;
+        const FETCH: f64 = 0.008;
+        const TRADE: f64 = 4.0;
+        /// For a warpgroup to take a tile, a key of it, and an element of that.
+        const TILE: f64 = 72.0;
+        const KEY: f64 = 2.3;
+        const ELEMENT: f64 = 0.011;
+        /// What a tile takes more when no other warpgroup fills its pauses.
+        const ALONE: f64 = 1.3;
         let (blocks, resident) = (self.blocks(problem), self.resident(problem, machine));
         // Workgroups that start early crowd wherever there is room.
         let together = (4 * blocks).div_ceil(3 * machine.processors).min(resident);
         let waves = blocks.div_ceil(machine.processors * together) as f64;
-        let work = self.keys as f64 * (KEY + ELEMENT * (problem.depth + problem.features) as f64);
-        let groups = (together * self.queries / SIDE) as f64;
-        let tile = (among * groups * work).max(alone * work + pause);
-        let fetching = BYTE * (2 * (self.queries + self.keys) * problem.depth) as f64;
-        let merging = if self.split > 1 { MERGE * self.split as f64 } else { 0.0 };
-        let ends = (START + fetching + merging) / if waves > 1.0 { together as f64 } else { 1.0 };
-        waves * (ends + self.tiles(problem) as f64 * tile)
+        let elements = (problem.depth + problem.features) as f64;
+        let work = TILE + self.keys as f64 * (KEY + ELEMENT * elements);
+        let tile = work * ((together * self.queries / SIDE) as f64).max(ALONE);
+        let trading = TRADE * ((self.split - 1) * self.queries) as f64;
+        let ends = START + FETCH * (self.queries + self.keys) as f64 * elements + trading;
+        let unhidden = if waves > 1.0 { ends / together as f64 } else { ends };
+        waves * (unhidden + self.tiles(problem) as f64 * tile)
     }
 
     pub fn instantiate(
@@ -130,7 +137,11 @@ impl Tiling {
         instance.flags(&[("OVERLAPS", self.overlaps(problem))]);
         instance.member(instruction::from_registers("mix", task.dtype, mixed, Manner::Transposed));
         instance.settings(&[("TILE_QUERIES", self.queries), ("TILE_KEYS", self.keys)]);
-        instance.settings(&[("SPLIT", self.split), ("STAGES", self.stages), ("MIXED_COLUMNS", mixed)]);
+        instance.settings(&[
+            ("SPLIT", self.split),
+            ("STAGES", self.stages),
+            ("MIXED_COLUMNS", mixed),
+        ]);
         let threads = 2 * self.queries;
         let (blocks, machine) = (self.blocks(problem), instance.machine);
         Kernel {

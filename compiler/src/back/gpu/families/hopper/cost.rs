@@ -8,44 +8,51 @@ use crate::back::gpu::finish::Finish;
 use crate::back::gpu::machine::Machine;
 
 /// One instruction takes this for each pair of columns, but no less than the next.
-const COLUMN_PAIR: f64 = 0.43;
-const LEAST_INSTRUCTION: f64 = 13.0;
+const COLUMN_PAIR: f64 = 0.48;
+const LEAST_INSTRUCTION: f64 = 9.2;
 /// A warpgroup's pause at each gate.
-const TURN: f64 = 5.2;
-/// With the left factor in registers, a warpgroup's pause between two groups of instructions, and
-/// each instruction that a thread runs on that factor or on its sums.
-const DRAIN: f64 = 70.0;
-const THREAD_INSTRUCTION: f64 = 1.1;
+const TURN: f64 = 13.0;
+/// Each instruction that a thread runs on a left factor in registers, or on the sums of a turn.
+const THREAD_INSTRUCTION: f64 = 0.45;
+/// The share of those that the products of other warpgroups do not hide.
+const EXPOSED: f64 = 0.8;
 /// The bytes in a nanosecond that reach one multiprocessor from the cache, and all of them.
-const OWN_RATE: f64 = 140.0;
-const SHARED_RATE: f64 = 17000.0;
+const OWN_RATE: f64 = 170.0;
+const SHARED_RATE: f64 = 21000.0;
 /// From a stage's release to its refilling.
-const REFILL: f64 = 220.0;
-/// One operation of the epilogue on one element, and those that every element takes.
-const OPERATION: f64 = 0.0041;
-const BASIC_OPERATIONS: f64 = 8.6;
-/// Four bytes that the epilogue reads or writes, and the bytes that each unit costs besides.
-const WORD: f64 = 0.011;
-const UNIT_BYTES: f64 = 8.4;
+const REFILL: f64 = 360.0;
+/// The turns of weights that a stage saves, if it fills before the previous kernel ends.
+const EARLY: f64 = 1.5;
+/// For one element of the epilogue: an operation or a byte of its constants, a byte that it reads,
+/// and one that it writes.
+const OPERATION: f64 = 0.0029;
+const READ: f64 = 0.005;
+const WRITE: f64 = 0.018;
+/// What those take more in a tile whose rows are shorter than a line of the cache.
+const NARROW: f64 = 0.58;
 /// Each tile, a load in it that could not run ahead, and registers that spill.
-const TILE: f64 = 84.0;
-const LATE_LOAD: f64 = 250.0;
-const SPILL: f64 = 260.0;
+const TILE: f64 = 40.0;
+const LATE_LOAD: f64 = 240.0;
+const SPILL: f64 = 470.0;
 /// What an epilogue takes more when one warpgroup has the multiprocessor to itself.
-const ALONE: f64 = 0.33;
-/// The share of an epilogue that the next tile's fetches hide.
-const HIDDEN: f64 = 0.24;
+const ALONE: f64 = 0.41;
+/// The shares of an epilogue that the next tile's fetches hide, and other workgroups.
+const HIDDEN: f64 = 0.1;
+const HIDDEN_BY_OTHERS: f64 = 0.19;
 /// A cluster's exchange of sums: in all, for each element, and for each workgroup.
-const EXCHANGE: f64 = 180.0;
+const EXCHANGE: f64 = 24.0;
 const EXCHANGED_ELEMENT: f64 = 0.14;
-const EXCHANGING_RANK: f64 = 37.0;
+const EXCHANGING_RANK: f64 = 51.0;
 /// A start that waits for the previous kernel to make room.
-const LATE_START: f64 = 520.0;
+const LATE_START: f64 = 630.0;
+/// What taking all the shared memory costs the next kernel, and what a cluster that does costs more.
+const HOGGING: f64 = 60.0;
+const CLUSTER_HOGGING: f64 = 270.0;
 /// Workgroups that start early go wherever there is room, so some multiprocessors get more than
 /// their share. Clusters suffer more.
-const CROWDING: f64 = 0.9;
-const CLUSTER_CROWDING: f64 = 0.63;
-const WORKGROUP: f64 = 0.54;
+const CROWDING: f64 = 0.93;
+const CLUSTER_CROWDING: f64 = 0.81;
+const WORKGROUP: f64 = 0.24;
 
 /// How the work falls on the busiest multiprocessor.
 struct Load {
@@ -58,6 +65,8 @@ struct Load {
     roomy: bool,
     /// From 0 to 1, the chance that it cannot start before the previous kernel ends.
     late: f64,
+    /// The share of all multiprocessors that have any work.
+    busy: f64,
 }
 
 impl Tiling {
@@ -66,7 +75,8 @@ impl Tiling {
         let (main, end) = (self.main_loop(problem, &load, machine), self.epilogue(problem, finish));
         let warpgroups = load.together * self.groups as f64;
         let (end, clustered) = (load.tiles * end * (1.0 + ALONE / warpgroups), self.split > 1);
-        let hidden = HIDDEN * end.min(main) * (1.0 - 1.0 / load.rounds);
+        let hidden = HIDDEN + HIDDEN_BY_OTHERS * (1.0 - 1.0 / load.together);
+        let hidden = hidden * end.min(main) * (1.0 - 1.0 / load.rounds);
         let full = load.blocks / machine.processors as f64 / load.together;
         let crowding = if clustered { CROWDING + CLUSTER_CROWDING } else { CROWDING };
         let crowding = if load.roomy { crowding * full * full / load.together } else { 0.0 };
@@ -78,7 +88,11 @@ impl Tiling {
             let ahead = self.sums_ahead(problem, finish);
             LATE_LOAD * (self.sums() - ahead) as f64 / (ahead + 8) as f64
         };
-        let start = LATE_START * load.late + WORKGROUP * load.blocks;
+        let taken =
+            load.together * self.shared_bytes(problem, finish) as f64 / machine.shared_bytes as f64;
+        let hogging = HOGGING + if clustered { CLUSTER_HOGGING * load.busy } else { 0.0 };
+        let start =
+            LATE_START * load.late + WORKGROUP * load.blocks + hogging * taken * taken * load.busy;
         start + (main + end - hidden) * (1.0 + crowding) + load.rounds * pauses
     }
 
@@ -92,7 +106,7 @@ impl Tiling {
         let [blocks, tiles, together, rounds] = [blocks, tiles, together, rounds].map(|n| n as f64);
         let busy = (blocks / machine.processors as f64).min(1.0);
         let late = if roomy { 0.0 } else { busy * busy };
-        Load { blocks, tiles, together, rounds, roomy, late }
+        Load { blocks, tiles, together, rounds, roomy, late, busy }
     }
 
     /// Multiplying, fetching and waiting overlap, but not perfectly.
@@ -109,18 +123,20 @@ impl Tiling {
             let preparing = words * problem.prologue.map_or(0, |it| it.instructions);
             let [splitting, preparing] =
                 [splitting, preparing].map(|n| THREAD_INSTRUCTION * n as f64);
-            // One warpgroup can multiply while another prepares.
-            let own = (products / self.groups as f64).max(preparing) + splitting + DRAIN;
-            let issuing = 0.6 * (splitting + preparing) * load.tiles * self.groups as f64;
-            turn = turn.max(load.rounds * own).max(issuing);
+            // A warpgroup prepares its next words while it multiplies.
+            let own = (products / self.groups as f64).max(preparing) + splitting + TURN;
+            let exposed = EXPOSED * load.tiles * self.groups as f64;
+            turn = (turn + exposed * splitting)
+                .max(load.rounds * own)
+                .max(exposed * (splitting + preparing));
         }
         let multiplying = turns * self.shifts as f64 * turn;
 
         let keeps_weights = self.split == 1
             && (load.blocks as usize).is_multiple_of(problem.n.div_ceil(self.n))
             && self.stages.is_multiple_of(self.turns(problem));
-        let early = load.together * stages.min(turns) * (1.0 - load.late);
-        let weights = if keeps_weights { 0.0 } else { load.tiles * turns - early };
+        let early = EARLY * load.together * stages.min(turns) * (1.0 - load.late);
+        let weights = if keeps_weights { 0.0 } else { (load.tiles * turns - early).max(0.0) };
         let bytes = load.tiles * turns * (self.m * problem.row_bytes()) as f64
             + weights * (problem.planes() * self.shifts * self.n * ROW_BYTES) as f64;
         let rate = (SHARED_RATE / load.blocks.min(machine.processors as f64)).min(OWN_RATE);
@@ -133,11 +149,12 @@ impl Tiling {
 
     /// For one tile.
     fn epilogue(self, problem: &Problem, finish: &Finish) -> f64 {
-        let operations = self.m.max(64) as f64 * (finish.instructions as f64 + BASIC_OPERATIONS);
-        let streams = if finish.read_bytes > 0 { 2.0 } else { 1.0 };
-        let bytes = (finish.read_bytes + finish.written_bytes) as f64
-            + streams * UNIT_BYTES / self.unit(problem, finish) as f64;
-        let column = operations * OPERATION + self.m as f64 * bytes / 4.0 * WORD;
+        let constants = finish.constant_bytes * self.groups;
+        let operations = self.m.max(64) * (finish.instructions + 1) + 64 * constants;
+        let is_narrow = self.n * finish.written_bytes < ROW_BYTES && self.n < problem.n;
+        let moving = READ * finish.read_bytes as f64 + WRITE * finish.written_bytes as f64;
+        let moving = moving * if is_narrow { 1.0 + NARROW } else { 1.0 };
+        let column = operations as f64 * OPERATION + self.m as f64 * moving;
         column * self.n as f64 / self.split as f64
     }
 }

@@ -60,7 +60,11 @@ fn stored_patch(window @ [_, high, wide]: &[WindowAxis; 3], lines: usize) -> usi
 
 /// Whether the kernel should also take this max pool of its result. That saves a step, but leaves
 /// room for fewer workgroups, which costs more than it gains on a large image or batch.
-pub(in crate::back::gpu) fn suits_pool(task: &Task, pool: &[WindowAxis; 3], machine: &Machine) -> bool {
+pub(in crate::back::gpu) fn suits_pool(
+    task: &Task,
+    pool: &[WindowAxis; 3],
+    machine: &Machine,
+) -> bool {
     const MOST_TAPS: usize = 3;
     let Kind::Conv { window, .. } = &task.kind else { return false };
     // Every window then holds a pixel.
