@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::builder::RangedU64ValueParser;
-use hardwire_compiler::import::{Growth, ImportOptions, Start};
+use hardwire_compiler::import::{Growth, ImportOptions, PortFormat, Start};
 use hardwire_compiler::ir::Scalar;
 use hardwire_compiler::limits::MAX_THREADS;
 use hardwire_compiler::quantise::Ranges;
@@ -151,6 +151,9 @@ pub struct ImportArgs {
     /// End the model at these tensors
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub outputs: Option<Vec<String>>,
+    /// Give an input or an output another type, or all those of f32: f16, or 'image=u8(scale=1/255,mean=[..],std=[..],channels_last)'
+    #[arg(long = "port", value_name = "[NAME=]FORMAT", value_parser = port)]
+    pub ports: Vec<(Option<String>, PortFormat)>,
     /// Make an input a state, which this output, of any entry, sets for later runs
     #[arg(long, value_name = "INPUT=OUTPUT", value_parser = named::<String>)]
     pub state: Vec<(String, String)>,
@@ -284,6 +287,14 @@ fn target(name: &str) -> Result<Target> {
 fn start(text: &str) -> Result<Start, Infallible> {
     let typed = text.rsplit_once('=').and_then(|(name, ty)| Some((name, DType::from_name(ty)?)));
     Ok(typed.map_or((text.into(), None), |(name, dtype)| (name.into(), Some(dtype))))
+}
+
+/// Splits `NAME=FORMAT` at the last `=` outside the format's brackets.
+fn port(text: &str) -> Result<(Option<String>, PortFormat)> {
+    let head = text.rsplit_once('(').filter(|it| !it.1.contains(")=")).map_or(text, |it| it.0);
+    let name = head.rsplit_once('=').map(|(name, _)| name);
+    let format = text[name.map_or(0, |name| name.len() + 1)..].parse()?;
+    Ok((name.map(|name| name.trim_end().to_owned()), format))
 }
 
 /// Splits `NAME=VALUE` at the last `=`, since a name can hold any character.

@@ -25,7 +25,9 @@ impl InputArgs {
         let [all, names] = model.input_names(import)?;
         if self.files.is_empty() {
             let stored = model.folder().map(DataSet::all_in).transpose()?.unwrap_or_default();
-            return stored.first().map_or(Ok(Inputs::new()), |set| set.inputs(&all, &names));
+            let mut inputs =
+                stored.first().map_or(Ok(Inputs::new()), |it| it.inputs(&all, &names))?;
+            return model.convert_inputs(&mut inputs).map(|_| inputs);
         }
         let mut slots = Slots::new("input", &names);
         for argument in &self.files {

@@ -30,7 +30,10 @@ impl Samples {
             let found = match path.is_dir() {
                 true => vec![match by_name(&path, &names)? {
                     Some(inputs) => inputs,
-                    None => DataSet { path: path.clone() }.inputs(&all, &names)?,
+                    None => {
+                        let mut stored = DataSet { path: path.clone() }.inputs(&all, &names)?;
+                        model.convert_inputs(&mut stored).map(|_| stored)?
+                    }
                 }],
                 false => in_file(&path, &names)?,
             };

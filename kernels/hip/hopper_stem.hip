@@ -56,7 +56,7 @@ template <class L> DEVICE void hopper_stem(const L& layer, u64* stamp) {
       Count w = W::source(first_w + at % LOADED, pixel);
       if (h >= H::INPUTS || w >= W::INPUTS) continue;
       auto* first = layer.x.data + Offset(image * L::IMAGE_STEP + h * L::LINE_STEP + w * L::PIXEL_STEP);
-      UNROLL for (int c = 0; c < L::CHANNELS; c++) chunks[turn].at[pixel * L::CHANNELS + c] = (f32)widen(first[c * L::CHANNEL_STEP]) - L::ZERO;
+      UNROLL for (int c = 0; c < L::CHANNELS; c++) chunks[turn].at[pixel * L::CHANNELS + c] = L::pixel((f32)widen(first[c * L::CHANNEL_STEP]), c);
     }
   }
   UNROLL for (u32 turn = 0; turn < TURNS; turn++) {

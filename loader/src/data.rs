@@ -73,7 +73,7 @@ pub(crate) fn run<'a, E: Engine<Error: Into<Error>>>(
     let (needed, given) = (layout.inputs().len(), inputs.len());
     ensure!(needed == given, Argument, "the model takes {needed} inputs, not {given}");
     for (index, (port, input)) in layout.inputs().iter().zip(inputs).enumerate() {
-        layout.write(engine.inputs(layout.index()), index, input.bytes_for(layout, port)?)?;
+        engine.write(layout, index, input.bytes_for(layout, port)?).map_err(Into::into)?;
     }
     engine.run(layout, None).map_err(Into::into)
 }

@@ -82,6 +82,9 @@ words! {
         offset: usize,
         bytes: usize,
         ports: List<Port>,
+        /// On a GPU, the step from which no other buffer shares its bytes. Each launch from there on
+        /// reaches a port only through arguments that point into that port.
+        live_from: Optional,
     }
 
     struct Port {

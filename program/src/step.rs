@@ -93,6 +93,16 @@ words! {
     }
 }
 
+impl Argument {
+    /// The byte of the arena that it points to, if any.
+    pub fn arena_offset(&self) -> Option<usize> {
+        match *self {
+            Self::Arena { offset } | Self::Tiles { tiles: Tiles { offset, .. } } => Some(offset),
+            Self::Weights { .. } | Self::Alarm | Self::Report { .. } => None,
+        }
+    }
+}
+
 impl Tiles {
     /// The elements in one row of a fetch.
     pub const DEPTH: usize = 64;

@@ -25,9 +25,40 @@ pub trait Engine {
     /// Gives the states their first values.
     fn reset(&mut self) -> Result<(), Self::Error>;
 
+    /// Takes bytes at this offset of the next run's inputs straight from the caller's memory, if that
+    /// is quicker than through [`Self::inputs`]. The answer is the same for all of a layout's inputs.
+    ///
+    /// # Safety
+    /// The bytes can be read, and fit the block.
+    unsafe fn send(
+        &mut self,
+        _: &Layout<'_>,
+        _offset: usize,
+        _: *const [u8],
+    ) -> Result<bool, Self::Error> {
+        Ok(false)
+    }
+
+    /// Gives the next run one of its inputs.
+    fn write(
+        &mut self,
+        layout: &Layout<'_>,
+        input: usize,
+        bytes: &[u8],
+    ) -> Result<(), Self::Error> {
+        let port = &layout.inputs()[input];
+        // SAFETY: the bytes are as many as the port has.
+        if bytes.len() == layout.bytes(port) && unsafe { self.send(layout, port.offset, bytes) }? {
+            return Ok(());
+        }
+        Ok(layout.write(self.inputs(layout.index()), input, bytes)?)
+    }
+
     /// Pads the inputs, runs their schedule, and cuts the padding from the outputs.
     fn run(&mut self, layout: &Layout<'_>, observer: Observer<'_>) -> Result<(), Self::Error> {
-        layout.pad(self.inputs(layout.index()));
+        if !layout.is_whole() {
+            layout.pad(self.inputs(layout.index()));
+        }
         self.execute(layout.index(), observer)?;
         layout.trim(self.outputs(layout.index()));
         Ok(())

@@ -92,6 +92,11 @@ impl<'a> Layout<'a> {
         self.sizes == self.program.list(self.schedule.sizes)
     }
 
+    /// Whether the caller's tensors are all that the block of inputs needs.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.is_exact() && self.schedule.shortfalls.is_empty()
+    }
+
     /// Refuses sizes that would need padding.
     pub fn check_exact(&self) -> Result<(), Error> {
         let (sizes, own) = (self.sizes, self.program.list(self.schedule.sizes));

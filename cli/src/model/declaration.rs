@@ -113,7 +113,7 @@ pub fn importing(
     let (key, imported, options) = self::import(model, path, import, inputs)?;
     let name = path.file_stem().map_or("net".into(), |stem| stem.to_string_lossy());
     let settings = settings(code, &code.apply(Options::default())?, |_, file| file.to_owned())?;
-    let source = format!("{key} = {:?}{}{settings}", file.to_string_lossy(), starts(import));
+    let source = format!("{key} = {:?}{}{settings}", file.to_string_lossy(), ports(import));
     Ok(declared::signature(&imported.graph, &name, &source, &options))
 }
 
@@ -174,10 +174,14 @@ fn made_one(model: &Model, options: &ImportOptions, graph: &Graph) -> Result<Vec
     Ok(open)
 }
 
-/// The setting for `--inputs`, after a comma.
-pub fn starts(import: &ImportArgs) -> String {
+/// The settings for `--inputs` and `--port`, each after a comma. A signature has the plain types.
+pub fn ports(import: &ImportArgs) -> String {
     let names = Vec::from_iter(import.starts.iter().map(|(name, _)| name));
-    if names.is_empty() { String::new() } else { format!(", inputs = {names:?}") }
+    let formats =
+        import.ports.iter().filter_map(|(name, it)| Some(format!("{:?} = {it}", name.as_ref()?)));
+    let formats = Vec::from_iter(formats).join(", ");
+    let starts = (!names.is_empty()).then(|| format!(", inputs = {names:?}"));
+    starts.into_iter().chain((!formats.is_empty()).then(|| format!(", ports({formats})"))).collect()
 }
 
 /// The rest of the attribute, with a comma before each setting.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use hardwire_compiler::entries::{self, Entry, FORWARD};
 use hardwire_compiler::import::{
-    DeclaredInput, Dim, FrontEnd, Growth, Imported, ModelFile, start_at,
+    DeclaredInput, Dim, FrontEnd, Growth, Imported, ModelFile, PortFormats, start_at,
 };
 use hardwire_compiler::sizes::{self, Interface};
 use hardwire_compiler::{Error, Graph, Options, Result, Tensor};
@@ -22,13 +22,15 @@ pub struct File {
     pub is_named: bool,
     pub front: &'static FrontEnd,
     pub model: Box<dyn ModelFile>,
+    /// The formats that `--port` has given it.
+    pub ports: PortFormats,
 }
 
 impl File {
     pub fn open(path: &Path, entry: Option<String>) -> Result<Self> {
         let (front, is_named) = (FrontEnd::of(path)?, entry.is_some());
         let entry = entry.unwrap_or_else(|| FORWARD.to_owned());
-        Ok(Self { entry, is_named, front, model: front.open(path)? })
+        Ok(Self { entry, is_named, front, model: front.open(path)?, ports: PortFormats::default() })
     }
 }
 
@@ -45,6 +47,19 @@ pub fn start(files: Vec<File>, args: &ImportArgs) -> Result<Vec<File>> {
         }
     };
     files.into_iter().zip(options).map(start).collect()
+}
+
+/// Gives each file the ports that `--port` asks for.
+pub fn convert(files: Vec<File>, args: &ImportArgs) -> Result<Vec<File>> {
+    if args.ports.is_empty() {
+        return Ok(files);
+    }
+    let options = scopes::divide(args, &files)?;
+    let convert = |(mut file, own): (File, ImportArgs)| {
+        own.ports.into_iter().try_for_each(|(name, it)| file.ports.set(name.as_deref(), it))?;
+        Ok(File { model: file.ports.around(file.model), ..file })
+    };
+    files.into_iter().zip(options).map(convert).collect()
 }
 
 /// Splits `ENTRY=FILE`, unless a file has that whole name.

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use hardwire_compiler::entries::{self, Entry};
 use hardwire_compiler::import::foreign::{self, Role};
 use hardwire_compiler::import::{DeclaredInput, FRONT_ENDS};
-use hardwire_compiler::{Error, Graph, Options, Result};
+use hardwire_compiler::{Error, Graph, Options, Result, Tensor};
 
 use self::declaration::Declaration;
 use self::files::File;
@@ -77,7 +77,8 @@ impl Model {
             }
         }
         files::check_names(&read)?;
-        let format = other.map_or_else(|| files::start(read, import).map(Format::Files), Ok)?;
+        let prepared = || files::convert(files::start(read, import)?, import).map(Format::Files);
+        let format = other.map_or_else(prepared, Ok)?;
         let mut model = Self { paths: paths.to_vec(), format, chosen: Vec::new() };
         for name in &entry.names {
             let index = entries::find(name, model.entries().iter().map(String::as_str));
@@ -168,6 +169,35 @@ impl Model {
                 declaration.graph(entry).outputs().iter().map(|port| port.name.clone()).collect()
             }
         }
+    }
+
+    /// Converts what a data set stores for the file's own inputs to what `--port` makes of them.
+    /// Says whether that changed no value.
+    pub fn convert_inputs(&self, stored: &mut Inputs) -> Result<bool> {
+        let mut is_exact = true;
+        for (entry, prefix) in self.prefixes() {
+            for DeclaredInput { name, .. } in self.inputs_of(entry)? {
+                if let Some(tensor) = stored.get_mut(&format!("{prefix}{name}")) {
+                    is_exact &= self.convert(entry, &name, tensor)?;
+                }
+            }
+        }
+        Ok(is_exact)
+    }
+
+    /// The same for an output of the last chosen entry.
+    pub fn convert_output(&self, name: &str, stored: &mut Tensor) -> Result<()> {
+        self.convert(self.chosen[self.chosen.len() - 1], name, stored).map(drop)
+    }
+
+    fn convert(&self, entry: usize, port: &str, stored: &mut Tensor) -> Result<bool> {
+        let Format::Files(files) = &self.format else { return Ok(true) };
+        let format = files[entry].ports.of(port, stored.dtype());
+        let Some(format) = format.filter(|_| stored.dtype().is_float()) else { return Ok(true) };
+        let converted = format.of_tensor(stored);
+        let is_exact;
+        (*stored, is_exact) = converted.map_err(|error| error.at(format_args!("`{port}`")))?;
+        Ok(is_exact)
     }
 
     /// Fixes its shapes from the command line and from the tensors that it will be run on.

@@ -15,12 +15,14 @@ struct Names<'a> {
     inputs: Vec<String>,
     dimensions: Vec<String>,
     outputs: Vec<String>,
+    ports: Vec<String>,
 }
 
 type Kind = (&'static str, for<'a> fn(&'a Names) -> &'a [String]);
 const INPUT: Kind = ("input", |names| &names.inputs);
 const DIMENSION: Kind = ("open dimension", |names| &names.dimensions);
 const OUTPUT: Kind = ("output", |names| &names.outputs);
+const PORT: Kind = ("input or output", |names| &names.ports);
 
 struct Scopes<'a>(Vec<Names<'a>>);
 
@@ -51,7 +53,12 @@ fn divide_names(args: &ImportArgs, files: &[File]) -> Result<Vec<ImportArgs>> {
             Ok(scopes.pick(index, &bare(names), kind)?.into_iter().map(|it| it.0).collect())
         };
         let outputs = args.outputs.as_deref().map(|all| words(all, OUTPUT)).transpose()?;
+        let mut ports = Vec::from_iter(args.ports.iter().filter(|it| it.0.is_none()).cloned());
+        let named = args.ports.iter().filter_map(|(name, it)| Some((name.clone()?, it.clone())));
+        let named = scopes.pick(index, &Vec::from_iter(named), PORT)?;
+        ports.extend(named.into_iter().map(|(name, format)| (Some(name), format)));
         let mut own = ImportArgs {
+            ports,
             shape: scopes.pick(index, &args.shape, INPUT)?,
             bind: scopes.pick(index, &args.bind, INPUT)?,
             dim: scopes.pick(index, &args.dim, DIMENSION)?,
@@ -85,7 +92,9 @@ fn names(file: &File) -> Result<Names<'_>> {
     let declared = file.model.inputs()?;
     let dims = declared.iter().flat_map(|input| input.shape.iter().flatten());
     let named = |dim: &Dim| if let Dim::Named(name) = dim { Some(name.clone()) } else { None };
+    let ports = declared.iter().map(|input| input.name.clone()).chain(file.model.output_names());
     Ok(Names {
+        ports: ports.collect(),
         entry: &file.entry,
         dimensions: dims.filter_map(named).collect(),
         inputs: declared.into_iter().map(|DeclaredInput { name, .. }| name).collect(),

@@ -61,7 +61,7 @@ pub fn new(args: &Args) -> Result<Status> {
         entries.push(Entry::Copy(copy.into(), file.to_owned()));
         copy.into()
     })?;
-    let source = format!("{key} = {path:?}{}{settings}", declaration::starts(import));
+    let source = format!("{key} = {path:?}{}{settings}", declaration::ports(import));
     let declaration = declared::signature(&imported.graph, "net", &source, &importing);
 
     let on_gpu = matches!(options.target, Target::Gpu(_));

@@ -90,6 +90,16 @@ impl<'a> Judge<'a> {
         self.tolerance.get_or_insert(if self.rounds { LOOSE } else { F32_TOLERANCE });
     }
 
+    /// For stored outputs that came from other inputs than the ports can hold.
+    pub fn allow_rounded_inputs(&mut self) {
+        if self.tolerance.is_none() {
+            terminal::warn(&format!(
+                "--port rounds the stored inputs, so the tolerance is {LOOSE:e}"
+            ));
+            self.tolerance = Some(LOOSE);
+        }
+    }
+
     /// Forgets the runs so far.
     pub fn reset(&mut self) {
         self.history.clear();

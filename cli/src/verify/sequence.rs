@@ -72,13 +72,15 @@ impl Checker<'_> {
         (reports, has_state)
     }
 
-    fn inputs(&self, set: &DataSet) -> Result<Inputs> {
+    /// The inputs as the ports take them, and whether those hold the stored values.
+    fn inputs(&self, set: &DataSet) -> Result<(Inputs, bool)> {
         let [all, taken] = self.model.input_names(&self.args.compile.import)?;
-        set.inputs(&all, &taken)
+        let mut inputs = set.inputs(&all, &taken)?;
+        self.model.convert_inputs(&mut inputs).map(|is_exact| (inputs, is_exact))
     }
 
     fn build(&self, set: &DataSet) -> Result<Build> {
-        let (inputs, mut args) = (self.inputs(set)?, self.args.compile.clone());
+        let (inputs, mut args) = (self.inputs(set)?.0, self.args.compile.clone());
         if self.model.is_saved() {
             // They say what the plan was built with.
             args.code.ranges = None;
@@ -95,13 +97,16 @@ impl Checker<'_> {
         let mut judge = Judge::new(self.args.tolerance, network, &tapped);
         for set in sets {
             let inputs = self.inputs(set);
-            let differs = |any_size| inputs.as_ref().is_ok_and(|it| !build.serves(it, any_size));
+            let differs = |any_size| inputs.as_ref().is_ok_and(|it| !build.serves(&it.0, any_size));
             if !reports.is_empty() && differs(carries) {
                 break;
             } else if differs(false) {
                 judge.use_fixed_tolerance();
             }
-            let lines = inputs.and_then(|inputs| {
+            let lines = inputs.and_then(|(inputs, is_exact)| {
+                if !is_exact {
+                    judge.allow_rounded_inputs();
+                }
                 let (names, stored) = self.outputs(&build.network, set)?;
                 let inputs = build.network.arguments(&inputs)?;
                 if !carries {
@@ -124,7 +129,11 @@ impl Checker<'_> {
     fn outputs(&self, network: &Network, set: &DataSet) -> Result<(Vec<String>, Vec<Tensor>)> {
         let names: Vec<String> = network.graph.outputs().iter().map(|it| it.name.clone()).collect();
         let all = self.model.output_names();
-        let stored = set.outputs(&all, (names != all).then_some(&names))?;
+        let mut stored = set.outputs(&all, (names != all).then_some(&names))?;
+        names
+            .iter()
+            .zip(&mut stored)
+            .try_for_each(|(name, it)| self.model.convert_output(name, it))?;
         if stored.is_empty() {
             return Err(Error::new("the model has no output to compare").at(set.path.display()));
         }

@@ -15,6 +15,7 @@ mod memory;
 mod names;
 mod new;
 mod page;
+mod ports;
 mod random;
 mod reports;
 mod run;

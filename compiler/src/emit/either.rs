@@ -9,7 +9,7 @@ use super::{Model, cpu, gpu, running};
 pub(super) fn model(model: &Model, entries: &[Ports]) -> syn::Result<TokenStream> {
     let on_cpu = cpu::model(model, entries, quote!(CpuModel))?;
     let on_gpu = gpu::model(model, entries, quote!(GpuModel))?;
-    let methods = running::methods(entries, quote!(hw::gpu::Error), |_| true);
+    let methods = running::gpu_methods(entries);
     Ok(quote! {
         #on_cpu
         #on_gpu

@@ -27,7 +27,8 @@ pub(super) fn model(
             hw::gpu::Build::new(#program, [#bundle, hw::SUPPORT_KERNELS], CUSTOM)
         }));
     }
-    let methods = running::methods(entries, quote!(hw::gpu::Error), |_| true);
+    let methods = running::gpu_methods(entries);
+    let in_place = entries.iter().map(running::in_place);
     let (schedule, submissions) =
         (summary::schedules(model, &model.gpus[0]), entries.iter().map(submissions));
     Ok(quote! {
@@ -53,6 +54,7 @@ pub(super) fn model(
             }
 
             #methods
+            #(#in_place)*
             #(#submissions)*
 
             /// Gives the states their first values.
@@ -101,7 +103,7 @@ pub(super) fn model(
 fn submissions(ports: &Ports) -> TokenStream {
     let typed = Typed::new(ports);
     let Typed { parameter, generics, input, output, start, .. } = &typed;
-    let load = typed.load();
+    let load = typed.send();
     let exact = ports.is_padded().then(|| quote!(layout.check_exact()?;));
     let buffers = quote! {
         input: &'a hw::gpu::DeviceBuffer<#input>,

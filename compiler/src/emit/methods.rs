@@ -14,6 +14,7 @@ const TAKEN: &str = "new boxed try_boxed try_boxed_with use_huge_pages reset sel
 pub(super) struct Methods {
     pub run: Ident,
     pub with: Ident,
+    pub in_place: Ident,
     pub observed: Ident,
     pub slices: Ident,
     pub submit: Ident,
@@ -28,6 +29,7 @@ impl Methods {
             entry.map_or_else(|| format_ident!("submit"), |it| format_ident!("submit_{}", it));
         Self {
             with: format_ident!("{}_with", run),
+            in_place: format_ident!("{}_in_place", run),
             observed: format_ident!("{}_observed", run),
             slices: format_ident!("{}_slices", run),
             on_device: format_ident!("{}_on_device", run),
@@ -37,9 +39,10 @@ impl Methods {
         }
     }
 
-    fn all(&self) -> [&Ident; 7] {
-        let Self { run, with, observed, slices, submit, on_device, submit_on_device } = self;
-        [run, with, observed, slices, submit, on_device, submit_on_device]
+    fn all(&self) -> [&Ident; 8] {
+        let Self { run, with, in_place, observed, slices, submit, on_device, submit_on_device } =
+            self;
+        [run, with, in_place, observed, slices, submit, on_device, submit_on_device]
     }
 }
 

@@ -8,6 +8,7 @@ use quote::{format_ident, quote};
 use super::block::element;
 use super::methods::Methods;
 use super::ports::Ports;
+use crate::DType;
 
 /// How a method names the `Input` that it is called with.
 pub(super) struct Typed {
@@ -21,6 +22,8 @@ pub(super) struct Typed {
     pub start: TokenStream,
     /// One that moves the input from the start of the block to its ports.
     unpack: Option<TokenStream>,
+    /// An expression for the layout.
+    layout: TokenStream,
 }
 
 impl Typed {
@@ -47,7 +50,11 @@ impl Typed {
         };
         let start = quote!(#[allow(unused_mut)] let mut engine = self.__engine(); #choice);
         let generics = if parameter.is_empty() { quote!() } else { quote!(<#parameter>) };
-        Self { parameter, generics, input, output, start, unpack }
+        let layout = match unpack {
+            Some(_) => quote!(layout),
+            None => quote!(hw::Layout::of(engine.program(), plan)),
+        };
+        Self { parameter, generics, input, output, start, unpack, layout }
     }
 
     /// Statements that put `input` into the block of inputs.
@@ -56,6 +63,16 @@ impl Typed {
         quote! {
             unsafe { engine.inputs(plan).as_mut_ptr().cast::<#input>().copy_from_nonoverlapping(input, 1) };
             #unpack
+        }
+    }
+
+    /// The same for a model that may be on a GPU, which can take `input` from where it is.
+    pub fn send(&self) -> TokenStream {
+        let (load, Self { input, layout, .. }) = (self.load(), self);
+        quote! {
+            let (whole, bytes) = (#layout, ::core::mem::size_of::<#input>());
+            let bytes = ::core::ptr::slice_from_raw_parts(::core::ptr::from_ref(input).cast(), bytes);
+            if !unsafe { engine.send(&whole, 0, bytes) }? { #load }
         }
     }
 }
@@ -67,9 +84,17 @@ pub(super) fn methods(
     error: TokenStream,
     can_fail: impl Fn(&Ports) -> bool,
 ) -> TokenStream {
-    let methods = entries
-        .iter()
-        .map(|ports| Running { ports, error: error.clone(), fallible: can_fail(ports) }.methods());
+    let running =
+        |ports| Running { ports, error: error.clone(), fallible: can_fail(ports), sends: false };
+    with_self_test(entries, entries.iter().map(|ports| running(ports).methods()))
+}
+
+/// The same for a model that may be on a GPU.
+pub(super) fn gpu_methods(entries: &[Ports]) -> TokenStream {
+    with_self_test(entries, entries.iter().map(|ports| Running::on_gpu(ports).methods()))
+}
+
+fn with_self_test(entries: &[Ports], methods: impl Iterator<Item = TokenStream>) -> TokenStream {
     let self_test = entries[0].model.declared.options.self_test.then(|| {
         quote! {
             /// Checks the weights against their checksum, runs a seeded input, and compares the
@@ -83,6 +108,11 @@ pub(super) fn methods(
     quote!(#(#methods)* #self_test)
 }
 
+/// An entry's `run_in_place`, on a GPU.
+pub(super) fn in_place(ports: &Ports) -> TokenStream {
+    Running::on_gpu(ports).run_in_place()
+}
+
 /// What the methods of one entry have in common.
 struct Running<'a> {
     ports: &'a Ports<'a>,
@@ -90,14 +120,21 @@ struct Running<'a> {
     error: TokenStream,
     /// Whether a run can return one.
     fallible: bool,
+    /// Whether the engine may take inputs from where they are.
+    sends: bool,
 }
 
-impl Running<'_> {
+impl<'a> Running<'a> {
+    fn on_gpu(ports: &'a Ports<'a>) -> Self {
+        Self { ports, error: quote!(hw::gpu::Error), fallible: true, sends: true }
+    }
+
     /// `run`, `run_with`, `run_observed` and, where it applies, `run_slices`.
     fn methods(&self) -> TokenStream {
         let typed = Typed::new(self.ports);
         let Typed { generics, input, output, start, unpack, .. } = &typed;
         let (error, load) = (&self.error, typed.load());
+        let give = if self.sends { typed.send() } else { typed.load() };
         let result =
             if self.fallible { quote!(Result<&#output, #error>) } else { quote!(&#output) };
         let (finish, observed) =
@@ -125,7 +162,7 @@ impl Running<'_> {
             pub fn #run #generics(&mut self, #parameter) -> #result {
                 #nothing
                 #start
-                #load
+                #give
                 #finish
             }
 
@@ -155,6 +192,33 @@ impl Running<'_> {
             }
 
             #slices
+        }
+    }
+
+    /// `run_with` for a GPU, whose block of inputs never holds anything else.
+    fn run_in_place(&self) -> TokenStream {
+        let Typed { generics, input, output, start, unpack, .. } = Typed::new(self.ports);
+        let (Methods { with, in_place, .. }, error) = (&self.ports.methods, &self.error);
+        let docs = format!("[`Self::{with}`] without its zeros: `fill` must write every element.");
+        // Another entry or size may have left bytes that are no `bool`.
+        let has_flags = self.ports.inputs.fields.iter().any(|field| field.dtype == DType::Bool);
+        let (clear, finish) =
+            (has_flags.then(|| quote!(block.fill(0);)), self.finish(quote!(None)));
+        quote! {
+            #[doc = #docs]
+            ///
+            /// It writes the memory that the GPU reads, so the host copies nothing.
+            pub fn #in_place #generics(
+                &mut self,
+                fill: impl FnOnce(&mut #input),
+            ) -> Result<&#output, #error> {
+                #start
+                let block = engine.inputs(plan);
+                #clear
+                fill(unsafe { &mut *block.as_mut_ptr().cast() });
+                #unpack
+                #finish
+            }
         }
     }
 
@@ -202,8 +266,7 @@ impl Running<'_> {
                 #[allow(unused_mut)]
                 let mut engine = self.__engine();
                 let layout = hw::Layout::choose(engine.program(), #entry, &sizes)?;
-                let block = engine.inputs(layout.index());
-                #(layout.write(block, #positions, hw::as_bytes(#names))?;)*
+                #(engine.write(&layout, #positions, hw::as_bytes(#names))?;)*
                 engine.run(&layout, None)?;
                 let block = engine.outputs(layout.index());
                 Ok((#(unsafe { hw::from_bytes(layout.read(block, #results)) }),*))

@@ -118,7 +118,13 @@ impl Parts<'_> {
         let hidden = if is_input { interface.bounds() } else { 0 };
         let ports = &block.ports[..block.ports.len() - hidden];
         let ports: Vec<_> = ports.iter().enumerate().map(port).collect();
-        Block { offset: block.block.start, bytes: block.block.len(), ports: to.list(&ports) }
+        let (offset, bytes) = (block.block.start, block.block.len());
+        // On a GPU both blocks live to the end, so each is the last buffer at its offset.
+        let lives = plan.buffers.iter().filter(|it| it.bytes.start == offset).map(|it| &it.live);
+        let is_launch = |step: &Step| matches!(step, Step::Launch { .. });
+        let on_gpu = self.steps[entry.graphs.start + index].iter().any(is_launch);
+        let live_from = lives.map(|live| live.start).max().filter(|_| on_gpu && bytes > 0).into();
+        Block { offset, bytes, ports: to.list(&ports), live_from }
     }
 }
 

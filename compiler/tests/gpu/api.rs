@@ -60,6 +60,7 @@ fn a_model_runs_under_every_setting() {
                 bank_size: Some(bank_size),
                 heap_bytes: Some(heap_bytes),
                 graphs: Some(turn < 2),
+                in_place: Some(turn % 2 == 0),
             };
             let gpu = Gpu::open(0, settings)?;
             // ROCm 6.2 answers with the whole memory.

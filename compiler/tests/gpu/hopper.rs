@@ -1,8 +1,11 @@
 //! What only Hopper's kernels do: which steps they take on anywhere, and their answers on a GPU.
 
 use hardwire_compiler::Precision::{self, BF16, F16};
+use hardwire_compiler::import::PortFormats;
 use hardwire_compiler::ir::{Grid, NormKind, Op, UnaryOp, WindowAxis};
-use hardwire_compiler::{AttentionOptions, Config, DType, Graph, Result, Rounding, Tensor, Value};
+use hardwire_compiler::{
+    AttentionOptions, Config, DType, Graph, Result, Rounding, Tensor, TensorType, Value,
+};
 
 use crate::cases::{axis, case, conv, linear, weight};
 use crate::cores;
@@ -117,6 +120,25 @@ fn a_stem_takes_the_pool_after_it_if_its_epilogue_keeps_the_order() {
     assert_eq!(Vec::from_iter(pooled_stems().iter().map(steps)), [2, 2, 2, 3]);
 }
 
+/// Stems behind a port of bytes, in either layout, whose padding must stay zero despite the shift.
+fn pictures() -> Vec<Case> {
+    let picture = |format: &str| {
+        let mut graph = Graph::new();
+        let x = graph.input("x", TensorType::new(DType::F32, [2, 3, 21, 70])).unwrap();
+        let y = convolved(&mut graph, x, 16, axis(7, 2, 1, 3, 3)).unwrap();
+        graph.output("y", y);
+        let mut formats = PortFormats::default();
+        formats.set(Some("x"), format.parse().unwrap()).unwrap();
+        let graph = formats.apply(&graph).unwrap();
+        let ty = graph.ty(graph.inputs()[0].value);
+        let pixels = (0..ty.elements()).map(|at| (at * at % 251) as i32);
+        let inputs = vec![Tensor::from_scalars(ty.dtype, &ty.shape, pixels)];
+        Case { name: format.into(), graph, inputs, precision: F16 }
+    };
+    let normalised = "u8(scale = 1 / 255, mean = [0.5, 0.4, 0.3], std = [0.2, 0.3, 0.4]";
+    [&format!("{normalised}, channels_last)"), &format!("{normalised})"), "f16"].map(picture).into()
+}
+
 fn attentions() -> Vec<Case> {
     let attention = |(images, queries, keys, heads, width, causal)| {
         let name = format!("attention {images}x{heads} of {queries}x{keys}x{width}");
@@ -227,6 +249,14 @@ fn products_take_on_norms_and_shortcuts_unless_they_are_portable() {
 }
 
 #[test]
+fn a_stem_converts_its_own_pixels() {
+    for case in pictures() {
+        let compiled = case.compile(&"sm_90".parse().unwrap(), Config::default());
+        assert_eq!(compiled.plans[0].steps[0].kernel, "hopper_stem", "{}", case.name);
+    }
+}
+
+#[test]
 fn a_norm_quantises_its_own_result() {
     let compiled = quantised_norm().compile(&"sm_90".parse().unwrap(), Config::default());
     let steps = compiled.plans[0].steps.iter().map(|step| (&*step.kernel, step.output.dtype));
@@ -278,4 +308,4 @@ macro_rules! on_device {
     };
 }
 
-on_device!(norms: 5, shortcuts: 6, lines: 8, stems: 2, pooled_stems: 3, attentions: 6, codes: 4, brain_floats: 2);
+on_device!(norms: 5, shortcuts: 6, lines: 8, stems: 2, pictures: 0, pooled_stems: 3, attentions: 6, codes: 4, brain_floats: 2);

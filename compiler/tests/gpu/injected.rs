@@ -2,12 +2,16 @@
 
 use std::ffi::{CString, c_char};
 
+use hardwire_compiler::{Graph, Precision, compile};
 use hardwire_runtime::Engine;
 use hardwire_runtime::gpu::{
     Build, DeviceBuffer, Error, ErrorKind, Gpu, Network, Settings, Stream, Wait,
 };
 use libloading::Library;
 
+use crate::harness::options;
+use crate::support::input;
+use crate::transfers::Chain;
 use crate::ways::{Row, Totals, contents, link, row, run, totals};
 
 /// The functions that the stand-in has beyond HIP's.
@@ -126,4 +130,45 @@ fn two_gpus_take_turns_on_one_thread_and_refuse_what_is_the_others() {
         let error = unsafe { first.submit_on_device(0, &x, &mut y) }.unwrap_err();
         assert_eq!(error.to_string(), "the model is on GPU 0, but the output is on GPU 1");
     });
+}
+
+#[test]
+#[ignore = "`simulator::a_driver_that_fails` runs it"]
+fn large_ports_take_a_second_stream_whose_failures_leave_nothing_in_flight() {
+    let (chain, controls) = (Chain::new(&"gfx942".parse().unwrap()), Controls::open());
+    let gpu = Gpu::open(0, Settings { graphs: Some(false), ..Settings::default() }).unwrap();
+    let mut network = Network::load(&gpu, &chain.build).unwrap();
+    // One input and one output each leave the first stream, and join it again.
+    for call in 1..=4 {
+        controls.fail(&format!("hipStreamWaitEvent:{call}"));
+        assert_eq!(chain.check(&mut network, 0, false).unwrap_err().kind(), ErrorKind::Driver(999));
+    }
+    controls.fail("hipStreamWaitEvent:5");
+    chain.check(&mut network, 1, false).unwrap();
+    assert!(!controls.fail("none"));
+}
+
+#[test]
+#[ignore = "`simulator::a_driver_that_fails` runs it"]
+fn a_small_output_is_not_copied_nor_any_port_of_a_gpu_that_shares_the_hosts_memory() {
+    let controls = Controls::open();
+    let launches_only = |index, model: &Build, copies: usize| {
+        let gpu = Gpu::open(index, Settings { graphs: Some(false), ..Settings::default() });
+        let mut network = Network::load(&gpu.unwrap(), model).unwrap();
+        let program = network.program();
+        let steps = program.list(program.schedules()[0].steps).len();
+        let launch = format!("hipModuleLaunchKernel:{}", steps + copies + 1);
+        ["hipMemcpyHtoDAsync", "hipMemcpyDtoHAsync", &launch].into_iter().all(|call| {
+            controls.fail(call);
+            _ = network.execute(0, None);
+            !controls.fail("none")
+        })
+    };
+    let mut graph = Graph::new();
+    let x = input(&mut graph, "x", &[2, 8]);
+    let shares = graph.softmax(x, 1).unwrap();
+    graph.output("shares", shares);
+    let small = compile(&graph, &options(&"gfx942".parse().unwrap(), Precision::F32)).unwrap();
+    assert!(launches_only(0, &link(small), 1));
+    assert!(launches_only(2, &Chain::build(&"gfx1151".parse().unwrap()), 0));
 }

@@ -32,6 +32,7 @@ mod specials;
 #[path = "../graphs/support.rs"]
 mod support;
 mod thin;
+mod transfers;
 #[path = "../cpu/trees.rs"]
 mod trees;
 mod ways;

@@ -46,10 +46,10 @@ on! {
 
 #[test]
 fn the_device_api_and_every_way_to_run() {
-    simulate("gfx942,gfx1100", &["api::", "ways::"]);
+    simulate("gfx942,gfx1100", &["api::", "ways::", "transfers::"]);
 }
 
 #[test]
 fn a_driver_that_fails() {
-    simulate("gfx942,gfx942", &["injected::"]);
+    simulate("gfx942,gfx942,gfx1151", &["injected::"]);
 }

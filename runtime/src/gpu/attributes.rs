@@ -93,6 +93,10 @@ impl Gpu {
         Ok(value.cast_unsigned())
     }
 
+    pub(super) fn is_integrated(&self) -> Result<bool, Error> {
+        self.attribute((18, 16)).map(|value| value != 0)
+    }
+
     /// Asks the driver about this GPU.
     pub fn attributes(&self) -> Result<Attributes, Error> {
         let get = |attribute| self.attribute(attribute);
@@ -125,7 +129,7 @@ impl Gpu {
             concurrent_kernels: has((31, 8))?,
             pci: [get((50, 69))?, get((33, 67))?, get((34, 68))?],
             multi_gpu_board: has((84, 17))?,
-            integrated: has((18, 16))?,
+            integrated: self.is_integrated()?,
             cooperative_launch: has((95, 10))?,
             cooperative_multi_device_launch: has((96, 11))?,
         })

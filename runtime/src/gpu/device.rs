@@ -24,6 +24,8 @@ struct Device {
     name: String,
     architecture: String,
     uses_graphs: bool,
+    /// What [`Settings::in_place`] asks for.
+    in_place: Option<bool>,
 }
 
 // SAFETY: both drivers are thread-safe, and a context may be current on many threads.
@@ -69,7 +71,7 @@ impl Gpu {
 
     fn open_among(vendors: &[Vendor], index: usize, settings: &Settings) -> Result<Self, Error> {
         let (driver, count) = first_driver(vendors)?;
-        let uses_graphs = settings.uses_graphs(&driver)?;
+        let (uses_graphs, in_place) = (settings.uses_graphs(&driver)?, settings.in_place()?);
         let Some(index) = i32::try_from(index).ok().filter(|&index| index < count) else {
             let text = format_args!("there is no GPU {index}: the driver has {count}, from 0");
             return Err(Error::new(ErrorKind::NoDevice, text));
@@ -88,8 +90,8 @@ impl Gpu {
             }
         }
         let name = name.iter().take_while(|&&byte| byte != 0).map(|&byte| byte as char).collect();
-        let gpu =
-            Self(Arc::new(Device { driver, index, context, name, architecture, uses_graphs }));
+        let device = Device { driver, index, context, name, architecture, uses_graphs, in_place };
+        let gpu = Self(Arc::new(device));
         settings.apply(gpu.enter()?).map(|()| gpu)
     }
 
@@ -121,6 +123,11 @@ impl Gpu {
     /// Whether models on it replay graphs, and do not launch each kernel. See [`Settings::graphs`].
     pub fn uses_graphs(&self) -> bool {
         self.0.uses_graphs
+    }
+
+    /// Whether ports stay in the host's memory, unless that depends on their sizes.
+    pub(super) fn in_place(&self) -> Result<Option<bool>, Error> {
+        Ok(self.0.in_place.or(self.is_integrated()?.then_some(true)))
     }
 
     pub(super) fn ordinal(&self) -> i32 {

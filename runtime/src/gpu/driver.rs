@@ -103,6 +103,8 @@ table! {
     create_event = "cuEventCreate" / "hipEventCreateWithFlags" (event: *mut Handle, flags: u32);
     destroy_event = "cuEventDestroy_v2" / "hipEventDestroy" (event: Handle);
     record_event = "cuEventRecord" / "hipEventRecord" (event: Handle, stream: Handle);
+    await_event = "cuStreamWaitEvent" / "hipStreamWaitEvent"
+        (stream: Handle, event: Handle, flags: u32);
     elapsed = "cuEventElapsedTime" / "hipEventElapsedTime" (ms: *mut f32, from: Handle, to: Handle);
 
     load_module = "cuModuleLoadData" / "hipModuleLoadData" (module: *mut Handle, code: *const u64);

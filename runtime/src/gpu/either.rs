@@ -4,7 +4,7 @@ use hardwire_program::Program;
 
 use super::{Error, Network};
 use crate::cpu::Machine;
-use crate::{Engine, Observer};
+use crate::{Engine, Layout, Observer};
 
 /// The engine of a processor or of a GPU.
 #[expect(missing_docs, reason = "each is a device")]
@@ -40,6 +40,16 @@ impl Engine for Either<'_> {
     fn execute(&mut self, schedule: usize, observer: Observer<'_>) -> Result<(), Error> {
         on_both!(self, engine => engine.execute(schedule, observer)?);
         Ok(())
+    }
+
+    unsafe fn send(
+        &mut self,
+        layout: &Layout<'_>,
+        offset: usize,
+        bytes: *const [u8],
+    ) -> Result<bool, Error> {
+        // SAFETY: the contract is the same.
+        Ok(on_both!(self, engine => unsafe { engine.send(layout, offset, bytes) }?))
     }
 
     fn reset(&mut self) -> Result<(), Error> {

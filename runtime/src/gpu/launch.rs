@@ -143,10 +143,10 @@ impl Call {
     }
 }
 
-/// Describes `tiles` to the TMA, with rows swizzled over 128 bytes and zeros outside.
+/// Describes the `tiles` at `start` to the TMA, with rows swizzled over 128 bytes and zeros outside.
 pub(super) fn tensor_map(
     driver: &Driver,
-    arena: Address,
+    start: Address,
     tiles: Tiles,
 ) -> Result<Parameter, Error> {
     const F16: u32 = 6;
@@ -167,7 +167,7 @@ pub(super) fn tensor_map(
     let (sizes, strides) = (&tiles.sizes.map(|it| it as u64), &tiles.strides.map(|it| it as u64));
     let (depth, rows) = (Tiles::DEPTH as u32, tiles.rows as u32);
     let window = Some(tiles.sweep).filter(|sweep| sweep.stride != [0, 0]);
-    let (start, mut map) = (arena + tiles.offset as Address, Parameter::from(0));
+    let mut map = Parameter::from(0);
     let rank = if sizes[2..] == [1, 1] { 2 } else { 4 };
     let name = if window.is_some() { "cuTensorMapEncodeIm2col" } else { "cuTensorMapEncodeTiled" };
     // SAFETY: the signatures are those in NVIDIA's header, and the calls only write `map`.

@@ -20,7 +20,7 @@ linked! {
     hipDeviceSetSharedMemConfig hipDeviceGetLimit
     hipMalloc hipFree hipHostMalloc hipHostFree
     hipMemcpyHtoDAsync hipMemcpyDtoHAsync hipMemcpyDtoDAsync hipMemsetD8Async
-    hipStreamCreateWithFlags hipStreamDestroy hipStreamSynchronize hipStreamQuery
+    hipStreamCreateWithFlags hipStreamDestroy hipStreamSynchronize hipStreamQuery hipStreamWaitEvent
     hipEventCreateWithFlags hipEventDestroy hipEventRecord hipEventElapsedTime
     hipModuleLoadData hipModuleUnload hipModuleGetFunction hipModuleLaunchKernel
     hipStreamBeginCapture hipStreamEndCapture

@@ -4,9 +4,11 @@ use core::time::Duration;
 use std::vec;
 use std::vec::Vec;
 
-use hardwire_program::Step;
+use hardwire_program::{Block, Step};
 
+use super::driver::Address;
 use super::record::{Extras, Recording};
+use super::resident::Resident;
 use super::resources::Owned;
 use super::{Error, Network};
 
@@ -14,10 +16,23 @@ use super::{Error, Network};
 const WARM_UP: usize = 3;
 
 impl Network {
+    /// Puts the host's inputs in the arena, where a run that read them in place left none.
+    fn with_inputs(&mut self, schedule: usize) -> Result<&Resident, Error> {
+        self.settle()?;
+        let resident = &self.resident;
+        let Block { offset, bytes, .. } = resident.program().schedules()[schedule].inputs;
+        if bytes > 0 {
+            let (to, stream) = (resident.arena() + offset as Address, resident.stream.as_raw());
+            // SAFETY: both blocks are that long, and the copy ends before this returns.
+            unsafe { resident.gpu.enter()?.upload(to, resident.inputs(), bytes, stream) }?;
+        }
+        resident.wait().map(|()| resident)
+    }
+
     /// Times single replays without the copies of the ports, by device events.
     #[doc(hidden)]
     pub fn time(&mut self, schedule: usize, runs: usize) -> Result<Vec<Duration>, Error> {
-        let resident = &self.resident;
+        let resident = self.with_inputs(schedule)?;
         let (driver, stream) = (resident.gpu.enter()?, resident.stream.as_raw());
         let recording = Recording::new(resident, schedule, Extras::None)?;
         let pair = |_| Ok([Owned::event(&resident.gpu)?, Owned::event(&resident.gpu)?]);
@@ -44,7 +59,7 @@ impl Network {
     /// loop counts once, and one that is skipped takes no time.
     #[doc(hidden)]
     pub fn profile(&mut self, schedule: usize, runs: usize) -> Result<Vec<Duration>, Error> {
-        let resident = &self.resident;
+        let resident = self.with_inputs(schedule)?;
         let (driver, stream) = (resident.gpu.enter()?, resident.stream.as_raw());
         let steps = resident.program().list(resident.program().schedules()[schedule].steps);
         let slots = steps.len() + 1;

@@ -20,6 +20,7 @@ mod pending;
 mod record;
 mod resident;
 mod resources;
+mod route;
 mod settings;
 mod stream;
 

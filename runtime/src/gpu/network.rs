@@ -9,12 +9,15 @@ use super::driver::Address;
 use super::record::{Extras, Recording};
 use super::resident::{Constants, Resident};
 use super::resources::Owned;
+use super::route::LARGE_PORT;
 use super::{Build, DeviceBuffer, Error, ErrorKind, Gpu, Pending, Stream};
-use crate::{Cause, Engine, Observer};
+use crate::{Cause, Engine, Layout, Observer};
 
 struct Recordings {
     /// With the copies to and from the host.
     hosted: Recording,
+    /// With only the latter, if the inputs are large enough to be sent on their own.
+    sent: Option<Recording>,
     /// Without them.
     bare: Recording,
     /// One step at a time, once an observer has asked.
@@ -29,6 +32,8 @@ pub struct Network {
     /// Set while a run may be in flight, with its schedule and the buffers that it uses. A
     /// [`Pending`] can be leaked, so its borrows alone would not keep them alive.
     in_flight: Option<(usize, [Option<Arc<Owned>>; 2])>,
+    /// Whether the next run's inputs are in the arena already.
+    has_inputs: bool,
 }
 
 /// An input and an output on the device, and the size of the output, which its block may exceed.
@@ -50,14 +55,17 @@ impl Network {
 
     fn new(stream: Stream, constants: Arc<Constants>) -> Result<Self, Error> {
         let resident = Resident::new(stream, constants)?;
-        let record = |schedule| {
+        let record = |schedule: usize| {
             let record = |extras| Recording::new(&resident, schedule, extras);
             let (hosted, bare) = (record(Extras::Ports)?, record(Extras::None)?);
-            Ok(Recordings { hosted, bare, stepwise: None })
+            let is_large = resident.program().schedules()[schedule].inputs.bytes >= LARGE_PORT;
+            let is_sent = is_large && resident.gpu.in_place()? != Some(true);
+            let sent = is_sent.then(|| record(Extras::Outputs)).transpose()?;
+            Ok(Recordings { hosted, sent, bare, stepwise: None })
         };
         let recordings = (0..resident.program().schedules().len()).map(record);
         let recordings = recordings.collect::<Result<_, Error>>()?;
-        let mut network = Self { recordings, resident, in_flight: None };
+        let mut network = Self { recordings, resident, in_flight: None, has_inputs: false };
         network.reset().map(|()| network)
     }
 
@@ -119,19 +127,28 @@ impl Network {
         self.settle()?;
         let kept = buffers.map_or([None, None], |(both, _)| both.map(|x| Some(x.clone())));
         self.in_flight = Some((schedule, kept));
-        self.enqueue(schedule, buffers).or_else(|error| {
-            self.settle()?;
+        let has_inputs = core::mem::take(&mut self.has_inputs);
+        self.enqueue(schedule, has_inputs, buffers).or_else(|error| {
+            let aside = self.resident.aside.wait();
+            self.settle().and(aside)?;
             Err(error)
         })
     }
 
-    fn enqueue(&self, schedule: usize, buffers: Option<Buffers<'_>>) -> Result<(), Error> {
-        let (resident, Recordings { hosted, bare, .. }) =
+    fn enqueue(
+        &self,
+        schedule: usize,
+        has_inputs: bool,
+        buffers: Option<Buffers<'_>>,
+    ) -> Result<(), Error> {
+        let (resident, Recordings { hosted, sent, bare, .. }) =
             (&self.resident, &self.recordings[schedule]);
         let (driver, stream) = (resident.gpu.enter()?, resident.stream.as_raw());
         let run =
             |recording: &Recording| self.verdict(schedule, recording.submit(resident, driver)?);
-        let Some(([input, output], bytes)) = buffers else { return run(hosted) };
+        let Some(([input, output], bytes)) = buffers else {
+            return run(sent.as_ref().filter(|_| has_inputs).unwrap_or(hosted));
+        };
         let copy = |to, from, bytes| match bytes {
             0 => Ok(()),
             // SAFETY: one end is a block of the arena, and the other a buffer of the same type.
@@ -170,6 +187,7 @@ impl Engine for Network {
     fn inputs(&mut self, schedule: usize) -> &mut [u8] {
         // If waiting fails, the device has stopped.
         _ = self.settle();
+        self.has_inputs = false;
         let bytes = self.program().schedules()[schedule].inputs.bytes;
         // SAFETY: the pinned block is as long as any schedule's and initialised, and the device is idle.
         unsafe { core::slice::from_raw_parts_mut(self.resident.inputs(), bytes) }
@@ -181,6 +199,32 @@ impl Engine for Network {
         // SAFETY: the pinned outputs are as long as any schedule's and initialised, and the device
         // is idle.
         unsafe { core::slice::from_raw_parts_mut(self.resident.outputs(), bytes) }
+    }
+
+    /// The driver moves each part on while it copies the next, and does not copy pinned memory.
+    unsafe fn send(
+        &mut self,
+        layout: &Layout<'_>,
+        offset: usize,
+        bytes: *const [u8],
+    ) -> Result<bool, Error> {
+        if !layout.is_whole() || self.recordings[layout.index()].sent.is_none() {
+            return Ok(false);
+        }
+        // As in `inputs`, the failure of a run that was leaked is nobody's.
+        _ = self.settle();
+        let (resident, block) = (&self.resident, self.program().schedules()[layout.index()].inputs);
+        let (to, stream) =
+            (resident.arena() + (block.offset + offset) as Address, &resident.stream);
+        if !bytes.is_empty() {
+            // SAFETY: by the contract both ends are that long, and the copy ends before this returns.
+            unsafe {
+                resident.gpu.enter()?.upload(to, bytes.cast(), bytes.len(), stream.as_raw())
+            }?;
+        }
+        stream.wait()?;
+        self.has_inputs = true;
+        Ok(true)
     }
 
     /// With an observer it waits for each step, and its first call records them one by one.

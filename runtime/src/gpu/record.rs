@@ -10,6 +10,7 @@ use hardwire_program::Step;
 use super::commands::{Commands, Work};
 use super::driver::{Address, Driver};
 use super::resident::Resident;
+use super::route::{Route, Routes};
 use super::{Error, HostCall};
 use crate::{Cause, Observer};
 
@@ -19,7 +20,9 @@ pub(super) enum Extras {
     None,
     /// Brings the inputs from the host, and takes the outputs back.
     Ports,
-    /// [`Self::Ports`], with each step in a graph of its own.
+    /// Only takes the outputs back.
+    Outputs,
+    /// [`Self::Ports`] in one copy each, with each step in a graph of its own.
     Stepwise,
     /// Leaves here the time at which each step starts, and at which the last ends.
     Stamps(Address),
@@ -42,7 +45,15 @@ impl Recording {
         let steps = resident.program().list(schedule.steps);
         let mut segments = Vec::new();
         let mut first = 0;
-        let has_ports = matches!(extras, Extras::Ports | Extras::Stepwise);
+        let quickest =
+            || resident.gpu.in_place().map(|it| Routes::quickest(resident.program(), schedule, it));
+        let routes = match extras {
+            Extras::Ports => quickest()?,
+            Extras::Outputs => Routes { inputs: Route::default(), ..quickest()? },
+            Extras::Stepwise => Routes::whole(schedule),
+            Extras::None | Extras::Stamps(_) => Routes::default(),
+        };
+        let Routes { inputs, outputs } = &routes;
         while let Some(rest) = steps.get(first..) {
             let launches =
                 rest.iter().take_while(|step| matches!(step, Step::Launch { .. })).count();
@@ -53,8 +64,9 @@ impl Recording {
             };
             let end = steps.get(end_at).copied();
             let mut work = Vec::new();
-            if has_ports && first == 0 && schedule.inputs.bytes > 0 {
-                work.push(Work::Upload);
+            if first == 0 {
+                work.extend(inputs.inline.iter().cloned().map(Work::Upload));
+                work.extend(inputs.aside.iter().map(|(_, bytes)| Work::UploadAside(bytes.clone())));
             }
             let host_at = |step: Option<usize>| match steps.get(step?) {
                 Some(&Step::Custom { call }) => Some(resident.constants.build.host_calls[call]),
@@ -62,7 +74,12 @@ impl Recording {
             };
             let (before, host) = (host_at(first.checked_sub(1)), host_at(Some(end_at)));
             work.extend(before.iter().flat_map(|call| call.results).map(Work::FromHost));
-            work.extend((first..last).map(Work::Launch));
+            for step in first..last {
+                let needed = inputs.aside.iter().rposition(|(reader, _)| *reader == step);
+                work.extend(needed.map(Work::Join).into_iter().chain([Work::Launch(step)]));
+                let ready = outputs.aside.iter().filter(|(writer, _)| *writer == step);
+                work.extend(ready.map(|(_, bytes)| Work::DownloadAside(bytes.clone())));
+            }
             if matches!(extras, Extras::Stamps(_)) && last > first {
                 work.push(Work::Stamp(last));
             }
@@ -71,12 +88,14 @@ impl Recording {
                 Some(Step::JumpUnless { flag, .. } | Step::FailIf { flag, .. }) => {
                     work.push(Work::Flag(flag));
                 }
-                None if has_ports && schedule.outputs.bytes > 0 => {
-                    work.push(Work::Download);
+                None => {
+                    work.extend(outputs.inline.iter().cloned().map(Work::Download));
+                    let last = outputs.aside.len().checked_sub(1);
+                    work.extend(last.map(|last| Work::Join(inputs.aside.len() + last)));
                 }
                 _ => {}
             }
-            let commands = Commands::new(resident, schedule, extras, &work)?;
+            let commands = Commands::new(resident, schedule, &routes, extras, &work)?;
             segments.push(Segment { first, commands, end, host });
             first = end_at + 1;
         }

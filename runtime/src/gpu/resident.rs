@@ -58,6 +58,8 @@ impl Constants {
 pub(super) struct Resident {
     pub gpu: Gpu,
     pub stream: Stream,
+    /// Copies ports while kernels run. Each run makes `stream` wait for it.
+    pub aside: Stream,
     pub constants: Arc<Constants>,
     arena: Owned,
     /// Where the alarm lies, after the arena.
@@ -90,6 +92,7 @@ impl Resident {
         unsafe { gpu.enter()?.fill(arena.address(), 0, arena_bytes, stream.as_raw()) }?;
         stream.wait()?;
         Ok(Self {
+            aside: Stream::new(&gpu)?,
             gpu,
             stream,
             constants,

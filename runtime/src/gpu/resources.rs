@@ -71,6 +71,15 @@ impl Owned {
         Self::new(gpu, Driver::destroy_event, |driver, at| unsafe { driver.create_event(at, 0) })
     }
 
+    /// An event that only orders streams, and so reads no clock.
+    pub fn signal(gpu: &Gpu) -> Result<Self, Error> {
+        const DISABLE_TIMING: u32 = 2;
+        // SAFETY: `at` is a place for the handle.
+        Self::new(gpu, Driver::destroy_event, |driver, at| unsafe {
+            driver.create_event(at, DISABLE_TIMING)
+        })
+    }
+
     /// # Safety
     /// `code` is a whole object, or PTX that ends in a zero.
     pub unsafe fn module(gpu: &Gpu, code: &[u8]) -> Result<Self, Error> {

@@ -64,6 +64,10 @@ pub struct Settings {
     /// or launch each kernel. `None` follows the variable `HARDWIRE_GRAPHS`, which is `on` or
     /// `off`. Without that they do, except on ROCm 7.2, whose replays are reported to read stale data.
     pub graphs: Option<bool>,
+    /// Whether those models' kernels read and write the ports in the host's memory, with no copy.
+    /// `None` follows the variable `HARDWIRE_IN_PLACE`, which is `on` or `off`. Without that they do
+    /// on a GPU that shares the host's memory, and on any other only for small outputs.
+    pub in_place: Option<bool>,
 }
 
 impl From<Wait> for Settings {
@@ -71,6 +75,8 @@ impl From<Wait> for Settings {
         Self { wait, ..Self::default() }
     }
 }
+
+const SWITCH: [(&str, bool); 2] = [("on", true), ("off", false)];
 
 /// Both vendors' number for the limit of the heap.
 const HEAP_LIMIT: u32 = 2;
@@ -89,12 +95,16 @@ impl Settings {
     pub(super) fn uses_graphs(&self, driver: &Driver) -> Result<bool, Error> {
         /// HIP's version is `major * 10_000_000 + minor * 100_000 + patch`.
         const DOUBTED: core::ops::Range<i32> = 70_200_000..70_300_000;
-        let asked = variable("HARDWIRE_GRAPHS", &[("on", true), ("off", false)])?;
+        let asked = variable("HARDWIRE_GRAPHS", &SWITCH)?;
         let mut version = 0;
         // SAFETY: the pointer is to a local.
         unsafe { driver.version(&mut version) }?;
         let is_doubted = driver.vendor == Vendor::Amd && DOUBTED.contains(&version);
         Ok(self.graphs.or(asked).unwrap_or(!is_doubted))
+    }
+
+    pub(super) fn in_place(&self) -> Result<Option<bool>, Error> {
+        Ok(self.in_place.or(variable("HARDWIRE_IN_PLACE", &SWITCH)?))
     }
 
     /// Applies all but the flags to the calling thread's device.

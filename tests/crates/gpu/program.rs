@@ -58,6 +58,14 @@ mod pair {
     }
 }
 
+/// Its input is large enough to be sent from where it lies.
+#[hardwire::model(target = ["sm_90", "gfx942"])]
+mod large {
+    fn forward(x: Tensor<f32, 2, 131072>) -> Tensor<f32, 131072> {
+        x[0] - x[1]
+    }
+}
+
 type Row = Tensor<f32, 4>;
 
 fn add_to_first(x: &mut Row, term: &Tensor<i32>) -> Result<(), &'static str> {
@@ -111,6 +119,17 @@ fn ways_to_run(gpu: &Gpu) -> Result<(), Error> {
     assert_close(net.another()?.run(&one)?.as_slice(), first.as_slice());
     net.reset()?;
     assert_close(net.run_with(|input| *input = one.clone())?.as_slice(), first.as_slice());
+    net.reset()?;
+    assert_close(net.run_in_place(|input| *input = one.clone())?.as_slice(), first.as_slice());
+    Ok(())
+}
+
+fn large_inputs(gpu: &Gpu) -> Result<(), Error> {
+    let (mut net, mut x) = (large::Model::load(gpu)?, large::Input::boxed());
+    x[[0, 5]] = 3.0;
+    assert_eq!(net.run(&x)?[5], 3.0);
+    assert_eq!(net.run_with(|x| x[[1, 5]] = 2.0)?[5], -2.0);
+    assert_eq!(net.submit(&x)?.wait()?[5], 3.0);
     Ok(())
 }
 
@@ -169,6 +188,7 @@ fn main() -> Result<(), Error> {
         net::Model::Gpu(model) => {
             ways_to_run(model.gpu())?;
             several_entries(model.gpu())?;
+            large_inputs(model.gpu())?;
             custom_operators(model.gpu())?;
             an_index_out_of_range(model.gpu())?;
             println!("passed on {}", anywhere.target());

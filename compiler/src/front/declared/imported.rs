@@ -13,8 +13,8 @@ use super::types::{TensorPattern, type_arguments, type_name};
 use super::value::{Val, text};
 use crate::Result;
 use crate::graph::sizes::{is_length, length_name};
-use crate::import::{DeclaredInput, Dim, FrontEnd, ImportOptions, Imported, no_caches};
-use crate::ir::{Graph, Output, Value};
+use crate::import::{DeclaredInput, Dim, FrontEnd, ImportOptions, Imported, PortFormat, no_caches};
+use crate::ir::{DType, Graph, Output, Value};
 
 impl<'a> Interpreter<'a> {
     fn open<'t>(&mut self, format: &'static FrontEnd, at: At<'t>, path: &str) -> Flow<Import<'t>> {
@@ -94,7 +94,13 @@ impl<'a> Interpreter<'a> {
         if settings.cache && !import.options.pair_caches(&import.inputs, &import.outputs) {
             return Err(self.fail(path, no_caches()));
         }
-        Ok(import)
+        // A signature's states go through the file's ports too, and it states each port's type anyway.
+        if self.module.functions.contains_key(self.entry) && settings.ports.floats.is_some() {
+            let help = "write that type in the signature, as in `Tensor<f16, 1, 8>`";
+            return Err(self.fail(path, refusal("with a signature, `ports` names each port", help)));
+        }
+        let reader = settings.ports.around(import.reader);
+        Ok(Import { inputs: self.check(path, reader.inputs())?, reader, ..import })
     }
 
     fn is_bounded(&self, name: &str) -> bool {
@@ -134,7 +140,13 @@ impl<'a> Interpreter<'a> {
             let written = self.tensor_pattern(ty)?;
             let complete = self.check(ty, import.complete(&input, written))?;
             let value = self.add_port(parameter, complete.clone())?;
-            self.check(ty, import.feed(&input, value, &complete))?;
+            let format = conversion(complete.dtype, input.dtype);
+            let own = match format.filter(|_| !self.is_state(parameter)) {
+                Some(format) => format.decode(&mut self.graph, value, input.dtype),
+                None => Ok(value),
+            };
+            let own = self.check(ty, own)?;
+            self.check(ty, import.feed(&input, own, self.graph.ty(own)))?;
             for (axis, size) in type_arguments(self.resolve(ty)).into_iter().skip(1).enumerate() {
                 let syn::GenericArgument::Type(size) = size else { continue };
                 if let Some(name) = type_name(size).filter(|name| self.is_bounded(name)) {
@@ -173,6 +185,7 @@ impl<'a> Interpreter<'a> {
         }
         let mut result = Val::tensors(&values[..returned.len()]);
         if let syn::ReturnType::Type(_, ty) = &function.signature.output {
+            result = self.converted(ty, &values[..returned.len()])?;
             result = self.conform(ty, result, ty)?;
         }
         if let Some(attribute) = find(&function.attributes, "outputs") {
@@ -180,6 +193,27 @@ impl<'a> Interpreter<'a> {
             self.check(attribute, check_outputs(&names, &returned))?;
         }
         self.add_outputs(function, result, Some(returned))
+    }
+
+    /// A file's outputs, each in the element type that the signature gives it.
+    fn converted(&mut self, ty: &'a syn::Type, values: &[Value]) -> Flow<Val> {
+        let types = match self.resolve(ty) {
+            syn::Type::Tuple(tuple) => Vec::from_iter(&tuple.elems),
+            single => vec![single],
+        };
+        let mut ports = values.to_vec();
+        for (port, ty) in ports.iter_mut().zip(types) {
+            if type_name(self.resolve(ty)).is_some_and(|name| name == "Tensor")
+                && let Some(dtype) = self.tensor_pattern(ty)?.dtype
+                && let Some(format) = conversion(dtype, self.graph.dtype(*port))
+            {
+                let (length, encoded) =
+                    (self.lengths.get(port).copied(), format.encode(&mut self.graph, *port));
+                *port = self.check(ty, encoded)?;
+                self.lengths.extend(length.map(|length| (*port, length)));
+            }
+        }
+        Ok(Val::tensors(&ports))
     }
 
     /// Adds a state that is no input of the file. Gives it, the output that sets it, and its type.
@@ -337,6 +371,11 @@ impl<'a> Interpreter<'a> {
         self.lengths.extend(outputs.clone().filter_map(counted));
         Ok(outputs.map(|output| copy(output.value)).collect())
     }
+}
+
+/// How a port of a signature stands for a file's floats of another type, if it can.
+fn conversion(port: DType, own: DType) -> Option<PortFormat> {
+    PortFormat::new(port).ok().filter(|_| own.is_float() && port != own)
 }
 
 /// Makes an axis of an input a bounded dimension of the declaration.

@@ -4,6 +4,7 @@ mod bounded;
 mod caches;
 mod census;
 mod conversion;
+mod converted;
 pub(crate) mod einsum;
 pub(crate) mod faults;
 #[doc(hidden)]
@@ -13,6 +14,7 @@ pub mod gguf;
 mod needs;
 mod offsets;
 pub mod onnx;
+mod port_format;
 pub(crate) mod ports;
 pub mod safetensors;
 mod shapes;
@@ -26,6 +28,8 @@ use std::path::{Path, PathBuf};
 #[doc(hidden)]
 pub use self::caches::no_caches;
 pub use self::conversion::convert_exactly;
+pub use self::converted::PortFormats;
+pub use self::port_format::PortFormat;
 #[doc(hidden)]
 pub use self::start::{Start, start_at};
 use crate::Result;

@@ -19,8 +19,9 @@ impl Device {
         Some(match which {
             3 | 8 | 10 | 11 => 1, // maps host memory, concurrent kernels, cooperative launches
             5 => 1_000_000,       // clock in kHz
-            6 | 16 | 17 => 0,     // compute mode, integrated, on a board of several
-            19 => 4 << 20,        // L2 bytes
+            6 | 17 => 0,          // compute mode, on a board of several
+            16 => self.chip.is_integrated.into(),
+            19 => 4 << 20, // L2 bytes
             23 => self.chip.version[0],
             61 => self.chip.version[1],
             26..=28 | 56 => Self::MOST_THREADS as i32,

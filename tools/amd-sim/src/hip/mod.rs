@@ -11,6 +11,7 @@
 
 mod device;
 mod faults;
+mod graph;
 mod memory;
 mod module;
 mod status;
@@ -24,8 +25,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use self::faults::Injection;
+use self::graph::{Capture, Graph};
 use self::status::Status;
-use self::stream::{Stream, Work};
+use self::stream::Stream;
 use crate::chip::{CHIPS, Chip};
 use crate::dispatch::Function;
 use crate::memory::Memory;
@@ -56,8 +58,10 @@ struct Device {
     streams: BTreeMap<Handle, Stream>,
     /// The time at which each event last passed.
     events: BTreeMap<Handle, Option<u64>>,
-    graphs: BTreeMap<Handle, Vec<Work>>,
-    executables: BTreeMap<Handle, Vec<Work>>,
+    /// By the stream on which each began.
+    captures: BTreeMap<Handle, Capture>,
+    graphs: BTreeMap<Handle, Graph>,
+    executables: BTreeMap<Handle, Graph>,
     modules: BTreeMap<Handle, module::Module>,
     functions: BTreeMap<Handle, Function>,
     /// Each object that was ever loaded, since decoding one starts a process.
@@ -81,6 +85,7 @@ impl Device {
             trap: None,
             streams: BTreeMap::from([(0, Stream::default())]),
             events: BTreeMap::new(),
+            captures: BTreeMap::new(),
             graphs: BTreeMap::new(),
             executables: BTreeMap::new(),
             modules: BTreeMap::new(),

@@ -35,6 +35,8 @@ statuses! {
     IllegalAddress = 700, c"an illegal memory access was encountered";
     LaunchFailure = 719, c"unspecified launch failure";
     CaptureUnsupported = 900, c"operation not permitted when stream is capturing";
+    CaptureUnjoined = 904, c"capturing stream has unjoined work";
+    CaptureIsolation = 905, c"dependency created on uncaptured work in another stream";
     Unknown = 999, c"unknown error";
 }
 

@@ -1,4 +1,4 @@
-//! Streams, events and graphs.
+//! Streams and events.
 //!
 //! A stream does its work only when something waits for it. That is as late as HIP allows, so a
 //! program that forgets to wait sees stale data every time.
@@ -11,32 +11,47 @@ use crate::dispatch::Dispatch;
 #[derive(Clone)]
 pub enum Work {
     Kernel(Dispatch),
-    Copy { to: u64, from: u64, bytes: usize },
-    Fill { to: u64, value: u8, bytes: usize },
+    Copy {
+        to: u64,
+        from: u64,
+        bytes: usize,
+    },
+    Fill {
+        to: u64,
+        value: u8,
+        bytes: usize,
+    },
     Event(Handle),
+    /// Needs another stream to have done this many pieces of work.
+    Await {
+        stream: Handle,
+        count: usize,
+    },
 }
 
 #[derive(Default)]
 pub struct Stream {
     queue: VecDeque<Work>,
-    capture: Option<Vec<Work>>,
+    /// How many pieces of work it has started.
+    started: usize,
 }
 
 impl Device {
-    fn stream(&mut self, handle: Handle) -> Outcome<&mut Stream> {
+    pub fn stream(&mut self, handle: Handle) -> Outcome<&mut Stream> {
         self.streams.get_mut(&handle).ok_or(Status::InvalidHandle)
     }
 
     pub fn enqueue(&mut self, stream: Handle, work: Work) -> Outcome {
-        match self.stream(stream)? {
-            Stream { capture: Some(graph), .. } => graph.push(work),
-            Stream { queue, .. } => queue.push_back(work),
+        match self.capture_of(stream) {
+            Some(capture) => capture.add(stream, work),
+            None => self.stream(stream)?.queue.push_back(work),
         }
         Ok(())
     }
 
     pub fn synchronize(&mut self, stream: Handle) -> Outcome {
-        if self.stream(stream)?.capture.is_some() {
+        self.stream(stream)?;
+        if self.capture_of(stream).is_some() {
             return Err(Status::CaptureUnsupported);
         }
         self.drain(stream);
@@ -49,8 +64,17 @@ impl Device {
     }
 
     fn drain(&mut self, stream: Handle) {
-        while let Some(work) = self.stream(stream).ok().and_then(|stream| stream.queue.pop_front())
-        {
+        self.advance(stream, usize::MAX);
+    }
+
+    /// Runs a stream until it has done `count` pieces of work, or all.
+    fn advance(&mut self, stream: Handle, count: usize) {
+        let next = |stream: &mut Stream| {
+            let work = (stream.started < count).then(|| stream.queue.pop_front())??;
+            stream.started += 1;
+            Some(work)
+        };
+        while let Some(work) = self.stream(stream).ok().and_then(next) {
             if let (None, Err(reason)) = (self.trap, self.perform(&work)) {
                 eprintln!("amd-sim: {reason}");
                 let stray = reason.contains("out of bounds");
@@ -77,6 +101,7 @@ impl Device {
                 // SAFETY: the range lies in a live block.
                 unsafe { (to as *mut u8).write_bytes(value, bytes) };
             }
+            Work::Await { stream, count } => self.advance(stream, count),
             Work::Event(event) => {
                 self.events.entry(event).and_modify(|time| *time = Some(self.clock));
             }
@@ -100,6 +125,7 @@ extern "C" fn hipStreamCreateWithFlags(stream: Out<'_, Handle>, _flags: u32) -> 
 extern "C" fn hipStreamDestroy(stream: Handle) -> i32 {
     call("hipStreamDestroy", |device| {
         device.drain(stream);
+        device.captures.remove(&stream);
         (stream != 0 && device.streams.remove(&stream).is_some())
             .then_some(())
             .ok_or(Status::InvalidHandle)
@@ -143,7 +169,33 @@ extern "C" fn hipEventDestroy(event: Handle) -> i32 {
 extern "C" fn hipEventRecord(event: Handle, stream: Handle) -> i32 {
     call("hipEventRecord", |device| {
         *device.events.get_mut(&event).ok_or(Status::InvalidHandle)? = None;
-        device.enqueue(stream, Work::Event(event))
+        match device.capture_of(stream) {
+            Some(capture) => capture.record(event, stream),
+            None => device.stream(stream)?.queue.push_back(Work::Event(event)),
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hipStreamWaitEvent(stream: Handle, event: Handle, flags: u32) -> i32 {
+    call("hipStreamWaitEvent", |device| {
+        device.stream(stream)?;
+        device.events.get(&event).ok_or(Status::InvalidHandle)?;
+        if flags != 0 {
+            return Err(Status::InvalidValue);
+        }
+        if device.captures.values_mut().any(|capture| capture.wait(stream, event)) {
+            return Ok(());
+        }
+        if device.capture_of(stream).is_some() {
+            return Err(Status::CaptureIsolation);
+        }
+        let is_record = |work: &Work| matches!(*work, Work::Event(other) if other == event);
+        let pending = device.streams.iter().find_map(|(&stream, Stream { queue, started })| {
+            Some(Work::Await { stream, count: started + queue.iter().rposition(is_record)? + 1 })
+        });
+        pending.map_or(Ok(()), |work| device.enqueue(stream, work))
     })
 }
 
@@ -153,69 +205,5 @@ extern "C" fn hipEventElapsedTime(milliseconds: Out<'_, f32>, start: Handle, end
         let time =
             |event| device.events.get(&event).ok_or(Status::InvalidHandle)?.ok_or(Status::NotReady);
         give(milliseconds, || Ok(((time(end)? as f64 - time(start)? as f64) / 1e6) as f32))
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn hipStreamBeginCapture(stream: Handle, _mode: i32) -> i32 {
-    call("hipStreamBeginCapture", |device| match &mut device.stream(stream)?.capture {
-        _ if stream == 0 => Err(Status::CaptureUnsupported),
-        Some(_) => Err(Status::IllegalState),
-        capture => {
-            *capture = Some(Vec::new());
-            Ok(())
-        }
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn hipStreamEndCapture(stream: Handle, graph: Out<'_, Handle>) -> i32 {
-    call("hipStreamEndCapture", |device| {
-        give(graph, || {
-            let work = device.stream(stream)?.capture.take().ok_or(Status::IllegalState)?;
-            let handle = new_handle();
-            device.graphs.insert(handle, work);
-            Ok(handle)
-        })
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn hipGraphDestroy(graph: Handle) -> i32 {
-    call("hipGraphDestroy", |device| {
-        device.graphs.remove(&graph).map(drop).ok_or(Status::InvalidValue)
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn hipGraphInstantiate(
-    executable: Out<'_, Handle>,
-    graph: Handle,
-    _culprit: Out<'_, Handle>,
-    _log: *mut u8,
-    _log_bytes: usize,
-) -> i32 {
-    call("hipGraphInstantiate", |device| {
-        give(executable, || {
-            let work = device.graphs.get(&graph).ok_or(Status::InvalidValue)?.clone();
-            let handle = new_handle();
-            device.executables.insert(handle, work);
-            Ok(handle)
-        })
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn hipGraphLaunch(executable: Handle, stream: Handle) -> i32 {
-    call("hipGraphLaunch", |device| {
-        let work = device.executables.get(&executable).ok_or(Status::InvalidValue)?.clone();
-        work.into_iter().try_for_each(|work| device.enqueue(stream, work))
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn hipGraphExecDestroy(executable: Handle) -> i32 {
-    call("hipGraphExecDestroy", |device| {
-        device.executables.remove(&executable).map(drop).ok_or(Status::InvalidValue)
     })
 }

@@ -1,7 +1,7 @@
 //! What the fitting of a schedule leaves beside each task.
 
-use super::norms;
 use super::pooling::Pooling;
+use super::{norms, pixels};
 use crate::back::gpu::families::Unfolding;
 use crate::back::gpu::families::panels::{Panels, Unpacking};
 use crate::back::gpu::families::thin::Thin;
@@ -22,6 +22,8 @@ pub(in crate::back::gpu) struct Fitting {
     pub patch: bool,
     /// Whether it is a product that the machine's matrix cores cannot multiply.
     pub lacks_cores: bool,
+    /// What the stem does to each pixel first.
+    pub pixels: Option<pixels::Pixels>,
     /// The code of zero in a quantised input that is summed as floats.
     pub zero: i32,
     /// Another product, whose sums are added to its own. The task has that one's input too.
@@ -94,6 +96,9 @@ impl Fitting {
             }
             Some(thin) if thin.appends.is_some() => step.operation.insert_str(0, "write, "),
             _ => {}
+        }
+        if self.pixels.is_some() {
+            step.operation.insert_str(0, "scale, ");
         }
         if self.unpacking.is_some() {
             step.operation = "unpack".to_owned();

@@ -8,6 +8,7 @@ mod fitting;
 mod join;
 mod norms;
 mod packed;
+mod pixels;
 mod pooling;
 mod prologue;
 mod quantised;
@@ -128,6 +129,7 @@ pub(super) fn fit(
         thin::absorb_norms(&mut tasks, schedule.buffers.len(), machine);
     }
     if nvidia && options.optimise {
+        pixels::absorb_maps(&mut tasks, schedule.buffers.len());
         join::join_products(&mut tasks, schedule.buffers.len());
         norms::fold_norms(&mut tasks, schedule);
     }

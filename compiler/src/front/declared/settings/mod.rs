@@ -1,6 +1,7 @@
 //! The arguments of the attribute.
 
 mod dimension;
+mod ports;
 pub(super) mod syntax;
 
 use proc_macro2::TokenStream;
@@ -12,7 +13,7 @@ pub(super) use self::dimension::{DeclaredDimension, bound};
 use self::syntax::{Entry, call, expected, flag, integer, list, plain, string, word};
 use super::interpreter::Sources;
 use super::problems::{Problems, refusal, spanned, unknown};
-use crate::import::{FRONT_ENDS, FrontEnd};
+use crate::import::{FRONT_ENDS, FrontEnd, PortFormats};
 use crate::limits::MAX_THREADS;
 use crate::options::Ranges;
 use crate::options::Table;
@@ -26,6 +27,7 @@ const NAMES: &[&str] = &[
     "default_dim",
     "inputs",
     "outputs",
+    "ports",
     "cache",
     "seed",
     "capacity",
@@ -48,7 +50,7 @@ const NAMES: &[&str] = &[
 ];
 
 /// The options that say how to read a model file, and have no effect without one.
-const FILE_NAMES: &[&str] = &["bind", "dims", "default_dim", "inputs", "outputs", "cache"];
+const FILE_NAMES: &[&str] = &["bind", "dims", "default_dim", "inputs", "outputs", "ports", "cache"];
 
 /// Where `Weights` come from.
 pub(super) enum WeightsSetting {
@@ -67,6 +69,7 @@ pub(crate) struct Settings {
     pub(super) default_dim: Option<Expr>,
     pub(super) inputs: Vec<String>,
     pub(super) outputs: Option<Vec<String>>,
+    pub(super) ports: PortFormats,
     pub(super) cache: bool,
     pub(super) seed: u32,
     pub(super) capacity: Option<usize>,
@@ -134,6 +137,7 @@ impl Settings {
             "default_dim" => self.default_dim = Some(value.clone()),
             "inputs" => self.inputs = list(value, word)?,
             "outputs" => self.outputs = Some(list(value, word)?),
+            "ports" => self.ports = ports::formats(entry)?,
             "cache" => self.cache = flag(value)?,
             "seed" => self.seed = integer(value)?,
             "capacity" => self.capacity = Some(integer(value)?),
