@@ -45,7 +45,7 @@ impl Routes {
         let launches: Option<Vec<&Launch>> =
             program.list(schedule.steps).iter().map(launch).collect();
         let Some(launches) = launches else { return Self::whole(schedule) };
-        let route = |block: &Block, is_input| match block.live_from.get() {
+        let route = |block: &Block, is_input: bool| match block.live_from.get() {
             Some(first) if block.bytes > 0 => {
                 let pieces = pieces(program, block, &launches, first);
                 match in_place.unwrap_or_else(|| !is_input && are_few_writes(&pieces)) {
