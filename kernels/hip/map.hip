@@ -1,17 +1,18 @@
-// Kernels in which each thread moves a few elements: maps, checks, gathers, scatters and sorts.
+// Kernels in which each thread moves a few elements: maps, checks, gathers and scatters.
 
 namespace hw {
 
 // The first word of a report, as the runtime reads it.
 constexpr i64 INDEX_FAILED = 1, REQUIREMENT_FAILED = 2;
 
+// `ACROSS` neighbouring threads have neighbouring rows, for an operand that lies transposed.
 template <class L> DEVICE void map(const L& layer, u64* stamp) {
   constexpr Count RUNS = L::COLUMNS / L::VECTOR;
   Count item = item_id<L>();
-  Index row = item / RUNS, column = item % RUNS * L::VECTOR;
+  Count row = item / (L::ACROSS * RUNS) * L::ACROSS + item % L::ACROSS, column = item / L::ACROSS % RUNS * L::VECTOR;
   auto constants = layer.output.template constants<L::VECTOR>(column);
   begin(stamp);
-  if (item >= L::ROWS * RUNS) return;
+  if (row >= L::ROWS) return;
   auto operands = layer.output.template operands<L::VECTOR>(row, column);
   if constexpr (L::GUARDED) {
     if (*layer.alarm) return;
@@ -90,27 +91,6 @@ template <class L> DEVICE void write_rows(const L& layer, u64* stamp) {
   i64 place = (i64)layer.spans(entry, 0) + row % L::COUNT;
   if (place < 0 || place >= layer.spans(entry, 1) || place >= L::ROWS) return;
   layer.data.store(table * L::ROWS + (Count)place, column, Pack<Value, 1>{{(Value)layer.update(row, column)}});
-}
-
-// NaN sorts last.
-template <class T> DEVICE bool below(T a, T b) { return a < b || (a == a && b != b); }
-
-// Each element counts those that come before it, and gives up once it is past the kept ones.
-template <class L> DEVICE void sort(const L& layer, u64* stamp) {
-  constexpr int BATCH = 16;
-  Count item = item_id<L>(), row = item / L::COLUMNS, column = item % L::COLUMNS, rank = 0;
-  begin(stamp);
-  if (row >= L::ROWS) return;
-  auto own = layer.x(row, column);
-  for (Count first = 0; first < L::COLUMNS && rank < L::KEEP; first += BATCH) {
-    UNROLL for (Count at = first; at < first + BATCH; at++) {
-      auto other = layer.x(row, lesser<Count>(at, L::COLUMNS - 1));
-      bool less = below(other, own), greater = below(own, other);
-      bool ahead = less || greater ? greater == L::DESCENDING : at < column;
-      rank += at < L::COLUMNS && ahead;
-    }
-  }
-  if (rank < L::KEEP) emit(layer.output, row, rank, Pack<i64, 1>{{(i64)column}});
 }
 
 }  // namespace hw

@@ -33,44 +33,78 @@ template <class L> DEVICE void window(const L& layer, u64* stamp) {
   emit(layer.output, pixel, channel, total);
 }
 
-// A small flat window, for `PIXELS` neighbours in a line. Each input is loaded once, and all the
-// loads are in flight together. The weights are constants.
+// `COUNT` outputs along one dimension that share their inputs. With a dilation, those are `GAP` apart.
+template <class S, int COUNT> struct Strip {
+  static constexpr int GAP = S::STRIDE == 1 || COUNT == 1 ? S::DILATION : 1, TAP = S::DILATION / GAP;
+  static constexpr int SPAN = (COUNT - 1) * S::STRIDE + (S::TAPS - 1) * TAP + 1;
+  static constexpr Count STRIPS = COUNT == 1 ? S::OUTPUTS : divide_up(S::OUTPUTS, COUNT * GAP) * GAP;
+  const Count first;
+
+  DEVICE Strip(Count strip) : first(strip / GAP * GAP * COUNT + strip % GAP) {}
+  DEVICE Count output(int at) const { return first + at * GAP; }
+  DEVICE bool has_output(int at) const { return STRIPS * COUNT == S::OUTPUTS || output(at) < S::OUTPUTS; }
+  DEVICE Offset start() const { return Offset(first) * S::STRIDE - S::BEFORE; }
+  DEVICE bool has_input(int at) const { return Count(start() + at * GAP) < S::INPUTS; }
+  // The tap by which an output reads an input, or else -1.
+  static CONSTEXPR int tap(int output, int input) {
+    int distance = input - output * S::STRIDE;
+    return distance >= 0 && distance % TAP == 0 && distance / TAP < S::TAPS ? distance / TAP : -1;
+  }
+};
+
+// A small flat window, for `LINES` by `PIXELS` outputs. Each input is loaded once, `AHEAD` lines
+// before it is used. The weights are constants.
 template <class L> DEVICE void small_window(const L& layer, u64* stamp) {
   typedef typename L::Value Value;
-  typedef typename L::H H;
-  typedef typename L::W W;
-  constexpr int V = L::VECTOR, P = L::PIXELS, SPAN = (P - 1) * W::STRIDE + (W::TAPS - 1) * W::DILATION + 1;
-  constexpr Count RUNS = L::COLUMNS / V, STRIPS = divide_up(W::OUTPUTS, P), LINES = L::ROWS / W::OUTPUTS;
-  Count item = item_id<L>(), channel = item % RUNS * V;
-  Count first = item / RUNS % STRIPS * P, line = item / RUNS / STRIPS;
+  typedef Strip<typename L::H, L::LINES> Down;
+  typedef Strip<typename L::W, L::PIXELS> Across;
+  constexpr int V = L::VECTOR, TAPS = L::H::TAPS * L::W::TAPS;
+  constexpr Count RUNS = L::COLUMNS / V, IMAGES = L::ROWS / L::H::OUTPUTS / L::W::OUTPUTS;
+  Count item = item_id<L>(), channel = item % RUNS * V, image = item / RUNS / Across::STRIPS / Down::STRIPS;
+  const Across wide(item / RUNS % Across::STRIPS);
+  const Down high(item / RUNS / Across::STRIPS % Down::STRIPS);
 
-  decltype(tap_weights(layer, 0, 0)) weights[H::TAPS * W::TAPS];
-  UNROLL for (int tap = 0; tap < H::TAPS * W::TAPS; tap++) weights[tap] = tap_weights(layer, tap, channel);
+  decltype(tap_weights(layer, 0, 0)) weights[TAPS];
+  UNROLL for (int tap = 0; tap < TAPS; tap++) weights[tap] = tap_weights(layer, tap, channel);
   auto constants = layer.output.template constants<V>(channel);
+  auto corner = layer.x.address(0, channel) + (Offset(image) * L::IMAGE_STEP + high.start() * L::LINE_STEP + wide.start() * L::PIXEL_STEP);
   begin_briefly(stamp);
-  if (line >= LINES) return;
+  if (image >= IMAGES) return;
 
   typedef Stored<typename decltype(layer.x)::Element, V> Run;
   const auto nothing = Pack<Value, V>::of(L::Op::template identity<Value>());
-  Run patch[H::TAPS][SPAN];
-  UNROLL for (int y = 0; y < H::TAPS; y++) {
-    Count h = H::source(line % H::OUTPUTS, y);
-    Count start = (line / H::OUTPUTS * H::INPUTS + h) * W::INPUTS;
-    UNROLL for (int x = 0; x < SPAN; x++) {
-      Count w = W::source(first, 0) + x;
+  Run patch[Down::SPAN][Across::SPAN];
+  auto fetch = [&](int y) {
+    UNROLL for (int x = 0; x < Across::SPAN; x++) {
+      const decltype(layer.x) pixel{corner + (y * Down::GAP * L::LINE_STEP + x * Across::GAP * L::PIXEL_STEP)};
       patch[y][x] = Run::of(L::ZERO ? Pack<Value, V>::of(L::ZERO) : nothing);
-      if (h < H::INPUTS && w < W::INPUTS) patch[y][x] = layer.x.template load<V>(start + w, channel);
+      if (high.has_input(y) && wide.has_input(x)) patch[y][x] = pixel.template load<V>(0, 0);
     }
-  }
-  UNROLL for (int p = 0; p < P; p++) {
-    if (W::OUTPUTS % P && first + p >= W::OUTPUTS) break;
-    auto total = nothing;
-    UNROLL for (int tap = 0; tap < H::TAPS * W::TAPS; tap++) {
-      const Run& x = patch[tap / W::TAPS][p * W::STRIDE + tap % W::TAPS * W::DILATION];
-      UNROLL for (int i = 0; i < V; i++) total.at[i] = absorb<L>(total.at[i], (Value)x[i], weights[tap], i);
+  };
+  UNROLL for (int y = 0; y < lesser(L::AHEAD, Down::SPAN); y++) fetch(y);
+  Pack<Value, V> totals[L::LINES][L::PIXELS];
+  UNROLL for (int y = 0; y < Down::SPAN; y++) {
+    if (y + L::AHEAD < Down::SPAN) fetch(y + L::AHEAD);
+    Value inputs[Across::SPAN][V];
+    UNROLL for (int at = 0; at < Across::SPAN * V; at++) inputs[at / V][at % V] = patch[y][at / V][at % V];
+    UNROLL for (int line = 0; line < L::LINES; line++) {
+      const int down = Down::tap(line, y);
+      if (down < 0) continue;
+      UNROLL for (int p = 0; p < L::PIXELS; p++) {
+        auto& total = totals[line][p];
+        if (down == 0) total = nothing;
+        UNROLL for (int at = 0; at < L::W::TAPS * V; at++) {
+          Value x = inputs[p * L::W::STRIDE + at / V * Across::TAP][at % V];
+          total.at[at % V] = absorb<L>(total.at[at % V], x, weights[down * L::W::TAPS + at / V], at % V);
+        }
+      }
+      if (down < L::H::TAPS - 1) continue;
+      UNROLL for (int p = 0; p < L::PIXELS; p++) {
+        Index pixel = (image * L::H::OUTPUTS + high.output(line)) * L::W::OUTPUTS + wide.output(p);
+        if (high.has_output(line) && wide.has_output(p))
+          layer.output.finish(constants, layer.output.template operands<V>(pixel, channel), pixel, channel, totals[line][p]);
+      }
     }
-    Index pixel = line * W::OUTPUTS + first + p;
-    layer.output.finish(constants, layer.output.template operands<V>(pixel, channel), pixel, channel, total);
   }
 }
 

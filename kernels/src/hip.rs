@@ -56,7 +56,8 @@ catalogue! {
     unpack: panels;
     scatter: map;
     write_rows: map;
-    sort: map;
+    sort: sort;
+    merge_sorted: sort;
     window: window;
     small_window: window;
     unfold: window;
@@ -64,6 +65,8 @@ catalogue! {
     norm: rows;
     reduce: rows;
     scan: rows;
+    squeeze: excite;
+    excite: excite;
     suppress: rows suppress;
     forest: forest;
     product: atom amd factor product;

@@ -9,8 +9,9 @@ use crate::ir::{BinaryOp, DType, Graph, Layout, Op, Scoring, Tensor, UnaryOp, Va
 struct Scores {
     product: Value,
     scale: f64,
-    masks: Vec<Mask>,
-    /// The shape under which the masks broadcast.
+    /// Each with the shape of the scores that it meets.
+    masks: Vec<Shaped>,
+    /// The shape that the softmax takes.
     shape: Vec<usize>,
     /// How many of the keys are real, if the scores of the rest are left out of the softmax.
     length: Option<Value>,
@@ -42,7 +43,8 @@ pub(super) fn recognise(pass: &mut Rebuild<'_>, value: Value) -> Result<Option<V
         return Ok(None);
     }
 
-    let (batch, &[queries, keys]) = scores.shape.split_last_chunk().expect("scores are matrices");
+    let Some((shape, masks)) = under_one_shape(old, &scores) else { return Ok(None) };
+    let (batch, &[queries, keys]) = shape.split_last_chunk().expect("scores are matrices");
     let (heads, images) =
         batch.split_last().map_or((1, 1), |(&heads, images)| (heads, images.iter().product()));
     // PyTorch's exporter scales the queries and the keys by the root of the scale each.
@@ -70,11 +72,11 @@ pub(super) fn recognise(pass: &mut Rebuild<'_>, value: Value) -> Result<Option<V
             *operand = pass.new.transpose(x, &[0, 2, 1, 3])?;
         }
     }
-    if let Some(mask) = total_mask(pass, &scores.masks, value)? {
+    if let Some(mask) = total_mask(pass, &masks, value)? {
         let mask = match batch.len() {
             ..=2 => pass.new.with_rank(mask, 4)?,
             _ => {
-                let mask = pass.new.broadcast(mask, &scores.shape)?;
+                let mask = pass.new.broadcast(mask, &shape)?;
                 pass.new.reshape(mask, &[images, heads, queries, keys])?
             }
         };
@@ -87,24 +89,41 @@ pub(super) fn recognise(pass: &mut Rebuild<'_>, value: Value) -> Result<Option<V
         let spans = graph.minimum(ends, length)?;
         operands.push(graph.cast(spans, DType::I32)?);
     }
-    let mask_fills = matches!(scores.masks.last(), Some(Mask::Filled { .. }));
+    let mask_fills = matches!(masks.last(), Some((Mask::Filled { .. }, _)));
     let y = pass.new.push(Op::Attention(Scoring { scale, mask_fills, zero_rows }), &operands)?;
     let y = pass.new.transpose(y, &[0, 2, 1, 3])?;
     pass.new.reshape(y, &node.ty.shape).map(Some)
 }
 
+/// A mask, and a shape that goes with it.
+type Shaped = (Mask, Vec<usize>);
+
+/// A shape of the scores under which every mask broadcasts, and the shape of each mask there.
+fn under_one_shape(graph: &Graph, scores: &Scores) -> Option<(Vec<usize>, Vec<Shaped>)> {
+    let mut shapes = scores.masks.iter().map(|(_, shape)| shape).chain([&scores.shape]);
+    shapes.find_map(|shape| {
+        let regrouped = |(mask, own): &Shaped| {
+            let (Mask::Added { term: x, .. } | Mask::Filled { condition: x, .. }) = *mask;
+            let layout = Layout::dense(graph.shape(x)).broadcast(own).reshaped(shape)?;
+            Some((*mask, layout.unbroadcast().shape))
+        };
+        Some((shape.clone(), scores.masks.iter().map(regrouped).collect::<Option<_>>()?))
+    })
+}
+
 /// One mask for all of these, of which only the last may be a fill.
-fn total_mask(pass: &mut Rebuild<'_>, masks: &[Mask], like: Value) -> Result<Option<Value>> {
+fn total_mask(pass: &mut Rebuild<'_>, masks: &[Shaped], like: Value) -> Result<Option<Value>> {
     let (dtype, mut total) = (pass.old.dtype(like), None);
-    for &mask in masks {
-        total = Some(match mask {
+    for (mask, shape) in masks {
+        total = Some(match *mask {
             Mask::Added { term, scale } => {
-                let term = pass.get(term);
+                let term = pass.new.reshape(pass.get(term), shape)?;
                 let term = pass.new.binary_scalar(BinaryOp::Mul, term, scale)?;
                 total.map_or(Ok(term), |total| pass.new.add(total, term))?
             }
             Mask::Filled { condition, fill, keeps_where_true } => {
                 let (condition, graph) = (pass.get(condition), &mut pass.new);
+                let condition = graph.reshape(condition, shape)?;
                 let added = total.unwrap_or_else(|| graph.scalar(dtype, 0));
                 let filled = graph.binary_scalar(BinaryOp::Add, added, fill)?;
                 let filled = graph.unary(UnaryOp::Neg, filled)?;
@@ -215,11 +234,10 @@ fn find_product(pass: &Rebuild<'_>, mut scores: Scores, depth: usize) -> Option<
     }
     let masked = |x: Value, mask: Mask| {
         // A fill discards the masks under it, which a sum would not.
-        let fits = !matches!(scores.masks.last(), Some(Mask::Filled { .. }))
-            && graph.shape(x) == node.ty.shape
-            && (scores.masks.is_empty() || scores.shape == node.ty.shape);
-        let masks = [&scores.masks[..], &[mask]].concat();
-        let scores = Scores { product: x, masks, shape: node.ty.shape.clone(), ..scores };
+        let fits = !matches!(scores.masks.last(), Some((Mask::Filled { .. }, _)))
+            && graph.shape(x) == node.ty.shape;
+        let masks = [&scores.masks[..], &[(mask, node.ty.shape.clone())]].concat();
+        let scores = Scores { product: x, masks, ..scores.clone() };
         find_product(pass, fits.then_some(scores)?, depth)
     };
     match (&node.op, &node.inputs[..]) {

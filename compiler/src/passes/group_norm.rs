@@ -18,8 +18,9 @@ pub(super) fn in_place(
     let is_plain =
         graph.as_number(inputs[1]) == Some(1.0) && graph.as_number(inputs[2]) == Some(0.0);
     // Squares could overflow in 16 bits.
-    let suits =
-        is_plain && graph.dtype(x).size() >= 4 && matches!(graph.node(x).op, Op::Transpose(_));
+    let suits = is_plain
+        && graph.dtype(x).size() >= 4
+        && matches!(&graph.node(x).op, Op::Transpose(order) if order.last() != order.iter().max());
     let Some(groups) = Groups::of(&shape, rows[rows.len() - 1]).filter(|_| suits) else {
         return Ok(None);
     };

@@ -2,17 +2,21 @@
 
 mod attention;
 mod bounds;
+mod concats;
 mod demand;
 mod functions;
 mod group_norm;
 mod layout;
 mod order;
 pub(crate) mod quantise;
+mod regroup;
+mod shuffles;
 mod siblings;
 mod simplify;
 mod weights;
 
 pub(crate) use bounds::drop_needless_checks;
+pub(crate) use shuffles::gather_shuffles;
 
 use crate::Result;
 use crate::graph::{Rebuild, rebuild};
@@ -35,9 +39,12 @@ fn optimise_body(graph: &Graph) -> Result<Graph> {
     let graph = simplify::simplify(&graph)?;
     let graph = rebuild(&graph, functions::recognise)?;
     let graph = rebuild(&graph, attention::recognise)?;
+    let graph = regroup::merge_chains(&graph, false)?;
     let graph = rebuild(&graph, layout::sink_views)?;
+    let graph = regroup::merge_chains(&graph, true)?;
     let graph = simplify::simplify(&graph)?;
     let graph = weights::absorb_constants(&graph)?;
+    let graph = concats::reuse_parts(&graph)?;
     // Otherwise an entry that keeps one row would leave apart the weights that another joins.
     let is_shared = graph.has_node(&|node| node.config.shares_weights);
     let graph = if is_shared { siblings::join_projections(&graph)? } else { graph };

@@ -2,6 +2,8 @@
 //!
 //! This is what folds a batch norm: by now it is a multiply and an add after a convolution.
 
+use std::ops::Range;
+
 use super::{Rebuild, rebuild};
 use crate::Result;
 use crate::ir::terms::{can_merge, is_modest, largest};
@@ -167,6 +169,31 @@ fn absorb_padding(
         window[spatial].after += length(&parts[at + 1..]);
         x = parts[at];
     }
-    let x = graph.transpose(x, &order)?;
-    graph.push(Op::Conv { window, groups }, &[x, inputs[1]]).map(Some)
+    let (x, mut weights) = (graph.transpose(x, &order)?, inputs[1]);
+    if graph.config().transposes.is_none() {
+        for (dimension, axis) in (1..).zip(&mut window) {
+            let taps = without_idle_taps(axis, graph.shape(x)[dimension])?;
+            weights = graph.narrow(weights, dimension as isize, taps)?;
+        }
+    }
+    graph.push(Op::Conv { window, groups }, &[x, weights]).map(Some)
+}
+
+/// Drops the outer taps that a wide dilation puts in the padding of every output. Gives the others.
+fn without_idle_taps(axis: &mut WindowAxis, input: usize) -> Result<Range<usize>> {
+    let (mut taps, last_start) = (0..axis.size, (axis.outputs(input)? - 1) * axis.stride);
+    while axis.dilation > 1 && axis.size > 1 {
+        if axis.before >= axis.dilation.max(last_start + 1) {
+            (axis.before, taps.start) = (axis.before - axis.dilation, taps.start + 1);
+        } else if axis.after >= axis.dilation && axis.reach() > axis.before + input {
+            (axis.after, taps.end) = (axis.after - axis.dilation, taps.end - 1);
+        } else {
+            break;
+        }
+        axis.size -= 1;
+    }
+    if axis.size == 1 {
+        axis.dilation = 1;
+    }
+    Ok(taps)
 }

@@ -11,7 +11,7 @@ use crate::graph::tied;
 use crate::ir::{Graph, State};
 use crate::limits::MAX_THREADS;
 use crate::options::precision;
-use crate::passes::quantise;
+use crate::passes::{gather_shuffles, quantise};
 use crate::plan::{assemble, self_test};
 use crate::schedule::lower;
 use crate::{Compiled, Options, Plan, Result, Target};
@@ -84,6 +84,8 @@ pub fn compile_sized(graphs: &[Graph], entries: &[Entry], options: &Options) -> 
 fn prepare(graph: &Graph, options: &Options, warnings: &mut Vec<String>) -> Result<Graph> {
     let graph = precision::mark_kept(graph, options)?;
     let graph = quantise::prepare(&graph, options, warnings)?;
+    let shuffles = options.optimise && options.target.gpu().is_some();
+    let graph = if shuffles { gather_shuffles(&graph)? } else { graph };
     self_test::with_scores(graph, options)
 }
 

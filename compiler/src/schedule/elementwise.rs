@@ -29,6 +29,13 @@ pub(crate) enum Expr {
     Computed,
     /// The element of this operand.
     Load(usize),
+    /// The element of an operand that lies further on by the `i32` that `offset` gives. That is a
+    /// multiple of each power of two that divides `strides`. Only a GPU's maps have this.
+    Lookup {
+        operand: usize,
+        offset: usize,
+        strides: usize,
+    },
     Literal(Scalar),
     Unary(UnaryOp, usize),
     Binary(BinaryOp, usize, usize),
@@ -42,10 +49,27 @@ pub(crate) enum Expr {
 }
 
 impl Expr {
+    /// That of an elementwise operation, whose arguments are numbered as its operands are.
+    pub fn of(op: &Op) -> Option<Self> {
+        Some(match *op {
+            Op::Unary(op) => Self::Unary(op, 0),
+            Op::Binary(op) => Self::Binary(op, 0, 1),
+            Op::Select => Self::Select(0, 1, 2),
+            Op::Cast(_) => Self::Cast(0),
+            Op::Quantise(grid) => Self::Quantise(grid, 0),
+            Op::Dequantise(grid) => Self::Dequantise(grid, 0),
+            Op::Rescale(rescale) => Self::Rescale(rescale, 0, 1, 2),
+            _ => return None,
+        })
+    }
+
     /// The same operation on other instructions.
     pub fn renumbered(self, mut new: impl FnMut(usize) -> usize) -> Self {
         match self {
             Self::Computed | Self::Load(_) | Self::Literal(_) => self,
+            Self::Lookup { operand, offset, strides } => {
+                Self::Lookup { operand, offset: new(offset), strides }
+            }
             Self::Unary(op, x) => Self::Unary(op, new(x)),
             Self::Binary(op, a, b) => Self::Binary(op, new(a), new(b)),
             Self::Select(condition, a, b) => Self::Select(new(condition), new(a), new(b)),
@@ -58,9 +82,9 @@ impl Expr {
 }
 
 impl Elementwise {
-    /// Fusion keeps every program within this many operands.
+    /// Fusion keeps every program without lookups within this many operands.
     pub const MAX_OPERANDS: usize = 8;
-    /// Fusion keeps every program within this many instructions.
+    /// Fusion keeps every such program within this many instructions.
     pub const MAX_INSTRUCTIONS: usize = 48;
 
     /// Gives the elements of `source`, cast to `dtype`.
@@ -76,24 +100,47 @@ impl Elementwise {
     /// The index of an instruction that gives the elements of `operand`, added if there is none.
     pub fn load(&mut self, operand: Operand) -> usize {
         let dtype = operand.dtype();
-        let expr = match &operand {
-            Operand::Constant(tensor) => tensor.as_splat().map(Expr::Literal),
-            Operand::View(view) => {
-                let is_same =
-                    |other: &Operand| other.as_view().is_some_and(|other| other.is_same(view));
-                let known = self.operands.iter().position(is_same).map(Expr::Load);
-                match self.instructions.iter().position(|loaded| Some(loaded.expr) == known) {
-                    Some(index) => return index,
-                    None => None,
-                }
+        if let Some(value) = operand.as_constant().and_then(Tensor::as_splat) {
+            return self.then(Expr::Literal(value), dtype);
+        }
+        let expr = Expr::Load(self.operand(operand));
+        let known = self.instructions.iter().position(|loaded| loaded.expr == expr);
+        known.unwrap_or_else(|| self.then(expr, dtype))
+    }
+
+    /// The index of an operand, added if it is new. Only the tables of lookups are worth comparing
+    /// among constants.
+    pub fn operand(&mut self, operand: Operand) -> usize {
+        let has_tables = self.has_lookups();
+        let is_same = |other: &Operand| match (other, &operand) {
+            (Operand::View(a), Operand::View(b)) => a.is_same(b),
+            (Operand::Constant(a), Operand::Constant(b)) => {
+                has_tables && a.unbroadcast() == b.unbroadcast()
             }
+            _ => false,
         };
-        let expr = expr.unwrap_or_else(|| {
+        self.operands.iter().position(is_same).unwrap_or_else(|| {
             self.operands.push(operand);
-            Expr::Load(self.operands.len() - 1)
-        });
+            self.operands.len() - 1
+        })
+    }
+
+    /// Adds an instruction, and gives its index.
+    pub fn then(&mut self, expr: Expr, dtype: DType) -> usize {
         self.instructions.push(Instruction { expr, dtype });
         self.instructions.len() - 1
+    }
+
+    pub fn has_lookups(&self) -> bool {
+        self.looked_up().next().is_some()
+    }
+
+    /// The operand of each [`Expr::Lookup`].
+    pub fn looked_up(&self) -> impl Iterator<Item = &Operand> {
+        self.instructions.iter().filter_map(|step| match step.expr {
+            Expr::Lookup { operand, .. } => Some(&self.operands[operand]),
+            _ => None,
+        })
     }
 
     /// Applies a change of view to every operand.
@@ -176,6 +223,7 @@ impl fmt::Display for Elementwise {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = |instruction: &Instruction| match instruction.expr {
             Expr::Computed | Expr::Load(_) | Expr::Literal(_) => None,
+            Expr::Lookup { .. } => Some("gather".to_owned()),
             Expr::Unary(op, _) => Some(Op::Unary(op).name()),
             Expr::Binary(op, ..) => Some(Op::Binary(op).name()),
             Expr::Select(..) => Some(Op::Select.name()),

@@ -6,6 +6,7 @@
 
 mod edges;
 mod elementwise;
+mod homes;
 pub(crate) mod lower;
 pub(crate) mod memory;
 mod operand;

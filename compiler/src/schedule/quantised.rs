@@ -67,9 +67,9 @@ impl Elementwise {
         let (mut part, mut numbers) = (Self::default(), vec![0; last + 1]);
         for at in (0..=last).filter(|&at| needed[at]) {
             let Instruction { mut expr, dtype } = self.instructions[at];
-            if let Expr::Load(operand) = expr {
-                expr = Expr::Load(part.operands.len());
-                part.operands.push(self.operands[operand].clone());
+            if let Expr::Load(operand) | Expr::Lookup { operand, .. } = &mut expr {
+                part.operands.push(self.operands[*operand].clone());
+                *operand = part.operands.len() - 1;
             }
             numbers[at] = part.then(expr.renumbered(|argument| numbers[argument]), dtype);
         }
@@ -132,11 +132,6 @@ impl Elementwise {
             x = self.then_with(BinaryOp::Min, x, high);
         }
         if dtype == width { x } else { self.then(Expr::Cast(x), dtype) }
-    }
-
-    fn then(&mut self, expr: Expr, dtype: DType) -> usize {
-        self.instructions.push(Instruction { expr, dtype });
-        self.instructions.len() - 1
     }
 
     fn then_with(&mut self, op: BinaryOp, x: usize, number: impl Into<Scalar>) -> usize {

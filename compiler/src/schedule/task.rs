@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{BufferId, Elementwise, Kind, Operand, View};
+use super::{BufferId, Elementwise, Expr, Instruction, Kind, Operand, View};
 use crate::Config;
 use crate::ir::{DType, Layout, mask_and_spans};
 use crate::schedule::records::{Choice, StepInfo};
@@ -25,7 +25,7 @@ pub(crate) struct Task {
     pub zeros: Option<[i32; 2]>,
     /// The body of a map, or the optional epilogue of any kind from `MatMul` to `Gather`.
     pub program: Option<Elementwise>,
-    /// Dense, unless this is a map, a write, or its back end asked for more. Control tasks have an empty one.
+    /// Dense, unless this is a map, a write, or its back end takes more. Control tasks have an empty one.
     pub output: View,
     /// Further buffers that the task uses, such as a back end's scratch space.
     pub scratch: Vec<BufferId>,
@@ -78,6 +78,15 @@ impl Task {
     /// See [`Self::operands`].
     pub fn operands_mut(&mut self) -> impl Iterator<Item = &mut Operand> {
         self.inputs.iter_mut().chain(self.program.iter_mut().flat_map(|p| &mut p.operands))
+    }
+
+    /// The source of a map that only copies.
+    pub fn copied(&self) -> Option<&Operand> {
+        let program = self.program.as_ref().filter(|_| self.kind == Kind::Map)?;
+        let [Instruction { expr: Expr::Load(source), .. }] = program.instructions[..] else {
+            return None;
+        };
+        Some(&program.operands[source])
     }
 
     /// The optional inputs of an attention.

@@ -8,7 +8,7 @@ use hardwire_kernels::hip::{KERNELS, objects, support_key};
 use hardwire_runtime::gpu::{ErrorKind, Gpu, Wait};
 
 use crate::harness::{Case, has_compiler, options};
-use crate::{cases, checks, control, decoding, scalars, thin};
+use crate::{cases, checks, control, decoding, fusion, scalars, thin};
 
 fn target(name: &str) -> Target {
     name.parse().unwrap()
@@ -30,6 +30,8 @@ fn sample() -> Vec<Case> {
         .chain(cases::rows().into_iter().take(if all { usize::MAX } else { 9 }))
         .chain(some(cases::moves(), 1).chain(some(cases::typed_products(), 3)))
         .chain([4, 7].map(|at| cases::convolutions(F16).swap_remove(at)))
+        .chain(fusion::cases(F16).into_iter().take(if all { usize::MAX } else { 3 }))
+        .chain(some(fusion::long_rows(), 3))
         .chain(types.iter().map(typed))
         .chain(thin::small().into_iter().take(if all { usize::MAX } else { 3 }))
         .chain(decoding::small().into_iter().take(if all { usize::MAX } else { 1 }))

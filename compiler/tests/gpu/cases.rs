@@ -171,10 +171,13 @@ pub fn moves() -> Vec<Case> {
             values.iter().cycle().take(shape.iter().product()).copied(),
         ))
     };
-    let mut cases = vec![case("gather out of range".into(), F32, &[9, 16], |graph, x| {
-        let rows = indices(graph, &[6], &[0, 8, -1, 9, -10, i64::MIN]);
-        graph.push(Op::Gather { axis: 0 }, &[x, rows])
-    })];
+    // A map looks up a list of known indices.
+    let mut cases = Vec::from([&[2, 3][..], &[6]].map(|shape| {
+        case("gather out of range".into(), F32, &[9, 16], |graph, x| {
+            let rows = indices(graph, shape, &[0, 8, -1, 9, -10, i64::MIN]);
+            graph.push(Op::Gather { axis: 0 }, &[x, rows])
+        })
+    }));
     for combine in [None, Some(Combine::Add)] {
         cases.push(case("scatter".into(), F32, &[5, 7], |graph, x| {
             let (columns, updates) = (indices(graph, &[5, 7], &[0, 3, 3, -1]), graph.relu(x)?);

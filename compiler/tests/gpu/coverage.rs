@@ -34,12 +34,12 @@ fn every_family_agrees_with_the_evaluator() {
             assert_right(case, &compiled);
         }
     }
-    // `thin`, `decoding` and `mma` reach theirs. Hopper prefers its own kernels, and
+    // `thin`, `decoding`, `fusion` and `mma` reach theirs. Hopper prefers its own kernels, and
     // `device::attentions_f16` reaches the other there.
     let is_tested_elsewhere = |kernel: &str| match kernel {
         "flash_attention" => target.to_string() == "sm_90",
         "thin_attention" | "merge_attention" => true,
-        "mma_product" | "mma_patch" => true,
+        "mma_product" | "mma_patch" | "squeeze" | "excite" => true,
         _ => kernel.starts_with("hopper_") || ["unfold", "unpack", "check"].contains(&kernel),
     };
     for kernel in KERNELS.iter().map(|it| it.name).filter(|it| !is_tested_elsewhere(it)) {

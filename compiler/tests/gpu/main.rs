@@ -16,6 +16,7 @@ mod device;
 mod extremes;
 mod factors;
 mod flags;
+mod fusion;
 mod generations;
 #[path = "../graphs/generator.rs"]
 mod generator;
@@ -24,6 +25,8 @@ mod hopper;
 mod injected;
 mod machine_code;
 mod mma;
+#[path = "../graphs/networks.rs"]
+mod networks;
 mod scalars;
 mod simulator;
 #[path = "../graphs/specials.rs"]

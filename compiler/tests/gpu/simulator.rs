@@ -39,6 +39,7 @@ macro_rules! on {
 on! {
     every_family: gfx942 gfx1100 => ["coverage::", "control::"];
     few_rows: gfx942 gfx1100 => ["thin::run_small", "decoding::run_small"];
+    fused_moves: gfx942 gfx1100 => ["fusion::run_small"];
     every_flag: gfx942 gfx1100 => ["flags::each_changes"];
     every_extreme: gfx90a gfx1100 => ["extremes::"];
     every_core: gfx90a gfx942 gfx950 gfx1100 gfx1151 gfx1201 => ["cores::run_"];

@@ -6,6 +6,8 @@ mod checks;
 mod control;
 mod extremes;
 mod generator;
+mod moves;
+mod networks;
 mod passes;
 mod precision;
 mod random;

@@ -94,6 +94,19 @@ fn zeros_around_a_convolution_become_its_padding_but_not_around_a_max_pool() {
     assert!(pool.contains("concat"), "{pool}");
 }
 
+#[test]
+fn taps_that_only_meet_padding_are_dropped() {
+    let mut graph = Graph::new();
+    let (x, filter) = (input(&mut graph, "x", &[1, 2, 4, 6]), weight(&mut graph, &[3, 2, 3, 3]));
+    let window = [WindowAxis { dilation: 5, before: 5, after: 5, ..WindowAxis::new(3) }; 2];
+    let y = graph.conv(x, filter, None, &window, 1).unwrap();
+    graph.output("y", y);
+    let inputs = Random(7).inputs(&graph);
+    assert_gives(&graph, &inputs, &evaluate(&graph, &inputs).unwrap(), 1);
+    let text = graph.optimised().unwrap().to_string();
+    assert!(text.contains("f32[3, 1, 3, 2]"), "{text}");
+}
+
 fn spelled_gelu(graph: &mut Graph, x: Value, divisor: f64) -> Result<Value> {
     let scaled = graph.binary_scalar(BinaryOp::Div, x, divisor)?;
     let erf = graph.unary(UnaryOp::Erf, scaled)?;
@@ -290,5 +303,5 @@ fn an_upsampled_image_stays_channels_last() {
     graph.output("y", y);
     let text = graph.optimised().unwrap().to_string();
     let made: Vec<&str> = text.lines().filter(|line| line.contains("= broadcast")).collect();
-    assert!(made.len() == 2 && made.iter().all(|line| line.contains(", 6] =")), "{text}");
+    assert!(matches!(made[..], [both] if both.contains("[5, 2, 4, 2, 6] =")), "{text}");
 }

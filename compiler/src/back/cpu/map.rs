@@ -182,6 +182,7 @@ fn encode(
         let mut arguments = [0, 1, 2].map(|at| *read.get(at).or(read.first()).unwrap_or(&0));
         let opcode = match expr {
             Expr::Computed => unreachable!("an epilogue reads the output"),
+            Expr::Lookup { .. } => unreachable!("gathers are tasks of their own here"),
             Expr::Load(operand) => {
                 arguments[0] = operands.len();
                 let placed = encoder.place(&program.operands[operand]);

@@ -43,8 +43,8 @@ use crate::ir::{DType, Layout};
 use crate::schedule::lower;
 use crate::schedule::memory::{self, Rules};
 use crate::schedule::records::Choice;
-use crate::schedule::{Kind, Schedule, Task, View};
-use crate::{Isa, Options, Result};
+use crate::schedule::{Kind, Operand, Schedule, Task, View};
+use crate::{Isa, Options, Result, Target};
 
 const RULES: Rules = Rules { align: ALIGN, keep_inputs: false };
 
@@ -101,6 +101,11 @@ fn fit_all(selector: &mut Selector<'_>, schedule: &mut Schedule) -> Result<Vec<F
     let (mut chains, mut inlets) = (Vec::new(), Vec::new());
     if selector.options.optimise {
         lower::fuse_into(schedule, writes_rows);
+        // A concatenation then lives from its first part on, which may take more memory.
+        let is_small = matches!(selector.options.target, Target::Cpu(isa) if isa.is_small);
+        if selector.options.max_ram.is_none() && !is_small {
+            schedule.write_in_parts(uses_parts);
+        }
     }
     quotients::keep_exact(schedule);
     if selector.options.optimise {
@@ -122,6 +127,19 @@ fn fit_all(selector: &mut Selector<'_>, schedule: &mut Schedule) -> Result<Vec<F
         Ok(())
     })?;
     Ok(fitted)
+}
+
+/// Whether a task is as fast on parts of a concatenation as it was on buffers of their own.
+fn uses_parts(old: &Task, new: &Task) -> bool {
+    let views = || new.operands().filter_map(Operand::as_view);
+    let is_float_rows =
+        |view: &View| view.dtype == DType::F32 && view.layout.shape.last() >= Some(&16);
+    let is_apart = views().all(|view| view.buffer != new.output.buffer);
+    is_apart
+        && match new.kind {
+            Kind::Map => views().chain([&new.output]).all(is_float_rows),
+            _ => old.operands().eq(new.operands()) && writes_rows(new, &new.output),
+        }
 }
 
 /// Whether the task's kernel can write rows that lie apart, as those of a part of a concat do.

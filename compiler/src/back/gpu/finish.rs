@@ -13,12 +13,16 @@ pub(super) enum Origin {
     /// The sums of a folded norm.
     Moment,
     Element,
+    /// Wherever an offset from its element leads.
+    Lookup,
 }
 
 impl Origin {
     pub fn of(operand: &Operand, task: &Task) -> Self {
         let one_row = || operand.distinct_shape().iter().rev().skip(1).all(|&size| size == 1);
+        let looked_up = || task.program.iter().flat_map(|program| program.looked_up());
         match operand {
+            _ if looked_up().any(|other| std::ptr::eq(other, operand)) => Self::Lookup,
             Operand::View(view) if task.scratch.contains(&view.buffer) => Self::Moment,
             Operand::Constant(_) if one_row() => Self::Column,
             _ => Self::Element,
@@ -65,7 +69,7 @@ impl Finish {
         match Origin::of(operand, task) {
             Origin::Column => self.constant_bytes += operand.dtype().size().max(4),
             Origin::Moment => self.normed = true,
-            Origin::Element => {
+            Origin::Element | Origin::Lookup => {
                 _ = write!(self.id, " with {}", operand.dtype());
                 self.read_bytes += operand.dtype().size();
             }
@@ -82,7 +86,7 @@ fn cost(expr: Expr) -> usize {
         Expr::Unary(Sqrt | Exp | Sigmoid | Gelu, _) | Expr::Binary(BinaryOp::Div, ..) => 10,
         Expr::Unary(Tanh | Erf | GeluTanh, _) => 18,
         Expr::Unary(..) | Expr::Binary(BinaryOp::Pow | BinaryOp::Rem, ..) => 100,
-        Expr::Quantise(..) | Expr::Dequantise(..) => 2,
+        Expr::Quantise(..) | Expr::Dequantise(..) | Expr::Lookup { .. } => 2,
         _ => 1,
     }
 }

@@ -54,14 +54,24 @@ pub(super) struct Placed {
 impl Placed {
     /// Its type as a `Matrix`, whose columns are the last dimension and whose rows are the others.
     pub fn matrix(&self) -> String {
+        let (rows, step) = self.rows();
+        let axes = rows.axes().rev().map(|(size, stride)| format!(", {size}, {stride}"));
+        format!("Matrix<{}, {step}, {}{}>", self.dtype, self.align(), axes.collect::<String>())
+    }
+
+    /// Where each row starts, and the distance between its columns.
+    pub fn rows(&self) -> (Layout, isize) {
         let mut rows = self.layout.clone();
         let (columns, step) = (rows.shape.pop().unwrap_or(1), rows.strides.pop().unwrap_or(1));
         let [rows] = Layout::coalesce([&rows]);
+        (rows, if columns == 1 { 1 } else { step })
+    }
+
+    /// The elements at a multiple of which every row starts.
+    pub fn align(&self) -> usize {
+        let (rows, _) = self.rows();
         let starts = rows.strides.iter().fold(rows.offset, |bits, &s| bits | s.unsigned_abs());
-        let step = if columns == 1 { 1 } else { step };
-        let axes = rows.axes().rev().map(|(size, stride)| format!(", {size}, {stride}"));
-        let (align, axes) = (dividing(starts, 2 * WIDEST), axes.collect::<String>());
-        format!("Matrix<{}, {step}, {align}{axes}>", self.dtype)
+        dividing(starts, 2 * WIDEST)
     }
 }
 

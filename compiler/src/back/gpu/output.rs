@@ -5,8 +5,8 @@ use std::fmt::Write;
 use hardwire_program::Argument;
 
 use super::finish::Origin;
-use super::fit::MOMENTS;
-use super::instance::{Instance, Placed};
+use super::fit::{MOMENTS, Route};
+use super::instance::{Instance, Placed, dividing};
 use super::machine::Vendor;
 use crate::ir::{BinaryOp, DType, Grid, Layout, Scalar, UnaryOp};
 use crate::schedule::{Expr, Instruction, Kind, Operand, Task};
@@ -15,11 +15,12 @@ use crate::schedule::{Expr, Instruction, Kind, Operand, Task};
 pub(super) struct Output {
     matrices: Vec<Placed>,
     origins: Vec<Origin>,
+    route: Option<Route>,
 }
 
 impl Output {
     pub fn new(instance: &mut Instance<'_>) -> Self {
-        Self::of(instance.task, instance)
+        Self { route: instance.fitting.route.clone(), ..Self::of(instance.task, instance) }
     }
 
     /// That of any task, for a kernel that does its work too.
@@ -28,7 +29,7 @@ impl Output {
         let origins = operands.clone().map(|operand| Origin::of(operand, task)).collect();
         let output = Operand::View(task.output.clone());
         let matrices = operands.chain([&output]).map(|operand| instance.place(operand)).collect();
-        Self { matrices, origins }
+        Self { matrices, origins, route: None }
     }
 
     /// Joins dimensions wherever every operand allows, for rows that are as long as can be.
@@ -38,11 +39,30 @@ impl Output {
         self.matrices.iter_mut().zip(layouts).for_each(|(matrix, layout)| matrix.layout = layout);
         for (origin, matrix) in self.origins.iter_mut().zip(&self.matrices) {
             let mut rows = matrix.layout.axes().rev().skip(1);
-            if !rows.all(|(size, stride)| size == 1 || stride == 0) {
+            if *origin != Origin::Lookup && !rows.all(|(size, stride)| size == 1 || stride == 0) {
                 *origin = Origin::Element;
             }
         }
         self
+    }
+
+    /// If every operand that has all its elements lies transposed, makes the dimension along which
+    /// they are adjacent the innermost of the rows, and says so.
+    pub fn turn_to_transposed(&mut self) -> bool {
+        const SHORTEST_SIDE: usize = 8;
+        let is_whole = |layout: &&Layout| layout.unbroadcast().shape == layout.shape;
+        let layouts = self.matrices[..self.origins.len()].iter().map(|matrix| &matrix.layout);
+        let adjacent = |layout: &Layout| layout.strides.iter().position(|&stride| stride == 1);
+        let axes = Vec::from_iter(layouts.filter(is_whole).map(adjacent));
+        let shape = &self.matrices[0].layout.shape;
+        let Some(&Some(axis)) = axes.first() else { return false };
+        let last = shape.len() - 1;
+        if axes.contains(&Some(last)) || shape[axis].min(shape[last]) < SHORTEST_SIDE {
+            return false;
+        }
+        let order = Vec::from_iter((0..last).filter(|&other| other != axis).chain([axis, last]));
+        self.matrices.iter_mut().for_each(|it| it.layout = it.layout.transposed(&order));
+        true
     }
 
     /// The rows and the columns.
@@ -79,9 +99,12 @@ impl Output {
             let offset = instance.weights.add_bytes(&step.to_le_bytes());
             instance.pointer(DType::F32, Argument::Weights { offset });
         }
-        text += &self.loader(Origin::Column, "Constants", "constants(Index column)", "0");
-        text +=
-            &self.loader(Origin::Element, "Operands", "operands(Index row, Index column)", "row");
+        if let Some(route) = &self.route {
+            text += "    const i32* offsets;\n";
+            let offsets = instance.place(&Operand::Constant(route.offsets.clone()));
+            instance.pointer(DType::I32, offsets.address);
+        }
+        text += &self.loaders();
 
         // Next to factors of so few bits, nobody can tell whether a product was rounded.
         let product = matches!(task.kind, Kind::MatMul | Kind::Conv { .. });
@@ -97,29 +120,79 @@ impl Output {
             Instruction { dtype, .. } => (format!("Wide<{dtype}>"), format!("v{last}")),
         };
         let parameters = "const Constants<V>& constants, const Operands<V>& operands";
+        let (mut results, mut start) = (format!("Pack<{ty}, V>"), "");
+        let mut store = format!("m{output}.store(row, column, all)");
+        if let Some(Route { bits, width, .. }) = &self.route {
+            let (Placed { dtype, layout, .. }, columns) = (&self.matrices[output], self.shape().1);
+            let align =
+                dividing(bits | layout.offset | width.min(&columns), self.matrices[output].align());
+            _ = writeln!(
+                text,
+                "    template <int V> struct Routed : {results} {{ Offset place; }};"
+            );
+            (results, start) = ("Routed<V>".to_owned(), " all.place = operands.place;");
+            store = format!(
+                "write<1, {align}>(m{output}.data + all.place, Stored<{dtype}, V>::of(all))"
+            );
+        }
         instance.member(format_args!(
-            "{text}    template <int V, class T> DEVICE Pack<{ty}, V> results({parameters}, \
+            "{text}    template <int V, class T> DEVICE {results} results({parameters}, \
              const Pack<T, V>& computed, Moments moments) const {{\n      \
-             Pack<{ty}, V> all;\n      UNROLL for (int i = 0; i < V; i++) {{\n{statements}        \
+             {results} all;{start}\n      UNROLL for (int i = 0; i < V; i++) {{\n{statements}        \
              all.at[i] = {result};\n      }}\n      return all;\n    }}\n    \
-             template <int V> DEVICE void store(Index row, Index column, const Pack<{ty}, V>& all) \
-             const {{ m{output}.store(row, column, all); }}\n    \
+             template <int V> DEVICE void store(Index row, Index column, const {results}& all) \
+             const {{ {store}; }}\n    \
              template <int V, class T> DEVICE void finish({parameters}, Index row, Index column, \
              const Pack<T, V>& computed) const {{\n      \
              store(row, column, results(constants, operands, computed, {{}}));\n    }}\n  }}"
         ));
     }
 
-    /// A struct of the operands of this origin, and the function that loads it.
-    fn loader(&self, origin: Origin, name: &str, signature: &str, row: &str) -> String {
-        let (mut fields, mut loads) = (String::new(), String::new());
-        for at in (0..self.origins.len()).filter(|&at| self.origins[at] == origin) {
-            _ = write!(fields, " Stored<{}, V> m{at};", self.matrices[at].dtype);
-            _ = write!(loads, "m{at}.load<V>({row}, column), ");
+    /// The structs of the constants and of the other operands, and the functions that load them.
+    fn loaders(&self) -> String {
+        let (mut constants, mut operands) = (Vec::new(), Vec::new());
+        for (at, (origin, Placed { dtype, .. })) in
+            self.origins.iter().zip(&self.matrices).enumerate()
+        {
+            let run = |row| {
+                (format!("Stored<{dtype}, V> m{at}"), format!("m{at}.load<V>({row}, column)"))
+            };
+            match origin {
+                Origin::Column => constants.push(run("0")),
+                Origin::Element => operands.push(run("row")),
+                Origin::Lookup => operands
+                    .push((format!("const {dtype}* m{at}"), format!("m{at}.address(row, column)"))),
+                Origin::Moment => {}
+            }
         }
+        operands.extend(self.route.iter().map(|it| ("Offset place".to_owned(), self.place(it))));
+        let loader = |name: &str, signature: &str, members: Vec<(String, String)>| {
+            let fields: String = members.iter().map(|(field, _)| format!(" {field};")).collect();
+            let loads: String = members.iter().map(|(_, load)| format!("{load}, ")).collect();
+            format!(
+                "    template <int V> struct {name} {{{fields} }};\n    \
+                 template <int V> DEVICE {name}<V> {signature} const {{ return {{{loads}}}; }}\n"
+            )
+        };
+        loader("Constants", "constants(Index column)", constants)
+            + &loader("Operands", "operands(Index row, Index column)", operands)
+    }
+
+    /// The offset at which a route puts an element.
+    fn place(&self, Route { width, offsets, step, .. }: &Route) -> String {
+        let (columns, period) = (self.shape().1, offsets.elements());
+        let (piece, inside) = match (width / columns, columns / width) {
+            (0, pieces) => (
+                format!("(Count(row) * {pieces} + Count(column) / {width})"),
+                format!("Count(column) % {width}"),
+            ),
+            (rows, _) => (
+                format!("(Count(row) / {rows})"),
+                format!("Count(row) % {rows} * {columns} + column"),
+            ),
+        };
         format!(
-            "    template <int V> struct {name} {{{fields} }};\n    \
-             template <int V> DEVICE {name}<V> {signature} const {{ return {{{loads}}}; }}\n"
+            "offsets[{piece} % {period}] + Offset({piece} / {period}) * {step} + Offset({inside})"
         )
     }
 
@@ -131,7 +204,21 @@ impl Output {
                 Origin::Column => format!("constants.m{x}[i]"),
                 Origin::Moment => format!("moments.{}", MOMENTS[self.matrices[x].layout.offset]),
                 Origin::Element => format!("operands.m{x}[i]"),
+                Origin::Lookup => {
+                    format!("widen(operands.m{x}[i * {}])", self.matrices[x].rows().1)
+                }
             },
+            Expr::Lookup { operand, offset, strides } => {
+                let (x, from) =
+                    (&self.matrices[operand], format!("operands.m{operand} + v{offset}"));
+                match x.rows().1 {
+                    // Every turn of the loop reads the same run, which the compiler loads once.
+                    1 if self.is_alike_in_a_row(program, offset) => {
+                        format!("read<V, 1, {}>({from})[i]", dividing(strides, x.align()))
+                    }
+                    step => format!("widen(({from})[i * {step}])"),
+                }
+            }
             Expr::Literal(value) => literal(value, dtype),
             Expr::Unary(UnaryOp::Sigmoid, x) if dtype != DType::F64 && self.is_coarse() => {
                 format!("rough_sigmoid(v{x})")
@@ -158,6 +245,16 @@ impl Output {
     /// Whether the result is stored in 16 bits or fewer.
     fn is_coarse(&self) -> bool {
         self.matrices[self.origins.len()].dtype.size() <= 2
+    }
+
+    /// Whether an offset, which is a sum of tables, is the same for all the columns.
+    fn is_alike_in_a_row(&self, program: &[Instruction], at: usize) -> bool {
+        match program[at].expr {
+            Expr::Literal(_) => true,
+            Expr::Load(table) => self.matrices[table].rows().1 == 0,
+            Expr::Binary(_, a, b) => [a, b].iter().all(|&x| self.is_alike_in_a_row(program, x)),
+            _ => false,
+        }
     }
 
     /// The two factors of an instruction that multiplies.

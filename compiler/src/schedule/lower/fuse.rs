@@ -10,14 +10,37 @@ use crate::schedule::{
     BufferId, Elementwise, Expr, Instruction, Kind, Operand, Schedule, Task, View,
 };
 
-/// With `maps_write_states`, no other kind of task comes to write a state.
-pub(super) fn fuse(schedule: &mut Schedule, maps_write_states: bool) {
-    fuse_with(schedule, &|_, output| {
-        output.layout.is_dense() && !(maps_write_states && output.buffer == BufferId::STATES)
+pub(super) fn fuse_for_gpu(schedule: &mut Schedule) {
+    // A GPU runs on after a failed check, and only its maps can then leave the states alone.
+    let is_guarded = schedule.has_checks();
+    fuse_with(schedule, &|producer, output| match output.buffer {
+        BufferId::STATES => output.layout.is_dense() && !is_guarded,
+        _ => suits_gpu(producer, output),
     });
 }
 
-/// The same, for a back end that says which tasks can write which outputs that are not dense.
+/// Whether a GPU kernel writes `output` about as fast as a dense one, or faster than a map could.
+fn suits_gpu(producer: &Task, output: &View) -> bool {
+    const FEW_ELEMENTS: usize = 1 << 16;
+    let mut steps = output.layout.axes().rev().filter(|&(size, _)| size > 1).map(|axis| axis.1);
+    let is_cheap = steps.next() == Some(1) || output.layout.elements() <= FEW_ELEMENTS;
+    match producer.kind {
+        _ if output.layout.is_dense() => true,
+        // A wave of a product holds neighbouring rows too.
+        Kind::MatMul | Kind::Conv { groups: 1, .. } => is_cheap || steps.next() == Some(1),
+        Kind::Conv { .. } | Kind::Pool { .. } | Kind::Reduce(_) | Kind::Gather => is_cheap,
+        Kind::Softmax { .. } | Kind::Norm { .. } | Kind::Attention(_) => is_cheap,
+        _ => false,
+    }
+}
+
+/// One task for a product and the map after it, whose operands may keep rows of more dimensions.
+pub(crate) fn with_finer_epilogue(producer: &Task, map: &Task) -> Option<Task> {
+    let can_write = |task: &Task, to: &View| to.buffer != BufferId::STATES && suits_gpu(task, to);
+    absorb(producer, map, &can_write, true)
+}
+
+/// Fuses for a back end that says which tasks can write which outputs that are not dense.
 pub(crate) fn fuse_into(schedule: &mut Schedule, can_write: fn(&Task, &View) -> bool) {
     fuse_with(schedule, &|producer, output| {
         output.layout.is_dense() || can_write(producer, output)
@@ -57,7 +80,8 @@ fn fuse_with(schedule: &mut Schedule, can_write: CanWrite<'_>) {
         if passes(&jumps) || reads(producer).any(|input| passes(&writers[input.0])) {
             continue;
         }
-        let Some(fused) = tasks[reader].as_ref().and_then(|map| absorb(producer, map, can_write))
+        let Some(fused) =
+            tasks[reader].as_ref().and_then(|map| absorb(producer, map, can_write, false))
         else {
             continue;
         };
@@ -75,7 +99,7 @@ fn reads(task: &Task) -> impl Iterator<Item = BufferId> {
 }
 
 /// One task that does the work of both, if there is one.
-fn absorb(producer: &Task, map: &Task, can_write: CanWrite<'_>) -> Option<Task> {
+fn absorb(producer: &Task, map: &Task, can_write: CanWrite<'_>, finer: bool) -> Option<Task> {
     let (Kind::Map, Some(program)) = (&map.kind, &map.program) else { return None };
     let is_produced = |view: &&View| view.buffer == producer.output.buffer;
     let mut uses = program
@@ -86,7 +110,10 @@ fn absorb(producer: &Task, map: &Task, can_write: CanWrite<'_>) -> Option<Task> 
     let (operand, read) = uses.next()?;
     let same_elements = read.dtype == producer.output.dtype
         && read.layout.elements() == producer.output.layout.elements();
-    if uses.next().is_some() || !same_elements {
+    // An epilogue would wait for each lookup in turn.
+    let is_in_the_way =
+        |x: &Operand| producer.kind != Kind::Map || x.as_view().is_some_and(|x| is_produced(&x));
+    if uses.next().is_some() || !same_elements || program.looked_up().any(is_in_the_way) {
         return None;
     }
     // Walk the map in the order in which the producer writes, under a shape that suits both.
@@ -102,7 +129,10 @@ fn absorb(producer: &Task, map: &Task, can_write: CanWrite<'_>) -> Option<Task> 
     }
     let in_producers_shape = || {
         let shape = &producer.output.layout.shape;
-        Some((program.reshaped(shape)?, output.with(output.layout.reshaped(shape)?)))
+        let kept = |x: &Operand| (finer && x.shape().last() == shape.last()).then(|| x.clone());
+        let operands = program.operands.iter().map(|x| x.reshaped(shape).or_else(|| kept(x)));
+        let program = Elementwise { operands: operands.collect::<Option<_>>()?, ..program.clone() };
+        Some((program, output.with(output.layout.reshaped(shape)?)))
     };
     let (program, output) = match (&producer.kind, &producer.program) {
         (Kind::Map, Some(first)) => match first.reshaped(&output.layout.shape) {
@@ -150,21 +180,25 @@ fn in_output_order(program: &Elementwise, output: &View) -> (Elementwise, View) 
 
 /// `program`, with the result of `source` in place of one operand, unless that is too large.
 fn substitute(program: &Elementwise, operand: usize, source: &Elementwise) -> Option<Elementwise> {
+    /// Enough for the sixteen taps of a bicubic resize, with their tables.
+    const ROOM_FOR_LOOKUPS: usize = 4;
     let mut merged = source.clone();
     let mut numbers: Vec<usize> = Vec::new();
     for instruction in &program.instructions {
         numbers.push(match instruction.expr {
             Expr::Load(index) if index == operand => source.instructions.len() - 1,
             Expr::Load(index) => merged.load(program.operands[index].clone()),
-            expr => {
-                let expr = expr.renumbered(|argument| numbers[argument]);
-                merged.instructions.push(Instruction { expr, ..*instruction });
-                merged.instructions.len() - 1
+            mut expr => {
+                if let Expr::Lookup { operand, .. } = &mut expr {
+                    *operand = merged.operand(program.operands[*operand].clone());
+                }
+                merged.then(expr.renumbered(|argument| numbers[argument]), instruction.dtype)
             }
         });
     }
     // One operand stays free, for a back end that splits an epilogue from its task.
-    let fits = merged.operands.len() < Elementwise::MAX_OPERANDS
-        && merged.instructions.len() <= Elementwise::MAX_INSTRUCTIONS;
+    let times = if merged.has_lookups() { ROOM_FOR_LOOKUPS } else { 1 };
+    let fits = merged.operands.len() < times * Elementwise::MAX_OPERANDS
+        && merged.instructions.len() <= times * Elementwise::MAX_INSTRUCTIONS;
     fits.then_some(merged)
 }

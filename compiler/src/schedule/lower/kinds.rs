@@ -92,14 +92,16 @@ impl Lowering {
         match op {
             Op::Constant(tensor) => Operand::Constant(tensor.clone()),
             Op::Result(index) => operands[*index].clone(),
-            Op::Unary(op) => self.elementwise(Expr::Unary(*op, 0), operands, ty),
-            Op::Binary(op) => self.elementwise(Expr::Binary(*op, 0, 1), operands, ty),
-            Op::Select => self.elementwise(Expr::Select(0, 1, 2), operands, ty),
-            Op::Cast(_) => self.elementwise(Expr::Cast(0), operands, ty),
-            Op::Quantise(grid) => self.elementwise(Expr::Quantise(*grid, 0), operands, ty),
-            Op::Dequantise(grid) => self.elementwise(Expr::Dequantise(*grid, 0), operands, ty),
-            Op::Rescale(it) => self.elementwise(Expr::Rescale(*it, 0, 1, 2), operands, ty),
             Op::CodeSoftmax(dtype) => self.rows(Kind::CodeSoftmax(*dtype), operands, ty),
+            Op::Unary(_)
+            | Op::Binary(_)
+            | Op::Select
+            | Op::Cast(_)
+            | Op::Quantise(_)
+            | Op::Dequantise(_)
+            | Op::Rescale(_) => {
+                self.elementwise(Expr::of(op).expect("it is elementwise"), operands, ty)
+            }
             &Op::Bitcast(dtype) => match &operands[0] {
                 Operand::View(x) => View { dtype, ..x.clone() }.into(),
                 Operand::Constant(x) => Operand::Constant(x.bitcast(dtype)),

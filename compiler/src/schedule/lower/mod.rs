@@ -4,6 +4,7 @@ mod caches;
 mod control;
 mod fuse;
 mod kinds;
+mod lookups;
 mod operations;
 mod ports;
 mod precision;
@@ -12,10 +13,12 @@ mod writes;
 use std::sync::Arc;
 
 pub(crate) use caches::{cache_type, narrow_caches};
-pub(crate) use fuse::fuse_into;
+pub(crate) use fuse::{fuse_into, with_finer_epilogue};
 pub(crate) use kinds::Kind;
+pub(crate) use lookups::destinations;
 pub(crate) use ports::Blocks;
 
+use self::lookups::Gathers;
 use self::writes::Held;
 use crate::ir::{Graph, Op, Tensor, TensorType};
 use crate::schedule::{BufferId, Elementwise, Operand, Schedule, Task, View};
@@ -23,7 +26,7 @@ use crate::{Config, Options, Result, Target};
 
 /// The tasks that compute `graph`, and where its ports lie in their blocks.
 pub(crate) fn lower(graph: &Graph, options: &Options) -> Result<(Schedule, Blocks)> {
-    let blocks = Blocks::of(graph);
+    let (blocks, is_gpu) = (Blocks::of(graph), matches!(options.target, Target::Gpu(_)));
     let mut lowering = Lowering {
         schedule: Schedule {
             buffers: blocks.sizes().to_vec(),
@@ -34,6 +37,7 @@ pub(crate) fn lower(graph: &Graph, options: &Options) -> Result<(Schedule, Block
         name: Arc::default(),
         config: Config::default(),
         labels: 0,
+        looks_up: is_gpu && options.optimise,
     };
     let states = blocks.views(BufferId::STATES);
     let parameters = blocks.views(BufferId::INPUTS).into_iter().chain(states.clone());
@@ -49,10 +53,11 @@ pub(crate) fn lower(graph: &Graph, options: &Options) -> Result<(Schedule, Block
     lowering.assign(next_states, &states);
 
     let mut schedule = lowering.schedule;
-    if options.optimise {
-        // A GPU runs on after a failed check, and only its maps can then leave the states alone.
-        let guarded = matches!(options.target, Target::Gpu(_)) && schedule.has_checks();
-        fuse::fuse(&mut schedule, guarded);
+    if options.optimise && is_gpu {
+        lookups::drop_unread(&mut schedule);
+        fuse::fuse_for_gpu(&mut schedule);
+    } else if options.optimise {
+        fuse_into(&mut schedule, |_, _| false);
     }
     if let Some(half) = precision::half_type(options) {
         let warnings = precision::narrow_products(&mut schedule, half, options);
@@ -72,6 +77,8 @@ struct Lowering {
     name: Arc<str>,
     config: Config,
     labels: usize,
+    /// Whether the back end's maps can look elements up.
+    looks_up: bool,
 }
 
 impl Lowering {
@@ -79,6 +86,7 @@ impl Lowering {
     /// stacked ones, and then its next states.
     fn graph(&mut self, graph: &Graph, parameters: Vec<Operand>) -> Result<Vec<Operand>> {
         let mut held = Held::new(graph, self.schedule.buffers.len());
+        let gathers = self.looks_up.then(|| Gathers::of(graph)).flatten();
         let inputs = graph.inputs().iter().map(|input| input.value);
         let states = graph.states().iter().map(|state| state.value);
         for (value, operand) in inputs.chain(states).zip(parameters) {
@@ -99,7 +107,12 @@ impl Lowering {
                     operands
                 }
                 &Op::Write { axis } => vec![self.write(axis, &operands, held.claim(value))],
-                op => vec![self.operation(op, operands, &node.ty)],
+                op => vec![match (op, &gathers) {
+                    (Op::Gather { .. }, Some(gathers)) if gathers.has(value) => {
+                        self.look_up(gathers, &held, value)
+                    }
+                    _ => self.operation(op, operands, &node.ty),
+                }],
             };
             held.set(value, results);
         }

@@ -1,11 +1,11 @@
 //! Runs the products of an `f32` model on 16-bit factors.
 //!
 //! On a GPU, what a product multiplies or writes is stored in 16 bits: that is nearly all the traffic.
-//! Masks, statistics and whatever else lies between other tasks keep their range.
+//! So is what is only moved or pooled from that. Masks, statistics and whatever else lies between other tasks keep their range.
 
-use crate::ir::{BinaryOp, DType, Scalar, Tensor};
+use crate::ir::{BinaryOp, DType, PoolKind, Scalar, Tensor};
 use crate::options::precision;
-use crate::schedule::{Elementwise, Expr, Kind, Operand, Schedule, Task};
+use crate::schedule::{Elementwise, Expr, Instruction, Kind, Operand, Schedule, Task, View};
 use crate::{LayerKind, Options, Precision, Target};
 
 /// The 16-bit type that an `f32` model's products multiply in, if any.
@@ -32,7 +32,9 @@ pub(crate) fn narrow_products(
     options: &Options,
 ) -> Vec<String> {
     let mut warnings = Vec::new();
-    let mut beside_product = vec![false; schedule.buffers.len()];
+    let mut is_factor = vec![false; schedule.buffers.len()];
+    // For each task, whether it is a product whose result fits.
+    let mut is_product = vec![false; schedule.tasks.len()];
     let mut fixed = vec![false; schedule.buffers.len()];
     // For each buffer, a constant that may have taken it out of range.
     let mut too_large = vec![None; schedule.buffers.len()];
@@ -40,7 +42,7 @@ pub(crate) fn narrow_products(
     let flushes =
         half == DType::F16 && options.target.gpu().is_some_and(|gpu| gpu.flushes_subnormals);
     let mut holds_shares = vec![false; schedule.buffers.len()];
-    for task in &mut schedule.tasks {
+    for (at, task) in schedule.tasks.iter_mut().enumerate() {
         let is_shares = |x: &Operand| x.as_view().is_some_and(|view| holds_shares[view.buffer.0]);
         let would_flush = flushes && task.inputs.iter().any(is_shares);
         holds_shares[task.output.buffer.0] |= match task.kind {
@@ -79,20 +81,24 @@ pub(crate) fn narrow_products(
             Some((_, count)) => {
                 task.dtype = half;
                 let factors = task.inputs[..count].iter().filter_map(Operand::as_view);
-                factors.chain([&task.output]).for_each(|view| beside_product[view.buffer.0] = true);
+                factors.for_each(|view| is_factor[view.buffer.0] = true);
+                is_product[at] = true;
             }
             // What a quantised product writes as floats, if calibration found that it fits.
             None if task.zeros.is_some() && rescales(task) => {
                 let peak = options.ranges.as_ref().and_then(|ranges| ranges.peak(&task.name));
                 let fits = |peak: f32| Scalar::from(4.0 * peak).cast(half).to_f64().is_finite();
-                beside_product[task.output.buffer.0] |= peak.is_some_and(fits);
+                is_product[at] = peak.is_some_and(fits);
             }
             None => {}
         }
     }
     // A processor computes on `f32` in any case, and what passes between its layers is in cache.
-    let stores_halves = matches!(options.target, Target::Gpu(_));
-    let narrowed = |buffer: usize| stores_halves && beside_product[buffer] && !fixed[buffer];
+    if !matches!(options.target, Target::Gpu(_)) {
+        return warnings;
+    }
+    let is_half = halves(schedule, half, &is_product, &is_factor, &fixed);
+    let narrowed = |buffer: usize| is_half[buffer];
     for task in &mut schedule.tasks {
         if narrowed(task.output.buffer.0) {
             task.output.dtype = half;
@@ -107,6 +113,59 @@ pub(crate) fn narrow_products(
     let buffers = schedule.buffers.iter_mut().enumerate();
     buffers.filter(|&(buffer, _)| narrowed(buffer)).for_each(|(_, bytes)| *bytes /= 2);
     warnings
+}
+
+/// Whether each buffer is stored in 16 bits: if it is a factor, or all its writers give no more.
+fn halves(
+    schedule: &Schedule,
+    half: DType,
+    is_product: &[bool],
+    is_factor: &[bool],
+    fixed: &[bool],
+) -> Vec<bool> {
+    let mut last_writers = vec![0; schedule.buffers.len()];
+    let mut reads = vec![0; schedule.buffers.len()];
+    for (at, task) in schedule.tasks.iter().enumerate() {
+        last_writers[task.output.buffer.0] = at;
+        task.operands().filter_map(Operand::as_view).for_each(|view| reads[view.buffer.0] += 1);
+    }
+    let mut is_half = Vec::from_iter(is_factor.iter().zip(fixed).map(|(is, fixed)| *is && !fixed));
+    // What the writers so far have given, but for constants that fit.
+    let mut all_give_halves = vec![None; schedule.buffers.len()];
+    for (at, task) in schedule.tasks.iter().enumerate() {
+        let averages = |program: &Elementwise| match program.instructions[..] {
+            [_, _, Instruction { expr: Expr::Binary(BinaryOp::Mul | BinaryOp::Div, ..), .. }] => {
+                program.operands.iter().all(|x| x.as_constant().is_some())
+            }
+            _ => false,
+        };
+        let source = match (&task.kind, &task.program) {
+            (Kind::Gather | Kind::Pool { kind: PoolKind::Max, .. }, None) => task.inputs.first(),
+            (Kind::Pool { .. }, Some(program)) if averages(program) => task.inputs.first(),
+            _ => task.copied(),
+        };
+        // A map that adds an upsampled image is a product's epilogue in all but its shape.
+        let repeats = |x: &Operand| x.as_view().is_some() && x.distinct_shape() != x.shape();
+        let finishes = |x: &View| {
+            let writer = last_writers[x.buffer.0];
+            let product = &schedule.tasks[writer];
+            (task.kind == Kind::Map && is_product[writer] && reads[x.buffer.0] == 1)
+                && (product.output.buffer == x.buffer && product.program.is_none())
+                && task.operands().any(repeats)
+                && x.layout.is_dense()
+                && x.ty().bytes() == schedule.buffers[x.buffer.0]
+        };
+        let is_small = |it: &Tensor| overflow([it.clone()], half).is_none();
+        let gives_halves = match source {
+            Some(Operand::View(view)) => Some(is_half[view.buffer.0]),
+            Some(Operand::Constant(tensor)) if task.kind == Kind::Map && is_small(tensor) => None,
+            _ => Some(is_product[at] || task.operands().filter_map(Operand::as_view).any(finishes)),
+        };
+        let (buffer, all) = (task.output.buffer.0, &mut all_give_halves[task.output.buffer.0]);
+        *all = gives_halves.map(|gives| gives && all.unwrap_or(true)).or(*all);
+        is_half[buffer] |= last_writers[buffer] == at && *all == Some(true) && !fixed[buffer];
+    }
+    is_half
 }
 
 /// What sort of `f32` layer a task is, and how many leading inputs it multiplies or looks up.

@@ -14,7 +14,7 @@ pub(super) fn tabulate(program: &Elementwise, input: usize) -> Option<Vec<u8>> {
             let value = || {
                 Some(match instruction.expr {
                     _ if at == input => Scalar::from_bits(instruction.dtype, byte),
-                    Expr::Computed | Expr::Load(_) => return None,
+                    Expr::Computed | Expr::Load(_) | Expr::Lookup { .. } => return None,
                     Expr::Literal(value) => value,
                     Expr::Unary(op, x) => eval::unary(op, source(x), values[x]?),
                     Expr::Binary(op, a, b) => eval::binary(op, source(a), values[a]?, values[b]?),

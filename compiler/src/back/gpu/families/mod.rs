@@ -1,6 +1,7 @@
 //! For each kind of task: its candidate kernels, their costs, and the members that each needs.
 
 pub(super) mod attention;
+pub(super) mod excite;
 pub(super) mod flash;
 mod forest;
 pub(super) mod hopper;
@@ -10,6 +11,7 @@ pub(super) mod panels;
 mod portable;
 mod product;
 mod rows;
+mod sort;
 mod staging;
 mod suppress;
 pub(super) mod thin;
@@ -17,6 +19,7 @@ pub(super) mod thin_attention;
 mod window;
 
 pub(super) use product::right_factor;
+pub(super) use sort::SortPass;
 pub(super) use window::{Unfolding, is_depthwise};
 
 use super::instance::{Instance, Kernel};
@@ -33,14 +36,22 @@ pub(super) fn instantiate(instance: &mut Instance<'_>) -> Result<Kernel> {
     if let Some(unpacking) = &fitting.unpacking {
         return panels::unpack(instance, unpacking);
     }
+    if let Some(squeeze) = &fitting.squeezes {
+        return squeeze.instantiate(instance);
+    }
+    if let Some(excitation) = &fitting.excites {
+        return excitation.instantiate(instance);
+    }
     match &task.kind {
         Kind::Map => moves::map(instance),
         Kind::Check { .. } => moves::check(instance),
         Kind::Gather => moves::gather(instance),
         Kind::Scatter(combine) => moves::scatter(instance, *combine),
         Kind::Write => moves::write(instance),
-        Kind::Sort { descending } => moves::sort(instance, *descending),
         Kind::Forest(trees) => forest::forest(instance, trees),
+        Kind::Sort { descending } => {
+            fitting.sorts.expect("each sort was divided").instantiate(instance, *descending)
+        }
         Kind::Suppress => suppress::suppress(instance),
         Kind::Conv { window, groups } if window::is_depthwise(task, *groups) => {
             window::slide(instance, window, None)

@@ -1,4 +1,4 @@
-//! Maps, checks, gathers, scatters and sorts: the kernels of `map.hip`.
+//! Maps, checks, gathers and scatters: the kernels of `map.hip`.
 
 use hardwire_kernels::hip::{self, kernel};
 use hardwire_program::Argument;
@@ -14,11 +14,15 @@ use crate::schedule::records::Choice;
 use crate::{Config, Result};
 
 const THREADS: usize = 256;
+/// The rows that a wave takes of a map that transposes, so that it reads and writes whole sectors.
+const ACROSS: usize = 16;
 
 pub(super) fn map(instance: &mut Instance<'_>) -> Result<Kernel> {
     add_guard(instance);
-    let output = Output::new(instance).coalesced();
-    in_runs(instance, kernel::map, &output)
+    let mut output = Output::new(instance).coalesced();
+    let across = if output.turn_to_transposed() { ACROSS } else { 1 };
+    instance.settings(&[("ACROSS", across)]);
+    in_runs(instance, kernel::map, &output, across)
 }
 
 pub(super) fn check(instance: &mut Instance<'_>) -> Result<Kernel> {
@@ -70,11 +74,16 @@ pub(super) fn gather(instance: &mut Instance<'_>) -> Result<Kernel> {
     instance.matrix("indices", indices);
     add_check(instance, instance.fitting.check.as_ref());
     let output = Output::new(instance);
-    in_runs(instance, kernel::gather, &output)
+    in_runs(instance, kernel::gather, &output, 1)
 }
 
 /// A kernel whose threads each finish one run of a row.
-fn in_runs(instance: &mut Instance<'_>, function: hip::Kernel, output: &Output) -> Result<Kernel> {
+fn in_runs(
+    instance: &mut Instance<'_>,
+    function: hip::Kernel,
+    output: &Output,
+    across: usize,
+) -> Result<Kernel> {
     const SETUP: usize = 30;
     let ((rows, columns), finish) = (output.shape(), Finish::of(instance.task));
     // A thread that writes over 16 bytes leaves gaps in each of its wave's stores.
@@ -90,7 +99,7 @@ fn in_runs(instance: &mut Instance<'_>, function: hip::Kernel, output: &Output) 
     instance.sizes(&[("ROWS", rows), ("COLUMNS", columns)]);
     instance.settings(&[("VECTOR", vector)]);
     output.add_to(instance);
-    Ok(Kernel::new(function, choice, rows * columns / vector, THREADS))
+    Ok(Kernel::new(function, choice, rows.next_multiple_of(across) * columns / vector, THREADS))
 }
 
 pub(super) fn scatter(instance: &mut Instance<'_>, combine: Option<Combine>) -> Result<Kernel> {
@@ -126,17 +135,6 @@ pub(super) fn write(instance: &mut Instance<'_>) -> Result<Kernel> {
     instance.matrix("spans", &task.inputs[1]);
     instance.matrix("data", &task.output.clone().into());
     Ok(Kernel::new(kernel::write_rows, choice, entries * tables * count * columns, THREADS))
-}
-
-pub(super) fn sort(instance: &mut Instance<'_>, descending: bool) -> Result<Kernel> {
-    let (x, keep) = (&instance.task.inputs[0], instance.task.output.layout.shape[1]);
-    let (rows, columns) = (x.shape()[0], x.shape()[1]);
-    let choice = only(instance, "sort", [rows, columns, keep])?;
-    instance.sizes(&[("ROWS", rows), ("COLUMNS", columns), ("KEEP", keep)]);
-    instance.flags(&[("DESCENDING", descending)]);
-    instance.matrix("x", x);
-    Output::new(instance).add_to(instance);
-    Ok(Kernel::new(kernel::sort, choice, rows * columns, THREADS))
 }
 
 /// The choice of a kernel that has no settings of its own.

@@ -89,6 +89,7 @@ impl Search<'_> {
         let map = &self.tasks[step].0;
         let fits = map.kind == Kind::Map
             && map.program.is_some()
+            && map.inputs.is_empty()
             && map.output.dtype == view.dtype
             && map.output.layout.is_dense()
             && self.uses.readers(view.buffer) == [reader]

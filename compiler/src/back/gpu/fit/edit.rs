@@ -11,8 +11,7 @@ pub(super) struct Editor {
 
 impl Editor {
     pub fn push(&mut self, expr: Expr, dtype: DType) -> usize {
-        self.program.instructions.push(Instruction { expr, dtype });
-        self.program.instructions.len() - 1
+        self.program.then(expr, dtype)
     }
 
     /// The elements of `operand`, which is broadcast to the task's output.
@@ -56,32 +55,8 @@ pub(super) fn edit(
         let new = replace(&mut editor, at, Instruction { expr, dtype });
         numbers.push(new.unwrap_or_else(|| editor.push(expr, dtype)));
     }
-    editor.program.instructions.truncate(numbers[numbers.len() - 1] + 1);
-    task.program = Some(pruned(&editor.program)).filter(|program| program.instructions.len() > 1);
-}
-
-fn pruned(program: &Elementwise) -> Elementwise {
-    let mut used = vec![false; program.instructions.len()];
-    used[program.instructions.len() - 1] = true;
-    for (at, instruction) in program.instructions.iter().enumerate().rev() {
-        if used[at] {
-            arguments(instruction.expr).into_iter().for_each(|argument| used[argument] = true);
-        }
-    }
-    let (mut kept, mut numbers) = (Elementwise::default(), Vec::new());
-    for (&Instruction { expr, dtype }, used) in program.instructions.iter().zip(used) {
-        numbers.push(kept.instructions.len());
-        let expr = match expr {
-            _ if !used => continue,
-            Expr::Load(operand) => {
-                kept.operands.push(program.operands[operand].clone());
-                Expr::Load(kept.operands.len() - 1)
-            }
-            _ => expr.renumbered(|argument| numbers[argument]),
-        };
-        kept.instructions.push(Instruction { expr, dtype });
-    }
-    kept
+    let used = editor.program.up_to(numbers[numbers.len() - 1]);
+    task.program = Some(used).filter(|program| program.instructions.len() > 1);
 }
 
 fn arguments(expr: Expr) -> Vec<usize> {

@@ -1,11 +1,13 @@
 //! What the fitting of a schedule leaves beside each task.
 
 use super::pooling::Pooling;
+use super::routes::Route;
 use super::{norms, pixels};
-use crate::back::gpu::families::Unfolding;
+use crate::back::gpu::families::excite::{Excitation, Squeeze};
 use crate::back::gpu::families::panels::{Panels, Unpacking};
 use crate::back::gpu::families::thin::Thin;
 use crate::back::gpu::families::thin_attention::ThinAttention;
+use crate::back::gpu::families::{SortPass, Unfolding};
 use crate::schedule::records::StepInfo;
 use crate::schedule::{Kind, Task, View};
 
@@ -53,12 +55,22 @@ pub(in crate::back::gpu) struct Fitting {
     pub unpacked: Option<View>,
     /// The table of a gather, if it lies as a product's weights do.
     pub table: Option<Panels>,
+    /// Where it writes its rows, if they go out of order.
+    pub route: Option<Route>,
+    /// The two steps of a squeeze-and-excitation.
+    pub squeezes: Option<Squeeze>,
+    pub excites: Option<Excitation>,
+    /// Which pass of a sort it is.
+    pub sorts: Option<SortPass>,
 }
 
 impl Fitting {
     /// Whether a map does no more than its task says.
     pub fn is_plain(&self) -> bool {
-        self.unfolding.is_none() && self.unpacking.is_none() && !self.is_guarded
+        self.unfolding.is_none()
+            && self.unpacking.is_none()
+            && self.excites.is_none()
+            && !self.is_guarded
     }
 
     /// Whether a product does more than its task, which the portable kernel cannot.
@@ -68,6 +80,16 @@ impl Fitting {
             || self.norm.is_some()
             || self.measures.is_some()
             || self.unpacked.is_some()
+    }
+
+    /// Whether the task's epilogue and output say all that its kernel writes.
+    pub fn writes_plainly(&self) -> bool {
+        self.measures.is_none()
+            && self.route.is_none()
+            && self.pooling.is_none()
+            && self.thin.is_none()
+            && self.attention.is_none()
+            && self.unpacked.is_none()
     }
 
     /// Adds what the task alone does not say about its step.
@@ -105,6 +127,21 @@ impl Fitting {
         }
         if self.norm.is_some() || self.thin.as_ref().is_some_and(|thin| thin.norm.is_some()) {
             step.operation += ", with a folded norm";
+        }
+        if let Some(Squeeze { weights, .. }) = &self.squeezes {
+            step.operation += ", matmul";
+            step.constant_bytes += weights.ty().bytes() as u64;
+        }
+        if let Some(Excitation { layers, weights }) = &self.excites {
+            let first = layers[0].program.iter().map(ToString::to_string);
+            let all =
+                first.chain([layers[1].to_string(), step.operation]).filter(|it| !it.is_empty());
+            step.operation = Vec::from_iter(all).join(", ");
+            step.macs += layers[0].macs() + layers[1].macs();
+            step.constant_bytes += weights.ty().bytes() as u64;
+        }
+        if self.route.is_some() {
+            step.operation += ", reordered";
         }
         if let Some(Kind::Check { range, .. }) = &self.check {
             step.operation = format!("check {range:?}, {}", step.operation);

@@ -4,6 +4,7 @@ mod attention;
 mod checks;
 mod cores;
 mod edit;
+mod excite;
 mod fitting;
 mod join;
 mod norms;
@@ -12,6 +13,9 @@ mod pixels;
 mod pooling;
 mod prologue;
 mod quantised;
+mod repeats;
+mod routes;
+mod stages;
 mod thin;
 mod unfold;
 
@@ -19,6 +23,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) use fitting::Fitting;
 pub(super) use norms::MOMENTS;
+pub(super) use routes::Route;
 
 use super::families::hopper::{self, Problem};
 use super::families::thin::Thin;
@@ -36,6 +41,8 @@ const ALIGN: usize = 16;
 
 /// The multiply-adds from which an `f32` product gains by a step that aligns its rows.
 const WORTH_A_COPY: u64 = 1 << 19;
+/// Gates for larger tensors are first offered to the product that follows, which saves their traffic.
+const SMALL_IMAGE_BYTES: usize = 4 << 20;
 
 type Fitted = (Task, Fitting);
 
@@ -49,8 +56,13 @@ pub(super) fn fit(
     let nvidia = machine.vendor == Vendor::Nvidia && allows_hopper(&options.config);
     let hopper = nvidia && machine.has_warpgroups;
     let mut fittings = BTreeMap::new();
+    let mut excitations = BTreeMap::new();
+    if options.optimise {
+        schedule.write_in_parts(stays_aligned);
+        excitations = excite::join_layers(schedule, machine);
+    }
     schedule.rewrite(|mut task, rewriter| {
-        let mut fitting = Fitting::default();
+        let mut fitting = excitations.remove(&task.output.buffer).unwrap_or_default();
         let hopper = hopper && allows_hopper(&task.config);
         fitting.lacks_cores = !mma::multiplies(&task, machine);
         let on_cores = nvidia && allows_hopper(&task.config) && !fitting.lacks_cores;
@@ -125,6 +137,7 @@ pub(super) fn fit(
     let mut tasks: Vec<Fitted> = schedule.tasks.drain(..).enumerate().map(fitted).collect();
     checks::fuse_checks(&mut tasks);
     if options.optimise {
+        excite::apply_gates(&mut tasks, schedule.buffers.len(), SMALL_IMAGE_BYTES);
         thin::pair_products(&mut tasks, schedule);
         thin::absorb_norms(&mut tasks, schedule.buffers.len(), machine);
     }
@@ -139,8 +152,12 @@ pub(super) fn fit(
         alternate(&mut tasks);
     }
     if options.optimise {
+        excite::apply_gates(&mut tasks, schedule.buffers.len(), usize::MAX);
+        repeats::read_in_place(&mut tasks, schedule.buffers.len());
+        routes::route_rows(&mut tasks, schedule);
         attention::absorb_steps(&mut tasks, schedule.buffers.len());
     }
+    stages::add_stages(&mut tasks, schedule, machine);
     thin::widen_rings(&mut tasks, machine);
     attention::add_merges(&mut tasks, schedule, machine);
     let fittings;
@@ -186,6 +203,12 @@ pub(super) fn has_aligned_rows(operand: &Operand, dtype: DType) -> bool {
             && axes.next().is_some_and(|(_, step)| step == 1)
             && axes.all(aligned)
     })
+}
+
+/// Whether no input of a task would come to need a copy.
+fn stays_aligned(old: &Task, new: &Task) -> bool {
+    let is_aligned = |x: &Operand| has_aligned_rows(x, x.dtype());
+    old.inputs.iter().zip(&new.inputs).all(|(old, new)| is_aligned(new) || !is_aligned(old))
 }
 
 /// Copies an input to aligned rows of the task's type, unless it has them.

@@ -43,7 +43,11 @@ fn absorbed(tasks: &[Fitted], at: usize, uses: &Uses) -> Option<(usize, Fitted)>
         && (map.output.layout.offset, map.output.layout.elements())
             == (factor.layout.offset, factor.layout.elements())
         && buffers.all(|buffer| buffer != task.output.buffer && uses.lasts(buffer, earlier, at));
-    let program = map.program.as_ref().filter(|_| fits)?.reshaped(&factor.layout.shape)?;
+    let program = map
+        .program
+        .as_ref()
+        .filter(|it| fits && !it.has_lookups())?
+        .reshaped(&factor.layout.shape)?;
     let distinct = |operand: &Operand| operand.distinct_shape().iter().product::<usize>();
     let is_large =
         |x: &usize| LEAST_REPEATS * distinct(&program.operands[*x]) > factor.layout.elements();

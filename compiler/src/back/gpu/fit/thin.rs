@@ -16,7 +16,7 @@ pub(super) fn pair_products(tasks: &mut Vec<Fitted>, schedule: &mut Schedule) {
     for at in 0..tasks.len() {
         let Some(reader) = only_reader(tasks, at, &uses) else { continue };
         let paired = match tasks[reader].0.kind {
-            Kind::Map => halves(&tasks[at], &tasks[reader]),
+            Kind::Map if tasks[reader].0.inputs.is_empty() => halves(&tasks[at], &tasks[reader]),
             _ => siblings(&tasks[at], &tasks[reader]),
         };
         let Some(((mut task, fitting), partner)) = paired else { continue };

@@ -96,6 +96,7 @@ fn resize(g: &mut Graph, node: &Node) -> Result<Value> {
     for stretch in &stretches {
         ensure!(stretch.input > 0 || stretch.output == 0, "an empty axis cannot be resized");
         x = match filter {
+            _ if stretch.input == 1 => g.repeat_each(x, stretch.axis as isize, stretch.output)?,
             Nearest => stretch.nearest(g, node, x, &tuning)?,
             _ => stretch.interpolate(g, node, x, filter, &tuning)?,
         };

@@ -1,0 +1,97 @@
+//! Removes a gather that only reorders rows, by having the step before it write them in that order.
+
+use super::edit::Uses;
+use super::{Fitted, remove};
+use crate::back::gpu::instance::WIDEST;
+use crate::ir::{Layout, Tensor};
+use crate::schedule::lower::destinations;
+use crate::schedule::{BufferId, Kind, Operand, Schedule};
+
+/// Where a task writes each piece of its result. Its own output says only where they start from.
+#[derive(Clone)]
+pub(in crate::back::gpu) struct Route {
+    /// The elements of a piece: some rows, or a part of one.
+    pub width: usize,
+    /// The `i32` offsets of the first pieces. Each further run of as many lies `step` further on.
+    pub offsets: Tensor,
+    pub step: isize,
+    /// A bit for each bit of any offset.
+    pub bits: usize,
+}
+
+/// This must follow all that takes a task's output for where its elements lie.
+pub(super) fn route_rows(tasks: &mut Vec<Fitted>, schedule: &Schedule) {
+    let uses = Uses::of(tasks.iter().map(|(task, _)| task), schedule.buffers.len());
+    let mut idle = Vec::new();
+    for at in 0..tasks.len() {
+        if let Some((writer, routed)) = routed(tasks, at, &uses, schedule) {
+            tasks[writer] = routed;
+            idle.push(at);
+        }
+    }
+    remove(tasks, &idle);
+}
+
+/// The task before the gather `at`, and what it becomes.
+fn routed(
+    tasks: &[Fitted],
+    at: usize,
+    uses: &Uses,
+    schedule: &Schedule,
+) -> Option<(usize, Fitted)> {
+    let (gather, to) = (&tasks[at].0, &tasks[at].0.output);
+    let (Kind::Gather, [Operand::View(x), Operand::Constant(indices)], None) =
+        (&gather.kind, &gather.inputs[..], &gather.program)
+    else {
+        return None;
+    };
+    let writer = uses.writer(x.buffer)?;
+    let (mut task, mut fitting) = tasks[writer].clone();
+    let (&[tables, length, width], &columns) =
+        (&x.layout.shape[..], task.output.layout.shape.last()?)
+    else {
+        return None;
+    };
+    // No run that a thread stores may span two pieces.
+    let longest_run = if to.dtype.size() == 1 { 2 * WIDEST } else { WIDEST };
+    let divides = width.is_multiple_of(columns)
+        || columns.is_multiple_of(width) && width.is_multiple_of(longest_run);
+    let fits = divides
+        && matches!(
+            task.kind,
+            Kind::MatMul | Kind::Conv { .. } | Kind::Norm { .. } | Kind::Attention(_)
+        )
+        && fitting.writes_plainly()
+        && [x, &task.output].iter().all(|view| view.layout.is_dense())
+        && x.layout.elements() == task.output.layout.elements()
+        && uses.readers(x.buffer) == [at]
+        && uses.lasts(x.buffer, writer, at)
+        && to.buffer != BufferId::STATES
+        && to.layout.strides[2] == 1
+        && to.layout.strides.iter().all(|&stride| stride >= 0)
+        && schedule.buffers[to.buffer.0] / to.dtype.size() < 1 << 30;
+    let places = destinations(indices, fits.then_some(length)?)?;
+    let offset = |at: usize| to.layout.position(&[at / length, places[at % length], 0]);
+    let offsets = (0..tables * length).map(|at| (offset(at) - to.layout.offset) as i32);
+    fitting.route = Some(Route::new(&Vec::from_iter(offsets), width));
+    let layout = Layout { offset: to.layout.offset, ..Layout::dense(&task.output.layout.shape) };
+    task.output = to.with(layout);
+    Some((writer, (task, fitting)))
+}
+
+impl Route {
+    fn new(offsets: &[i32], width: usize) -> Self {
+        let step = |period: usize| offsets.get(period).map_or(0, |next| next - offsets[0]);
+        let repeats = |&period: &usize| {
+            offsets.len().is_multiple_of(period)
+                && offsets.iter().zip(&offsets[period..]).all(|(a, b)| b - a == step(period))
+        };
+        let period = (1..offsets.len()).find(repeats).unwrap_or(offsets.len());
+        Self {
+            width,
+            offsets: Tensor::new(&[period], &offsets[..period]),
+            step: step(period) as isize,
+            bits: offsets.iter().fold(0, |bits, &offset| bits | offset as usize),
+        }
+    }
+}
