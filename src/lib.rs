@@ -117,6 +117,10 @@ struct Declaring;
 struct Caches;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/tflite.md")]
+struct Tflite;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/generated.md")]
 struct Generated;
 

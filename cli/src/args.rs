@@ -20,7 +20,7 @@ use crate::tensors::Inputs;
 use crate::tensors::tensor_file;
 
 /// What MODEL can be, for `--help`.
-const MODEL_HELP: &str = "An ONNX file, a TensorFlow GraphDef, a saved plan, a Rust file with a declaration \
+const MODEL_HELP: &str = "An ONNX file, a TensorFlow GraphDef, a .tflite file, a saved plan, a Rust file with a declaration \
     (FILE.rs::NAME if it has several), or a folder in the ONNX test-data layout. \
     Several model files, each as FILE or ENTRY=FILE, are the entries of one model";
 

@@ -100,4 +100,6 @@ operations! {
     fn onnx("file, operands.., inputs?, outputs?");
     /// [`onnx`], for a frozen TensorFlow graph.
     fn tf("file, operands.., inputs?, outputs?");
+    /// [`onnx`], for a TensorFlow Lite model. `signature` chooses among its entry points.
+    fn tflite("file, operands.., inputs?, outputs?, signature?");
 }

@@ -117,6 +117,39 @@ fn a_frozen_graph_matches_tensorflow() {
     assert!(found.iter().zip(y).all(|(&a, b)| (f64::from(a) - b).abs() < 1e-5), "{found:?}");
 }
 
+#[hardwire::model(tflite = "tests/models/fixtures/level.tflite")]
+mod levels {
+    fn forward(audio: Tensor<i8, 2, 3>) -> Tensor<i8, 2, 3>;
+}
+
+#[hardwire::model]
+mod peeking {
+    fn forward(x: Tensor<f32, 3>) -> Tensor<f32, 3> {
+        x * tflite("tests/models/fixtures/total.tflite", signature = "peek")
+    }
+}
+
+#[hardwire::model(tflite = "tests/models/fixtures/total.tflite")]
+mod total {
+    #[entry]
+    fn add(amount: Tensor<f32, 3>) -> Tensor<f32, 3>;
+}
+
+#[test]
+fn a_tflite_file_has_scales_signatures_and_variables() {
+    assert_eq!((levels::INPUT_SCALE, levels::INPUT_ZERO_POINT), (0.031, -9));
+    assert_eq!((levels::OUTPUT_SCALE, levels::OUTPUT_ZERO_POINT), (0.25, -7));
+    let audio = Tensor::from_slice(&[-128, -9, 7, 23, 56, 127]).unwrap();
+    assert_eq!(levels::Model::new().run(&audio).as_slice(), [-7, -7, -5, -3, 1, 9]);
+
+    let (tens, mut model) = (Tensor::from_fn(|_| 10.0), total::Model::new());
+    assert_eq!(peeking::Model::new().run(&tens).as_slice(), [10.0, 20.0, 30.0]);
+    model.add(&tens);
+    assert_eq!(model.peek(&Default::default()).as_slice(), [11.0, 12.0, 13.0]);
+    model.reset();
+    assert_eq!(model.peek(&Default::default()).as_slice(), [1.0, 2.0, 3.0]);
+}
+
 #[hardwire::model(onnx = "tests/models/fixtures/centred.onnx", ROWS = ..=6, self_test = true)]
 mod centred {
     fn forward(x: Tensor<f32, ROWS, 3>) -> (Tensor, Tensor);

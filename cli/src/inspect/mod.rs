@@ -90,7 +90,12 @@ fn report(
     let plan = &compiled.plans[plan];
     let kinds = [("input", &plan.inputs), ("state", &plan.states), ("output", &plan.outputs)];
     let ports = kinds.into_iter().flat_map(|(kind, block)| {
-        block.ports.iter().map(move |port| [kind.into(), port.name.clone(), port.ty.to_string()])
+        block.ports.iter().map(move |port| {
+            let scale =
+                network.scale_of(entry, kind == "input", &port.name).filter(|_| kind != "state");
+            let scale = scale.map(|(scale, zero)| format!(", scale {scale}, zero point {zero}"));
+            [kind.into(), port.name.clone(), format!("{}{}", port.ty, scale.unwrap_or_default())]
+        })
     });
     let (arena, live) = (bytes(plan.arena_bytes as u64), bytes(plan.peak_live_bytes as u64));
     let totals = [
@@ -134,6 +139,16 @@ pub fn report_json(network: &Network, compiled: &Compiled) -> Value {
     report["inputs"] = ports(&plan.inputs);
     report["states"] = ports(&plan.states);
     report["outputs"] = ports(&plan.outputs);
+    for (side, block) in [("inputs", &plan.inputs), ("outputs", &plan.outputs)] {
+        for (at, port) in block.ports.iter().enumerate() {
+            if let Some((scale, zero)) =
+                network.scale_of(network.entry(), side == "inputs", &port.name)
+            {
+                (report[side][at]["scale"], report[side][at]["zero_point"]) =
+                    (scale.into(), zero.into());
+            }
+        }
+    }
     report["failures"] = plan.failures.clone().into();
     report["steps"] = plan.steps.iter().map(step_json).collect();
     report

@@ -113,7 +113,7 @@ pub fn importing(
     let (key, imported, options) = self::import(model, path, import, inputs)?;
     let name = path.file_stem().map_or("net".into(), |stem| stem.to_string_lossy());
     let settings = settings(code, &code.apply(Options::default())?, |_, file| file.to_owned())?;
-    let source = format!("{key} = {:?}{}{settings}", file.to_string_lossy(), ports(import));
+    let source = format!("{key} = {:?}{}{settings}", file.to_string_lossy(), ports(model, import));
     Ok(declared::signature(&imported.graph, &name, &source, &options))
 }
 
@@ -129,6 +129,7 @@ pub fn import(
         return Err(error.with_help("give one, and list the others in the attribute afterwards"));
     }
     let file = match &model.format {
+        Format::Files(files) if model.signature().is_some() => &files[model.chosen[0]],
         Format::Files(files) if !files[0].is_named => &files[0],
         _ => {
             return Err(Error::new("this needs a model file, such as an ONNX one, by itself")
@@ -174,14 +175,17 @@ fn made_one(model: &Model, options: &ImportOptions, graph: &Graph) -> Result<Vec
     Ok(open)
 }
 
-/// The settings for `--inputs` and `--port`, each after a comma. A signature has the plain types.
-pub fn ports(import: &ImportArgs) -> String {
+/// The settings for the file's signature, `--inputs` and `--port`, each after a comma. The function
+/// that is declared has the plain types.
+pub fn ports(model: &Model, import: &ImportArgs) -> String {
+    let signature = model.signature().map(|name| format!(", signature = {name:?}"));
     let names = Vec::from_iter(import.starts.iter().map(|(name, _)| name));
     let formats =
         import.ports.iter().filter_map(|(name, it)| Some(format!("{:?} = {it}", name.as_ref()?)));
     let formats = Vec::from_iter(formats).join(", ");
     let starts = (!names.is_empty()).then(|| format!(", inputs = {names:?}"));
-    starts.into_iter().chain((!formats.is_empty()).then(|| format!(", ports({formats})"))).collect()
+    let formats = (!formats.is_empty()).then(|| format!(", ports({formats})"));
+    [signature, starts, formats].into_iter().flatten().collect()
 }
 
 /// The rest of the attribute, with a comma before each setting.

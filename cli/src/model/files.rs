@@ -27,10 +27,28 @@ pub struct File {
 }
 
 impl File {
-    pub fn open(path: &Path, entry: Option<String>) -> Result<Self> {
+    /// The file as one entry, or as one for each of its signatures if it has several. A name that
+    /// it is given must then be one of theirs.
+    pub fn open(path: &Path, entry: Option<String>) -> Result<Vec<Self>> {
         let (front, is_named) = (FrontEnd::of(path)?, entry.is_some());
-        let entry = entry.unwrap_or_else(|| FORWARD.to_owned());
-        Ok(Self { entry, is_named, front, model: front.open(path)?, ports: PortFormats::default() })
+        let model = front.open(path)?;
+        let signatures = model.signatures();
+        if signatures.len() < 2 {
+            let entry = entry.unwrap_or_else(|| FORWARD.to_owned());
+            return Ok(vec![Self { entry, is_named, front, model, ports: PortFormats::default() }]);
+        }
+        let chosen = entry.filter(|name| *name != default_entry(path) || signatures.contains(name));
+        let select = |entry: String| {
+            let mut model = front.open(path)?;
+            model.select(&entry).map(|()| Self {
+                entry,
+                is_named: true,
+                front,
+                model,
+                ports: PortFormats::default(),
+            })
+        };
+        chosen.map_or(signatures, |name| vec![name]).into_iter().map(select).collect()
     }
 }
 

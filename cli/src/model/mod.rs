@@ -67,7 +67,7 @@ impl Model {
                 None => saved::open(&file)?.map(Format::Saved),
             };
             match other {
-                None => read.push(File::open(&file, name)?),
+                None => read.extend(File::open(&file, name)?),
                 Some(_) if name.is_none() => {}
                 Some(_) => {
                     let error =
@@ -118,6 +118,13 @@ impl Model {
     /// The folder that it was given as, if it was.
     pub fn folder(&self) -> Option<&Path> {
         Some(self.paths[0].as_path()).filter(|path| self.paths.len() == 1 && path.is_dir())
+    }
+
+    /// The chosen entry, if it is one of several signatures of a single file.
+    pub fn signature(&self) -> Option<&str> {
+        let Format::Files(files) = &self.format else { return None };
+        let file = &files[self.chosen[0]];
+        (self.paths.len() == 1 && file.model.signatures().len() > 1).then_some(&file.entry)
     }
 
     /// Whether it is a saved plan.
@@ -262,9 +269,12 @@ pub fn file_in(folder: &Path) -> Result<PathBuf> {
         let any_case = || paths.iter().find(|path| is_named(path, name)).cloned();
         Some(folder.join(name)).filter(|path| path.exists()).or_else(any_case)
     };
-    ["model.onnx", "model.pb", "saved_model.pb"].into_iter().find_map(named).ok_or_else(|| {
-        let error = Error::new("this folder has no model.onnx or model.pb");
-        let error = error.at(folder.display()).with_help("name the model's file");
-        foreign::explain(folder, Role::Model(&FRONT_ENDS[0]), error)
-    })
+    ["model.onnx", "model.pb", "saved_model.pb", "model.tflite"]
+        .into_iter()
+        .find_map(named)
+        .ok_or_else(|| {
+            let error = Error::new("this folder has no model.onnx, model.pb or model.tflite");
+            let error = error.at(folder.display()).with_help("name the model's file");
+            foreign::explain(folder, Role::Model(&FRONT_ENDS[0]), error)
+        })
 }

@@ -120,6 +120,15 @@ impl Network {
         Ok(())
     }
 
+    /// The scale and the zero point of an entry's input or output, if its file gives them.
+    pub fn scale_of(&self, entry: usize, is_input: bool, port: &str) -> Option<(f32, i32)> {
+        let graph = self.whole.0.get(self.whole.1.get(entry)?.graphs.start)?;
+        graph.scale_of(match is_input {
+            true => graph.inputs().iter().find(|it| it.name == port)?.value,
+            false => graph.outputs().iter().find(|it| it.name == port)?.value,
+        })
+    }
+
     /// The precision, as `--precision` spells it.
     pub fn precision(&self) -> String {
         self.options.precision.to_string()

@@ -18,7 +18,7 @@ pub struct Args {
     /// The crate's folder, which must be new or empty
     #[arg(value_name = "DIR")]
     folder: PathBuf,
-    /// An ONNX file or a TensorFlow GraphDef, which is copied into the crate
+    /// An ONNX file, a TensorFlow GraphDef or a .tflite file, which is copied into the crate
     #[arg(long, value_name = "FILE")]
     model: PathBuf,
     #[command(flatten)]
@@ -61,7 +61,7 @@ pub fn new(args: &Args) -> Result<Status> {
         entries.push(Entry::Copy(copy.into(), file.to_owned()));
         copy.into()
     })?;
-    let source = format!("{key} = {path:?}{}{settings}", declaration::ports(import));
+    let source = format!("{key} = {path:?}{}{settings}", declaration::ports(&model, import));
     let declaration = declared::signature(&imported.graph, "net", &source, &importing);
 
     let on_gpu = matches!(options.target, Target::Gpu(_));

@@ -32,7 +32,6 @@ fn a_sound_file_in_another_format_is_named_and_never_called_corrupt() {
         ("model.textproto", "ONNX model in text", "onnx.save"),
         ("model.json", "ONNX model in text", "onnx.save"),
         ("model.pbtxt", "GraphDef in text", "as_text=False"),
-        ("model.tflite", "TensorFlow Lite", "tf2onnx"),
         ("model.gguf", "GGUF", "optimum-cli"),
         ("model.h5", "HDF5", "load_model"),
         ("model.keras", "Keras", "load_model"),
@@ -46,6 +45,7 @@ fn a_sound_file_in_another_format_is_named_and_never_called_corrupt() {
         refused(&format!("inspect {file}"), file, &[name, remedy]);
         ["onnx", "tf"].iter().for_each(|option| declared(option, file, &[name, remedy]));
     }
+    declared("onnx", "model.tflite", &["a TensorFlow Lite model", "`tflite`"]);
     declared("tf", "net/model.onnx", &["an ONNX model", "`onnx`"]);
     declared("weights", "net/model.onnx", &["an ONNX model", "`onnx = "]);
     declared("weights", "model.pt", &["PyTorch", "save_file"]);

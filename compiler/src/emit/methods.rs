@@ -4,11 +4,7 @@ use proc_macro2::Ident;
 use quote::format_ident;
 
 use super::ports::Ports;
-use crate::declared::refusal;
-
-/// What a `Model` has on some target, whatever its entries, and the names that its module uses.
-const TAKEN: &str = "new boxed try_boxed try_boxed_with use_huge_pages reset self_test target \
-    load open another gpu stream set_stream default hw Model CpuModel GpuModel Input Output AnyInput";
+use crate::declared::{TAKEN, refusal};
 
 /// `forward` has `run`, `run_with` and so on, and an entry `decode` has `decode` and `decode_with`.
 pub(super) struct Methods {

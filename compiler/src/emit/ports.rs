@@ -1,7 +1,7 @@
 //! An entry's ports, and the sizes that they can have.
 
 use proc_macro2::{Ident, TokenStream};
-use quote::quote;
+use quote::{format_ident, quote};
 use syn::Attribute;
 
 use super::Model;
@@ -71,10 +71,39 @@ impl<'a> Ports<'a> {
             [&self.inputs, &self.outputs].map(|block| block.check(plan, &self.sizes_of(plan)))
         });
         let any_input = (!self.dimensions().is_empty()).then(|| self.any_input());
-        let items = quote!(#inputs #outputs #(#checks)* #any_input);
+        let scales = self.scales();
+        let items = quote!(#inputs #outputs #(#checks)* #any_input #scales);
         let Some(module) = self.module else { return items };
         let summary = format!("The ports of [`Model::{}`].", self.entry.name);
         quote!(#[doc = #summary] pub mod #module { use super::hw; #items })
+    }
+
+    /// Constants that say what the integers of each quantised port stand for.
+    fn scales(&self) -> TokenStream {
+        let graph = &self.model.declared.graphs[self.entry.graphs.start];
+        let inputs = Vec::from_iter(graph.inputs().iter().map(|it| it.value));
+        let outputs = Vec::from_iter(graph.outputs().iter().map(|it| it.value));
+        let mut items = TokenStream::new();
+        for (side, block, values) in
+            [("INPUT", &self.inputs, inputs), ("OUTPUT", &self.outputs, outputs)]
+        {
+            for (field, value) in block.fields.iter().zip(values) {
+                let Some((scale, zero)) = graph.scale_of(value) else { continue };
+                let port = match block.fields.len() {
+                    1 => side.to_owned(),
+                    _ => format!("{side}_{}", field.name.to_string().to_uppercase()),
+                };
+                let [scale_name, zero_name] =
+                    ["SCALE", "ZERO_POINT"].map(|it| format_ident!("{port}_{it}"));
+                items.extend(quote! {
+                    /// What one step of the port's integers stands for.
+                    pub const #scale_name: f32 = #scale;
+                    /// The integer of the port that stands for 0.
+                    pub const #zero_name: i32 = #zero;
+                });
+            }
+        }
+        items
     }
 
     fn sizes_of(&self, plan: usize) -> Vec<usize> {

@@ -64,6 +64,7 @@ pub(crate) fn rebuild_in_order(
         let (value, length) = (pass.get(output.value), output.length.map(|it| pass.get(it)));
         pass.new.add_output(Output { value, length, ..output.clone() });
     }
+    pass.new.copy_scales(old, |port| pass.moved[port.index()]);
     Ok(pass.new)
 }
 
@@ -111,6 +112,7 @@ impl Graph {
             results.push(known.map_or_else(|| self.push_merging_views(&node.op, &inputs), Ok)?);
         }
         self.set_config(crate::Config::default());
+        self.copy_scales(callee, |port| Some(results[port.index()]));
         Ok(results)
     }
 

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use syn::Ident;
+
+use super::identifier::entry_names;
 use super::interpreter::{Interpreter, Sources};
 use super::module::{Parameter, find};
 use super::settings::DeclaredDimension;
@@ -18,10 +21,13 @@ impl Declaration {
         sources: &mut Sources,
     ) -> syn::Result<(Vec<Graph>, Vec<Entry>)> {
         let (marked, mut graphs, mut all) = (&self.module.entries, Vec::new(), Vec::new());
+        let signatures = self.signature_entries(sources);
         let has_forward = self.module.functions.contains_key(FORWARD)
-            || self.settings.file.is_some()
-            || marked.is_empty();
-        let others = marked.iter().map(String::as_str).filter(|name| *name != FORWARD);
+            || signatures.iter().any(|name| name == FORWARD)
+            || signatures.is_empty() && (self.settings.file.is_some() || marked.is_empty());
+        let written = marked.iter().filter(|name| !signatures.contains(name));
+        let others =
+            signatures.iter().chain(written).map(String::as_str).filter(|name| *name != FORWARD);
         for name in has_forward.then_some(FORWARD).into_iter().chain(others) {
             let first = graphs.len();
             let interface = self.run_entry(name, sources, &mut graphs)?;
@@ -37,6 +43,25 @@ impl Declaration {
             return Err(spanned(&unused.name, &refusal(message, help)));
         }
         self.share_states(&mut graphs, &all).map(|()| (graphs, all))
+    }
+
+    /// The entries that the module's file has of its own, unless the declaration takes it as one.
+    fn signature_entries(&self, sources: &mut Sources) -> Vec<String> {
+        let is_one =
+            self.settings.signature.is_some() || self.module.functions.contains_key(FORWARD);
+        let Some((front, path)) =
+            self.settings.file.as_ref().filter(|it| it.0.has_signatures && !is_one)
+        else {
+            return Vec::new();
+        };
+        // A fault in the file is reported when it is imported.
+        let signatures =
+            sources.read(&path.value(), |path| front.open(path)).map(|it| it.signatures());
+        let names = entry_names(&signatures.ok().filter(|all| all.len() > 1).unwrap_or_default());
+        self.module
+            .implied
+            .get_or_init(|| names.iter().map(|it| Ident::new(it, path.span())).collect());
+        names
     }
 
     /// Adds an entry's graphs.

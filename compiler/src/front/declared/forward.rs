@@ -82,7 +82,10 @@ impl<'a> Interpreter<'a> {
     /// The attribute that can name this entry's file: its own, or else the module's.
     pub fn file_settings(&self) -> &'a Settings {
         let own = self.module.functions.get(self.entry).and_then(|it| it.entry.as_ref());
-        own.filter(|own| own.file.is_some() || self.entry != FORWARD).unwrap_or(self.settings)
+        let is_signature =
+            self.module.implied.get().is_some_and(|all| all.iter().any(|it| it == self.entry));
+        own.filter(|own| own.file.is_some() || self.entry != FORWARD && !is_signature)
+            .unwrap_or(self.settings)
     }
 
     fn declared(&mut self, function: &'a Function) -> Flow<()> {

@@ -2,8 +2,8 @@
 
 use syn::LitStr;
 
-use super::interpreter::{Argument, At, Flow, Interpreter, literal};
-use super::model_file::Import;
+use super::interpreter::{Argument, At, Convert, Flow, Interpreter, literal};
+use super::model_file::{Import, select_signature};
 use super::module::{Function, Parameter, find};
 use super::port_order::{Pairing, check_outputs};
 use super::problems::{refusal, unknown};
@@ -17,8 +17,18 @@ use crate::import::{DeclaredInput, Dim, FrontEnd, ImportOptions, Imported, PortF
 use crate::ir::{DType, Graph, Output, Value};
 
 impl<'a> Interpreter<'a> {
-    fn open<'t>(&mut self, format: &'static FrontEnd, at: At<'t>, path: &str) -> Flow<Import<'t>> {
-        let opened = self.sources.read(path, |path| format.open(path));
+    fn open<'t>(
+        &mut self,
+        format: &'static FrontEnd,
+        at: At<'t>,
+        path: &str,
+        signature: Option<String>,
+    ) -> Flow<Import<'t>> {
+        let entry = self.entry;
+        let opened = self.sources.read(path, |path| {
+            let mut reader = format.open(path)?;
+            select_signature(&mut *reader, signature, entry).map(|()| reader)
+        });
         let reader = self.check(at, opened)?;
         let (inputs, outputs) = (self.check(at, reader.inputs())?, reader.output_names());
         let mut options = ImportOptions { seed: self.settings.seed, ..ImportOptions::default() };
@@ -33,8 +43,9 @@ impl<'a> Interpreter<'a> {
 
     /// Opens the attribute's file, with the attribute's options.
     fn open_main<'t>(&mut self, format: &'static FrontEnd, path: &'t LitStr) -> Flow<Import<'t>> {
-        let (mut import, settings) =
-            (self.open(format, path, &path.value())?, self.file_settings());
+        let settings = self.file_settings();
+        let signature = settings.signature.as_ref().map(LitStr::value);
+        let mut import = self.open(format, path, &path.value(), signature)?;
         let dims = import.inputs.iter().flat_map(|input| input.shape.iter().flatten());
         let named: Vec<&str> = dims
             .filter_map(|dim| if let Dim::Named(name) = dim { Some(&**name) } else { None })
@@ -278,11 +289,13 @@ impl<'a> Interpreter<'a> {
         (at, path): (At, &str),
         mut arguments: Vec<Argument>,
     ) -> Flow<Val> {
-        let mut import = self.open(format, at, path)?;
-        import.options.outputs = self.take_names("outputs", &mut arguments)?;
+        let signature =
+            if format.has_signatures { self.take("signature", &mut arguments)? } else { None };
+        let mut import = self.open(format, at, path, signature)?;
+        import.options.outputs = self.take("outputs", &mut arguments)?;
         // A file may have an input of this name.
         if import.input("inputs").is_err() {
-            let tensors = self.take_names("inputs", &mut arguments)?.unwrap_or_default();
+            let tensors: Vec<String> = self.take("inputs", &mut arguments)?.unwrap_or_default();
             let dtype = |value: &Val| {
                 if let Val::Tensor(x) = *value { Some(self.graph.dtype(x)) } else { None }
             };
@@ -309,12 +322,8 @@ impl<'a> Interpreter<'a> {
         self.inline(&import).map(|values| Val::tensors(&values))
     }
 
-    /// Takes out an argument that lists tensors of the file.
-    fn take_names(
-        &mut self,
-        key: &str,
-        arguments: &mut Vec<Argument>,
-    ) -> Flow<Option<Vec<String>>> {
+    /// Takes out an argument that is no input of the file.
+    fn take<T: Convert>(&mut self, key: &str, arguments: &mut Vec<Argument>) -> Flow<Option<T>> {
         let position = arguments.iter().position(|it| it.name.is_some_and(|name| name == key));
         let argument = position.map(|position| arguments.remove(position));
         argument.map(|Argument { expr, value, .. }| self.convert(expr, value)).transpose()

@@ -28,7 +28,7 @@ use std::path::{Path, PathBuf};
 
 use proc_macro2::{Span, TokenStream};
 
-pub(crate) use self::identifier::{documented, identifier};
+pub(crate) use self::identifier::{TAKEN, documented, identifier};
 use self::interpreter::Sources;
 pub(crate) use self::module::Module;
 pub(crate) use self::problems::{refusal, spanned};

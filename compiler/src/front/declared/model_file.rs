@@ -1,5 +1,6 @@
 //! A model file, and what a declaration has said about its inputs.
 
+use super::identifier::entry_names;
 use super::interpreter::At;
 use super::problems::{listed, refusal, unknown};
 use super::types::TensorPattern;
@@ -125,5 +126,23 @@ impl Import<'_> {
         self.options.shapes.insert(input.name.clone(), ty.shape.clone());
         self.operands.push((input.name.clone(), value));
         Ok(())
+    }
+}
+
+/// Chooses among a file's signatures: the one that is given, or else the one that the entry is named for.
+pub(super) fn select_signature(
+    reader: &mut dyn ModelFile,
+    given: Option<String>,
+    entry: &str,
+) -> Result<()> {
+    let all = reader.signatures();
+    let named = entry_names(&all).iter().position(|name| name == entry).map(|at| all[at].clone());
+    match given.or(named) {
+        Some(signature) => reader.select(&signature),
+        None if all.len() < 2 => Ok(()),
+        None => Err(refusal(
+            format!("the file has the signatures {}", listed(&all)),
+            format!("choose one, as in `signature = {:?}`", all[0]),
+        )),
     }
 }

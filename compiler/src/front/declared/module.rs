@@ -1,5 +1,6 @@
 //! The items of a declaration.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use proc_macro2::{TokenStream, TokenTree};
@@ -19,6 +20,8 @@ pub(crate) struct Module {
     pub(super) functions: BTreeMap<String, Function>,
     /// The functions that are marked `#[entry]`, in their order.
     pub(super) entries: Vec<String>,
+    /// The entries that are not written, since they are signatures of the file.
+    pub(super) implied: OnceCell<Vec<Ident>>,
     pub(super) constants: BTreeMap<String, ItemConst>,
     pub(super) aliases: BTreeMap<String, Type>,
     /// They serve only the paths of custom operators.
@@ -62,6 +65,7 @@ impl Module {
             name: item.ident.clone(),
             functions: BTreeMap::new(),
             entries: Vec::new(),
+            implied: OnceCell::new(),
             constants: BTreeMap::new(),
             aliases: BTreeMap::new(),
             imports: Vec::new(),
@@ -155,7 +159,9 @@ impl Module {
 
     /// The name of a function as it is written, and its documentation.
     pub fn heading(&self, function: &str) -> Option<(&Ident, Vec<&Attribute>)> {
-        let Function { attributes, signature, .. } = self.functions.get(function)?;
+        let Some(Function { attributes, signature, .. }) = self.functions.get(function) else {
+            return Some((self.implied.get()?.iter().find(|it| *it == function)?, Vec::new()));
+        };
         Some((&signature.ident, attributes.iter().filter(|it| it.path().is_ident("doc")).collect()))
     }
 

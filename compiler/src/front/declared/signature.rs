@@ -5,7 +5,6 @@ use std::fmt::Write;
 
 use super::identifier;
 use super::types::written;
-use crate::graph::builder::RANDOM_STATE;
 use crate::import::ImportOptions;
 use crate::ir::{DType, Graph, Scalar, Tensor};
 
@@ -17,7 +16,10 @@ pub fn signature(graph: &Graph, name: &str, source: &str, options: &ImportOption
     let mut text =
         format!("#[hardwire::model({arguments})]\npub mod {module} {{\n    fn forward(\n");
     let inputs = graph.inputs().iter().map(|input| (&input.name, input.value));
-    let states = graph.states().iter().filter(|state| state.name != RANDOM_STATE);
+    let states = graph
+        .states()
+        .iter()
+        .filter(|state| options.is_state(&state.name) || options.stored.contains_key(&state.name));
     let states = states.map(|state| (&state.name, state.value));
     let mut taken = Vec::new();
     for (name, value) in inputs.chain(states) {

@@ -90,11 +90,24 @@ impl Term<'_> {
         self.then(|g| g.unary(op, self.value))
     }
 
-    fn binary(self, op: BinaryOp, other: impl Operand) -> Self {
+    pub fn binary(self, op: BinaryOp, other: impl Operand) -> Self {
         self.then(|g| {
             let other = other.beside(g, self.value);
             g.binary(op, self.value, other)
         })
+    }
+
+    /// What `step` adds to the graph for this term and another.
+    pub fn with(
+        self,
+        other: Self,
+        step: impl FnOnce(&mut Graph, Value, Value) -> Result<Value>,
+    ) -> Self {
+        self.then(|g| step(g, self.value, other.value))
+    }
+
+    pub fn value(self) -> Value {
+        self.value
     }
 
     /// A number of this term's type.

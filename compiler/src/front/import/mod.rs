@@ -21,6 +21,7 @@ mod shapes;
 mod shards;
 mod start;
 pub mod tensorflow;
+pub mod tflite;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -37,7 +38,7 @@ use crate::ir::{Graph, Tensor, Value};
 
 /// Every format of model file. One that no reader claims is taken for the first.
 #[doc(hidden)]
-pub static FRONT_ENDS: &[FrontEnd] = &[onnx::FRONT_END, tensorflow::FRONT_END];
+pub static FRONT_ENDS: &[FrontEnd] = &[onnx::FRONT_END, tensorflow::FRONT_END, tflite::FRONT_END];
 
 /// A format of model file.
 #[doc(hidden)]
@@ -47,6 +48,8 @@ pub struct FrontEnd {
     pub key: &'static str,
     /// As in "this is not ..".
     pub title: &'static str,
+    /// Whether a file may have [`ModelFile::signatures`].
+    pub has_signatures: bool,
     /// Whether the command takes this file for one.
     claims: fn(&Path, &[u8]) -> bool,
     read: fn(&Path) -> Result<Box<dyn ModelFile>>,
@@ -77,6 +80,14 @@ pub trait ModelFile {
     fn inputs(&self) -> Result<Vec<DeclaredInput>>;
     /// The names of its own outputs.
     fn output_names(&self) -> Vec<String>;
+    /// The names of its own entry points, if its format has such.
+    fn signatures(&self) -> Vec<String> {
+        Vec::new()
+    }
+    /// Makes one of those the network that it gives, in place of the first.
+    fn select(&mut self, signature: &str) -> Result<()> {
+        Err(ports::unknown_name("signature", signature, std::iter::empty()))
+    }
     /// What it says of an inner tensor's type, if anything. It is an error if there is no such tensor.
     fn stated_type(&self, tensor: &str) -> Result<Option<DeclaredInput>>;
     /// Makes these tensors its first inputs, and drops any other that the `ends` no longer need.

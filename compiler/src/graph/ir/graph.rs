@@ -91,6 +91,8 @@ pub struct Graph {
     name: Arc<str>,
     config: Config,
     folded_bytes: usize,
+    /// See [`Graph::scale_of`].
+    scales: Vec<(Value, (f32, i32))>,
 }
 
 impl Graph {
@@ -278,6 +280,21 @@ impl Graph {
             Op::Constant(tensor) => Some(tensor),
             _ => None,
         }
+    }
+
+    /// The scale and the zero point of a port whose integers stand for real numbers, if its file
+    /// gives those. They are for the user, and nothing is computed from them.
+    pub fn scale_of(&self, port: Value) -> Option<(f32, i32)> {
+        self.scales.iter().find(|(value, _)| *value == port).map(|(_, scale)| *scale)
+    }
+
+    pub(crate) fn set_scale(&mut self, port: Value, scale: f32, zero: i32) {
+        self.scales.push((port, (scale, zero)));
+    }
+
+    /// Gives the copies of another graph's ports their scales.
+    pub(crate) fn copy_scales(&mut self, from: &Self, copy: impl Fn(Value) -> Option<Value>) {
+        self.scales.extend(from.scales.iter().filter_map(|&(port, it)| Some((copy(port)?, it))));
     }
 
     /// The inputs, in order.

@@ -17,7 +17,9 @@ pub(super) fn use_codes(graph: Graph, target: &Target) -> Result<Graph> {
     // Depth first, so that one branch of a residual block is stored as codes before the other starts.
     let graph = graph.sorted()?;
     let mut rules = Rules { target, quantised: HashMap::new() };
-    rebuild(&graph, |pass, value| rules.apply(pass, value).map(Some))
+    let graph = rebuild(&graph, |pass, value| rules.apply(pass, value).map(Some))?;
+    let is_exact = graph.has_node(&|node| matches!(node.op, Op::Rescale(_)));
+    if is_exact { fixed::recode_in_integers(&graph) } else { Ok(graph) }
 }
 
 /// Whether the graph has any quantised tensor, or an integer product that may have such factors.
@@ -169,7 +171,7 @@ impl Graph {
     }
 
     /// The earlier codes and their grid, if `x` is what [`Self::recode`] made of them.
-    fn as_recoded(&self, x: Value) -> Option<(Value, Grid)> {
+    pub(super) fn as_recoded(&self, x: Value) -> Option<(Value, Grid)> {
         let Op::Quantise(grid) = self.node(x).op else { return None };
         self.as_dequantised(self.node(x).inputs[0]).filter(|(_, earlier)| earlier.is_same(&grid))
     }

@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::graph::rebuild;
-use crate::ir::{DType, Graph, Grid, Op, Rescale, Tensor, Value};
+use crate::ir::{DType, Graph, Grid, Op, Rescale, Rounding, Tensor, Value};
 
 /// Whether it is of the integer arithmetic that only a processor has kernels for.
 pub(super) fn is_fixed_point(op: &Op, result: DType) -> bool {
@@ -89,4 +89,17 @@ pub(super) fn on_stored_codes(
     };
     let codes = graph.push(op, &inputs)?;
     graph.recode(codes, result).map(Some)
+}
+
+/// The same graph with each change between `u8` and `i8` codes made without floats.
+pub(super) fn recode_in_integers(graph: &Graph) -> Result<Graph> {
+    rebuild(graph, |pass, value| {
+        let Some((earlier, Grid { dtype: from, .. })) = pass.old.as_recoded(value) else {
+            return Ok(None);
+        };
+        let rescale = Rescale::to(from, Rounding::Twice).recoded(pass.old.dtype(value));
+        let (codes, one) =
+            (pass.get(earlier), [1 << 30, 1].map(|it| pass.new.scalar(DType::I32, it)));
+        pass.new.rescale(codes, one, rescale).map(Some)
+    })
 }

@@ -29,6 +29,7 @@ const NAMES: &[&str] = &[
     "outputs",
     "ports",
     "cache",
+    "signature",
     "seed",
     "capacity",
     "loop_capacity",
@@ -50,7 +51,8 @@ const NAMES: &[&str] = &[
 ];
 
 /// The options that say how to read a model file, and have no effect without one.
-const FILE_NAMES: &[&str] = &["bind", "dims", "default_dim", "inputs", "outputs", "ports", "cache"];
+const FILE_NAMES: &[&str] =
+    &["bind", "dims", "default_dim", "inputs", "outputs", "ports", "cache", "signature"];
 
 /// Where `Weights` come from.
 pub(super) enum WeightsSetting {
@@ -71,6 +73,7 @@ pub(crate) struct Settings {
     pub(super) outputs: Option<Vec<String>>,
     pub(super) ports: PortFormats,
     pub(super) cache: bool,
+    pub(super) signature: Option<LitStr>,
     pub(super) seed: u32,
     pub(super) capacity: Option<usize>,
     pub(super) loop_capacity: Option<usize>,
@@ -139,6 +142,7 @@ impl Settings {
             "outputs" => self.outputs = Some(list(value, word)?),
             "ports" => self.ports = ports::formats(entry)?,
             "cache" => self.cache = flag(value)?,
+            "signature" => self.signature = Some(string(value)?),
             "seed" => self.seed = integer(value)?,
             "capacity" => self.capacity = Some(integer(value)?),
             "loop_capacity" => self.loop_capacity = Some(integer(value)?),
@@ -177,7 +181,7 @@ impl Settings {
         for Entry { name, key, .. } in entries {
             let needed = match name.as_str() {
                 name if FILE_NAMES.contains(&name) && self.file.is_none() => {
-                    "`onnx = \"..\"` or `tf = \"..\"`"
+                    "`onnx = \"..\"`, `tf = \"..\"` or `tflite = \"..\"`"
                 }
                 "ignore" if !matches!(self.weights, Some(WeightsSetting::File(_))) => {
                     "`weights = \"..\"`"

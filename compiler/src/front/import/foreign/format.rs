@@ -48,6 +48,7 @@ impl Format {
         match self {
             Onnx => Some("onnx"),
             GraphDef => Some("tf"),
+            TfLite => Some("tflite"),
             _ => None,
         }
     }
@@ -96,6 +97,7 @@ impl Format {
         match self {
             Onnx => "name it with `onnx` in a declaration; for the command, end its name in .onnx",
             GraphDef => "name it with `tf` in a declaration; for the command, end its name in .pb",
+            TfLite => "name it with `tflite` in a declaration",
             Plan => "name the model that it was built from; for the command, end its name in .plan",
             Safetensors => {
                 "it has weights and no graph: declare the layers in Rust with \
@@ -116,7 +118,6 @@ impl Format {
                 "load the model in Python, and export it to ONNX: for PyTorch, \
                  `torch.onnx.export(model, example, \"model.onnx\")`"
             }
-            TfLite => "convert it: `python -m tf2onnx.convert --tflite FILE --output model.onnx`",
             Keras | Hdf5 => {
                 "convert it with \
                  `keras.saving.load_model(path).export(\"model.onnx\", format=\"onnx\")`"
@@ -133,6 +134,7 @@ impl Format {
         match self {
             Onnx => "import the whole model with `onnx = \"..\"`",
             GraphDef => "import the whole model with `tf = \"..\"`",
+            TfLite => "import the whole model with `tflite = \"..\"`",
             PyTorch | Pickle => {
                 "convert it with `safetensors.torch.save_file(torch.load(path), \"net.safetensors\")`"
             }
@@ -140,7 +142,7 @@ impl Format {
                 "convert its named arrays with \
                  `safetensors.numpy.save_file(dict(numpy.load(path)), \"net.safetensors\")`"
             }
-            OnnxText | GraphDefText | SavedModel | Ort | TfLite | Keras | Hdf5 => self.to_model(),
+            OnnxText | GraphDefText | SavedModel | Ort | Keras | Hdf5 => self.to_model(),
             _ => {
                 "PyTorch saves weights with `safetensors.torch.save_file(model.state_dict(), path)`"
             }

@@ -11,6 +11,7 @@ use crate::{Result, files};
 pub(crate) const FRONT_END: FrontEnd = FrontEnd {
     key: "onnx",
     title: "ONNX",
+    has_signatures: false,
     claims: |path, _| files::has_extension(path, &["onnx"]),
     read: |path| Ok(Box::new(Model::open(path)?)),
 };

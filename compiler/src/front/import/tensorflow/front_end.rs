@@ -10,6 +10,7 @@ use crate::import::{CustomOperators, DeclaredInput, FrontEnd, ImportOptions, Imp
 pub(crate) const FRONT_END: FrontEnd = FrontEnd {
     key: "tf",
     title: "a GraphDef",
+    has_signatures: false,
     // ONNX is found in `.pb` files too, but opens with a number, and this with a node.
     claims: |path, bytes| bytes.starts_with(&[0x0a]) || path.ends_with("saved_model.pb"),
     read: |path| Ok(Box::new(Model::open(path)?)),

@@ -7,6 +7,7 @@ mod call;
 mod checks;
 mod edges;
 mod front_end;
+mod lending;
 mod lowering;
 mod operators;
 mod proto;
@@ -19,6 +20,7 @@ use bytes::Bytes;
 
 use self::edges::Edges;
 pub(super) use self::front_end::FRONT_END;
+pub(super) use self::lending::{Setting, lower_operator};
 use self::lowering::Lowering;
 use self::proto::{FunctionDef, GraphDef, NodeDef};
 use super::{CustomOperators, DeclaredInput, Dim, ImportOptions, Imported, census, ports};
