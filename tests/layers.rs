@@ -7,8 +7,8 @@ use std::str::FromStr;
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
-const CRATES: [&str; 8] =
-    [".", "cli", "compiler", "kernels", "loader", "program", "runtime", "tools/amd-sim"];
+const CRATES: [&str; 9] =
+    [".", "cli", "compiler", "kernels", "loader", "program", "python", "runtime", "tools/amd-sim"];
 /// The compiler's, from the bottom. docs/architecture.md describes them.
 const LAYERS: &str =
     "error files limits names graph options front passes reference schedule back plan measure emit";

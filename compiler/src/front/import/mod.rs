@@ -75,7 +75,7 @@ impl FrontEnd {
 
 /// A model file that has been read, and whose shapes may still be open.
 #[doc(hidden)]
-pub trait ModelFile {
+pub trait ModelFile: Send {
     /// The inputs that a run must be given.
     fn inputs(&self) -> Result<Vec<DeclaredInput>>;
     /// The names of its own outputs.
