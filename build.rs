@@ -15,6 +15,7 @@ fn main() -> io::Result<()> {
         let values = env::var(format!("CARGO_CFG_{}", name.to_uppercase())).unwrap_or_default();
         facts.extend(values.split(',').map(|value| format!("{name}={value}")));
     }
+    facts.push(format!("triple={}", env::var("TARGET").unwrap_or_default()));
     let facts = facts.join(" ");
     let definition = format!(
         "#[doc(hidden)]

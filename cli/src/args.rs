@@ -53,7 +53,7 @@ pub struct CompileArgs {
 /// What decides the code. Each overrides a declaration's own setting.
 #[derive(clap::Args, Clone, Default, PartialEq)]
 pub struct CodeArgs {
-    /// An instruction set such as avx2 or portable, or a GPU such as sm_90 or gfx942; native is this CPU's fastest [default: what a crate takes]
+    /// An instruction set such as avx2 or portable, a microcontroller such as cortex-m4, or a GPU such as sm_90 or gfx942; native is this CPU's fastest [default: what a crate takes]
     #[arg(long, value_parser = target)]
     pub target: Option<Target>,
     /// CPU threads [default: 1]
@@ -93,9 +93,12 @@ pub struct CodeArgs {
     /// Fit an instance into this much memory, such as 24KiB, or fail
     #[arg(long, value_name = "SIZE")]
     max_ram: Option<ByteSize>,
-    /// Fail if the weights and the schedule take more than this
+    /// Fail if the weights, the schedule and any machine code take more than this
     #[arg(long, value_name = "SIZE")]
     max_flash: Option<ByteSize>,
+    /// Keep a microcontroller's busiest buffers in this much fast RAM, outside the arena
+    #[arg(long, value_name = "SIZE")]
+    fast_ram: Option<ByteSize>,
 }
 
 impl CodeArgs {
@@ -111,6 +114,7 @@ impl CodeArgs {
         options.fast_math |= self.fast_math;
         options.max_ram = self.max_ram.or(options.max_ram);
         options.max_flash = self.max_flash.or(options.max_flash);
+        options.fast_ram = self.fast_ram.or(options.fast_ram);
         options.self_test |= self.self_test;
         options.optimise &= !self.no_optimise;
         for (key, value) in &self.config {

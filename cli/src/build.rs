@@ -84,6 +84,11 @@ pub fn build(args: &Args) -> Result<Status> {
         let plan = Plan::new(document, &KERNELS).map_err(saved::plain)?;
         c_library::of_plan(&name, &plan, &file.concat(), &args.out, &args.library)?
     } else {
+        if !std::ptr::eq(compiled.portable(), &compiled) {
+            terminal::warn(
+                "a plan holds no machine code, so it is slower and takes more RAM than a built model",
+            );
+        }
         files::write_pieces(&args.out, &file)?;
         vec![args.out.clone()]
     };

@@ -37,7 +37,7 @@ enum Command {
     Run(run::Args),
     /// Compare models with the outputs that are stored beside them
     Verify(verify::Args),
-    /// Time a model
+    /// Time a model, or count its instructions on a microcontroller in QEMU
     Bench(bench::Args),
     /// Save a model as a plan, or build a C library of it
     Build(build::Args),

@@ -39,6 +39,15 @@ pub fn tune(args: &Args) -> Result<Status> {
     // This creates the file, and shows at once if it cannot be written.
     Table::new().merge_into(path)?;
     let network = model.network(&args.compile, &inputs)?;
+    if network.options.target.core().is_some() {
+        let error = Error::new(format!(
+            "times on this machine say nothing about {}",
+            network.options.target
+        ));
+        return Err(error.with_help(
+            "its machine code has no settings; `hardwire bench` counts its instructions",
+        ));
+    }
     for port in network.graph.inputs() {
         inputs
             .entry(port.name.clone())

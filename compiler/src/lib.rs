@@ -50,6 +50,9 @@ pub use graph::ir::{DType, Graph, Tensor, TensorType, Value};
 pub use graph::{Config, ir};
 #[doc(hidden)]
 pub use graph::{entries, sizes};
+#[cfg(feature = "run")]
+#[doc(hidden)]
+pub use measure::{Emulated, Emulator};
 pub use options::{ByteSize, Isa, LayerKind, Options, Precision, Target};
 pub use plan::compiled::Compiled;
 #[cfg(feature = "run")]

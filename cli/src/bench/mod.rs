@@ -1,5 +1,6 @@
 //! `hardwire bench`.
 
+mod emulated;
 mod laps;
 mod roofline;
 
@@ -16,6 +17,7 @@ use crate::bench::laps::Laps;
 use crate::bench::roofline::Roofline;
 use crate::inputs::InputArgs;
 use crate::model::Model;
+use crate::origin::OriginArgs;
 use crate::{Status, inspect, terminal};
 
 const MIN_RUNS: usize = 10;
@@ -39,12 +41,14 @@ pub struct Args {
     /// About how long to time the model for, in at least 10 runs
     #[arg(long, default_value = "1", value_parser = seconds)]
     seconds: Duration,
-    /// Time exactly this many runs
+    /// Time exactly this many runs; on a microcontroller, check this many against the host
     #[arg(long, value_name = "N", conflicts_with = "seconds")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_RUNS as u64))]
     runs: Option<usize>,
     #[command(flatten)]
     inputs: InputArgs,
+    #[command(flatten, next_help_heading = "Microcontrollers")]
+    origin: OriginArgs,
     #[command(flatten)]
     compile: CompileArgs,
 }
@@ -61,6 +65,10 @@ pub fn bench(args: &Args) -> Result<Status> {
     let mut inputs = args.inputs.read(&model, &args.compile.import)?;
     let network = model.runnable(&args.compile, &inputs)?;
     let compiled = network.compile()?;
+    if compiled.target.core().is_some() {
+        network.complete(&mut inputs);
+        return emulated::bench(args, &network, &compiled, network.arguments(&inputs)?);
+    }
     let mut instance = Instance::new(&compiled)?;
     let (compile_time, plan) = (started.elapsed(), &compiled.plans[network.plan(&compiled)]);
     network.complete(&mut inputs);

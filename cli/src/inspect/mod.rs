@@ -104,12 +104,23 @@ fn report(
         ["weights".into(), bytes(compiled.weights.len() as u64)],
         ["arena".into(), format!("{arena} (at most {live} in use at once)")],
     ];
+    let on_core = compiled.stack_bytes().into_iter().flat_map(|stack| {
+        let sizes = [
+            ("stack", stack),
+            ("fast RAM", compiled.fast_ram_bytes()),
+            ("flash", compiled.flash_bytes()),
+        ];
+        sizes
+            .into_iter()
+            .filter(|it| it.1 > 0)
+            .map(|(name, size)| [name.into(), bytes(size as u64)])
+    });
     let failures = plan.failures.iter().map(|failure| ["can fail".into(), failure.clone()]);
     let program = compiled.program();
     let open = program.dimensions(program.entry(entry)).iter().map(|dimension| {
         ["open".into(), program.text(dimension.refusal).split(", but").next().unwrap_or("").into()]
     });
-    let totals = table(b"<<", totals.into_iter().chain(open).chain(failures));
+    let totals = table(b"<<", totals.into_iter().chain(on_core).chain(open).chain(failures));
     let steps = schedule(plan) + &kernels.report(plan);
     [network.title_of(entry) + "\n", table(b"<<<", ports), steps, totals].join("\n")
 }

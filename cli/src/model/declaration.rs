@@ -210,7 +210,11 @@ pub fn settings(
     set(options.precision != Precision::F32, "precision", options.precision.to_string());
     set(!only.is_empty(), "only", format!("[{}]", only.join(", ")));
     set(!options.keep.is_empty(), "keep", format!("{:?}", options.keep));
-    for (name, size) in [("max_ram", options.max_ram), ("max_flash", options.max_flash)] {
+    for (name, size) in [
+        ("max_ram", options.max_ram),
+        ("max_flash", options.max_flash),
+        ("fast_ram", options.fast_ram),
+    ] {
         set(size.is_some(), name, size.map_or(0, |size| size.0).to_string());
     }
     set(options.fast_math, "fast_math", "true".into());

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use hardwire_program::{Assembler, Step};
 
+use crate::back::micro::{MachineCode, Native};
 use crate::back::weights::Weights;
 use crate::ir::{Custom, TensorType};
 use crate::schedule::memory::Placement;
@@ -29,6 +30,8 @@ pub(crate) type Layers = HashSet<(Arc<str>, Vec<usize>)>;
 #[derive(Debug, Default)]
 pub(crate) struct Code {
     pub custom_calls: Vec<CustomCall>,
+    /// That of a microcontroller. Its twin has none.
+    pub machine: Option<MachineCode>,
     /// The whole HIP source of each GPU kernel, by its key.
     pub sources: BTreeMap<u64, String>,
 }
@@ -45,13 +48,19 @@ pub(crate) struct CustomCall {
     pub op: Arc<Custom>,
     pub inputs: Vec<(usize, TensorType)>,
     pub results: Vec<(usize, TensorType)>,
+    /// The machine code that it is, in place of the user's own.
+    pub native: Option<Native>,
 }
 
 impl CustomCall {
     pub fn new(task: &Task, op: &Arc<Custom>, results: &[View], placement: &Placement) -> Self {
         let place = |view: &View| (placement.address(view), view.ty());
         let inputs = task.inputs.iter().filter_map(Operand::as_view).map(place).collect();
-        Self { op: op.clone(), inputs, results: results.iter().map(place).collect() }
+        Self { op: op.clone(), inputs, results: results.iter().map(place).collect(), native: None }
+    }
+
+    pub fn of_machine_code(op: &Arc<Custom>, native: Native) -> Self {
+        Self { op: op.clone(), inputs: Vec::new(), results: Vec::new(), native: Some(native) }
     }
 }
 

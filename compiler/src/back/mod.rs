@@ -5,4 +5,5 @@ pub(crate) mod choose;
 pub(crate) mod cpu;
 pub(crate) mod draft;
 pub mod gpu;
+pub(crate) mod micro;
 mod weights;

@@ -5,8 +5,9 @@ use proc_macro2::TokenStream;
 use quote::quote;
 
 use super::ports::Ports;
-use super::{Model, custom, program, running, summary};
+use super::{Model, blob, custom, firmware, program, running, summary};
 use crate::Compiled;
+use crate::back::draft::CustomCall;
 use crate::graph::entries::Entry;
 
 pub(super) fn model(
@@ -132,17 +133,13 @@ fn boxed(threads: usize) -> TokenStream {
 fn builds(model: &Model) -> syn::Result<TokenStream> {
     let (mut items, mut builds) = (TokenStream::new(), Vec::new());
     for build in &model.cpus {
-        let (weights, program) = program::program(model, build)?;
-        items.extend(weights);
-        let calls = build.code.custom_calls.iter().map(|call| custom::on_cpu(model, call));
-        let (calls, target) = (calls.collect::<syn::Result<Vec<_>>>()?, build.target.name());
-        let kernels = build.program().list(build.program().contents().kernels);
-        builds.push(quote!(unsafe {
-            const PROBE: hw::Probe = hw::Processor::named(#target).unwrap().probe;
-            const KERNELS: &[hw::Function] = &[#(hw::Kernel::find(#kernels).unwrap().function.unwrap()),*];
-            const CUSTOM: &[hw::cpu::CustomCall] = &[#(#calls),*];
-            hw::cpu::Build::new(#program, PROBE, KERNELS, CUSTOM)
-        }));
+        let weights = blob::weights(model, build)?;
+        items.extend(weights.items);
+        let call = |call: &CustomCall| {
+            call.native.map_or_else(|| custom::on_cpu(model, call), |it| Ok(firmware::call(it)))
+        };
+        let calls = build.code.custom_calls.iter().map(call).collect::<syn::Result<_>>()?;
+        builds.push(linked(build, &weights.bytes, calls));
     }
     let targets: Vec<String> = model.cpus.iter().map(|build| build.target.to_string()).collect();
     let unsupported = format!(
@@ -153,5 +150,24 @@ fn builds(model: &Model) -> syn::Result<TokenStream> {
     Ok(quote! {
         #items
         static __CPUS: hw::cpu::Builds = hw::cpu::Builds { all: &[#(#builds),*], unsupported: #unsupported };
+    })
+}
+
+/// A constant expression for a `Build`, from those for its weights and its custom calls.
+pub(super) fn linked(
+    build: &Compiled,
+    weights: &TokenStream,
+    calls: Vec<TokenStream>,
+) -> TokenStream {
+    let (program, routines) =
+        (program::with_weights(build, weights), firmware::routines(build, weights));
+    let (target, kernels) =
+        (build.target.name(), build.program().list(build.program().contents().kernels));
+    quote!(unsafe {
+        #routines
+        const PROBE: hw::Probe = hw::Processor::named(#target).unwrap().probe;
+        const KERNELS: &[hw::Function] = &[#(hw::Kernel::find(#kernels).unwrap().function.unwrap()),*];
+        const CUSTOM: &[hw::cpu::CustomCall] = &[#(#calls),*];
+        hw::cpu::Build::new(#program, PROBE, KERNELS, CUSTOM)
     })
 }

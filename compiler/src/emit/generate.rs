@@ -29,7 +29,7 @@ pub fn generate(name: &str, graph: &Graph, options: &Options) -> Result<()> {
     let declared = Declared::of_graph(name, graph, options);
     let compiled = compile_for(&declared, target)?;
     let (cpus, gpus) = match compiled.target {
-        Target::Cpu(_) => (vec![compiled], Vec::new()),
+        Target::Cpu(_) => (vec![platform.runnable(compiled)], Vec::new()),
         Target::Gpu(_) => {
             build_script::build_now(&compiled)?;
             (Vec::new(), vec![compiled])

@@ -6,6 +6,7 @@ mod build_script;
 mod cpu;
 mod custom;
 mod either;
+mod firmware;
 mod generate;
 mod gpu;
 mod links;
@@ -21,12 +22,13 @@ use quote::{quote, quote_spanned};
 use syn::ItemMod;
 
 pub use self::build_script::build_script;
+pub use self::firmware::firmware_build;
 pub use self::generate::generate;
 use self::platform::Platform;
 pub use self::platform::facade;
 use self::ports::Ports;
 use crate::declared::{Declaration, Declared, spanned};
-use crate::{Compiled, Error, Target, compile_sized};
+use crate::{Compiled, Error, Isa, Target, compile_sized};
 
 /// Expands the facade's call: its path, the facts of the build, the arguments and the module.
 pub fn expand(input: TokenStream) -> TokenStream {
@@ -83,10 +85,16 @@ impl<'a> Model<'a> {
         let declared = declaration.run(&platform.crate_root, targets[0].clone())?;
         let (mut cpus, mut gpus) = (Vec::new(), Vec::new());
         for target in targets {
-            let compiled = compile_for(&declared, target);
+            let is_unasked = target.core().is_some() && declaration.settings.targets.is_empty();
+            let mut compiled = compile_for(&declared, target);
+            // A core that nobody named must bring machine code, and must not break a budget.
+            if is_unasked && !compiled.as_ref().is_ok_and(|it| it.machine_code().is_some()) {
+                let portable = compile_for(&declared, Target::Cpu(Isa::named("portable")));
+                compiled = portable.or(compiled);
+            }
             let compiled = compiled.map_err(|error| declaration.locate(&error))?;
             match compiled.target {
-                Target::Cpu(_) => cpus.push(compiled),
+                Target::Cpu(_) => cpus.push(platform.runnable(compiled)),
                 Target::Gpu(_) => gpus.push(compiled),
             }
         }

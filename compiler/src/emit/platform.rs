@@ -9,7 +9,7 @@ use syn::LitStr;
 use syn::parse::{ParseStream, Parser};
 
 use crate::declared::{Declaration, refusal, spanned};
-use crate::{Error, Isa, Target};
+use crate::{Compiled, Error, Isa, Target};
 
 /// The path of the `hardwire` crate, under the name that the user's Cargo.toml gives it.
 pub fn facade() -> TokenStream {
@@ -62,6 +62,7 @@ impl Platform {
                 facts.extend(values.to_string_lossy().split(',').map(fact).collect::<Vec<_>>());
             }
         }
+        facts.extend(std::env::var("TARGET").map(|triple| format!("triple={triple}")));
         let (scratch, crate_root) = (folder("OUT_DIR")?, folder("CARGO_MANIFEST_DIR")?);
         Ok(Self { root: facade(), facts, scratch, crate_root })
     }
@@ -84,19 +85,27 @@ impl Platform {
             return Err(spanned(at, &refusal(format!("{target} needs the `gpu` feature"), help)));
         }
         let is_listed = |isa: Isa| settings.targets.iter().any(|(x, _)| *x == Target::Cpu(isa));
-        let all = Isa::microcontrollers().chain(Isa::all());
-        let mut cpus: Vec<Isa> = all.rev().filter(|&x| is_listed(x)).collect();
+        let mut cpus: Vec<Isa> = Isa::all().rev().filter(|&x| is_listed(x)).collect();
         cpus.retain(|&isa| self.can_have(isa));
+        let cores = Isa::microcontrollers().filter(|&x| is_listed(x) && self.can_have(x));
+        // Firmware cannot probe its core, so it takes the first that it need not be told about.
+        let named = cores.clone().find(|&x| self.holds_code_of(x) && !self.promises(x));
+        match named.or(cores.clone().rfind(|&x| self.holds_code_of(x))) {
+            Some(core) => cpus = vec![core],
+            None => cpus.extend(cores.take(1)),
+        }
         if settings.targets.is_empty() {
-            cpus.push(Isa::default_for(self.architecture(), |name| {
-                self.has("target_feature", name)
-            }));
+            let hosted =
+                || Isa::default_for(self.architecture(), |name| self.has("target_feature", name));
+            cpus.push(Isa::microcontrollers().rfind(|&x| self.promises(x)).unwrap_or_else(hosted));
         }
         if let Some((target, at)) = settings.targets.iter().find(|(target, _)| !is_gpu(target))
             && cpus.is_empty()
         {
             let message = format!("the crate is being built for a processor that has no {target}");
-            let help = format!("list one that it has too: `target = [\"{target}\", \"portable\"]`");
+            let mut help =
+                format!("list one that it has too: `target = [\"{target}\", \"portable\"]`");
+            help.extend(target.core().map(|core| format!(", or build for {}", core.triple)));
             return Err(spanned(at, &refusal(message, help)));
         }
         match &settings.threads {
@@ -116,7 +125,34 @@ impl Platform {
 
     /// Whether the kernels of an instruction set exist on this architecture.
     pub fn can_have(&self, isa: Isa) -> bool {
+        let is_firmware = self.has("target_os", "none");
         isa.builds_for(self.architecture())
+            && (isa.core.is_none() || !is_firmware || self.holds_code_of(isa))
+    }
+
+    /// The build, or its twin if the crate is not for its core.
+    pub fn runnable(&self, compiled: Compiled) -> Compiled {
+        match compiled {
+            Compiled { twin: Some(twin), target: Target::Cpu(isa), .. }
+                if !self.holds_code_of(isa) =>
+            {
+                *twin
+            }
+            compiled => compiled,
+        }
+    }
+
+    fn triple(&self) -> &str {
+        self.facts.iter().find_map(|fact| fact.strip_prefix("triple=")).unwrap_or_default()
+    }
+
+    fn holds_code_of(&self, isa: Isa) -> bool {
+        isa.core.is_some_and(|core| core.suits(self.triple()))
+    }
+
+    /// Whether every processor that the crate can run on has this core's instructions.
+    fn promises(&self, isa: Isa) -> bool {
+        isa.core.is_some_and(|core| core.default_for.iter().any(|it| self.triple().starts_with(it)))
     }
 
     fn architecture(&self) -> Architecture {

@@ -3,12 +3,14 @@
 mod accuracy;
 mod calibrate;
 mod detach;
+mod emulator;
 mod histogram;
 mod search;
 mod trial;
 
 pub use accuracy::{Accuracy, LayerError};
 pub use calibrate::calibrate;
+pub use emulator::{Emulated, Emulator};
 pub use search::{Gain, Mode, Progress, Report, Tuner};
 
 use crate::options::precision;

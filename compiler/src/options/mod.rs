@@ -46,8 +46,10 @@ pub struct Options {
     pub self_test: bool,
     /// The most memory that an instance may take. To meet it, steps are reordered and work in place.
     pub max_ram: Option<ByteSize>,
-    /// The most that the weights and the schedule may take.
+    /// The most that the weights, the schedule and any machine code may take.
     pub max_flash: Option<ByteSize>,
+    /// The fast RAM that a microcontroller's machine code may use besides the arena.
+    pub fast_ram: Option<ByteSize>,
 }
 
 impl Default for Options {
@@ -67,6 +69,7 @@ impl Default for Options {
             self_test: false,
             max_ram: None,
             max_flash: None,
+            fast_ram: None,
         }
     }
 }

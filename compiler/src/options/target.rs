@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::str::FromStr;
 
-use hardwire_kernels::targets::{Architecture, Gpu, Processor};
+use hardwire_kernels::targets::{Architecture, Core, Gpu, Processor};
 
 use crate::error::{Error, Result};
 
@@ -104,6 +104,11 @@ impl Target {
             Self::Cpu(isa) => isa.name,
             Self::Gpu(gpu) => gpu.name,
         }
+    }
+
+    /// Its core, if it is a microcontroller.
+    pub fn core(&self) -> Option<Core> {
+        if let Self::Cpu(isa) = self { isa.core } else { None }
     }
 
     /// Its record, if it is a GPU.

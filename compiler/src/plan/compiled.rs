@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use hardwire_program::{Program, Shared};
+use hardwire_program::{Image, Program, Shared};
 
 use crate::back::draft::Code;
 use crate::back::gpu;
+use crate::back::micro::{self, MachineCode};
 use crate::schedule::records::Plan;
 use crate::{Error, Result, Target};
 
@@ -28,6 +29,8 @@ pub struct Compiled {
     /// A saved plan has no sources, but the bundles of its GPU kernels and of the support kernels.
     #[cfg_attr(not(feature = "run"), expect(dead_code, reason = "only the loader reads plans"))]
     pub(crate) bundles: Option<[Bytes; 2]>,
+    /// If it has machine code: the same model on the portable kernels, which gives the same bits.
+    pub(crate) twin: Option<Box<Self>>,
 }
 
 impl Compiled {
@@ -85,5 +88,36 @@ impl Compiled {
     /// The size of an arena that serves every plan.
     pub fn arena_bytes(&self) -> usize {
         self.program().contents().arena_bytes
+    }
+
+    /// What `max_flash` counts: the weights, the schedule and any machine code.
+    pub fn flash_bytes(&self) -> usize {
+        let Image { words, text, weights } = self.program().image();
+        let word = if matches!(self.target, Target::Cpu(isa) if isa.is_small) { 4 } else { 8 };
+        weights.len()
+            + text.len()
+            + words.len() * word
+            + self.machine_code().map_or(0, |it| it.bytes().len())
+    }
+
+    /// The most stack that a run takes, on a microcontroller.
+    pub fn stack_bytes(&self) -> Option<usize> {
+        let kernels = self.program().list(self.program().contents().kernels);
+        self.target.core().map(|_| micro::stack_bound(self.machine_code(), kernels))
+    }
+
+    /// How much of `fast_ram` it uses.
+    pub fn fast_ram_bytes(&self) -> usize {
+        self.machine_code().map_or(0, |code| code.fast_bytes)
+    }
+
+    pub(crate) fn machine_code(&self) -> Option<&MachineCode> {
+        self.code.machine.as_ref().filter(|code| !code.is_empty())
+    }
+
+    /// What runs where its machine code cannot: on a host, and from a saved plan.
+    #[doc(hidden)]
+    pub fn portable(&self) -> &Self {
+        self.twin.as_deref().unwrap_or(self)
     }
 }

@@ -34,6 +34,7 @@ impl<'a> Instance<'a> {
     pub fn of_plan(compiled: &'a Compiled, plan: usize) -> Result<Self> {
         // Opening a GPU takes a large part of a second, so it stays open.
         static GPU: OnceLock<Result<Gpu, gpu::Error>> = OnceLock::new();
+        let compiled = compiled.portable();
         let (program, built) = (compiled.program(), compiled.program().target());
         let schedule = program.schedules().get(plan);
         let schedule =

@@ -3,6 +3,7 @@
 use hardwire_program::{ALIGN, MAX_DIMENSIONS, Step};
 
 use crate::back::draft::{Draft, Selection};
+use crate::back::micro::{self, MachineCode};
 use crate::back::{budget, choose, cpu, gpu};
 use crate::error::{ensure, refusal};
 use crate::graph::entries::{Entry, VARYING_STATE};
@@ -29,6 +30,39 @@ pub fn compile_all(graphs: &[Graph], options: &Options) -> Result<Compiled> {
 /// [`compile_all`] for a program that takes the sizes between those of its graphs too, and whose
 /// entries divide the graphs. Several must have been through [`crate::entries::share`].
 pub fn compile_sized(graphs: &[Graph], entries: &[Entry], options: &Options) -> Result<Compiled> {
+    let Some(core) = options.target.core() else {
+        return within_budgets(compile_with(graphs, entries, options, None)?, options);
+    };
+    ensure!(options.threads == 1, "{} has one thread, not {}", options.target, options.threads);
+    let for_core = |compact| {
+        compile_with(graphs, entries, options, Some(MachineCode::new(core.instructions, compact)))
+    };
+    let mut compiled = for_core(false)?;
+    if options.max_flash.is_some_and(|most| compiled.flash_bytes() > most.0) {
+        compiled = for_core(true)?;
+    }
+    if compiled.machine_code().is_some() {
+        compiled.twin = Some(Box::new(compile_with(graphs, entries, options, None)?));
+    }
+    within_budgets(compiled, options)
+}
+
+fn within_budgets(compiled: Compiled, options: &Options) -> Result<Compiled> {
+    let sizes = budget::Sizes {
+        weights: compiled.weights.len(),
+        flash: compiled.flash_bytes(),
+        stack: compiled.stack_bytes().unwrap_or(0),
+    };
+    budget::check(sizes, &compiled.plans, options).map(|()| compiled)
+}
+
+/// A microcontroller's model gets no machine code unless it is given somewhere to put it.
+fn compile_with(
+    graphs: &[Graph],
+    entries: &[Entry],
+    options: &Options,
+    machine: Option<MachineCode>,
+) -> Result<Compiled> {
     /// What wide loads and bulk copies on a GPU ask for.
     const GPU_ALIGN: usize = 256;
 
@@ -46,7 +80,9 @@ pub fn compile_sized(graphs: &[Graph], entries: &[Entry], options: &Options) -> 
         let help = "use `i8_weights` or `i4_weights`, or files that are already quantised";
         return Err(refusal("calibrated ranges serve only a model of one entry", help));
     }
-    let mut draft = Draft::new(options.target.gpu().map_or(ALIGN, |_| GPU_ALIGN));
+    let align = if machine.is_some() { align_of::<i64>() } else { ALIGN };
+    let mut draft = Draft::new(options.target.gpu().map_or(align, |_| GPU_ALIGN));
+    draft.code.machine = machine;
     let mut warnings = Vec::from_iter(options.tuning.mismatch(options));
     let graphs = &tied::mark(graphs)?[..];
     let (mut plans, mut steps) = (Vec::new(), Vec::new());
@@ -76,9 +112,8 @@ pub fn compile_sized(graphs: &[Graph], entries: &[Entry], options: &Options) -> 
             inputs.ports.truncate(inputs.ports.len() - interface.bounds());
         }
     }
-    budget::check(program.get(), &plans, options)?;
     let (target, weights) = (options.target.clone(), program.weights());
-    Ok(Compiled { target, weights, plans, warnings, program, code, bundles: None })
+    Ok(Compiled { target, weights, plans, warnings, program, code, bundles: None, twin: None })
 }
 
 fn prepare(graph: &Graph, options: &Options, warnings: &mut Vec<String>) -> Result<Graph> {
@@ -98,9 +133,9 @@ fn plan(
     let (mut schedule, mut blocks) = lower::lower(graph, options)?;
     warnings.append(&mut schedule.warnings);
     let failures = schedule.failures.clone();
-    let schedule = budget::shrink(schedule, options)?;
     let Selection { steps, placement } = match options.target {
-        Target::Cpu(isa) => cpu::select(schedule, isa, options, draft)?,
+        Target::Cpu(isa) if isa.core.is_some() => micro::select(schedule, isa, options, draft)?,
+        Target::Cpu(isa) => cpu::select(budget::shrink(schedule, options)?, isa, options, draft)?,
         Target::Gpu(gpu) => gpu::select(schedule, gpu, options, draft)?,
     };
     let (steps, described) = steps.into_iter().unzip();

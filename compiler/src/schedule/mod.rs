@@ -41,6 +41,11 @@ impl Schedule {
         self.tasks.iter().any(|task| matches!(task.kind, Kind::Check { .. }))
     }
 
+    /// Whether each task runs once, in the order of the list.
+    pub fn is_straight(&self) -> bool {
+        !self.tasks.iter().any(|task| matches!(task.kind, Kind::Control(_)))
+    }
+
     /// A dense view of a new buffer.
     pub fn buffer(&mut self, ty: &TensorType) -> View {
         self.buffers.push(ty.bytes());

@@ -7,10 +7,10 @@ mod board;
 
 #[hardwire::model(
     weights = random(1),
-    target = "portable",
+    target = ["cortex-m4", "rv32im"],
     precision = i8,
     ranges = "keyword.ranges",
-    max_ram = 16_400,
+    max_ram = "10 KiB",
     max_flash = "40 KiB",
     self_test = true
 )]

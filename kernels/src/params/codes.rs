@@ -88,7 +88,7 @@ words! {
 
     /// Quantises, dequantises, or adds two tensors of codes.
     struct Rescale {
-        /// `[batch, row, column]`, of codes or `f32`.
+        /// `[batch, row, column]`, of codes or `f32`. The portable kernels also take `i32`.
         x: View<3>,
         rescaling: Rescaling,
     }
@@ -247,7 +247,9 @@ pub(super) fn check_windows(left: &Windows, [batches, rows]: [usize; 2], size: u
 impl Rescale {
     pub fn check(&self, call: &Call<'_>) -> Verdict {
         let shape = self.rescaling.output.shape;
-        require!(self.x.shape == shape, codes_or_floats(&self.x, shape));
+        let is_sums = self.x.dtype.get() == DType::I32 && present(&self.x) && adjacent(&self.x);
+        require!(self.x.shape == shape);
+        require!(codes_or_floats(&self.x, shape) || is_sums && call.set.is_scalar);
         self.rescaling.check(call)
     }
 }

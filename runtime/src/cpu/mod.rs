@@ -8,6 +8,7 @@ mod pages;
 mod pinning;
 #[cfg(feature = "std")]
 mod pool;
+mod routines;
 mod threads;
 mod tiles;
 
@@ -17,6 +18,8 @@ pub use inline::{Builds, Inline};
 pub use machine::{Build, CustomCall, Machine};
 #[cfg(feature = "std")]
 pub use pool::{Idle, Pool, PoolOptions};
+#[doc(hidden)]
+pub use routines::{FastRam, Routines, Turn};
 #[cfg(feature = "std")]
 #[doc(hidden)]
 pub use threads::Pooled;

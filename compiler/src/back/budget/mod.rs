@@ -5,35 +5,45 @@ mod in_place;
 mod order;
 mod search;
 
-use hardwire_program::{Image, Program};
 pub(crate) use search::shrink;
 
 use crate::schedule::memory;
 use crate::schedule::records::Buffer;
-use crate::{ByteSize, Error, Options, Plan, Result, Target};
+use crate::{ByteSize, Error, Options, Plan, Result};
 
 /// What a generated `Model` holds beside its arena, rounded up to its alignment.
-const MODEL_BYTES: usize = 64;
+pub(crate) const MODEL_BYTES: usize = 64;
+
+/// What a model takes besides its arena.
+pub(crate) struct Sizes {
+    pub weights: usize,
+    /// The weights, and all else that `max_flash` counts.
+    pub flash: usize,
+    pub stack: usize,
+}
 
 /// Refuses a model that is over either budget.
-pub(crate) fn check(program: Program<'_>, plans: &[Plan], options: &Options) -> Result<()> {
+pub(crate) fn check(
+    Sizes { weights, flash, stack }: Sizes,
+    plans: &[Plan],
+    options: &Options,
+) -> Result<()> {
     let largest = plans.iter().max_by_key(|plan| plan.arena_bytes);
     let Some(plan) = largest else { return Ok(()) };
-    let ram = ByteSize(plan.arena_bytes + MODEL_BYTES);
+    let ram = ByteSize(plan.arena_bytes + MODEL_BYTES + stack);
     if let Some(most) = options.max_ram.filter(|&most| ram > most) {
-        let message = format!("the model needs {ram} of RAM, but max_ram is {most}{}", peak(plan));
+        let mut message =
+            format!("the model needs {ram} of RAM, but max_ram is {most}{}", peak(plan));
+        message.extend((stack > 0).then(|| format!("\nthe stack takes up to {}", ByteSize(stack))));
         let help = "make that layer smaller, lower the precision, or raise max_ram";
         return Err(Error::new(message).with_help(help));
     }
-    let Image { words, text, weights } = program.image();
-    let is_small = matches!(options.target, Target::Cpu(isa) if isa.is_small);
-    let tables = text.len() + words.len() * if is_small { 4 } else { 8 };
-    let flash = ByteSize(weights.len() + tables);
-    if let Some(most) = options.max_flash.filter(|&most| flash > most) {
-        let (weights, tables) = (ByteSize(weights.len()), ByteSize(tables));
+    if let Some(most) = options.max_flash.filter(|most| flash > most.0) {
+        let [flash, weights, rest] = [flash, weights, flash - weights].map(ByteSize);
+        let code = if options.target.core().is_some() { " with its machine code" } else { "" };
         let message = format!(
             "the model needs {flash} of flash, but max_flash is {most}\n\
-             weights take {weights}, and the schedule {tables}{}",
+             weights take {weights}, and the schedule{code} {rest}{}",
             heaviest(plan)
         );
         let help = "make that layer smaller, lower the precision, or raise max_flash";
@@ -64,7 +74,8 @@ fn peak(plan: &Plan) -> String {
         let bytes = total(at, &|it| (it.readers.contains(&at), it.writers.contains(&at)) == role);
         line.extend((bytes.0 > 0).then(|| format!(" {bytes} {name},")));
     }
-    line.trim_end_matches(',').to_owned()
+    let overlap = if in_use[at] > plan.arena_bytes { ", which overlap" } else { "" };
+    line.trim_end_matches(',').to_owned() + overlap
 }
 
 /// A line about the step with the most weights.

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use super::{MODEL_BYTES, in_place, order};
 use crate::back::cpu;
-use crate::schedule::{Kind, Schedule};
+use crate::schedule::Schedule;
 use crate::{ByteSize, Config, Options, Result, Target};
 
 /// Changes a CPU schedule as little as makes it fit, or else to the smallest that was found.
@@ -26,7 +26,7 @@ pub(crate) fn shrink(schedule: Schedule, options: &Options) -> Result<Schedule> 
         return Ok(schedule);
     }
     // Ordering and working in place rely on each task running once, in the order of the list.
-    let is_straight = !schedule.tasks.iter().any(|task| matches!(task.kind, Kind::Control(_)));
+    let is_straight = schedule.is_straight();
     let ordered = if is_straight { order::for_least_memory(&schedule) } else { schedule.clone() };
     let band_counts: &[usize] = if is_straight { &[1, 2, 4, 8, 16, 64] } else { &[1] };
     let aims = aims(usual, schedule.tasks.len());

@@ -33,16 +33,18 @@ mod winograd;
 mod winograd_line;
 
 pub(crate) use frugal::Estimator;
+use hardwire_kernels::cpu::Kernel;
 use hardwire_kernels::words::Wide;
 use hardwire_program::{ALIGN, Check, Step};
+pub(crate) use quantised::{Stage, first_stage, tabulate};
 
 use self::encode::Encoder;
 use self::fit::{Fitted, Selector};
 use crate::back::draft::{CustomCall, Draft, Labels, Selection};
 use crate::ir::{DType, Layout};
 use crate::schedule::lower;
-use crate::schedule::memory::{self, Rules};
-use crate::schedule::records::Choice;
+use crate::schedule::memory::{self, Placement, Rules};
+use crate::schedule::records::{Choice, StepInfo};
 use crate::schedule::{Kind, Operand, Schedule, Task, View};
 use crate::{Isa, Options, Result, Target};
 
@@ -55,16 +57,47 @@ pub(crate) fn select(
     options: &Options,
     draft: &mut Draft,
 ) -> Result<Selection> {
-    let mut selector = Selector::new(isa, options);
-    let mut fitted = fit_all(&mut selector, &mut schedule)?.into_iter();
+    let mut fitter = Fitter::new(&mut schedule, isa, options)?;
     let (placement, labels) = (memory::place(&schedule, RULES), Labels::of(&schedule));
-    let mut steps = Vec::new();
-    for task in &schedule.tasks {
+    let step = |task| fitter.step(task, (&schedule, &placement, &labels), draft);
+    let steps = schedule.tasks.iter().map(step).collect::<Result<_>>()?;
+    Ok(Selection { steps, placement })
+}
+
+/// The kernels of a schedule's tasks, until its buffers are placed.
+pub(crate) struct Fitter<'a> {
+    selector: Selector<'a>,
+    fitted: std::vec::IntoIter<Fitted>,
+}
+
+impl<'a> Fitter<'a> {
+    pub fn new(schedule: &mut Schedule, isa: Isa, options: &'a Options) -> Result<Self> {
+        let mut selector = Selector::new(isa, options);
+        let fitted = fit_all(&mut selector, schedule)?.into_iter();
+        Ok(Self { selector, fitted })
+    }
+
+    /// Those that the steps will call.
+    pub fn kernels(&self, schedule: &Schedule) -> Result<Vec<&'static Kernel>> {
+        let maps = schedule.tasks.iter().filter(|task| task.kind == Kind::Map);
+        let maps = maps.map(|task| {
+            map::fit(&self.selector, task).map(|it| it.kernel).map_err(|error| error.at(&task.name))
+        });
+        self.fitted.as_slice().iter().map(|it| Ok(it.kernel)).chain(maps).collect()
+    }
+
+    /// The step of each task, which it must be given in order.
+    pub fn step(
+        &mut self,
+        task: &Task,
+        (schedule, placement, labels): (&Schedule, &Placement, &Labels),
+        draft: &mut Draft,
+    ) -> Result<(Step, StepInfo)> {
         let plain = |name: &str| task.describe(name, Choice::none(name));
-        steps.push(match &task.kind {
-            &Kind::Control(control) => (labels.step(control, task, &placement), plain("control")),
+        Ok(match &task.kind {
+            &Kind::Control(control) => (labels.step(control, task, placement), plain("control")),
             Kind::Custom { op, results } => {
-                (draft.custom(CustomCall::new(task, op, results, &placement)), plain("custom"))
+                (draft.custom(CustomCall::new(task, op, results, placement)), plain("custom"))
             }
             Kind::Check { range, failure } => {
                 let x = task.inputs[0].as_view().expect("it was copied to a buffer");
@@ -79,20 +112,24 @@ pub(crate) fn select(
             }
             kind => {
                 let Fitted { kernel, parts, info, encode } = match kind {
-                    Kind::Map => map::fit(&selector, task).map_err(|error| error.at(&task.name))?,
-                    _ => fitted.next().expect("each other task was fitted, in order"),
+                    Kind::Map => {
+                        map::fit(&self.selector, task).map_err(|error| error.at(&task.name))?
+                    }
+                    _ => self.fitted.next().expect("each other task was fitted, in order"),
                 };
-                let words = encode(task, Encoder::new(&placement, &mut draft.weights, options));
-                verify::verify(task, (kernel.form, &words), &schedule, &placement)?;
+                let words = encode(
+                    task,
+                    Encoder::new(placement, &mut draft.weights, self.selector.options),
+                );
+                verify::verify(task, (kernel.form, &words), schedule, placement)?;
                 let known = draft.kernels.iter().position(|&id| id == kernel.id);
                 draft.kernels.extend(known.is_none().then_some(kernel.id));
                 let (kernel, parameters) =
                     (known.unwrap_or(draft.kernels.len() - 1), draft.assembler.list(&words));
                 (Step::Call { kernel, parts, parameters }, info)
             }
-        });
+        })
     }
-    Ok(Selection { steps, placement })
 }
 
 /// Fits each task but the maps to a kernel, in order.

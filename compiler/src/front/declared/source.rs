@@ -37,7 +37,7 @@ pub fn load_with(
     declaration.pin(dims).map_err(|error| error.at(file.display()))?;
     let mut declared =
         declaration.run(&crate_root(file), Target::Cpu(Isa::default())).map_err(located)?;
-    let all = Isa::microcontrollers().chain(Isa::all());
+    let all = Isa::microcontrollers().rev().chain(Isa::all());
     let present = all.rev().filter(|isa| isa.is_present()).map(Target::Cpu);
     let is_listed = |target: &Target| declaration.settings.targets.iter().any(|(x, _)| x == target);
     declared.options.target =

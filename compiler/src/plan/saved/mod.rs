@@ -13,6 +13,7 @@ use crate::{Compiled, Error, Options, Result, Target};
 
 /// The contents of a plan's file. For a GPU this compiles the kernels. `options` are only noted.
 pub fn document(compiled: &Compiled, options: &Options) -> Result<Document> {
+    let compiled = compiled.portable();
     if let Some(call) = compiled.code.custom_calls.first() {
         let message = format!("the custom operator `{}` cannot be saved", call.op.name);
         return Err(refusal(message, "it runs only in the program that declares it"));
@@ -51,7 +52,7 @@ pub fn restore(saved: &hardwire_loader::Plan) -> Result<(Compiled, Options)> {
     };
     let (plans, weights) = (notes::read(program.get(), &notes)?, program.weights());
     let (warnings, code, bundles) = (Vec::new(), Default::default(), Some(document.code.clone()));
-    Ok((Compiled { target, weights, plans, warnings, program, code, bundles }, options))
+    Ok((Compiled { target, weights, plans, warnings, program, code, bundles, twin: None }, options))
 }
 
 /// Another crate's error as the compiler's.

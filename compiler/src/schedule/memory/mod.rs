@@ -28,6 +28,18 @@ pub(crate) struct Placement {
 }
 
 impl Placement {
+    /// For a back end that has chosen where each buffer first lies, with no byte to spare.
+    pub fn given(schedule: &Schedule, offsets: Vec<usize>, arena_bytes: usize) -> Self {
+        let requests = requests(schedule, Rules { align: 1, keep_inputs: false });
+        let (buffers, edges) = (describe(schedule, &requests, &offsets), schedule.edges());
+        Self { offsets, arena_bytes, peak_live_bytes: arena_bytes, buffers, edges }
+    }
+
+    /// Follows a buffer that a step has moved.
+    pub fn relocate(&mut self, buffer: BufferId, start: usize) {
+        self.offsets[buffer.0] = start;
+    }
+
     /// The byte offset of a buffer.
     pub fn start(&self, buffer: BufferId) -> usize {
         self.offsets[buffer.0]

@@ -31,7 +31,12 @@ pub unsafe fn rescale_codes(context: &Context<'_>, parameters: &Rescale, finish:
         // SAFETY: `Rescale::check` gives `x` the output's shape and adjacent columns, and
         // `each_run` gives a run in one row of this part's share.
         unsafe {
-            (0..count).for_each(|at| codes[at] = finish::code(x.dtype.get(), from.add(at)));
+            for (at, code) in codes[..count].iter_mut().enumerate() {
+                *code = match x.dtype.get() {
+                    DType::I32 => *from.cast::<i32>().add(at),
+                    dtype => finish::code(dtype, from.add(at)),
+                };
+            }
             finish(context, rescaling, corner, &mut codes[..count]);
         }
     });

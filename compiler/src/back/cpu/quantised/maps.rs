@@ -36,7 +36,11 @@ pub(in crate::back::cpu) fn fit_map(
     let has_grid =
         |step: &Instruction| matches!(step.expr, Expr::Quantise(..) | Expr::Dequantise(..));
     let is_exact = program.instructions.iter().any(|step| matches!(step.expr, Expr::Rescale(..)));
-    if !is_exact && !program.instructions.iter().any(has_grid) {
+    // Machine code leaves its sums for Rust to make floats of, and the interpreter is large.
+    let takes_sums =
+        selector.machine.isa.core.is_some() && !is_exact && task.output.dtype == DType::F32;
+    let has_sums = takes_sums && program.operands.iter().any(|it| it.dtype() == DType::I32);
+    if !is_exact && !has_sums && !program.instructions.iter().any(has_grid) {
         return Ok(None);
     }
     let table = byte_table(program, &task.output).filter(|_| is_exact || kernels.is_scalar);
@@ -51,7 +55,7 @@ pub(in crate::back::cpu) fn fit_map(
     }
     let mut found = shapes(&task.output.layout.shape, 4 * kernels.lanes.max(4));
     let Some((shape, x, epilogue)) =
-        found.find_map(|shape| rescaling(program, &task.output, shape, kernels))
+        found.find_map(|shape| rescaling(program, &task.output, shape, (kernels, has_sums)))
     else {
         return Ok(None);
     };
@@ -94,7 +98,7 @@ fn rescaling(
     program: &Elementwise,
     output: &View,
     shape: [usize; 3],
-    kernels: Kernels,
+    (kernels, takes_sums): (Kernels, bool),
 ) -> Option<([usize; 3], Operand, Epilogue)> {
     let (frame, program) = (Frame { shape, grouped: false }, program.reshaped(&shape)?);
     frame.of(&output.clone().into())?;
@@ -103,6 +107,7 @@ fn rescaling(
         let x = frame.of(&program.operands[index]).filter(|x| x.dtype() == dtype)?;
         let reach = match dtype {
             DType::F32 => f64::INFINITY,
+            DType::I32 if takes_sums => f64::INFINITY,
             DType::U8 | DType::I8 => 255.0,
             _ => return None,
         };

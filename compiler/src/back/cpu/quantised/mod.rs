@@ -16,6 +16,8 @@ mod windows;
 
 pub(super) use maps::fit_map;
 pub(super) use right::has_narrow_weights;
+pub(crate) use stages::{Stage, first_stage};
+pub(crate) use table::tabulate;
 
 use self::kernels::Kernels;
 use super::fit::{Fitted, Selector};

@@ -9,7 +9,7 @@ use crate::schedule::{Elementwise, Expr, Operand};
 
 /// `clamp(x * scale + bias + residual * factor)`. A list has one number, or one for each column.
 #[derive(Clone)]
-pub(super) struct Stage {
+pub(crate) struct Stage {
     pub scale: Vec<f64>,
     pub bias: Vec<f64>,
     pub residual: Option<(Operand, f64)>,
@@ -85,6 +85,15 @@ pub(super) fn cuts(
         }
         at = reader;
     }
+}
+
+/// The one stage from the instruction `seed` to `i8` codes, its last instruction, and their zero.
+pub(crate) fn first_stage(program: &Elementwise, seed: usize) -> Option<(Stage, usize, i32)> {
+    let limits =
+        Limits { code: DType::I8, is_scalar: true, frame: &|operand| Some(operand.clone()) };
+    let rounds = |cut: &Cut| matches!(program.instructions[cut.at].expr, Expr::Quantise(..));
+    let mut cut = cuts(program, seed, vec![1.0], &limits).into_iter().find(rounds)?;
+    Some((cut.stages.pop()?, cut.at, cut.zero))
 }
 
 impl Stage {

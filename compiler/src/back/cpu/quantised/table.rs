@@ -5,7 +5,7 @@ use crate::ir::Scalar;
 use crate::schedule::{Elementwise, Expr};
 
 /// The byte that a program gives for each byte of the instruction `input`, if it reads nothing else.
-pub(super) fn tabulate(program: &Elementwise, input: usize) -> Option<Vec<u8>> {
+pub(crate) fn tabulate(program: &Elementwise, input: usize) -> Option<Vec<u8>> {
     let dtype = program.dtype();
     let entry = |byte: u64| {
         let mut values: Vec<Option<Scalar>> = Vec::new();

@@ -48,6 +48,7 @@ const NAMES: &[&str] = &[
     "self_test",
     "max_ram",
     "max_flash",
+    "fast_ram",
 ];
 
 /// The options that say how to read a model file, and have no effect without one.
@@ -160,6 +161,7 @@ impl Settings {
             "ranges" => self.ranges = Some(string(value)?),
             "tuning" => self.tuning = Some(string(value)?),
             "max_ram" => self.options.max_ram = Some(size(value)?),
+            "fast_ram" => self.options.fast_ram = Some(size(value)?),
             "max_flash" => self.options.max_flash = Some(size(value)?),
             "self_test" => self.options.self_test = flag(value)?,
             "require_tuning" => self.options.require_tuning = flag(value)?,
