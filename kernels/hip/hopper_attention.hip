@@ -1,7 +1,6 @@
 // Attention on Hopper's warpgroup products, with a running softmax. Each warpgroup has 64 queries
 // of one head, and the copy engine fetches the keys and values in tiles, with zeros past their ends.
 //
-// A kernel that `OVERLAPS` weighs the scores of one tile while the cores mix the values of the last.
 // With a `SPLIT` of 2, the workgroups of a cluster each take half of the keys, and finish one line.
 // The rows of `mask` are (image, head, query); the output's are (image, query, head).
 
@@ -27,8 +26,6 @@ template <class L> struct HopperAttention {
   f32 top[2] = {lowest<f32>(), lowest<f32>()}, total[2] = {}, mixed[FEATURE_BLOCKS][L::MIXED_COLUMNS / 2] = {};
   // The keys of the workgroup, and those of a thread's two queries.
   Span all, seen[2];
-  // Those of the tile that is mixed next, in pairs.
-  i32 shares[SCORES / 2];
 
   DEVICE u32 keys(u32 tile) const { return base + QUERY_BYTES + tile % L::STAGES * STAGE_BYTES; }
   DEVICE Gate keys_arrived(u32 tile) const { return {base + GATES + 24 * (tile % L::STAGES)}; }
@@ -59,8 +56,7 @@ template <class L> struct HopperAttention {
   // Score `i` is of line `i / 2 % 2`, and of this key of the tile.
   static DEVICE u32 key(u32 i) { return i / 4 * 8 + lane_id() % 4 * 2 + i % 2; }
 
-  // `meanwhile` may start `PENDING` further groups of products, which this does not wait for.
-  template <int PENDING, class Meanwhile> DEVICE void score(f32 (&scores)[SCORES], u32 tile, Meanwhile meanwhile) const {
+  DEVICE void score(f32 (&scores)[SCORES], u32 tile) const {
     constexpr int V = L::SPANNED ? 1 : dividing(L::KEYS, 2), LAST_KEYS = L::SPANNED ? 0 : L::KEYS - (ALL_TILES - 1) * L::TILE_KEYS;
     f32 bias[SCORES];
     if constexpr (L::MASKED) {
@@ -77,8 +73,7 @@ template <class L> struct HopperAttention {
     UNROLL for (u32 step = 1; step < divide_up(L::DEPTH, 16); step++)
       L::score(scores, a + (step / 4 * QUERY_BLOCK + step % 4 * STEP_BYTES), b + (step / 4 * KEY_BLOCK + step % 4 * STEP_BYTES));
     group_products();
-    meanwhile();
-    await_products<PENDING>();
+    await_products<0>();
     pin(scores);
     UNROLL for (u32 i = 0; i < SCORES; i++) {
       if constexpr (L::MASKED) scores[i] = masked_score<L>(scores[i], L::SCALE, bias[i]);
@@ -102,10 +97,8 @@ template <class L> struct HopperAttention {
     barrier();
   }
 
-  // Turns scores into shares of the highest so far. Gives the factors by which earlier shares fall.
-  DEVICE Pack<f32, 2> weigh(f32 (&scores)[SCORES]) {
-    Pack<f32, 2> factors = {1, 1};
-    if (!L::OVERLAPS && L::QUERIES % L::TILE_QUERIES && first_query + warp * 16 >= L::QUERIES) return factors;
+  // Turns scores into shares of the highest so far, and scales what came before to match.
+  DEVICE void weigh(f32 (&scores)[SCORES]) {
     UNROLL for (u32 line = 0; line < 2; line++) {
       // Four chains, since each operation waits for the last.
       auto at = [=](u32 n) { return n / 2 * 4 + line * 2 + n % 2; };
@@ -119,79 +112,38 @@ template <class L> struct HopperAttention {
       f32 level = finite(highest);
       auto share = [=](f32 score) { return fast_exp2(L::MASKED ? (score - level) * UNIT : fma(score, UNIT, -level * UNIT)); };
       UNROLL for (u32 n = 0; n < SCORES / 2; n++) sums[n % 4] += scores[at(n)] = share(scores[at(n)]);
-      if constexpr (TILES > 1) factors.at[line] = share(top[line]);
-      total[line] = fma(total[line], factors.at[line], (sums[0] + sums[1]) + (sums[2] + sums[3]));
+      if constexpr (TILES > 1) scale(line, share(top[line]));
+      total[line] += (sums[0] + sums[1]) + (sums[2] + sums[3]);
       top[line] = highest;
     }
-    return factors;
   }
 
   DEVICE void scale(u32 line, f32 factor) {
+    total[line] *= factor;
     UNROLL for (u32 block = 0; block < FEATURE_BLOCKS; block++) {
       UNROLL for (u32 n = 0; n < L::MIXED_COLUMNS / 4; n++) mixed[block][n / 2 * 4 + line * 2 + n % 2] *= factor;
     }
   }
 
-  DEVICE void hold() {
-    pin(shares);
-    UNROLL for (u32 block = 0; block < FEATURE_BLOCKS; block++) pin(mixed[block]);
-  }
-
-  DEVICE void take_shares(const f32 (&scores)[SCORES], Pack<f32, 2> factors) {
-    if constexpr (TILES > 1) scale(0, factors.at[0]), scale(1, factors.at[1]);
+  DEVICE void absorb(u32 tile) {
+    f32 scores[SCORES];
+    score(scores, tile);
+    if (L::QUERIES % L::TILE_QUERIES == 0 || first_query + warp * 16 < L::QUERIES) weigh(scores);
+    i32 shares[SCORES / 2];
     UNROLL for (u32 i = 0; i < SCORES / 2; i++) shares[i] = packed(typename L::Element{}, scores + 2 * i);
-    hold();
-  }
-
-  DEVICE void start_mixing(u32 tile) {
     const Factor values = Factor::swizzled(keys(tile) + KEY_BYTES);
     values_arrived(tile).await(tile / L::STAGES % 2);
     if constexpr (L::SPANNED) clear_unseen_values(tile);
+    pin(shares);
+    UNROLL for (u32 block = 0; block < FEATURE_BLOCKS; block++) pin(mixed[block]);
     start_products();
     UNROLL for (u32 step = 0; step < L::TILE_KEYS / 16; step++) {
       UNROLL for (u32 block = 0; block < FEATURE_BLOCKS; block++)
         L::mix(mixed[block], shares + 4 * step, values + (block * KEY_BLOCK + step * 16 * ROW_BYTES));
     }
     group_products();
-  }
-
-  // The first warp refills a stage `LAG` tiles after it is done with it, so that it seldom waits
-  // for the others, and two warpgroups need not keep in step.
-  template <class Fetch> DEVICE void end_mixing(u32 tile, u32 count, Fetch fetch) {
-    constexpr u32 LAG = L::TILE_QUERIES > 64 && L::STAGES > 3;
     await_products<0>();
-    hold();
-    if constexpr (TILES > L::STAGES) {
-      if (lane_id() == 0) drained(tile).arrive();
-      if (warp == 0 && tile + 1 > LAG && tile - LAG + L::STAGES < count && elect()) {
-        drained(tile - LAG).await((tile - LAG) / L::STAGES % 2);
-        fetch(tile - LAG + L::STAGES);
-      }
-      __syncwarp();
-    }
-  }
-
-  template <class Fetch> DEVICE void absorb(u32 count, Fetch fetch) {
-    f32 scores[SCORES];
-    auto alone = [&](u32 tile) {
-      score<0>(scores, tile, [] {});
-      take_shares(scores, weigh(scores));
-    };
-    if constexpr (L::OVERLAPS) {
-      if (count == 0) return;
-      alone(0);
-      ROLLED for (u32 tile = 1; tile < count; tile++) {
-        score<1>(scores, tile, [&] { start_mixing(tile - 1); });
-        auto factors = weigh(scores);
-        // This gate is open. Without a loop here, the assembler would wait for the cores before it weighs.
-        pin(scores), values_arrived(tile - 1).await((tile - 1) / L::STAGES % 2);
-        end_mixing(tile - 1, count, fetch);
-        take_shares(scores, factors);
-      }
-      start_mixing(count - 1), end_mixing(count - 1, count, fetch);
-    } else {
-      ROLLED for (u32 tile = 0; tile < count; tile++) alone(tile), start_mixing(tile), end_mixing(tile, count, fetch);
-    }
+    UNROLL for (u32 block = 0; block < FEATURE_BLOCKS; block++) pin(mixed[block]);
   }
 
   // Sends the line that the other workgroup finishes, and leaves the whole of its own as line 0.
@@ -277,8 +229,17 @@ DEVICE void hopper_attention(const L& layer, const TensorMap& q, const TensorMap
     UNROLL for (u32 tile = 0; tile < L::STAGES; tile++)
       if (tile < count) state.fetch_tile(q, k, v, tile);
   }
-  __syncwarp();
-  state.absorb(count, [&](u32 tile) { state.fetch_tile(q, k, v, tile); });
+  ROLLED for (u32 tile = 0; tile < count; tile++) {
+    __syncwarp();
+    state.absorb(tile);
+    if (state.TILES <= L::STAGES || tile + L::STAGES >= count) continue;
+    // Only the warp that refills waits, so the warpgroups need not keep in step.
+    if (lane_id() == 0) state.drained(tile).arrive();
+    if (state.warp == 0 && elect()) {
+      state.drained(tile).await(tile / L::STAGES % 2);
+      state.fetch_tile(q, k, v, tile + L::STAGES);
+    }
+  }
   state.finish();
 }
 

@@ -35,7 +35,7 @@ impl Tiling {
                 // The same number of tiles, with the keys spread evenly over them.
                 let tiles = problem.keys.div_ceil(most * split);
                 let keys = problem.keys.div_ceil(tiles * split).next_multiple_of(16);
-                let stages = [2, 3, 4].map(|stages| tiles.min(stages));
+                let stages = [2, 4].map(|stages| tiles.min(stages));
                 all.extend(stages.map(|stages| Self { queries, keys, split, stages }));
             }
         }
@@ -71,22 +71,11 @@ impl Tiling {
         ROW_BYTES * rows + (self.split - 1) * sent + 8 * (3 * self.stages + 1)
     }
 
-    fn registers(self, problem: &Problem, overlaps: bool) -> usize {
-        let mask = if problem.masked { self.keys / 2 } else { 0 };
-        let shares = if overlaps { mask + self.keys / 4 } else { mask.max(self.keys / 8) };
-        (self.keys / 2 + shares + problem.features.next_multiple_of(32) / 2 + 36)
-            .next_multiple_of(8)
-    }
-
-    /// Two tiles are then in use at once, so a third must be on its way.
-    fn overlaps(self, problem: &Problem) -> bool {
-        let most = (512 * SIDE / self.queries).min(255);
-        self.stages >= 3 && self.registers(problem, true) <= most
-    }
-
     /// The workgroups that fit in the registers and the shared memory of a multiprocessor.
     fn resident(self, problem: &Problem, machine: &Machine) -> usize {
-        let registers = self.registers(problem, self.overlaps(problem));
+        let scores = self.keys / 2 + if problem.masked { self.keys / 2 } else { self.keys / 8 };
+        let registers =
+            (scores + problem.features.next_multiple_of(32) / 2 + 36).next_multiple_of(8);
         let by_memory = (machine.shared_bytes + 1024) / (self.shared_bytes(problem) + 1024);
         if registers > 255 { 0 } else { by_memory.min(512 / registers / (self.queries / SIDE)) }
     }
@@ -134,7 +123,6 @@ impl Tiling {
         for (name, manner) in [("first_score", Manner::Replacing), ("score", Manner::Adding)] {
             instance.member(instruction::from_shared(name, [task.dtype; 2], self.keys, manner));
         }
-        instance.flags(&[("OVERLAPS", self.overlaps(problem))]);
         instance.member(instruction::from_registers("mix", task.dtype, mixed, Manner::Transposed));
         instance.settings(&[("TILE_QUERIES", self.queries), ("TILE_KEYS", self.keys)]);
         instance.settings(&[

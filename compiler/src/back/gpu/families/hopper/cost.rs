@@ -19,6 +19,8 @@ const EXPOSED: f64 = 0.8;
 /// The bytes in a nanosecond that reach one multiprocessor from the cache, and all of them.
 const OWN_RATE: f64 = 170.0;
 const SHARED_RATE: f64 = 21000.0;
+/// A byte of the rows, against one of the weights, which come in one run.
+const ROW_COST: f64 = 1.07;
 /// From a stage's release to its refilling.
 const REFILL: f64 = 360.0;
 /// The turns of weights that a stage saves, if it fills before the previous kernel ends.
@@ -137,7 +139,7 @@ impl Tiling {
             && self.stages.is_multiple_of(self.turns(problem));
         let early = EARLY * load.together * stages.min(turns) * (1.0 - load.late);
         let weights = if keeps_weights { 0.0 } else { (load.tiles * turns - early).max(0.0) };
-        let bytes = load.tiles * turns * (self.m * problem.row_bytes()) as f64
+        let bytes = ROW_COST * load.tiles * turns * (self.m * problem.row_bytes()) as f64
             + weights * (problem.planes() * self.shifts * self.n * ROW_BYTES) as f64;
         let rate = (SHARED_RATE / load.blocks.min(machine.processors as f64)).min(OWN_RATE);
 
