@@ -1,6 +1,7 @@
 //! The command on simulated AMD GPUs, and on HIP's real library without one.
 
 use std::io::Write;
+use std::path::Path;
 use std::process::Command;
 
 use hardwire_compiler::{Target, gpu};
@@ -115,4 +116,19 @@ fn the_real_library_has_every_function_and_no_device() {
     }
     assert_eq!(devices.status, Some(0));
     assert!(devices.stderr.starts_with("no GPU: hipInit: hipError"), "{devices:#?}");
+}
+
+#[test]
+fn the_driver_table_agrees_with_the_real_headers() {
+    let Some(python) = std::env::var_os("HARDWIRE_PYTHON") else {
+        return skip("there is no Python");
+    };
+    let has_hip = |root: &&str| Path::new(root).join("include/hip/hip_runtime_api.h").exists();
+    let Some(root) = ["/opt/rocm", "/usr"].into_iter().find(has_hip) else {
+        return skip("HIP's headers are not installed");
+    };
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../tools/amd-sim/check_driver.py");
+    let checked =
+        outcome(Command::new(python).args([script, env!("CARGO_BIN_EXE_hardwire"), root]));
+    assert_eq!(checked.status, Some(0), "{checked:#?}");
 }

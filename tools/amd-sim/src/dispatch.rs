@@ -42,6 +42,18 @@ const PACKET_BYTES: usize = 64;
 
 impl Dispatch {
     pub fn run(&self, memory: &mut Memory, clock: &mut u64) -> Result<()> {
+        crate::trace::record(self, memory)?;
+        let [width, height, depth] = self.grid;
+        let lines = (0..depth).flat_map(|z| (0..height).map(move |y| (z, y)));
+        self.run_groups(memory, clock, lines.flat_map(|(z, y)| (0..width).map(move |x| [x, y, z])))
+    }
+
+    pub fn run_groups(
+        &self,
+        memory: &mut Memory,
+        clock: &mut u64,
+        ids: impl Iterator<Item = [u32; 3]>,
+    ) -> Result<()> {
         if memory.kind_of(self.function.image, 1) != Some(Kind::Constant) {
             return Err("a kernel was launched after its module was unloaded".into());
         }
@@ -49,7 +61,7 @@ impl Dispatch {
         let lds = Lds::new(self.lds_bytes() as usize);
         let image = self.function.image;
         let mut group = Group { lds, memory, image, clock: *clock, workbench: Box::default() };
-        let outcome = self.run_grid(&mut group, packet);
+        let outcome = self.run_grid(&mut group, packet, ids);
         *clock = group.clock;
         memory.free(packet, Kind::Constant);
         outcome.map_err(|trap| format!("kernel `{}`, {trap}", self.function.kernel().name))
@@ -100,18 +112,20 @@ impl Dispatch {
         bytes
     }
 
-    fn run_grid(&self, group: &mut Group<'_>, packet: u64) -> Result<()> {
+    fn run_grid(
+        &self,
+        group: &mut Group<'_>,
+        packet: u64,
+        ids: impl Iterator<Item = [u32; 3]>,
+    ) -> Result<()> {
         let descriptor = &self.function.kernel().descriptor;
         let (lanes, scratch) = (descriptor.lanes(), descriptor.scratch_bytes() as usize);
         let count = self.threads().div_ceil(lanes) as u8;
         let mut waves: Vec<Wave> = (0..count).map(|at| Wave::new(at, lanes, scratch)).collect();
-        let [width, height, depth] = self.grid;
-        for (z, y) in (0..depth).flat_map(|z| (0..height).map(move |y| (z, y))) {
-            for id in (0..width).map(|x| [x, y, z]) {
-                waves.iter_mut().for_each(|wave| self.start(wave, id, packet));
-                self.run_group(&mut waves, group)
-                    .map_err(|trap| format!("workgroup {id:?}, {trap}"))?;
-            }
+        for id in ids {
+            waves.iter_mut().for_each(|wave| self.start(wave, id, packet));
+            self.run_group(&mut waves, group)
+                .map_err(|trap| format!("workgroup {id:?}, {trap}"))?;
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ mod isa;
 mod lds;
 mod memory;
 mod object;
+mod trace;
 
 /// An error is a sentence for the author of the kernel.
 type Result<T> = std::result::Result<T, String>;

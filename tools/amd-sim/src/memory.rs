@@ -78,6 +78,23 @@ impl Memory {
         true
     }
 
+    /// The start and the bytes of the block that holds an address.
+    pub fn contents(&self, address: u64) -> Option<(u64, Vec<u8>)> {
+        let Block { start, bytes, .. } = self.before(address).filter(|it| it.holds(address, 1))?;
+        // SAFETY: the block is live, and all of it is initialised.
+        Some((
+            start,
+            unsafe { std::slice::from_raw_parts(start as *const u8, bytes as usize) }.into(),
+        ))
+    }
+
+    /// Puts back what [`Self::contents`] gave.
+    pub fn restore(&mut self, start: u64, contents: &[u8]) {
+        assert!(self.kind_of(start, contents.len() as u64).is_some());
+        // SAFETY: the bytes lie in a live block.
+        unsafe { (start as *mut u8).copy_from(contents.as_ptr(), contents.len()) };
+    }
+
     /// The size of each live block of a kind.
     pub fn sizes(&self, kind: Kind) -> impl Iterator<Item = u64> {
         self.blocks.values().filter(move |block| block.kind == kind).map(|block| block.bytes)

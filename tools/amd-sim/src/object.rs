@@ -15,6 +15,8 @@ use crate::isa::Program;
 type Elf<'a> = ElfBytes<'a, LittleEndian>;
 
 pub struct Object {
+    pub file: Vec<u8>,
+    pub chip: &'static str,
     /// The loaded segments, each at its address.
     pub image: Vec<u8>,
     pub program: Program,
@@ -96,7 +98,8 @@ impl Object {
         let kernels = kernels.map(|entry| kernel(&elf, &image, entry)).collect::<Option<Vec<_>>>();
         let kernels = kernels.ok_or("a kernel's metadata is corrupt")?;
         kernels.iter().try_for_each(|kernel| kernel.descriptor.check())?;
-        Ok(Self { image, program: Program::decode(&disassemble(bytes)?, chip), kernels })
+        let program = Program::decode(&disassemble(bytes)?, chip);
+        Ok(Self { file: bytes.to_vec(), chip: chip.name, image, program, kernels })
     }
 }
 

@@ -7,6 +7,7 @@
 //! | `AMD_SIM_GPU` | each device's architecture, between commas, or `none` |
 //! | `AMD_SIM_MEMORY` | each device's memory in bytes |
 //! | `AMD_SIM_FAIL` | `NAME` or `NAME:N`: the first or Nth call of a function fails; `any` is each |
+//! | `AMD_SIM_TRACE` | a folder in which launches are recorded |
 //! | `AMD_SIM_LEAKS` | if set, a process that ends with anything unreleased exits with status 70 |
 
 mod device;
