@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use hardwire_compiler::entries::{self, Entry};
 use hardwire_compiler::import::foreign::{self, Role};
-use hardwire_compiler::import::{DeclaredInput, FRONT_ENDS};
-use hardwire_compiler::{Error, Graph, Options, Result, Tensor};
+use hardwire_compiler::import::{DeclaredInput, FRONT_ENDS, PortFormat};
+use hardwire_compiler::{DType, Error, Graph, Options, Result, Tensor};
 
 use self::declaration::Declaration;
 use self::files::File;
@@ -178,14 +178,14 @@ impl Model {
         }
     }
 
-    /// Converts what a data set stores for the file's own inputs to what `--port` makes of them.
+    /// Converts what a data set stores for the file's own inputs to what its ports hold.
     /// Says whether that changed no value.
     pub fn convert_inputs(&self, stored: &mut Inputs) -> Result<bool> {
         let mut is_exact = true;
         for (entry, prefix) in self.prefixes() {
-            for DeclaredInput { name, .. } in self.inputs_of(entry)? {
+            for DeclaredInput { name, dtype, .. } in self.inputs_of(entry)? {
                 if let Some(tensor) = stored.get_mut(&format!("{prefix}{name}")) {
-                    is_exact &= self.convert(entry, &name, tensor)?;
+                    is_exact &= self.convert(entry, (&name, dtype), tensor)?;
                 }
             }
         }
@@ -193,13 +193,22 @@ impl Model {
     }
 
     /// The same for an output of the last chosen entry.
-    pub fn convert_output(&self, name: &str, stored: &mut Tensor) -> Result<()> {
-        self.convert(self.chosen[self.chosen.len() - 1], name, stored).map(drop)
+    pub fn convert_output(&self, port: (&str, DType), stored: &mut Tensor) -> Result<()> {
+        self.convert(self.chosen[self.chosen.len() - 1], port, stored).map(drop)
     }
 
-    fn convert(&self, entry: usize, port: &str, stored: &mut Tensor) -> Result<bool> {
-        let Format::Files(files) = &self.format else { return Ok(true) };
-        let format = files[entry].ports.of(port, stored.dtype());
+    fn convert(
+        &self,
+        entry: usize,
+        (port, dtype): (&str, DType),
+        stored: &mut Tensor,
+    ) -> Result<bool> {
+        let format = match (&self.format, stored.dtype(), dtype) {
+            (Format::Files(files), own, _) => files[entry].ports.of(port, own).cloned(),
+            // A plan or a declaration shows only the type.
+            (_, DType::F32, DType::F16 | DType::BF16) => Some(PortFormat::new(dtype)?),
+            _ => None,
+        };
         let Some(format) = format.filter(|_| stored.dtype().is_float()) else { return Ok(true) };
         let converted = format.of_tensor(stored);
         let is_exact;

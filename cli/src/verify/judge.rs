@@ -94,7 +94,7 @@ impl<'a> Judge<'a> {
     pub fn allow_rounded_inputs(&mut self) {
         if self.tolerance.is_none() {
             terminal::warn(&format!(
-                "--port rounds the stored inputs, so the tolerance is {LOOSE:e}"
+                "the ports round the stored inputs, so the tolerance is {LOOSE:e}"
             ));
             self.tolerance = Some(LOOSE);
         }

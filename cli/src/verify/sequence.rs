@@ -130,10 +130,9 @@ impl Checker<'_> {
         let names: Vec<String> = network.graph.outputs().iter().map(|it| it.name.clone()).collect();
         let all = self.model.output_names();
         let mut stored = set.outputs(&all, (names != all).then_some(&names))?;
-        names
-            .iter()
-            .zip(&mut stored)
-            .try_for_each(|(name, it)| self.model.convert_output(name, it))?;
+        for (port, stored) in network.graph.outputs().iter().zip(&mut stored) {
+            self.model.convert_output((&port.name, network.graph.dtype(port.value)), stored)?;
+        }
         if stored.is_empty() {
             return Err(Error::new("the model has no output to compare").at(set.path.display()));
         }

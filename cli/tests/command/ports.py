@@ -25,6 +25,11 @@ mod bare {}
 mod signed {
     fn forward(image: Tensor<u8, 2, 5, WIDTH, 3>) -> (Tensor, Tensor<f16, 2, 4>);
 }
+
+#[hardwire::model(onnx = "camera/model.onnx")]
+mod halves {
+    fn forward(image: Tensor<f16, 2, 3, 5, 6>) -> (Tensor<f16, 2, 4, 5, 6>, Tensor<f32, 2, 4>);
+}
 """
 
 

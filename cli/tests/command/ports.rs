@@ -23,7 +23,11 @@ fn a_picture_goes_in_and_out_as_bytes_by_every_entrance() {
         }
     }
     assert_eq!(scene.expect(0, &format!("verify camera {PORTS}")).stderr, "");
-    assert_mentions(&scene.expect(0, "verify camera --port f16").stderr, &["rounds the stored"]);
+    scene.expect(0, "build camera --port f16 --dim N=2 --dim W=6 --out halves.plan");
+    for halves in ["--port f16", "--model halves.plan", "--model net.rs::halves"] {
+        let verified = scene.expect(0, &format!("verify camera {halves}"));
+        assert_mentions(&verified.stderr, &["round the stored inputs"]);
+    }
     scene.expect(1, "verify camera --port image=u8");
     scene.expect(0, &format!("bench camera {PORTS} --runs 1"));
 
