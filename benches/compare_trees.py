@@ -53,7 +53,10 @@ MODELS: dict[str, Callable[[], onnx.ModelProto]] = {
 def write(folder: Path, model: onnx.ModelProto, x: Array) -> None:
     (folder / "test_data_set_0").mkdir(parents=True, exist_ok=True)
     onnx.save(model, folder / "model.onnx")
-    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    # More threads would sum in another order, and decide a tied vote otherwise.
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
     outputs = session.run(None, {session.get_inputs()[0].name: x})
     for kind, arrays in (("input", [x]), ("output", outputs)):
         for index, array in enumerate(arrays):
@@ -70,6 +73,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.1, help="of each engine in a round")
     parser.add_argument("--hardwire", type=Path, default=built, help="the built command")
     arguments = parser.parse_args()
+    # It would warn at each run that LightGBM's exporter declares one label.
+    onnxruntime.set_default_logger_severity(3)
     arguments.folder.mkdir(parents=True, exist_ok=True)
     header = '<ir_version: 10, opset_import: ["": 21]> '
     empty = onnx.parser.parse_model(header + "g (float[1] x) => (float[1] y) { y = Identity(x) }")

@@ -27,6 +27,7 @@ pub(crate) fn rebuild_in_order(
 ) -> Result<Graph> {
     let uses = old.use_counts();
     let mut pass = Rebuild { old, new: Graph::new(), moved: vec![None; uses.len()], uses };
+    pass.new.cell.clone_from(&old.cell);
     for input in old.inputs() {
         let value = pass.new.input(&input.name, old.ty(input.value).clone())?;
         pass.moved[input.value.index()] = Some(value);

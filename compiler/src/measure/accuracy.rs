@@ -91,9 +91,14 @@ fn chosen_layers(graph: &Graph, options: &Options) -> Vec<(Arc<str>, LayerKind)>
     let chosen = |value: Value| {
         let (node, kind) = (graph.node(value), kind(value)?);
         let applies = node.ty.dtype == DType::F32 && options.lowers(kind, &node.config);
-        (applies && seen.insert(node.name.clone())).then(|| (node.name.clone(), kind))
+        applies.then(|| (node.name.clone(), kind))
     };
-    graph.values().filter(|value| uses[value.index()] > 0).filter_map(chosen).collect()
+    let with_inner = |value: Value| {
+        let bodies = graph.node(value).op.bodies().iter();
+        chosen(value).into_iter().chain(bodies.flat_map(|body| chosen_layers(body, options)))
+    };
+    let all = graph.values().filter(|value| uses[value.index()] > 0).flat_map(with_inner);
+    all.filter(|(name, _)| seen.insert(name.clone())).collect()
 }
 
 struct Trial<'a> {

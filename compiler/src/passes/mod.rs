@@ -7,6 +7,7 @@ mod demand;
 mod functions;
 mod group_norm;
 mod layout;
+mod one_hot;
 mod order;
 pub(crate) mod quantise;
 mod regroup;
@@ -43,6 +44,7 @@ fn optimise_body(graph: &Graph) -> Result<Graph> {
     let graph = rebuild(&graph, layout::sink_views)?;
     let graph = regroup::merge_chains(&graph, true)?;
     let graph = simplify::simplify(&graph)?;
+    let graph = rebuild(&graph, one_hot::look_up)?;
     let graph = weights::absorb_constants(&graph)?;
     let graph = concats::reuse_parts(&graph)?;
     // Otherwise an entry that keeps one row would leave apart the weights that another joins.

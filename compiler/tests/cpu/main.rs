@@ -7,6 +7,7 @@ mod elementwise;
 mod emulator;
 mod halves;
 mod products;
+mod recurrent;
 mod rows;
 mod support;
 mod suppress;

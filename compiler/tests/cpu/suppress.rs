@@ -62,6 +62,23 @@ fn any_number_of_boxes_in_any_layout() {
 }
 
 #[test]
+fn room_for_thousands_keeps_the_same_boxes() {
+    let mut case = Case::default();
+    let places = case.random(DType::F32, &[1100, 4]).to_f64s();
+    // Small boxes in a wide field, and some of every odd kind among them.
+    let small = places.chunks(4).map(|it| [it[0], it[1], it[0] + it[2] / 4.0, it[1] + it[3] / 4.0]);
+    let odd = BOXES.iter().map(|corners| corners.map(f64::from));
+    let boxes =
+        case.input(Tensor::from_scalars(DType::F32, &[1, 1110, 4], odd.chain(small).flatten()));
+    let scores = case.floats(&[1, 1, 1110], SOURCES[1]);
+    let [overlap, least] = [0.2, -2.0].map(|it| case.graph.scalar(DType::F32, it));
+    case.apply(Op::Suppress { keep: 1110 }, &[boxes, scores, overlap, least]);
+    let expected = evaluate(&case.graph, &case.inputs).unwrap();
+    assert!((300..1000).contains(&expected[0].to_i64s().iter().filter(|&&at| at >= 0).count()));
+    case.compare(&Default::default(), &expected, None);
+}
+
+#[test]
 fn no_boxes_keep_none() {
     let mut case = Case::default();
     let [boxes, scores] = [[1, 0, 4], [1, 2, 0]].map(|shape| case.floats(&shape, SOURCES[1]));

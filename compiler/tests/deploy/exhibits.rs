@@ -176,6 +176,24 @@ pub fn others(dtype: DType) -> Vec<Exhibit> {
     all
 }
 
+/// Recurrent layers with too many steps to unroll, and a map on integers.
+pub fn sequences() -> Vec<Exhibit> {
+    let layer = |operator: &'static str, gates: usize, rows: usize| -> Exhibit {
+        Box::new(move |case| {
+            let x = case.floats(&[17, rows, 3], Dense);
+            let [w, r] = [3, 5].map(|depth| case.floats(&[1, gates * 5, depth], Constant));
+            let y = case.graph.operation(operator, 14, &[x, w, r].map(Some), &[], 1).unwrap()[0];
+            case.output(y);
+        })
+    };
+    let counts: Exhibit = Box::new(|case| {
+        let x = case.input(Tensor::from_scalars(DType::I64, &[37], -9..28));
+        let y = case.graph.mul(x, x).unwrap();
+        case.output(y);
+    });
+    vec![layer("LSTM", 4, 3), layer("GRU", 3, 1), counts]
+}
+
 /// What calibration alone does not lead to: a sum of codes, a table, small weights, and two
 /// sides that vary.
 pub fn codes() -> Vec<Exhibit> {

@@ -64,6 +64,10 @@ pub fn rooms(isa: Isa) -> &'static [Room] {
         }
         show(F32, exhibits::codes(), true);
         show(F32, exhibits::fixed_point(), true);
+        // A small core keeps the loops, and the guards follow no jumps.
+        for precision in [F32, I8Dynamic].into_iter().filter(|_| !isa.is_small) {
+            show(precision, exhibits::sequences(), false);
+        }
         show(F32, exhibits::layers(), true);
         show(I8, exhibits::layers(), true);
         show(BF16, exhibits::layers(), false);

@@ -305,3 +305,22 @@ fn an_upsampled_image_stays_channels_last() {
     let made: Vec<&str> = text.lines().filter(|line| line.contains("= broadcast")).collect();
     assert!(matches!(made[..], [both] if both.contains("[5, 2, 4, 2, 6] =")), "{text}");
 }
+
+#[test]
+fn a_product_of_one_hot_rows_is_a_gather_unless_the_matrix_has_an_infinity() {
+    for (opset, special, is_gather) in [(9, 0.5, true), (11, 0.5, true), (11, f32::INFINITY, false)]
+    {
+        let left = optimised(&[3, 20], |graph, x| {
+            // From -9 to 9, so that some are negative and some are in no class.
+            let indices = graph.affine(x, 9.0, 0.0).and_then(|x| graph.cast(x, DType::I32))?;
+            let depth = graph.scalar(DType::I64, 4);
+            let values = graph.constant(Tensor::new(&[2], &[0f32, 1.0]));
+            let hot =
+                graph.operation("OneHot", opset, &[indices, depth, values].map(Some), &[], 1)?;
+            let matrix = Tensor::new(&[4, 2], &[special, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]);
+            let matrix = graph.constant(matrix);
+            graph.matmul(hot[0], matrix)
+        });
+        assert_eq!([left.contains("gather"), left.contains("matmul")], [is_gather, !is_gather]);
+    }
+}

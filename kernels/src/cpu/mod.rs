@@ -51,6 +51,7 @@ mod float {
     pub mod matrix_vector;
     mod patches;
     pub mod product;
+    pub mod recurrence;
     pub mod rows;
     mod scores;
     mod shared;
@@ -146,9 +147,15 @@ catalogue! {
         general::products::sliding::<false> => integer.
     matmul: MatMul::check = general::products::matmul::<true> => general;
         general::products::matmul::<false> => integer.
+    recurrence: Recurrence::check = float::recurrence::recurrence::<V, float::recurrence::Floats> =>
+        portable16, neon, avx2, avx512.
+    code_recurrence: Recurrence::check_codes =
+        float::recurrence::recurrence::<_, float::recurrence::Codes<V>> =>
+        portable16, avx2, avx512vnni, neon_i8, neondot.
 
     map: Map::check = float::map::map::<V> => floats; general::map::map => general;
         general::map::integer_map => integer.
+    wide_map: Map::check_wide = general::map::map => avx2.
     affine: Affine::check = float::affine::affine::<V> => floats.
     transpose: Transposition::check = float::transpose::transpose_copy::<V> => floats.
     copy: Transfer::check = general::indexing::copy => general.

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::targets::Set;
-use crate::targets::sets::INTEGER;
+use crate::targets::sets::{GENERAL, INTEGER};
 use crate::{BinaryOp, UnaryOp};
 
 /// What an [`Instruction`] does with its arguments, which are registers unless it says otherwise.
@@ -109,6 +109,11 @@ impl Map {
     pub fn room(set: &Set) -> usize {
         let bytes = if *set == INTEGER { Self::FEW_REGISTER_BYTES } else { Self::REGISTER_BYTES };
         bytes / if set.is_scalar { 8 } else { 4 }
+    }
+
+    /// The rule of the interpreter for every type, where it is built for wider vectors.
+    pub fn check_wide(&self, call: &Call<'_>) -> Verdict {
+        self.check(&Call { set: &GENERAL, ..*call })
     }
 
     pub fn check(&self, call: &Call<'_>) -> Verdict {

@@ -138,7 +138,7 @@ impl Sort {
 }
 
 impl Suppress {
-    /// The `u64`s that a part needs: one for each box, and five floats for each that is kept.
+    /// The `u64`s that a part needs: one for each box, and six floats for each that is kept.
     pub fn room(boxes: usize, keep: usize) -> usize {
         boxes + product([keep.min(boxes), 3])
     }

@@ -110,6 +110,7 @@ impl<'a> Selector<'a> {
             Kind::Sort { descending } => rows.sort(descending),
             Kind::Gather | Kind::MatMul if packed => blocks::fit(self, &mut task, rewriter),
             Kind::Suppress => rows.suppress(),
+            Kind::Recurrence(cell) => super::recurrence::fit(self, &mut task, &cell, rewriter),
             Kind::Forest(trees) => forest::fit(self, &mut task, &trees, rewriter),
             Kind::Gather if tied::suits(rows.task) => tied::fit(self, &task),
             Kind::Gather => rows.gather(),
@@ -192,7 +193,7 @@ fn is_vectorised(task: &Task) -> bool {
         && match task.kind {
             Kind::Reduce(op) => !op.gives_index() && op != ReduceOp::Product,
             Kind::Gather | Kind::Scatter(_) | Kind::Write | Kind::Scan(_) => false,
-            Kind::Sort { .. } | Kind::Suppress | Kind::Forest(_) => false,
+            Kind::Sort { .. } | Kind::Suppress | Kind::Forest(_) | Kind::Recurrence(_) => false,
             _ => true,
         }
 }
@@ -231,6 +232,7 @@ fn split_off_output(
         Kind::Scatter(_) | Kind::Write => return None,
         Kind::Gather if blocks::of(task).is_some() || tied::suits(task) => DType::F32,
         Kind::Gather => task.inputs[0].dtype(),
+        Kind::Recurrence(_) => DType::F32,
         Kind::Sort { .. } | Kind::Suppress => DType::I64,
         Kind::CodeSoftmax(dtype) => dtype,
         Kind::Reduce(op) if op.gives_index() => DType::I64,

@@ -78,9 +78,14 @@ pub(super) fn fit(selector: &Selector<'_>, task: &Task) -> Result<Fitted> {
     }
     let program = if vectorised { program } else { program.without_grids() };
     let kernel = selector.kernel(family::map, task, vectorised);
-    Ok(Fitted::new(task, kernel, split, move |_, encoder| {
-        encode(&program, &output, kernel.set, encoder)
-    }))
+    // It takes the same parameters as the general one.
+    let wide = family::wide_map.all(selector.machine.isa.short_floats).next();
+    Ok(Fitted::new(
+        task,
+        wide.filter(|_| !vectorised).unwrap_or(kernel),
+        split,
+        move |_, encoder| encode(&program, &output, kernel.set, encoder),
+    ))
 }
 
 /// Whether the vector interpreter can run a program.

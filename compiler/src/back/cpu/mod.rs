@@ -24,6 +24,7 @@ mod panels;
 mod product;
 mod quantised;
 mod quotients;
+mod recurrence;
 mod rows;
 mod sliding;
 mod tied;

@@ -93,6 +93,8 @@ pub struct Graph {
     folded_bytes: usize,
     /// See [`Graph::scale_of`].
     scales: Vec<(Value, (f32, i32))>,
+    /// What it is, if it is the body of a recurrent layer's loop.
+    pub(crate) cell: Option<Arc<super::Cell>>,
 }
 
 impl Graph {

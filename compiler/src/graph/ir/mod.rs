@@ -2,6 +2,7 @@
 
 mod attributes;
 pub(crate) mod blocks;
+mod cell;
 mod copy;
 mod forest;
 mod graph;
@@ -21,6 +22,7 @@ mod window;
 pub(crate) use attributes::mask_and_spans;
 pub use attributes::{Check, Custom, CustomKernel, Loop, NormKind, PoolKind, Scoring, ZeroRows};
 pub(crate) use blocks::{BlockFormat, Blocks, Line, Shift};
+pub(crate) use cell::{Cell, CellKind};
 pub use forest::Forest;
 pub use graph::{Graph, Input, Node, Output, State, Value};
 pub use grid::Grid;

@@ -53,7 +53,9 @@ impl Packer {
                 tied.entry(old).or_insert(old);
             }
         }
-        let rounding = (rounds && on_cpu).then_some(params::Blocks::GROUP);
+        // A cell's kernel rounds a whole state on one scale.
+        let together = graph.cell.as_ref().map_or(1, |cell| cell.weights.shape()[1]);
+        let rounding = (rounds && on_cpu).then(|| together.next_multiple_of(params::Blocks::GROUP));
         Self { dtype, rounding, tied, known: HashMap::new() }
     }
 

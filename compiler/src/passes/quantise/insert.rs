@@ -7,7 +7,7 @@ use hardwire_kernels::params::CodeProduct;
 use super::blocks::Packer;
 use super::products::columns_and_depth;
 use super::sites::{Sites, layer, root};
-use super::{activation_type, codes, weights};
+use super::{activation_type, bodies, codes, weights};
 use crate::graph::{Rebuild, rebuild};
 use crate::ir::{DType, Graph, Grid, Op, Tensor, Value};
 use crate::options::Ranges;
@@ -38,15 +38,18 @@ pub(super) fn lower_precision(
         return Ok(graph);
     }
     let graph = graph.sorted()?;
-    let is_chosen = |&value: &Value| {
-        layer(&graph, value)
-            .is_some_and(|(kind, _)| options.lowers(kind, &graph.node(value).config))
-    };
-    let layers: HashSet<Value> = graph.values().filter(is_chosen).collect();
-    if layers.is_empty() {
-        warnings.push(format!("no layer of this model runs in {precision}"));
+    let layers = chosen_layers(&graph, options);
+    let inner = bodies::precision(options);
+    match inner {
+        Some(_) if bodies::have_layers(&graph, options) => {}
+        _ if layers.is_empty() => {
+            warnings.push(format!("no layer of this model runs in {precision}"))
+        }
+        _ => {}
     }
-    warnings.extend(layers_in_control_flow(&graph));
+    if inner.is_none() {
+        warnings.extend(layers_in_control_flow(&graph));
+    }
     let sites = Sites::of(&graph);
     let grids = match activation_type {
         Some(dtype) => {
@@ -67,7 +70,19 @@ pub(super) fn lower_precision(
         snapped: HashMap::new(),
         known: HashMap::new(),
     };
-    rebuild(&graph, |pass, value| inserter.apply(pass, value))
+    let graph = rebuild(&graph, |pass, value| inserter.apply(pass, value))?;
+    match inner {
+        Some(precision) => bodies::lower(&graph, &Options { precision, ..options.clone() }),
+        None => Ok(graph),
+    }
+}
+
+/// The layers that the precision applies to, but for those inside branches and loops.
+pub(super) fn chosen_layers(graph: &Graph, options: &Options) -> HashSet<Value> {
+    let is_chosen = |&value: &Value| {
+        layer(graph, value).is_some_and(|(kind, _)| options.lowers(kind, &graph.node(value).config))
+    };
+    graph.values().filter(is_chosen).collect()
 }
 
 fn keep_what_overflows(graph: &mut Graph, ranges: &Ranges, warnings: &mut Vec<String>) {

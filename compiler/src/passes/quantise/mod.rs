@@ -4,6 +4,7 @@
 //! with, so that one pass then serves both.
 
 mod blocks;
+mod bodies;
 mod codes;
 mod fixed;
 mod insert;

@@ -34,6 +34,9 @@ impl Lowering {
         repeat: &Loop,
         mut operands: Vec<Operand>,
     ) -> Result<Vec<Operand>> {
+        if let Some(results) = self.recurrence(repeat, &operands) {
+            return Ok(results);
+        }
         let Loop { body, carried, capacity } = repeat;
         let (name, top, end) = (self.name.clone(), self.label(), self.label());
         let count = TensorType::new(DType::I64, []);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Lowering;
 use super::operations::{in_three, of_nothing};
 use crate::ir::{
-    Combine, Custom, DType, Forest, NormKind, Op, PoolKind, ReduceOp, Scoring, TensorType,
+    Cell, Combine, Custom, DType, Forest, NormKind, Op, PoolKind, ReduceOp, Scoring, TensorType,
     WindowAxis,
 };
 use crate::schedule::{Control, Elementwise, Expr, Operand, Task, View};
@@ -64,6 +64,9 @@ pub(crate) enum Kind {
     Suppress,
     /// `[x: [rows, features], nodes, leaves]` to `[rows, targets]`. The last two are the forest's tables.
     Forest(Arc<Forest>),
+    /// `[weights, sums: [steps, rows, gates * width], states: [rows, width].., live?: [steps, rows]]` to
+    /// `[steps + states, rows, width]`: the result of each step, and then the last states. CPUs only.
+    Recurrence(Arc<Cell>),
     /// Ends the run with this entry of [`crate::schedule::Schedule::failures`] if an element of
     /// `[x: [count]]` is outside the range. It writes nothing.
     Check {
@@ -194,6 +197,7 @@ impl fmt::Display for Task {
             Kind::Scan(op) => Some(format!("scan {op:?}")),
             Kind::Sort { .. } => Some("sort".to_owned()),
             Kind::Suppress => Some("suppress".to_owned()),
+            Kind::Recurrence(cell) => Some(format!("{:?} layer", cell.kind)),
             Kind::Forest(forest) => Some(format!("{forest:?}")),
             Kind::Check { range, .. } => Some(format!("check {range:?}")),
             Kind::Custom { op, .. } => return write!(f, "custom {}", op.name),

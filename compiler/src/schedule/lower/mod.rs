@@ -1,6 +1,7 @@
 //! Turns a graph into a schedule: one task for each operation, which are then fused.
 
 mod caches;
+mod cells;
 mod control;
 mod fuse;
 mod kinds;
@@ -38,6 +39,7 @@ pub(crate) fn lower(graph: &Graph, options: &Options) -> Result<(Schedule, Block
         config: Config::default(),
         labels: 0,
         looks_up: is_gpu && options.optimise,
+        fusing: cells::Fusing::of(options),
     };
     let states = blocks.views(BufferId::STATES);
     let parameters = blocks.views(BufferId::INPUTS).into_iter().chain(states.clone());
@@ -79,6 +81,7 @@ struct Lowering {
     labels: usize,
     /// Whether the back end's maps can look elements up.
     looks_up: bool,
+    fusing: Option<cells::Fusing>,
 }
 
 impl Lowering {

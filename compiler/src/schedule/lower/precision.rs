@@ -175,6 +175,9 @@ fn layer(task: &Task) -> Option<(LayerKind, usize)> {
     match (&task.kind, task.inputs.first()) {
         _ if task.dtype != DType::F32 => None,
         (Kind::MatMul, _) => Some((LayerKind::MatMul, 2)),
+        (Kind::Recurrence(cell), _) => {
+            cell.weights.as_quantised().is_none().then_some((LayerKind::MatMul, 1))
+        }
         (Kind::Conv { .. }, _) => Some((LayerKind::Conv, 2)),
         (Kind::Attention { .. }, _) => Some((LayerKind::Attention, 3)),
         (Kind::Gather, Some(Operand::Constant(table))) => (table.shape()[2] > 1

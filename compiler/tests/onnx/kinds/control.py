@@ -148,6 +148,12 @@ def recurrent() -> Iterator[Case]:
             outputs=outputs,
             **attributes,
         )
+    # Without peepholes, an LSTM with lengths is one kernel too.
+    weights = [Stored(floats(2, *shape) / 3) for shape in ((20, 4), (20, 5), (40,))]
+    lengths, both = np.array([7, 0, 20], np.int32), "bidirectional"
+    yield node(
+        "LSTM", floats(20, 3, 4), *weights, lengths, outputs="y,h,c", direction=both, hidden_size=5
+    )
     curves: dict[str, Any] = {
         "activation_alpha": [0.3, 0.1],
         "activation_beta": [0.4],
@@ -157,13 +163,14 @@ def recurrent() -> Iterator[Case]:
     yield node(
         "LSTM", *operands, outputs=",h", activations=["HardSigmoid", "Relu", "LeakyRelu"], **curves
     )
-    for count, columns in product((1, 2), ((), (20,))):
+    for (count, steps), columns in product(((1, 3), (2, 3), (1, 17)), ((), (20,))):
         codes = [Stored(integers(-64, 64, count, rows, 20, dtype=np.int8)) for rows in (4, 5)]
         grid = (
             Stored(abs(floats(count, *columns)) / 99),
             Stored(np.zeros((count, *columns), np.int8)),
         )
-        operands = floats(3, 1, 4), *codes, Stored(floats(count, 40)), *[None] * 4, *grid, *grid
+        x = floats(steps, 1 + (steps > 3), 4)
+        operands = x, *codes, Stored(floats(count, 40)), *[None] * 4, *grid, *grid
         direction = "forward" if count == 1 else "bidirectional"
         yield node(
             "com.microsoft::DynamicQuantizeLSTM",

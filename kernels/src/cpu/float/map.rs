@@ -149,6 +149,16 @@ unsafe fn load<V: Vector>(
                 (dtype @ (DType::F16 | DType::BF16), 1) if count.is_multiple_of(V::LANES) => {
                     halves::widen::<V>(dtype, base.offset(2 * position), to, count);
                 }
+                // A mask often has one flag for each row.
+                (DType::Bool, 0) => {
+                    let value = V::splat((*base.offset(position)).min(1).into());
+                    each_vector!(count, |at, lanes| { store_up_to(value, to.add(at), lanes) });
+                }
+                (DType::Bool, 1) => {
+                    (0..count).for_each(|at| {
+                        *to.add(at) = (*base.offset(position).add(at)).min(1).into()
+                    });
+                }
                 (DType::F16, _) => convert!(x: f16 => x.to_f32_const()),
                 (DType::BF16, _) => convert!(x: bf16 => x.to_f32_const()),
                 (DType::Bool, _) => convert!(x: u8 => x.min(1).into()),

@@ -1,9 +1,12 @@
 //! Kernels that move elements.
 
+use core::ops::Range;
+
 use super::Context;
+use crate::DType;
 use crate::cpu::context::segments;
 use crate::cpu::walk::walk;
-use crate::params::{Gather, Scatter, Transfer, Write};
+use crate::params::{Gather, Scatter, Transfer, View, Write};
 
 /// The first element of a row, and the elements from each to the next.
 type Row = (*mut u8, isize);
@@ -61,6 +64,39 @@ pub unsafe fn copy(context: &Context<'_>, parameters: &Transfer) {
     }
 }
 
+/// Whether single elements are worth a loop of their own. A small core has no flash for it.
+#[inline(always)]
+fn has_words<const RANK: usize>(indices: &View<1>, data: &View<RANK>) -> bool {
+    cfg!(target_pointer_width = "64")
+        && data.dtype.get().size() == 4
+        && matches!(indices.dtype.get(), DType::I32 | DType::I64)
+}
+
+/// Visits some of the indices, with their places. A negative one has been counted from `length`.
+///
+/// # Safety
+/// They are `i32` or `i64`, and have these places.
+#[inline(always)]
+unsafe fn each_index(
+    context: &Context<'_>,
+    indices: &View<1>,
+    places: Range<usize>,
+    length: usize,
+    mut visit: impl FnMut(usize, i64),
+) {
+    let (start, [stride]) = (context.pointer::<u8>(indices.address), indices.strides);
+    let mut visit = |at, index: i64| visit(at, index + (index >> 63 & length as i64));
+    // SAFETY: each arm reads the indices' own type, at places that they have by the contract.
+    unsafe {
+        match indices.dtype.get() {
+            DType::I32 => places.for_each(|at| {
+                visit(at, (*start.cast::<i32>().offset(at as isize * stride)).into())
+            }),
+            _ => places.for_each(|at| visit(at, *start.cast::<i64>().offset(at as isize * stride))),
+        }
+    }
+}
+
 /// Runs a [`Gather`].
 ///
 /// # Safety
@@ -69,6 +105,18 @@ pub unsafe fn gather(context: &Context<'_>, parameters: &Gather) {
     let Gather { data, indices, output } = parameters;
     let ([tables, length, inner], [count]) = (data.shape, indices.shape);
     for (table, rows) in segments(context.share(tables * count), count) {
+        if inner == 1 && has_words(indices, data) {
+            let [from, to] = [data, output].map(|it| context.element(it, [table]).cast::<u32>());
+            let (last, steps) = (length as i64 - 1, [data.strides[1], output.strides[1]]);
+            // SAFETY: as below, for rows of one element.
+            unsafe {
+                each_index(context, indices, rows, length, |row, index| {
+                    let index = index.clamp(0, last) as isize;
+                    *to.offset(row as isize * steps[1]) = *from.offset(index * steps[0]);
+                });
+            }
+            continue;
+        }
         for row in rows {
             // SAFETY: the index is clamped into the table. `Gather::check` gives the output a row
             // of `inner` adjacent elements of the same type for each index.
@@ -92,6 +140,23 @@ pub unsafe fn scatter(context: &Context<'_>, parameters: &Scatter) {
     let Scatter { indices, updates, output, merges, op } = parameters;
     let ([rows, width], dtype) = (output.shape, output.dtype.get());
     let columns = context.share(width);
+    if columns == (0..1)
+        && !merges.get()
+        && updates.dtype.get() == dtype
+        && has_words(indices, output)
+    {
+        let [from, to] = [updates, output].map(|it| context.pointer::<u32>(it.address));
+        let steps = [updates.strides[0], output.strides[0]];
+        // SAFETY: as below, for rows of one element.
+        return unsafe {
+            each_index(context, indices, 0..indices.shape[0], rows, |update, index| {
+                if (0..rows as i64).contains(&index) {
+                    *to.offset(index as isize * steps[1]) =
+                        *from.offset(update as isize * steps[0]);
+                }
+            })
+        };
+    }
     for update in 0..indices.shape[0] {
         // SAFETY: an index out of range is skipped. `Scatter::check` gives `updates` a row of
         // `width` for each index, and each part has its own columns.

@@ -1,6 +1,7 @@
 //! Elementwise programs on any types.
 
 use core::cell::Cell;
+use core::hint::select_unpredictable;
 use core::mem::MaybeUninit;
 use core::ops::Range;
 
@@ -17,6 +18,15 @@ type Register<const FLOATS: bool> = [Cell<Number<FLOATS>>];
 /// Runs `$body` with `$name` as a constant if it is one of these, so that its loop tests nothing.
 /// A small core has no flash for the copies.
 macro_rules! with_constant {
+    ($name:ident = $value:expr, isize: $($number:literal)* => $body:expr) => {
+        match $value {
+            $($number if cfg!(target_pointer_width = "64") => {
+                let $name = $number;
+                $body
+            })*
+            $name => $body,
+        }
+    };
     ($name:ident = $value:expr, $ty:ident: $($variant:ident)* => $body:expr) => {
         match $value {
             $($ty::$variant if cfg!(target_pointer_width = "64") => {
@@ -39,6 +49,7 @@ macro_rules! with_common_type {
 ///
 /// # Safety
 /// See [`Context`].
+#[inline(always)]
 pub unsafe fn map(context: &Context<'_>, program: &Map) {
     // SAFETY: the contract is the same.
     unsafe { run::<true>(context, program, &mut [MaybeUninit::uninit(); Map::REGISTER_BYTES / 8]) }
@@ -80,22 +91,23 @@ unsafe fn run<const FLOATS: bool>(
                 continue;
             }
             let operand = &operands[instruction.arguments[0]];
-            with_common_type!(dtype = operand.dtype.get() => {
+            with_constant!(dtype = operand.dtype.get(), DType: Bool U8 U32 I32 I64 F32 F64 => {
                 // SAFETY: `Map::check` gives the operand `elements` elements, and the strip is
                 // among them.
                 let load = |to: &Cell<_>, from: *mut u8| to.set(unsafe { Number::load(dtype, from) });
-                elements(context, operand, strip.clone(), result, load);
+                elements(context, (operand, dtype), strip.clone(), result, load);
             });
         }
         with_common_type!(dtype = program.output.dtype.get() => {
             // SAFETY: `Map::check` gives the output `elements` elements, and these are this part's.
             let store = |from: &Cell<Number<FLOATS>>, to| unsafe { from.get().store(dtype, to) };
-            elements(context, &program.output, strip.clone(), result, store);
+            elements(context, (&program.output, dtype), strip.clone(), result, store);
         });
     }
 }
 
 /// Runs any instruction but a load.
+#[cfg_attr(all(x86, not(unoptimised)), inline(always))]
 fn compute<'a, const FLOATS: bool>(
     instruction: &Instruction,
     result: &Register<FLOATS>,
@@ -126,7 +138,7 @@ fn compute<'a, const FLOATS: bool>(
         Opcode::Select => {
             let all = result.iter().zip(argument(0)).zip(argument(1).iter().zip(argument(2)));
             return all.for_each(|((to, flag), (a, b))| {
-                to.set(if flag.get().0 == 0 { b } else { a }.get())
+                to.set(select_unpredictable(flag.get().0 == 0, b.get(), a.get()))
             });
         }
         Opcode::Cast => {
@@ -161,16 +173,18 @@ fn compute<'a, const FLOATS: bool>(
 #[inline(always)]
 fn elements<const FLOATS: bool>(
     context: &Context<'_>,
-    tensor: &Strided,
+    (tensor, dtype): (&Strided, DType),
     range: Range<usize>,
     register: &Register<FLOATS>,
     visit: impl Fn(&Cell<Number<FLOATS>>, *mut u8),
 ) {
-    let (base, size) = (context.pointer::<u8>(tensor.address), tensor.dtype.get().size() as isize);
+    let (base, size) = (context.pointer::<u8>(tensor.address), dtype.size() as isize);
     for stretch in walk(context.table.list(tensor.axes), range) {
         let first = base.wrapping_offset(stretch.position * size);
-        for (at, element) in (0..).zip(&register[stretch.done..][..stretch.count]) {
-            visit(element, first.wrapping_offset(at * stretch.stride * size));
-        }
+        with_constant!(stride = stretch.stride, isize: 0 1 => {
+            for (at, element) in register[stretch.done..][..stretch.count].iter().enumerate() {
+                visit(element, first.wrapping_offset(at as isize * stride * size));
+            }
+        });
     }
 }

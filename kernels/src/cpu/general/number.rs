@@ -107,6 +107,8 @@ impl<const FLOATS: bool> Number<FLOATS> {
             _ if from.is_float() => self.float(),
             _ if to.is_integer() => return Self::wrapped(to, self.0),
             DType::U64 => self.0 as f64,
+            // Vectors can convert these, and not 64 bits.
+            DType::Bool | DType::I32 => (self.0 as i32).into(),
             _ => self.0 as i64 as f64,
         };
         let unused = 64 - to.bits();

@@ -7,6 +7,9 @@ use crate::params::Suppress;
 /// The least corner, the greatest, and the area.
 type Corners = [f32; 5];
 
+/// With room to keep more boxes than this, they are [`Shelved`].
+const MOST_COMPARED: usize = 1024;
+
 /// Runs a [`Suppress`].
 ///
 /// # Safety
@@ -20,7 +23,7 @@ pub unsafe fn suppress(context: &Context<'_>, parameters: &Suppress) {
     let (keys, planes, overlap, least) = unsafe {
         (
             core::slice::from_raw_parts_mut(start, count),
-            core::slice::from_raw_parts_mut(start.add(count).cast::<f32>(), 5 * most),
+            core::slice::from_raw_parts_mut(start.add(count).cast::<f32>(), 6 * most),
             *context.floats(overlap, [0]),
             *context.floats(least_score, [0]),
         )
@@ -38,7 +41,7 @@ pub unsafe fn suppress(context: &Context<'_>, parameters: &Suppress) {
         let write = |place, at| unsafe { context.set(output, [image, class, place], Number(at)) };
         let (mut kept, mut candidates) = (0, &mut keys[..listed]);
         // Often the first few fill the result, so they are sorted in batches that grow.
-        let mut batch = 2 * most;
+        let (mut batch, mut shelved) = (2 * most, Shelved::default());
         while kept < most && !candidates.is_empty() {
             if batch < candidates.len() {
                 candidates.select_nth_unstable(batch);
@@ -52,8 +55,14 @@ pub unsafe fn suppress(context: &Context<'_>, parameters: &Suppress) {
                 let own = corners(
                     [0, 1, 2, 3].map(|i| unsafe { *context.floats(boxes, [image, at, i]) }),
                 );
-                if kept < most && !is_hidden(own, planes, kept, overlap) {
-                    (0..5).for_each(|plane| planes[plane * most + kept] = own[plane]);
+                let is_kept = match most {
+                    _ if kept == most => break,
+                    _ if most <= MOST_COMPARED || cfg!(not(target_pointer_width = "64")) => {
+                        admit(own, &mut planes[..5 * most], kept, overlap)
+                    }
+                    _ => shelved.admit(own, planes.as_chunks_mut().0, overlap),
+                };
+                if is_kept {
                     write(kept, at as u64);
                     kept += 1;
                 }
@@ -68,23 +77,69 @@ fn corners([a, b, c, d]: [f32; 4]) -> Corners {
     [a.min(c), b.min(d), a.max(c), b.max(d), (c - a).abs() * (d - b).abs()]
 }
 
-/// Whether a box overlaps one of the first `kept`, which have a plane for each of their numbers.
-fn is_hidden(own: Corners, planes: &[f32], kept: usize, limit: f32) -> bool {
-    /// A run has no branches, so that it compiles to vectors.
-    const RUN: usize = 32;
+/// Whether two boxes overlap by more than the limit.
+#[inline(always)]
+fn hides(a: Corners, b: Corners, limit: f32) -> bool {
     let lesser = |a: f32, b: f32| if a < b { a } else { b };
     let greater = |a: f32, b: f32| if a > b { a } else { b };
-    (0..kept).step_by(RUN).any(|first| {
+    let shared =
+        |axis: usize| greater(lesser(a[axis + 2], b[axis + 2]) - greater(a[axis], b[axis]), 0.0);
+    let both = shared(0) * shared(1);
+    (both > 0.0) & (both / (a[4] + b[4] - both) > limit)
+}
+
+/// Adds a box to the first `kept`, which have a plane for each of their numbers, unless one hides it.
+fn admit(own: Corners, planes: &mut [f32], kept: usize, limit: f32) -> bool {
+    /// A run has no branches, so that it compiles to vectors.
+    const RUN: usize = 32;
+    let room = planes.len() / 5;
+    let is_hidden = (0..kept).step_by(RUN).any(|first| {
         let length = RUN.min(kept - first);
-        let run =
-            [0, 1, 2, 3, 4].map(|plane| &planes[planes.len() / 5 * plane + first..][..length]);
+        let [a, b, c, d, area] =
+            [0, 1, 2, 3, 4].map(|plane| &planes[room * plane + first..][..length]);
         (0..length).fold(false, |found, at| {
-            let shared = |axis: usize| {
-                let end = lesser(run[axis + 2][at], own[axis + 2]);
-                greater(end - greater(run[axis][at], own[axis]), 0.0)
-            };
-            let both = shared(0) * shared(1);
-            found | (both > 0.0) & (both / (run[4][at] + own[4] - both) > limit)
+            found | hides([a[at], b[at], c[at], d[at], area[at]], own, limit)
         })
-    })
+    });
+    (0..5).for_each(|plane| planes[room * plane + kept] = own[plane]);
+    !is_hidden
+}
+
+/// Kept boxes in the order of their left sides, so that a box meets only those that are near it. Each
+/// is followed by the farthest right side so far. The latest wait at the end, in no order.
+#[derive(Default)]
+struct Shelved {
+    sorted: usize,
+    count: usize,
+}
+
+impl Shelved {
+    fn admit(&mut self, own: Corners, all: &mut [[f32; 6]], limit: f32) -> bool {
+        let (sorted, latest) = all[..self.count].split_at(self.sorted);
+        let before = sorted[..sorted.partition_point(|it| it[0] < own[2])].iter().rev();
+        let meets = |it: &[f32; 6]| {
+            (it[2] > own[0]) & (it[0] < own[2]) & (it[3] > own[1]) & (it[1] < own[3])
+        };
+        let hides = |it @ &[a, b, c, d, area, _]: &[f32; 6]| {
+            meets(it) && hides([a, b, c, d, area], own, limit)
+        };
+        if latest.iter().any(hides) || before.take_while(|it| it[5] > own[0]).any(hides) {
+            return false;
+        }
+        // A box with no area hides nothing.
+        if own[4] > 0.0 {
+            all[self.count][..5].copy_from_slice(&own);
+            self.count += 1;
+        }
+        if (self.count - self.sorted).pow(2) > 32 * self.count {
+            let (all, mut farthest) = (&mut all[..self.count], f32::NEG_INFINITY);
+            all.sort_unstable_by(|a, b| a[0].total_cmp(&b[0]));
+            for it in all {
+                farthest = farthest.max(it[2]);
+                it[5] = farthest;
+            }
+            self.sorted = self.count;
+        }
+        true
+    }
 }

@@ -1,9 +1,11 @@
 //! Stepping through sequences of a known length, for the recurrent operators and `Scan`.
 
+use std::sync::Arc;
+
 use super::subgraph::Subgraph;
 use crate::Result;
 use crate::error::ensure;
-use crate::ir::{DType, Graph, Loop, Value};
+use crate::ir::{Cell, DType, Graph, Loop, Value};
 
 /// Up to this many steps are unrolled, which lets them fuse. More would swell the schedule.
 const MOST_UNROLLED_STEPS: usize = 16;
@@ -22,14 +24,16 @@ pub(in crate::import::onnx) struct Recurrence {
 impl Recurrence {
     /// The last carried values and then the stacked rows, from a `step` that gives the next
     /// carried values and then its rows.
+    /// If they are those of a `cell`, a loop says so.
     pub fn run(
         mut self,
         g: &mut Graph,
+        cell: Option<Cell>,
         mut step: impl FnMut(&mut Graph, Self) -> Result<Vec<Value>>,
     ) -> Result<Vec<Value>> {
         let steps = self.steps(g)?;
         if !(1..=MOST_UNROLLED_STEPS).contains(&steps) {
-            let (mut body, inner) = self.open(g)?;
+            let (mut body, inner) = self.open(g, cell)?;
             let outputs = step(&mut body.graph, inner)?;
             return self.close(g, body, &outputs);
         }
@@ -57,15 +61,21 @@ impl Recurrence {
     }
 
     /// Starts the body of a loop, and gives what a step works on inside it.
-    pub(super) fn open(&self, g: &mut Graph) -> Result<(Subgraph, Self)> {
+    pub(super) fn open(&self, g: &mut Graph, cell: Option<Cell>) -> Result<(Subgraph, Self)> {
         let (steps, mut body) = (self.steps(g)?, Subgraph::default());
         let (trips, condition) = (g.scalar(DType::I64, steps), g.scalar(DType::Bool, true));
+        body.graph.set_name(g.node(trips).name.clone());
+        body.graph.cell = cell.filter(|_| steps > 0).map(Arc::new);
         let iteration = body.parameter(g, "iteration", trips)?;
         body.parameter(g, "condition", condition)?;
         let carried = self.carried.iter().map(|&value| body.parameter(g, "carried", value));
         let carried = carried.collect::<Result<_>>()?;
         let row = |&sequence: &Value| match steps {
             0 => body.graph.full(g.dtype(sequence), &g.shape(sequence)[1..], 0),
+            // A cell's kernel finds them among the loop's operands, even if they are known.
+            _ if body.graph.cell.is_some() => body
+                .parameter(g, "sequence", sequence)
+                .and_then(|x| body.graph.gather(x, iteration, 0)),
             _ => body
                 .capture(g, "sequence", sequence)
                 .and_then(|x| body.graph.gather(x, iteration, 0)),

@@ -64,7 +64,7 @@ fn scan<'a>(
     }
     let recurrence = Recurrence { carried, sequences, shared: Vec::new() };
     capacity(nested.importer.options, Some(recurrence.steps(g)?), None)?;
-    let (mut body, inner) = recurrence.open(g)?;
+    let (mut body, inner) = recurrence.open(g, None)?;
     let captures = body.capture_all(g, &nested.captures)?;
     let inputs = inner.carried.into_iter().chain(inner.sequences).map(Item::Tensor).collect();
     let Some(items) = nested.run(&mut body.site(), proto, captures, inputs)? else {

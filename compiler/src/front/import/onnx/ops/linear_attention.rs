@@ -60,7 +60,7 @@ fn linear(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
         None => g.full(g.dtype(query), &[batch, shared, key_width, value_width], 0)?,
     };
     let recurrence = Recurrence { carried: vec![widened(g, past)?], sequences, shared: Vec::new() };
-    let results = recurrence.run(g, |g, Recurrence { carried, sequences: rows, .. }| {
+    let results = recurrence.run(g, None, |g, Recurrence { carried, sequences: rows, .. }| {
         let (mut state, q, k, mut v) = (carried[0], rows[0], rows[1], rows[2]);
         if decays {
             state = g.mul(state, rows[rows.len() - 1])?;

@@ -10,7 +10,7 @@ use crate::import::formula::formula;
 use crate::import::onnx::control::recurrence::Recurrence;
 use crate::import::onnx::node::Node;
 use crate::import::ports::quoted;
-use crate::ir::{DType, Graph, Tensor, Value};
+use crate::ir::{self, CellKind, DType, Graph, Tensor, Value};
 
 /// An LSTM whose weights are transposed 8-bit codes, and which quantises what they multiply.
 const QUANTISED_LSTM: &str = "com.microsoft::DynamicQuantizeLSTM";
@@ -51,6 +51,8 @@ struct Cell {
     kind: Kind,
     activations: Vec<(Activation, [Option<f64>; 2])>,
     clip: Option<f64>,
+    /// Whether it has its kind's own activations, and no clip.
+    is_usual: bool,
     /// If it is quantised, the scale and the zero of the input's weight, and of the recurrent one.
     grids: Option<[[Tensor; 2]; 2]>,
 }
@@ -67,14 +69,14 @@ fn cells(g: &Graph, node: &Node, kind: Kind, directions: usize) -> Result<Vec<Ce
     let list = |name| Ok(node.get::<Vec<f32>>(name, Vec::new())?.into_iter().map(f64::from));
     let mut lists = [list("activation_alpha")?, list("activation_beta")?];
     let mut activations = Vec::new();
-    for name in names {
+    for &name in &names {
         let Some(activation) = Activation::named(name) else {
             bail!("there is no activation {}", quoted(name))
         };
         let given = [0, 1].map(|at| activation.defaults.get(at).and_then(|_| lists[at].next()));
         activations.push((activation, given));
     }
-    let clip = node.attribute("clip")?;
+    let clip: Option<f64> = node.attribute("clip")?;
     let cell = |(direction, own): (usize, &[_])| {
         let part = |operand: usize| match node.known(g, operand)? {
             Some(all) if all.shape().first() == Some(&directions) => {
@@ -86,7 +88,10 @@ fn cells(g: &Graph, node: &Node, kind: Kind, directions: usize) -> Result<Vec<Ce
             true => Some([[part(8)?, part(9)?], [part(10)?, part(11)?]]),
             false => None,
         };
-        Ok(Cell { kind, activations: own.to_vec(), clip, grids })
+        let mut names = names[direction * defaults.len()..].iter().zip(defaults);
+        let is_usual =
+            clip.is_none() && names.all(|(name, usual)| name.eq_ignore_ascii_case(usual));
+        Ok(Cell { kind, activations: own.to_vec(), clip, is_usual, grids })
     };
     activations.chunks(defaults.len()).take(directions).enumerate().map(cell).collect()
 }
@@ -143,7 +148,8 @@ fn layer(g: &mut Graph, node: &Node, kind: Kind) -> Result<Vec<Value>> {
             let (step, lengths) = (g.iota(&[steps, 1, 1], 0)?, g.reshape(lengths, &[batch, 1])?);
             recurrence.sequences.push(g.less(step, lengths)?);
         }
-        let mut outputs = recurrence.run(g, |g, step| cell.step(g, &step))?;
+        let whole = cell.as_whole(g, &recurrence);
+        let mut outputs = recurrence.run(g, whole, |g, step| cell.step(g, &step))?;
         if let Some(lengths) = lengths {
             // An empty sequence leaves no state, as ONNX Runtime has it.
             let lengths = g.reshape(lengths, &[batch, 1])?;
@@ -203,6 +209,42 @@ impl Cell {
             shared.extend(own(g, 7)?);
         }
         Ok(Recurrence { carried, sequences: vec![self.linear(g, 0, [x, weight], bias)?], shared })
+    }
+
+    /// What a kernel needs to run all the steps by itself, if there is one for this cell.
+    fn as_whole(&self, g: &Graph, recurrence: &Recurrence) -> Option<ir::Cell> {
+        let known = recurrence.shared.iter().map(|&value| g.constant_of(value).cloned());
+        let mut known = known.collect::<Option<Vec<_>>>()?.into_iter();
+        let (weights, bias) = (known.next()?, known.next());
+        let kind = match (self.kind, &bias) {
+            (Kind::Plain, _) => CellKind::Plain,
+            (Kind::Gru { resets_last: true }, _) => CellKind::Gru,
+            (Kind::Gru { resets_last: false }, _) => CellKind::GruResettingFirst,
+            (Kind::Lstm { coupled: false }, None) => CellKind::Lstm,
+            (Kind::Lstm { .. }, _) => return None,
+        };
+        let [sums, state] = [recurrence.sequences[0], recurrence.carried[0]].map(|x| g.ty(x));
+        let columns = self.kind.outline().0 * state.shape[1];
+        let fits = sums.dtype == DType::F32
+            && sums.shape[2] == columns
+            && bias.iter().all(|bias| bias.shape() == [columns]);
+        let weights = match &self.grids {
+            _ if !(self.is_usual && fits) => return None,
+            // In plain floats, since only a quantised layer rounds its state.
+            None if weights.as_quantised().is_some() => weights.bitcast(DType::F32),
+            None => weights,
+            Some([_, [scales, zeros]]) => {
+                let is_symmetric = weights.dtype() == DType::I8
+                    && zeros.scalars().all(|zero| zero.to_i64() == 0)
+                    && !weights.to_bytes().contains(&i8::MIN.cast_unsigned());
+                let fits =
+                    scales.dtype() == DType::F32 && [1, columns].contains(&scales.elements());
+                let scales =
+                    (is_symmetric && fits).then(|| scales.reshaped(&[scales.elements(), 1]))?;
+                weights.transposed(&[1, 0]).scaled(&scales)
+            }
+        };
+        Some(ir::Cell { kind, weights, shares_range: self.grids.is_some(), bias })
     }
 
     /// A product with the input's weight if `which` is 0, and with the recurrent one if it is 1.
