@@ -89,7 +89,7 @@ def peer(load: Callable[[Job], Infer], job: Job) -> tuple[Round, int]:
     infer = load(job)
     for found, expected in zip(infer(), job.stored("output"), strict=True):
         reference = expected.astype(np.float64)
-        error = np.abs(found.astype(np.float64) - reference).max() / np.abs(reference).max()
+        error = np.abs(found.astype(np.float64) - reference).max() / (np.abs(reference).max() or 1)
         if not error <= TOLERANCES[job.precision]:
             sys.exit(f"{job.folder}: {load.__name__} is off by {error:.1e}")
 

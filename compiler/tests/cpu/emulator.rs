@@ -13,7 +13,9 @@ const VARIABLE: &str = "HARDWIRE_NEON_RUNNER";
 static IDLE: Mutex<Vec<Child>> = Mutex::new(Vec::new());
 
 pub fn runs(isa: Isa) -> bool {
-    isa == Isa::named("neon") && !isa.is_present() && std::env::var_os(VARIABLE).is_some()
+    isa.architecture == Isa::named("neon").architecture
+        && !isa.is_present()
+        && std::env::var_os(VARIABLE).is_some()
 }
 
 fn start() -> Child {

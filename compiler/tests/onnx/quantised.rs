@@ -28,7 +28,10 @@ fn pairs_operators_and_dynamic_ranges_run_on_codes() {
             let mut options = Options::default();
             options.target = Target::Cpu(isa);
             for step in &compile(&graph, &options).unwrap().plans[0].steps {
-                assert!(step.macs == 0 || step.kernel.contains("::code_"), "{step:?}\n{text}");
+                // With a zero that must be taken out, floats are exact there and faster.
+                let is_depthwise = step.operation.contains("in 6 groups") && !isa.is_small;
+                let wanted = if is_depthwise { "depthwise" } else { "::code_" };
+                assert!(step.macs == 0 || step.kernel.contains(wanted), "{step:?}\n{text}");
             }
         }
     }

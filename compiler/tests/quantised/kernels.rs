@@ -99,6 +99,8 @@ fn products_with_constant_weights() {
         used.contains("amx_emulated::code_product_32x4"),
         Isa::named("avx512vnni").is_present()
     );
+    let has_i8mm = crate::support::isas().any(|isa| isa == Isa::named("neoni8mm"));
+    assert_eq!(used.contains("neoni8mm::code_product_6x4"), has_i8mm);
 }
 
 #[test]

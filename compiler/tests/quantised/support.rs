@@ -151,7 +151,9 @@ impl Tap for Options {}
 /// Those with kernels of their own for codes, that this processor or an emulator can run.
 pub fn isas() -> impl Iterator<Item = Isa> {
     let all = Isa::all().chain([Isa::named("amx_emulated")]);
-    all.filter(|&isa| isa != Isa::named("avx512") && (isa.is_present() || emulator::runs(isa)))
+    // An emulator is slow, and `neoni8mm` has the kernels of `neondot` too.
+    let is_emulated = |isa: Isa| emulator::runs(isa) && isa != Isa::named("neondot");
+    all.filter(move |&isa| isa != Isa::named("avx512") && (isa.is_present() || is_emulated(isa)))
 }
 
 pub fn options(isa: Isa) -> Options {

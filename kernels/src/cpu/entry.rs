@@ -159,8 +159,10 @@ macro_rules! on {
     (neon $($rest:tt)*) => { entry!(NEON, arm, isa::neon::Quad; $($rest)*) };
     (neon_i8 $($rest:tt)*) => { entry!(NEON_I8, arm, quantised::lanes::neon::Quad<false>; $($rest)*) };
     (neondot $($rest:tt)*) => { entry!(NEONDOT, arm, quantised::lanes::neon::Quad<true>; $($rest)*) };
+    (neoni8mm $($rest:tt)*) => { entry!(NEONI8MM, arm, quantised::lanes::neon::Quad<true>; $($rest)*) };
     (avx2 $($rest:tt)*) => { entry!(AVX2, x86, isa::avx2::Ymm; $($rest)*) };
     (avx2_i8 $($rest:tt)*) => { entry!(AVX2_I8, x86, quantised::lanes::avx2::Ymm; $($rest)*) };
+    (avxvnni $($rest:tt)*) => { entry!(AVXVNNI, x86, quantised::lanes::avx2::Ymm<true>; $($rest)*) };
     (avx512 $($rest:tt)*) => { entry!(AVX512, x86, isa::avx512::Zmm; $($rest)*) };
     (avx512vnni $($rest:tt)*) => { entry!(AVX512VNNI, x86, quantised::lanes::vnni::Zmm; $($rest)*) };
     (amx $($rest:tt)*) => {

@@ -6,9 +6,9 @@
 /// Implements a vector type's `outline` with these target features.
 #[cfg(x86)]
 macro_rules! outline {
-    ($features:literal) => {
+    ($($public:ident)? $features:literal) => {
         #[inline(always)]
-        fn outline<R>(body: impl FnOnce() -> R) -> R {
+        $($public)? fn outline<R>(body: impl FnOnce() -> R) -> R {
             #[target_feature(enable = $features)]
             fn enabled<R>(body: impl FnOnce() -> R) -> R {
                 body()
@@ -187,7 +187,8 @@ catalogue! {
 
     code_product: CodeProduct::check = quantised::product::product::<V, Dots<A, B>> =>
             avx2_i8 [6 x 2, 5 x 2, 1 x 4, 1 x 2], avx512vnni [6 x 4, 7 x 3, 8 x 2, 8 x 1, 1 x 4],
-            neon_i8 [4 x 4, 1 x 4], neondot [6 x 4, 8 x 2, 1 x 4];
+            avxvnni [6 x 2, 5 x 2, 1 x 4], neon_i8 [4 x 4, 1 x 4], neondot [6 x 4, 8 x 2, 1 x 4];
+        quantised::product::product::<V, quantised::lanes::squares::Squares> => neoni8mm [6 x 4];
         quantised::product::product::<V, quantised::matrix::Matrix<Unit, { 16 / B }, B>> =>
             amx [32 x 2, 32 x 4], amx_emulated [32 x 2, 32 x 4];
         |c, p| integer::windows::product(c, p, in_integers) => integer.
@@ -202,7 +203,8 @@ catalogue! {
             avx2_i8 [4 x 2, 1 x 4, 1 x 2], avx512vnni [8 x 2, 1 x 4, 1 x 2], neon_i8 [4 x 4, 1 x 4];
         integer::windows::weight_only::<4> => integer.
     code_depthwise: CodeDepthwise::check = quantised::depthwise::depthwise::<V, A, B> =>
-            avx2_i8 [4 x 2, 2 x 4], avx512vnni [4 x 4, 7 x 3, 7 x 2], neon_i8 [4 x 4], neondot [4 x 4];
+            avx2_i8 [4 x 2, 2 x 4], avxvnni [5 x 2], avx512vnni [4 x 4, 7 x 3, 7 x 2],
+            neon_i8 [4 x 4], neondot [4 x 4];
         |c, p| integer::windows::depthwise(c, p, in_integers) => integer.
     code_depthwise_with_floats: CodeDepthwise::check =
         |c, p| integer::windows::depthwise(c, p, with_floats) => integer.

@@ -28,7 +28,7 @@ pub(super) const AVX512: u8 = 3;
 pub(super) const VNNI: u8 = 4;
 
 #[cfg(x86)]
-pub(super) use x86::{AMX, level};
+pub(super) use x86::{AMX, has_avx_vnni, level};
 
 #[cfg(not(x86))]
 pub(super) const AMX: Probe = Probe::new(|| false);
@@ -38,18 +38,33 @@ pub(super) fn level() -> u8 {
     0
 }
 
+#[cfg(not(x86))]
+pub(super) fn has_avx_vnni() -> bool {
+    false
+}
+
 pub(super) fn has_dot() -> bool {
-    #[cfg(all(arm, any(target_os = "linux", target_os = "android")))]
-    {
-        const HARDWARE_CAPABILITIES: u64 = 16;
-        const DOT_PRODUCT: u64 = 1 << 20;
-        unsafe extern "C" {
-            safe fn getauxval(kind: u64) -> u64;
-        }
-        getauxval(HARDWARE_CAPABILITIES) & DOT_PRODUCT != 0
+    const HARDWARE_CAPABILITIES: u64 = 16;
+    linux_reports(HARDWARE_CAPABILITIES, 20).unwrap_or(cfg!(all(arm, target_feature = "dotprod")))
+}
+
+pub(super) fn has_i8mm() -> bool {
+    const MORE_HARDWARE_CAPABILITIES: u64 = 26;
+    linux_reports(MORE_HARDWARE_CAPABILITIES, 13).unwrap_or(cfg!(all(arm, target_feature = "i8mm")))
+}
+
+/// One bit of what Linux tells a process about an AArch64 processor.
+#[cfg(all(arm, any(target_os = "linux", target_os = "android")))]
+fn linux_reports(kind: u64, bit: u32) -> Option<bool> {
+    unsafe extern "C" {
+        safe fn getauxval(kind: u64) -> u64;
     }
-    #[cfg(not(all(arm, any(target_os = "linux", target_os = "android"))))]
-    cfg!(all(arm, target_feature = "dotprod"))
+    Some(getauxval(kind) >> bit & 1 == 1)
+}
+
+#[cfg(not(all(arm, any(target_os = "linux", target_os = "android"))))]
+fn linux_reports(_: u64, _: u32) -> Option<bool> {
+    None
 }
 
 #[cfg(x86)]
@@ -69,6 +84,14 @@ mod x86 {
     pub fn level() -> u8 {
         static FOUND: AtomicU8 = AtomicU8::new(0);
         remembered(&FOUND, ask_level)
+    }
+
+    /// It is no level, since some processors with AVX-512 lack it.
+    pub fn has_avx_vnni() -> bool {
+        static FOUND: AtomicU8 = AtomicU8::new(0);
+        let ask =
+            || 1 + u8::from(__cpuid_count(7, 0).eax > 0 && __cpuid_count(7, 1).eax & 1 << 4 != 0);
+        level() >= AVX2 && remembered(&FOUND, ask) > 1
     }
 
     fn has_amx() -> bool {

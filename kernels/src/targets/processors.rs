@@ -45,7 +45,7 @@ pub struct Processor {
     pub codes: &'static Set,
     /// Their products and depthwise convolutions on dot products.
     pub dots: &'static Set,
-    /// Their products on a matrix unit.
+    /// Their products on a matrix unit, or by instructions on small matrices.
     pub code_matrix: Option<&'static Set>,
     /// The bytes of the first-level and second-level caches that one thread can count on.
     pub caches: [usize; 2],
@@ -107,12 +107,28 @@ const NEONDOT: Processor = Processor {
     ..NEON
 };
 
+const NEONI8MM: Processor = Processor {
+    name: "neoni8mm",
+    default_with: Some("i8mm"),
+    probe: Probe::new(|| detect::has_dot() && detect::has_i8mm()),
+    code_matrix: Some(&sets::NEONI8MM),
+    ..NEONDOT
+};
+
 /// Plain x86-64 promises only SSE2, but nearly every such processor has AVX2.
 const AVX2: Processor = Processor {
     architecture: Architecture::X86,
     default_with: Some("sse2"),
     probe: Probe::new(|| detect::level() >= detect::AVX2),
     ..with_vectors(&sets::AVX2, &sets::AVX2_I8)
+};
+
+const AVXVNNI: Processor = Processor {
+    name: "avxvnni",
+    default_with: Some("avxvnni"),
+    probe: Probe::new(detect::has_avx_vnni),
+    dots: &sets::AVXVNNI,
+    ..AVX2
 };
 
 const AVX512: Processor = Processor {
@@ -159,8 +175,19 @@ const PORTABLE16: Processor = Processor {
 
 impl Processor {
     /// Every one but the microcontrollers, the fastest last.
-    pub const ALL: &[Self] =
-        &[PORTABLE16, PORTABLE, NEON, NEONDOT, AVX2, AVX512, AVX512VNNI, AMX_EMULATED, AMX];
+    pub const ALL: &[Self] = &[
+        PORTABLE16,
+        PORTABLE,
+        NEON,
+        NEONDOT,
+        NEONI8MM,
+        AVX2,
+        AVXVNNI,
+        AVX512,
+        AVX512VNNI,
+        AMX_EMULATED,
+        AMX,
+    ];
 
     /// The microcontrollers, the fastest of each family last.
     pub const MICROCONTROLLERS: &[Self] = &[

@@ -47,9 +47,11 @@ pub const PORTABLE: Set =
 pub const NEON: Set = Set { name: "neon", tile_rows: IN_32_REGISTERS, ..PORTABLE };
 pub const NEON_I8: Set = Set { name: "neon_i8", group: 4, ..NEON };
 pub const NEONDOT: Set = Set { name: "neondot", ..NEON_I8 };
+pub const NEONI8MM: Set = Set { name: "neoni8mm", group: 8, ..NEON_I8 };
 
 pub const AVX2: Set = Set { name: "avx2", lanes: 8, code: DType::U8, ..PORTABLE };
 pub const AVX2_I8: Set = Set { name: "avx2_i8", group: 2, saturates: true, ..AVX2 };
+pub const AVXVNNI: Set = Set { name: "avxvnni", group: 4, ..AVX2 };
 pub const AVX512: Set = Set { name: "avx512", lanes: 16, tile_rows: IN_32_REGISTERS, ..AVX2 };
 pub const AVX512VNNI: Set = Set { name: "avx512vnni", group: 4, ..AVX512 };
 pub const AMX: Set = Set { name: "amx", is_matrix: true, ..AVX512VNNI };

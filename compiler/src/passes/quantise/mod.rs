@@ -6,6 +6,7 @@
 mod blocks;
 mod bodies;
 mod codes;
+mod convolutions;
 mod fixed;
 mod insert;
 mod products;

@@ -1,5 +1,6 @@
 //! Recognises the products, sums and tables that can work on codes.
 
+use super::convolutions;
 use super::weights::Codes;
 use crate::ir::terms::largest;
 use crate::ir::{
@@ -19,16 +20,19 @@ pub(super) fn recognise(
 ) -> Result<Option<Value>> {
     match (op, inputs) {
         (Op::MatMul | Op::Conv { .. }, &[a, b]) if graph.dtype(a) == DType::I32 => {
-            integer_product(graph, op, a, b)
+            integer_product(graph, op, [a, b], target)
         }
-        (Op::MatMul | Op::Conv { .. }, &[a, b]) => real_product(graph, op, a, b),
+        (Op::MatMul | Op::Conv { .. }, &[a, b]) => real_product(graph, op, [a, b], target),
         (Op::Pool { kind: PoolKind::Sum, window }, &[x]) => window_sums(graph, window, x),
         // A GPU spreads one long sum over many threads, which a window cannot.
         (&Op::Reduce { op, ref axes }, &[x]) if matches!(target, Target::Cpu(_)) => {
             total(graph, op, axes, x)
         }
         (&Op::Gather { axis }, &[table, indices]) => look_up(graph, axis, table, indices),
-        (Op::Cast(DType::F32), &[x]) => corrected_in_floats(graph, x),
+        (Op::Cast(DType::F32), &[x]) => match convolutions::float_sums(graph, x) {
+            None => corrected_in_floats(graph, x),
+            sums => Ok(sums),
+        },
         _ => Ok(None),
     }
 }
@@ -50,7 +54,12 @@ fn quantised(op: &Op, zeros: [i32; 2]) -> Op {
     }
 }
 
-fn real_product(graph: &mut Graph, op: &Op, a: Value, b: Value) -> Result<Option<Value>> {
+fn real_product(
+    graph: &mut Graph,
+    op: &Op,
+    [a, b]: [Value; 2],
+    target: &Target,
+) -> Result<Option<Value>> {
     let (axis, depth) = columns_and_depth(op, graph.shape(b));
     let Some((a, left)) = graph.as_dequantised(a).filter(|_| depth <= LONGEST_SUM) else {
         return Ok(None);
@@ -62,7 +71,8 @@ fn real_product(graph: &mut Graph, op: &Op, a: Value, b: Value) -> Result<Option
         _ => return Ok(None),
     };
     let right = graph.dtype(b);
-    if left.dtype != right && (left.dtype.is_float() || right.is_float()) {
+    let is_mixed = left.dtype != right && (left.dtype.is_float() || right.is_float());
+    if is_mixed || zeros != [0] && convolutions::suits_floats(op, graph.shape(b), target) {
         return Ok(None);
     }
     let sums = multiply(graph, op, (a, left.zero), (b, &zeros))?;
@@ -99,11 +109,13 @@ fn multiply(
 }
 
 /// An `i32` tensor that is 8-bit codes less a zero.
-struct Centred {
-    codes: Value,
-    zero: i32,
+pub(super) struct Centred {
+    pub codes: Value,
+    pub zero: i32,
     /// A further zero, which is known only at run time.
-    late_zero: Option<Value>,
+    pub late_zero: Option<Value>,
+    /// Whether there is none, or it had the codes' own type, so that some code stands for 0.
+    pub has_zero_code: bool,
 }
 
 fn centred(graph: &mut Graph, x: Value, reach: usize) -> Result<Option<Centred>> {
@@ -125,21 +137,35 @@ fn centred(graph: &mut Graph, x: Value, reach: usize) -> Result<Option<Centred>>
     let known = zero.and_then(|zero| graph.as_number(zero));
     let grid = Grid { dtype: graph.dtype(codes), scale: 1.0, zero: known.unwrap_or(0.0) as i32 };
     let (codes, Grid { zero: held, .. }) = graph.before_recoding(codes, grid);
-    let found = Centred { codes, zero: held, late_zero: zero.filter(|_| known.is_none()) };
+    let late_zero = zero.filter(|_| known.is_none());
+    let has_zero_code =
+        late_zero.is_none_or(|zero| convolutions::cast_from(graph, zero) == grid.dtype);
+    let found = Centred { codes, zero: held, late_zero, has_zero_code };
     Ok((grid.dtype.is_integer() && grid.is_valid()).then_some(found))
 }
 
-fn integer_product(graph: &mut Graph, op: &Op, a: Value, b: Value) -> Result<Option<Value>> {
+fn integer_product(
+    graph: &mut Graph,
+    op: &Op,
+    [a, b]: [Value; 2],
+    target: &Target,
+) -> Result<Option<Value>> {
     const FARTHEST: usize = 8;
     let Some(left) = centred(graph, a, FARTHEST)? else { return Ok(None) };
     let axis = columns_and_depth(op, graph.shape(b)).0;
     let weights = graph.constant_of(b).and_then(|weights| Codes::of_integers(weights, axis));
     let (right, zeros) = match (weights, centred(graph, b, FARTHEST)?) {
         (Some(Codes { codes, zeros }), _) => (graph.constant(codes), zeros),
-        (_, Some(Centred { codes, zero, late_zero: None })) => (codes, vec![zero]),
+        (_, Some(Centred { codes, zero, late_zero: None, .. })) => (codes, vec![zero]),
         _ => return Ok(None),
     };
-    let sums = multiply(graph, op, (left.codes, left.zero), (right, &zeros))?;
+    let is_plain = left.late_zero.is_none() && zeros == [0];
+    let is_known = left.has_zero_code && graph.constant_of(b).is_some();
+    if !is_plain && is_known && convolutions::suits_floats(op, graph.shape(b), target) {
+        return convolutions::on_floats(graph, op, &left, b).map(Some);
+    }
+    let (op, codes) = &convolutions::padded(graph, op, &left)?;
+    let sums = multiply(graph, op, (*codes, left.zero), (right, &zeros))?;
     let Some(zero) = left.late_zero else { return Ok(Some(sums)) };
     let (totals, zero) = (product_of_ones(graph, op, a, b)?, graph.reshape(zero, &[])?);
     let excess = graph.mul(totals, zero)?;

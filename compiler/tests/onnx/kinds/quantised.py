@@ -76,6 +76,13 @@ def operators() -> Iterator[Case]:
         if w["wz"].value.ndim == 0:
             for pads in ([0] * 4, [2, 1, 0, 1]):
                 yield node("ConvInteger", image, w["w"], codes(np.uint8), w["wz"], pads=pads)
+    for shape, groups in (((6, 6, 3, 3), 1), ((6, 2, 3, 3), 3), ((6, 1, 3, 3), 6)):
+        for w in weights(shape, 0):
+            if w["wz"].value.ndim == 0:
+                text = "q, s, z = DynamicQuantizeLinear(x) p = ConvInteger"
+                text += f"<pads = [1, 2, 0, 1], strides = [1, 2], group = {groups}>(q, w, z, wz) "
+                text += "f = Cast<to = 1>(p) both = Mul(s, ws) y = Mul(f, both)"
+                yield graph(text, "y,p", x=floats(2, 6, 5, 7), **w)
     for w in weights((18, 5), 1):
         # ONNX Runtime's pass against saturation does not know the operator's later version.
         yield node("QLinearMatMul", codes(np.uint8, 2, 3, 18), *x, *w.values(), *y, opset=20)

@@ -28,6 +28,8 @@ pub(super) enum Method {
     Dots,
     Paired,
     Matrix,
+    /// Instructions on two rows and two columns.
+    Squares,
     Bytes,
     Nibbles,
 }
@@ -37,7 +39,8 @@ impl Method {
     fn kernels(self, kernels: Kernels) -> impl Iterator<Item = Typed<CodeProduct>> {
         let (family, set) = match self {
             Self::Dots => (family::code_product, Some(kernels.dots)),
-            Self::Matrix => (family::code_product, kernels.matrix),
+            Self::Matrix => (family::code_product, kernels.matrix.filter(|set| set.is_matrix)),
+            Self::Squares => (family::code_product, kernels.matrix.filter(|set| !set.is_matrix)),
             Self::Paired => (family::code_product_paired, Some(kernels.set)),
             Self::Bytes => (family::code_product_bytes, Some(kernels.set)),
             Self::Nibbles => (family::code_product_nibbles, Some(kernels.set)),
@@ -70,6 +73,7 @@ impl Blocking {
         let algorithm = match self.method {
             Method::Paired => "paired",
             Method::Matrix => "amx",
+            Method::Squares => "i8mm",
             _ => "direct",
         };
         Config::default()
@@ -82,6 +86,8 @@ impl Blocking {
 
 /// Keeps the candidates with the panels of the largest tile, which do not depend on the rows.
 pub(super) fn keep_common_layout(ranking: &mut Vec<Blocking>) {
+    // Their tile is no larger than that of the dot products, and a single row would waste most of it.
+    ranking.retain(|it| it.method != Method::Squares);
     let layout = |it: &Blocking| (it.method, it.tile.1);
     let common = ranking.iter().max_by_key(|it| (it.tile.0 * it.tile.1, it.tile.1)).map(layout);
     ranking.retain(|it| Some(layout(it)) == common);
@@ -94,6 +100,7 @@ impl Problem {
             self.weight_only.or(Some(Method::Dots)),
             self.paired.map(|_| Method::Paired),
             self.weight_only.is_none().then_some(Method::Matrix),
+            (self.weight_only.is_none() && !self.packs_at_run_time).then_some(Method::Squares),
         ];
         let ways = methods.into_iter().flatten().flat_map(|method| {
             method.kernels(kernels).map(move |kernel| (method, Tile::from(kernel.sizes)))
@@ -123,7 +130,8 @@ impl Problem {
     /// The depth with its padding, and how much of it one tile of a matrix unit holds.
     pub fn padded_depth(&self, method: Method, kernels: Kernels) -> (usize, usize) {
         let unit = match method {
-            Method::Dots => kernels.group,
+            Method::Dots => kernels.dots.group,
+            Method::Squares => 8,
             Method::Paired => 4,
             Method::Bytes => 1,
             Method::Nibbles => 2,
@@ -164,6 +172,8 @@ impl Problem {
         let finishing = rows * (vectors * self.finishing as f64 / 2.0 + 2.0) + 20.0;
         let each_tile = match method {
             Method::Dots => steps * step(0.0) + finishing,
+            // Each pair of rows is first joined in one register.
+            Method::Squares => steps * step(0.75) + finishing + rows * vectors,
             Method::Bytes => steps * step(2.0) + finishing,
             Method::Nibbles => 2.0 * steps * step(4.0) + finishing,
             Method::Paired => {

@@ -38,7 +38,7 @@ pub(super) fn fit(
         (deep.size * high.size, Frame { shape: [1, pixels, channels], grouped: false });
     let (epilogue, after) =
         Epilogue::take(task, &Seed::sums(lines * wide.size), (kernels, frame), rewriter);
-    let groups = lines.div_ceil(kernels.group);
+    let groups = lines.div_ceil(kernels.dots.group);
     let each_vector = (groups * (wide.size + 3) + epilogue.instructions()) as f64 / 2.0;
     let cycles = each_vector * (pixels * channels.div_ceil(kernels.lanes)) as f64;
     let (choice, parts) = selector.split(&original, pixels / width, cycles)?;
@@ -73,7 +73,7 @@ pub(super) fn fit(
             (filter.reshaped(&[channels, lines, wide.size]), filter.as_splat().is_some());
         let weights = match tile {
             Some((_, vectors)) => {
-                panels(&filter, zero, kernels.group, vectors * kernels.lanes, encoder)
+                panels(&filter, zero, kernels.dots.group, vectors * kernels.lanes, encoder)
             }
             None => tap_major(&filter, encoder),
         };

@@ -95,7 +95,7 @@ impl Ready {
     ) -> Result<Fitted> {
         let kernels = self.kernels;
         let paired = match &self.right {
-            Right::Codes(all) if kernels.saturates && !original.config.shares_weights => {
+            Right::Codes(all) if kernels.dots.saturates && !original.config.shares_weights => {
                 Paired::if_better(all, self.zeros, self.shape[1])
             }
             _ => None,
@@ -116,13 +116,13 @@ impl Ready {
             let locate = |view: View| encoder.locate(&view).view();
             let [gathered, widened, packed] =
                 scratch.map(|view| view.map_or_else(params::View::none, locate));
-            let width = blocking.tile.1 * kernels.lanes;
+            let (width, group) =
+                (blocking.tile.1 * kernels.lanes, blocking.kernel(kernels).set.group);
             let (panels, pairings) = if let Some(Paired { bytes, pairings }) = paired {
                 let shape = [self.shape[0], self.shape[2].div_ceil(width), bytes.len()];
                 (stored(&bytes, DType::I8, shape, [0, 0, 1], encoder), encoder.list(&pairings))
             } else {
-                let dots =
-                    |all: &Columns| Some(all.for_dots(self.zeros, kernels.group, width, depth));
+                let dots = |all: &Columns| Some(all.for_dots(self.zeros, group, width, depth));
                 (self.right.panels(width, dots, encoder).unwrap_or(packed), List::EMPTY)
             };
             let mut parameters = self.parameters(task, encoder);
@@ -164,7 +164,7 @@ impl Ready {
         task: &mut Task,
         rewriter: &mut Rewriter<'_>,
     ) -> [Option<View>; 3] {
-        let widens = blocking.method == Method::Dots && self.kernels.saturates;
+        let widens = blocking.method == Method::Dots && self.kernels.dots.saturates;
         let gathers = self.runs.is_some() || (depth > self.depth && !widens);
         let (size, width) = (task.inputs[0].dtype().size(), blocking.tile.1 * self.kernels.lanes);
         let needs = [

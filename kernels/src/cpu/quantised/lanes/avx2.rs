@@ -1,4 +1,5 @@
-//! x86-64 with AVX2, whose byte products can saturate, so that codes are multiplied in 16 bits.
+//! x86-64 with AVX2, whose byte products can saturate, so that codes are multiplied in 16 bits
+//! unless it has AVX-VNNI too.
 
 use core::arch::x86_64::*;
 use core::mem::transmute;
@@ -6,7 +7,7 @@ use core::mem::transmute;
 use super::{Lanes, read_few, write_few};
 
 #[derive(Clone, Copy)]
-pub struct Ymm(pub __m256i);
+pub struct Ymm<const VNNI: bool = false>(pub __m256i);
 
 macro_rules! floats {
     ($function:path: $($argument:ident),*) => {
@@ -14,12 +15,21 @@ macro_rules! floats {
     };
 }
 
-impl Lanes for Ymm {
+impl<const VNNI: bool> Lanes for Ymm<VNNI> {
     const LANES: usize = 8;
-    const GROUP: usize = 2;
+    const GROUP: usize = if VNNI { 4 } else { 2 };
     type Code = u8;
 
-    outline!("avx2,fma");
+    #[inline(always)]
+    fn outline<R>(body: impl FnOnce() -> R) -> R {
+        mod plain {
+            outline!(pub "avx2,fma");
+        }
+        mod with_vnni {
+            outline!(pub "avx2,fma,avxvnni");
+        }
+        if const { VNNI } { with_vnni::outline(body) } else { plain::outline(body) }
+    }
 
     #[cfg_attr(not(unoptimised), inline(always))]
     fn splat(bits: i32) -> Self {
@@ -78,8 +88,14 @@ impl Lanes for Ymm {
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_weights(from: *const u8) -> Self {
-        // SAFETY: it reads two bytes for each lane, which `from` has by the contract.
-        Self(unsafe { _mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())) })
+        // SAFETY: it reads a group of bytes for each lane, which `from` has by the contract.
+        unsafe {
+            if VNNI {
+                Self::load(from)
+            } else {
+                Self(_mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())))
+            }
+        }
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
@@ -104,8 +120,8 @@ impl Lanes for Ymm {
         for at in (0..count).step_by(16) {
             // SAFETY: only the first `count` bytes of a row are touched, and `to` has the room.
             unsafe {
-                let mut x = [_mm_set1_epi8(zero as i8); 2];
-                for (x, row) in x.iter_mut().zip(rows) {
+                let mut x = [_mm_set1_epi8(zero as i8); 4];
+                for (x, row) in x[..Self::GROUP].iter_mut().zip(rows) {
                     match (row.is_null(), count - at) {
                         (true, _) => {}
                         (false, 16..) => *x = _mm_loadu_si128(row.add(at).cast()),
@@ -114,15 +130,26 @@ impl Lanes for Ymm {
                         }
                     }
                 }
-                Self(_mm256_cvtepu8_epi16(_mm_unpacklo_epi8(x[0], x[1]))).store(to.add(4 * at));
-                Self(_mm256_cvtepu8_epi16(_mm_unpackhi_epi8(x[0], x[1])))
-                    .store(to.add(4 * at + 32));
+                let lower = [_mm_unpacklo_epi8(x[0], x[1]), _mm_unpacklo_epi8(x[2], x[3])];
+                let upper = [_mm_unpackhi_epi8(x[0], x[1]), _mm_unpackhi_epi8(x[2], x[3])];
+                for (half, [a, b]) in [lower, upper].into_iter().enumerate() {
+                    let lanes = match VNNI {
+                        true => {
+                            _mm256_setr_m128i(_mm_unpacklo_epi16(a, b), _mm_unpackhi_epi16(a, b))
+                        }
+                        false => _mm256_cvtepu8_epi16(a),
+                    };
+                    Self(lanes).store(to.add(4 * at + 32 * half));
+                }
             }
         }
     }
 
     intrinsics! {
-        dot(sums, codes, weights) = _mm256_add_epi32(sums, _mm256_madd_epi16(codes, weights));
+        dot(sums, codes, weights) = match VNNI {
+            true => _mm256_dpbusd_avx_epi32(sums, codes, weights),
+            false => _mm256_add_epi32(sums, _mm256_madd_epi16(codes, weights)),
+        };
         add(a, b) = _mm256_add_epi32(a, b);
         sub(a, b) = _mm256_sub_epi32(a, b);
         and(a, b) = _mm256_and_si256(a, b);

@@ -20,6 +20,8 @@ pub mod avx2;
 pub mod neon;
 #[cfg(x86)]
 pub mod paired;
+#[cfg(arm)]
+pub mod squares;
 #[cfg(x86)]
 pub mod vnni;
 

@@ -42,14 +42,14 @@ impl Method<Ymm> for Paired {
                 let mut weights = panel.add(GROUP_BYTES);
                 let mut positions = weights.add((2 * pairs + singles) * GROUP_BYTES).cast::<u16>();
                 for _ in 0..pairs {
-                    Ymm::prefetch(next);
-                    Ymm::prefetch(next.wrapping_add(GROUP_BYTES));
+                    <Ymm>::prefetch(next);
+                    <Ymm>::prefetch(next.wrapping_add(GROUP_BYTES));
                     add_groups::<2>(&mut sums, rows, weights, positions);
                     (weights, positions) = (weights.add(2 * GROUP_BYTES), positions.add(2));
                     next = next.wrapping_add(fetch);
                 }
                 for _ in 0..singles {
-                    Ymm::prefetch(next);
+                    <Ymm>::prefetch(next);
                     add_groups::<1>(&mut sums, rows, weights, positions);
                     (weights, positions) = (weights.add(GROUP_BYTES), positions.add(1));
                     next = next.wrapping_add(fetch / 2);

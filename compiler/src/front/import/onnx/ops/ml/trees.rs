@@ -16,7 +16,9 @@ use crate::ir::{Combine, DType, Forest, Tensor};
 /// The forests of one file, by their attributes' addresses and the type and number of the features.
 /// A file is imported once for each size of its batch, and its trees are read only the first time.
 #[derive(Default)]
-pub(crate) struct Planted(Mutex<HashMap<(Vec<usize>, DType, usize), Arc<Forest>>>);
+pub(crate) struct Planted(Mutex<HashMap<Key, Arc<Forest>>>);
+
+type Key = (Vec<usize>, DType, usize);
 
 /// What the forest of a node works on, and what it gives.
 #[derive(Clone, Copy)]
