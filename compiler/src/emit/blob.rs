@@ -34,7 +34,8 @@ pub(super) struct Blob {
 /// A build's weights, which have no items if another build has the same.
 pub(super) fn weights(model: &Model, build: &Compiled) -> syn::Result<Blob> {
     let owner = model.owner_of_weights(build);
-    let blob = embed(model, &format!("weights_{}", owner.target), &owner.weights)?;
+    let role = format!("weights_{}", owner.target).replace('-', "_");
+    let blob = embed(model, &role, &owner.weights)?;
     Ok(if owner.target == build.target { blob } else { Blob { items: quote!(), ..blob } })
 }
 
