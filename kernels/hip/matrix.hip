@@ -131,6 +131,14 @@ DEVICE void emit(const Output& output, Index row, Index column, const Pack<T, V>
                 row, column, values);
 }
 
+// A matrix whose elements a map's program computes as they are loaded.
+template <class Program, class T> struct Computing {
+  Program program;
+  template <int V> DEVICE Stored<T, V> load(Index row, Index column) const {
+    return Stored<T, V>::of(program.results(program.template constants<V>(column), program.template operands<V>(row, column), Pack<bool, V>{}, {}));
+  }
+};
+
 // How a window moves along one dimension.
 template <int INPUTS_, int OUTPUTS_, int TAPS_, int STRIDE_, int DILATION_, int BEFORE_> struct Slide {
   static constexpr int INPUTS = INPUTS_, OUTPUTS = OUTPUTS_, TAPS = TAPS_;

@@ -5,7 +5,7 @@
 
 use super::Rebuild;
 use crate::Result;
-use crate::ir::{Graph, Layout, Op, Value};
+use crate::ir::{Graph, Layout, Op, Tensor, Value};
 
 pub(super) fn sink_views(pass: &mut Rebuild<'_>, value: Value) -> Result<Option<Value>> {
     let (node, inputs) = (pass.old.node(value), pass.inputs(value));
@@ -198,8 +198,7 @@ fn past_reshape(
     let before = graph.shape(first).to_vec();
     let mut operands = Vec::new();
     for &x in inputs {
-        let constant =
-            graph.constant_of(x).and_then(|tensor| tensor.broadcast(shape).try_reshaped(&before));
+        let constant = graph.constant_of(x).and_then(|it| regrouped(&it.broadcast(shape), &before));
         match (constant, source(graph, x)) {
             (Some(tensor), _) => operands.push(graph.constant(tensor.unbroadcast())),
             (None, Some(x)) if graph.shape(x) == before => operands.push(x),
@@ -208,6 +207,20 @@ fn past_reshape(
     }
     let y = push_sunk(graph, op.clone(), &operands, &before)?;
     reshape(graph, y, shape).map(Some)
+}
+
+/// A constant under another shape, if that is a view of it or repeats one row, as the bias of a
+/// transposed convolution does for each phase.
+fn regrouped(tensor: &Tensor, shape: &[usize]) -> Option<Tensor> {
+    const LONGEST_ROW: usize = 1 << 14;
+    tensor.try_reshaped(shape).or_else(|| {
+        let (columns, sizes) = (*shape.last().filter(|&&it| it <= LONGEST_ROW)?, tensor.shape());
+        let outer =
+            (0..sizes.len()).find(|&at| sizes[at..].iter().product::<usize>() == columns)?;
+        let is_row = tensor.unbroadcast().shape()[..outer].iter().all(|&size| size == 1);
+        let row = (0..outer).fold(tensor.clone(), |row, axis| row.narrowed(axis, 0..1));
+        is_row.then(|| row.reshaped(&[columns]).broadcast(shape))
+    })
 }
 
 /// `op`, for a result of `shape`, before whichever views it can pass.

@@ -1,10 +1,10 @@
-//! Leaves a tensor where a copy would put it: in its part of a concatenation.
+//! Leaves a tensor where a copy would put it: in its part of a concatenation, or in padded rows.
 //!
 //! Fusion does that for a tensor that nothing else reads. Here, the other readers follow it. Copies
 //! are visited last first, so nested concatenations end up in the outermost one's buffer.
 
 use super::{BufferId, Kind, Operand, Schedule, Task, View};
-use crate::ir::Layout;
+use crate::ir::{Layout, TensorType};
 
 /// The tasks that use a buffer.
 #[derive(Clone, Default)]
@@ -28,24 +28,59 @@ impl Schedule {
             if from.is_pinned || to.is_pinned || from.jumps != to.jumps {
                 continue;
             }
-            let changed = from.tasks.iter().filter(|&&user| user != at).map(|&user| {
-                let task = home.moved(&self.tasks[user])?;
-                can_become(&self.tasks[user], &task).then_some((user, task))
-            });
-            if let Some(changed) = changed.collect::<Option<Vec<_>>>() {
-                changed.into_iter().for_each(|(user, task)| self.tasks[user] = task);
-                is_idle[at] = true;
-            }
+            let others = from.tasks.iter().copied().filter(|&user| user != at);
+            is_idle[at] = self.settle(&home, others, &can_become);
         }
         let mut is_idle = is_idle.into_iter();
         self.tasks.retain(|_| is_idle.next() == Some(false));
+    }
+
+    /// Leaves a gap after each row of the buffers that `wanted` names, so that rows start at
+    /// multiples of the elements that it gives.
+    pub fn pad_rows(&mut self, wanted: impl Fn(&Task) -> Option<(&View, usize)>) {
+        let users = self.users();
+        for at in 0..self.tasks.len() {
+            let Some((view, align)) = wanted(&self.tasks[at]) else { continue };
+            let Some(users) = users.get(view.buffer.0).filter(|it| !it.is_pinned) else { continue };
+            let strides = view.layout.axes().filter(|&(size, stride)| size > 1 && stride > 1);
+            let Some(width) = strides.map(|(_, stride)| stride as usize).min() else { continue };
+            let (from, dtype) = (view.buffer, view.dtype);
+            let elements = self.buffers[from.0] / dtype.size();
+            if view.layout.strides.last() == Some(&1)
+                && elements.is_multiple_of(width)
+                && !width.is_multiple_of(align)
+                && (view.layout.offset % width).is_multiple_of(align)
+            {
+                let padded = [elements / width, width.next_multiple_of(align)];
+                let to = self.buffer(&TensorType::new(dtype, padded));
+                let home = Home { from, to: to.buffer, part: to.layout.narrowed(1, 0..width) };
+                self.settle(&home, users.tasks.iter().copied(), &|_, _| true);
+            }
+        }
+    }
+
+    /// Has all these tasks use the home, or none of them. Says which.
+    fn settle(
+        &mut self,
+        home: &Home,
+        users: impl Iterator<Item = usize>,
+        can_become: &dyn Fn(&Task, &Task) -> bool,
+    ) -> bool {
+        let changed = users.map(|user| {
+            let task = home.moved(&self.tasks[user])?;
+            can_become(&self.tasks[user], &task).then_some((user, task))
+        });
+        let Some(changed) = changed.collect::<Option<Vec<_>>>() else { return false };
+        changed.into_iter().for_each(|(user, task)| self.tasks[user] = task);
+        true
     }
 
     fn users(&self) -> Vec<Users> {
         let (mut users, mut jumps) = (vec![Users::default(); self.buffers.len()], 0);
         for (at, task) in self.tasks.iter().enumerate() {
             use Kind::{Check, Control, Custom, Scatter, Write};
-            let pins = matches!(task.kind, Scatter(_) | Write | Custom { .. } | Check { .. });
+            let pins =
+                matches!(task.kind, Scatter(_) | Write | Custom { .. } | Check { .. } | Control(_));
             for buffer in task.buffers() {
                 let own = &mut users[buffer.0];
                 own.jumps = if own.tasks.is_empty() { jumps } else { own.jumps };

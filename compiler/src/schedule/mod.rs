@@ -29,6 +29,9 @@ pub(crate) struct Schedule {
     /// The size of each buffer in bytes. The first three are the blocks of ports.
     pub buffers: Vec<usize>,
     pub tasks: Vec<Task>,
+    /// Runs of tasks that may run at the same time, in order. No task may be added or removed once
+    /// there are any.
+    pub together: Vec<std::ops::Range<usize>>,
     /// The messages of [`Control::FailIf`] and [`Kind::Check`].
     pub failures: Vec<String>,
     /// What the user should know about how it was lowered.

@@ -31,7 +31,7 @@ fn sample() -> Vec<Case> {
         .chain(some(cases::moves(), 1).chain(some(cases::typed_products(), 3)))
         .chain([4, 7].map(|at| cases::convolutions(F16).swap_remove(at)))
         .chain(fusion::cases(F16).into_iter().take(if all { usize::MAX } else { 3 }))
-        .chain(some(fusion::long_rows(), 3))
+        .chain(some(fusion::long_rows(), 4))
         .chain(types.iter().map(typed))
         .chain(thin::small().into_iter().take(if all { usize::MAX } else { 3 }))
         .chain(decoding::small().into_iter().take(if all { usize::MAX } else { 1 }))

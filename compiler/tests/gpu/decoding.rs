@@ -137,7 +137,9 @@ fn the_rotary_embedding_and_the_writes_of_a_token_have_no_steps() {
         let compiled = TOKEN.case().compile(&target.parse().unwrap(), Config::default());
         let steps = compiled.plans[0].steps.iter().filter(|step| step.operation != "merge");
         let large = steps.filter(|step| step.output.elements() > TOKEN.width);
-        let operations = Vec::from_iter(large.map(|step| &step.operation));
+        let operations = Vec::from_iter(
+            large.map(|step| step.operation.trim_end_matches(", beside the step before")),
+        );
         assert_eq!(operations, ["write, attention", "copy", "attention"], "{target}");
     }
 }

@@ -42,4 +42,7 @@ fn resizes_shuffles_and_gates_keep_their_results() {
     for graph in [pyramid(), resize(5, true), reflection(), depth_to_space(), gated] {
         assert!(copies(&graph) <= 2, "{graph}");
     }
+    for graph in [branches(), upconvolution(), instance_norm()] {
+        assert!(copies(&graph) <= 2, "{graph}");
+    }
 }

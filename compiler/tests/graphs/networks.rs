@@ -121,12 +121,47 @@ pub fn reflection() -> Graph {
 
 pub fn excitation(shape: [usize; 4], hidden: usize) -> Graph {
     on_images(shape, |graph, x| {
-        let mean = graph.reduce(ReduceOp::Mean, x, &[2, 3], true)?;
+        // Exporters spell it either way.
+        let whole = [shape[2], shape[3]].map(WindowAxis::new);
+        let mean = match shape[0] {
+            1 => graph.average_pool(x, &whole, Rounding::Floor, false)?,
+            _ => graph.reduce(ReduceOp::Mean, x, &[2, 3], true)?,
+        };
         let units = conv(graph, mean, hidden, 1)?;
         let units = graph.relu(units)?;
         let gates = conv(graph, units, shape[1], 1)?;
         let gates = graph.unary(UnaryOp::Sigmoid, gates)?;
         let y = graph.mul(x, gates)?;
+        graph.move_axis(y, 1, 3)
+    })
+}
+
+/// Three branches of one, two and two layers, whose widths leave rows unaligned.
+pub fn branches() -> Graph {
+    on_images([2, 26, 7, 9], |graph, x| {
+        let window = [WindowAxis { before: 1, after: 1, ..WindowAxis::new(3) }; 2];
+        let (first, second) = (conv(graph, x, 16, 1)?, conv(graph, x, 22, 1)?);
+        let second = conv(graph, second, 24, 3)?;
+        let third = graph.max_pool(x, &window, Rounding::Floor)?;
+        let third = conv(graph, third, 8, 1)?;
+        let all = graph.concat(&[first, second, third], 1)?;
+        conv(graph, all, 8, 1)
+    })
+}
+
+pub fn upconvolution() -> Graph {
+    on_images([2, 16, 3, 5], |graph, x| {
+        let (weights, bias) = (weight(graph, &[16, 16, 2, 2]), weight(graph, &[16]));
+        let doubling = [WindowAxis { stride: 2, ..WindowAxis::new(2) }; 2];
+        let y = graph.conv_transpose(x, weights, Some(bias), &doubling, &[0, 0], 1)?;
+        let y = graph.relu(y)?;
+        conv(graph, y, 8, 1)
+    })
+}
+
+pub fn instance_norm() -> Graph {
+    on_images([2, 16, 5, 7], |graph, x| {
+        let y = graph.norm(NormKind::Layer, x, 2, None, None, 1e-5)?;
         graph.move_axis(y, 1, 3)
     })
 }

@@ -7,7 +7,7 @@ use std::fmt::{Display, Write};
 use hardwire_kernels::hip;
 use hardwire_program::{Argument, Tiles};
 
-use super::fit::Fitting;
+use super::fit::{Beside, Fitting};
 use super::flags;
 use super::machine::{Machine, Vendor};
 use super::source;
@@ -249,16 +249,25 @@ impl<'a> Instance<'a> {
             _ = write!(maps, "map{at}, ");
         }
         let (members, values) = (self.members, values.join(", "));
+        let (flag, end) = match self.fitting.beside {
+            None => ("", ""),
+            Some(Beside::First) => ("#define BESIDE_LATER\n", ""),
+            Some(Beside::Later) => (
+                "#define BESIDE_EARLIER\n",
+                "  if (item_id<Layer>() == 0) await_previous_kernel();\n",
+            ),
+        };
         let body = format!(
             "namespace hw {{\nstruct Layer {{\n{members}}};\n\
              KERNEL({threads}, {resident}) hardwire({parameters}u64* stamp) {{\n  \
-             {function}(Layer{{{values}}}, {maps}stamp);\n}}\n}}\n"
+             {function}(Layer{{{values}}}, {maps}stamp);\n{end}}}\n}}\n"
         );
         let (index, fast_math) = (self.index.get(), self.options.fast_math);
         let prologue = format!("typedef {index} Index;\nconstexpr bool FAST_MATH = {fast_math};\n");
         let pointers = self.pointers.into_iter().map(|(_, address)| address);
         let tiles = self.tiles.into_iter().map(|tiles| Argument::Tiles { tiles });
-        (source::text(&[hip::COMMON, files], &prologue, &body), pointers.chain(tiles).collect())
+        let text = flag.to_owned() + &source::text(&[hip::COMMON, files], &prologue, &body);
+        (text, pointers.chain(tiles).collect())
     }
 }
 

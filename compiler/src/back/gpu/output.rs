@@ -78,6 +78,12 @@ impl Output {
         instance.member("output;");
     }
 
+    /// Adds a member that loads as a `Matrix` does, but computes the results of a map.
+    pub fn add_as_matrix(&self, instance: &mut Instance<'_>, map: &Task, name: &str) {
+        self.add_program(instance, map, "Terms");
+        instance.member(format_args!("; Computing<Terms, Wide<{}>> {name};", map.output.dtype));
+    }
+
     /// Starts to declare a member of a struct with this name.
     pub fn add_program(&self, instance: &mut Instance<'_>, task: &Task, name: &str) {
         let computed = [Instruction { expr: Expr::Computed, dtype: task.output.dtype }];
@@ -165,7 +171,9 @@ impl Output {
                 Origin::Moment => {}
             }
         }
-        operands.extend(self.route.iter().map(|it| ("Offset place".to_owned(), self.place(it))));
+        operands.extend(
+            self.route.iter().map(|it| ("Offset place".to_owned(), it.place(self.shape().1))),
+        );
         let loader = |name: &str, signature: &str, members: Vec<(String, String)>| {
             let fields: String = members.iter().map(|(field, _)| format!(" {field};")).collect();
             let loads: String = members.iter().map(|(_, load)| format!("{load}, ")).collect();
@@ -176,24 +184,6 @@ impl Output {
         };
         loader("Constants", "constants(Index column)", constants)
             + &loader("Operands", "operands(Index row, Index column)", operands)
-    }
-
-    /// The offset at which a route puts an element.
-    fn place(&self, Route { width, offsets, step, .. }: &Route) -> String {
-        let (columns, period) = (self.shape().1, offsets.elements());
-        let (piece, inside) = match (width / columns, columns / width) {
-            (0, pieces) => (
-                format!("(Count(row) * {pieces} + Count(column) / {width})"),
-                format!("Count(column) % {width}"),
-            ),
-            (rows, _) => (
-                format!("(Count(row) / {rows})"),
-                format!("Count(row) % {rows} * {columns} + column"),
-            ),
-        };
-        format!(
-            "offsets[{piece} % {period}] + Offset({piece} / {period}) * {step} + Offset({inside})"
-        )
     }
 
     fn statement(&self, program: &[Instruction], at: usize, fuses: bool) -> String {

@@ -13,7 +13,7 @@ use crate::schedule::{
 pub(super) fn fuse_for_gpu(schedule: &mut Schedule) {
     // A GPU runs on after a failed check, and only its maps can then leave the states alone.
     let is_guarded = schedule.has_checks();
-    fuse_with(schedule, &|producer, output| match output.buffer {
+    fuse_with(schedule, true, &|producer, output| match output.buffer {
         BufferId::STATES => output.layout.is_dense() && !is_guarded,
         _ => suits_gpu(producer, output),
     });
@@ -42,14 +42,15 @@ pub(crate) fn with_finer_epilogue(producer: &Task, map: &Task) -> Option<Task> {
 
 /// Fuses for a back end that says which tasks can write which outputs that are not dense.
 pub(crate) fn fuse_into(schedule: &mut Schedule, can_write: fn(&Task, &View) -> bool) {
-    fuse_with(schedule, &|producer, output| {
+    fuse_with(schedule, false, &|producer, output| {
         output.layout.is_dense() || can_write(producer, output)
     });
 }
 
 type CanWrite<'a> = &'a dyn Fn(&Task, &View) -> bool;
 
-fn fuse_with(schedule: &mut Schedule, can_write: CanWrite<'_>) {
+/// With `repeats`, a light map moves into two readers.
+fn fuse_with(schedule: &mut Schedule, repeats: bool, can_write: CanWrite<'_>) {
     let mut readers = vec![BTreeSet::new(); schedule.buffers.len()];
     let mut writers = vec![BTreeSet::new(); schedule.buffers.len()];
     let mut jumps = BTreeSet::new();
@@ -65,33 +66,41 @@ fn fuse_with(schedule: &mut Schedule, can_write: CanWrite<'_>) {
         let Some(producer) = &tasks[at] else { continue };
         let buffer = producer.output.buffer;
         let whole = producer.output.ty().bytes() == schedule.buffers[buffer.0];
+        let most_readers = if repeats && is_light(producer) { 2 } else { 1 };
         if buffer.holds_ports()
             || !whole
             || writers[buffer.0].len() != 1
-            || readers[buffer.0].len() != 1
+            || !(1..=most_readers).contains(&readers[buffer.0].len())
         {
             continue;
         }
-        let Some(&reader) = readers[buffer.0].last().filter(|&&reader| reader > at) else {
-            continue;
-        };
-        // The producer will run later, so nothing up to the reader may change what it reads.
-        let passes = |events: &BTreeSet<usize>| events.range(at..=reader).next().is_some();
-        if passes(&jumps) || reads(producer).any(|input| passes(&writers[input.0])) {
-            continue;
-        }
-        let Some(fused) =
-            tasks[reader].as_ref().and_then(|map| absorb(producer, map, can_write, false))
-        else {
-            continue;
-        };
+        let fused = readers[buffer.0].iter().map(|&reader| {
+            // The producer will run later, so nothing up to the reader may change what it reads.
+            let passes = |events: &BTreeSet<usize>| events.range(at..=reader).next().is_some();
+            if reader <= at || passes(&jumps) || reads(producer).any(|x| passes(&writers[x.0])) {
+                return None;
+            }
+            Some((reader, absorb(producer, tasks[reader].as_ref()?, can_write, false)?))
+        });
+        let Some(fused) = fused.collect::<Option<Vec<_>>>() else { continue };
         for input in reads(producer) {
             readers[input.0].remove(&at);
-            readers[input.0].insert(reader);
+            readers[input.0].extend(fused.iter().map(|(reader, _)| reader));
         }
-        (tasks[at], tasks[reader]) = (None, Some(fused));
+        tasks[at] = None;
+        fused.into_iter().for_each(|(reader, task)| tasks[reader] = Some(task));
     }
     schedule.tasks = tasks.into_iter().flatten().collect();
+}
+
+/// Whether a map does one operation on a tensor and on something that it repeats, such as a mean.
+fn is_light(task: &Task) -> bool {
+    let is_whole = |x: &View| x.layout.unbroadcast().shape == x.layout.shape;
+    let is_single = |program: &Elementwise| program.instructions.len() == 3;
+    let views = Vec::from_iter(task.operands().filter_map(Operand::as_view));
+    task.kind == Kind::Map
+        && task.program.as_ref().is_some_and(is_single)
+        && matches!(views[..], [x, y] if x.layout.is_dense() && !is_whole(y))
 }
 
 fn reads(task: &Task) -> impl Iterator<Item = BufferId> {

@@ -29,12 +29,7 @@ use crate::{Config, Options, Result, Target};
 pub(crate) fn lower(graph: &Graph, options: &Options) -> Result<(Schedule, Blocks)> {
     let (blocks, is_gpu) = (Blocks::of(graph), matches!(options.target, Target::Gpu(_)));
     let mut lowering = Lowering {
-        schedule: Schedule {
-            buffers: blocks.sizes().to_vec(),
-            tasks: Vec::new(),
-            failures: Vec::new(),
-            warnings: Vec::new(),
-        },
+        schedule: Schedule { buffers: blocks.sizes().to_vec(), ..Schedule::default() },
         name: Arc::default(),
         config: Config::default(),
         labels: 0,

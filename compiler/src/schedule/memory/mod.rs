@@ -146,6 +146,12 @@ fn requests(schedule: &Schedule, rules: Rules) -> Vec<Request> {
     touch(BufferId::INPUTS, 0);
     touch(BufferId::INPUTS, if rules.keep_inputs { end - 1 } else { 0 });
     touch(BufferId::OUTPUTS, end - 1);
+    for run in &schedule.together {
+        for buffer in schedule.tasks[run.clone()].iter().flat_map(|task| task.buffers()) {
+            touch(buffer, run.start);
+            touch(buffer, run.end - 1);
+        }
+    }
     let mut labels = HashMap::new();
     let mut loops = Vec::new();
     for (at, task) in schedule.tasks.iter().enumerate() {

@@ -7,8 +7,8 @@ use crate::back::gpu::finish::Finish;
 use crate::back::gpu::instance::{Instance, Kernel, WIDEST, dividing};
 use crate::back::gpu::machine::Machine;
 use crate::back::gpu::output::Output;
-use crate::ir::{DType, ReduceOp, Tensor};
-use crate::schedule::{Kind, Operand, Task};
+use crate::ir::{DType, Tensor};
+use crate::schedule::{Operand, Task};
 use crate::{Config, Result};
 
 const THREADS: usize = 256;
@@ -66,11 +66,13 @@ impl Slab {
 pub(in crate::back::gpu) struct Squeeze {
     /// `[hidden, channels]`.
     pub weights: Tensor,
+    /// The factor of each pixel.
+    share: f32,
     slab: Slab,
 }
 
 impl Squeeze {
-    pub fn new(x: &Operand, weights: Tensor, machine: &Machine) -> Self {
+    pub fn new(x: &Operand, share: f32, weights: Tensor, machine: &Machine) -> Self {
         let (shape, element) = (images_of(x.shape()), x.dtype().size());
         let cost = |slab: &Slab| {
             // Every workgroup of the next kernel reads all the parts of its image.
@@ -80,7 +82,7 @@ impl Squeeze {
         };
         let slabs = Slab::all([shape[1], shape[2]], element, usize::MAX);
         let slab = slabs.into_iter().min_by_key(cost).expect("there is a slab of one turn");
-        Self { weights, slab }
+        Self { weights, share, slab }
     }
 
     /// The parts of each sum.
@@ -92,8 +94,7 @@ impl Squeeze {
         let (task, x) = (instance.task, &instance.task.inputs[0]);
         let [images, length, channels] = images_of(x.shape());
         let choice = moves::only(instance, "squeeze", [images, length, channels])?;
-        let count = if task.kind == Kind::Reduce(ReduceOp::Mean) { length } else { 1 };
-        instance.constants("f32", &[("SHARE", float(1.0 / count as f32))]);
+        instance.constants("f32", &[("SHARE", float(self.share))]);
         self.slab.add_to(instance, length, &self.weights);
         instance.matrix("x", x);
         instance.matrix("parts", &task.output.clone().into());

@@ -72,7 +72,10 @@ fn add_rows(instance: &mut Instance<'_>) {
     let (rows, columns) = output.shape();
     instance.sizes(&[("ROWS", rows), ("COLUMNS", columns)]);
     instance.value_type();
-    instance.matrix("x", &instance.task.inputs[0]);
+    match &instance.fitting.prologue {
+        Some(map) => Output::of(map, instance).add_as_matrix(instance, map, "x"),
+        None => instance.matrix("x", &instance.task.inputs[0]),
+    }
     output.add_to(instance);
 }
 

@@ -8,10 +8,10 @@ use crate::back::gpu::instance::{Instance, Kernel};
 use crate::back::gpu::output::Output;
 
 const THREADS: usize = 128;
-/// The columns among which the first pass compares every pair.
-const FIRST_SPAN: usize = 128;
+/// The most columns that the first pass sorts in one workgroup.
+const FIRST_SPAN: usize = 2048;
 /// The lists that each later pass makes one of.
-const WAYS: usize = 16;
+const WAYS: usize = 8;
 
 /// A pass leaves a list for each stretch of `span` columns: its first `keep` elements, in order.
 #[derive(Clone, Copy)]
@@ -23,8 +23,7 @@ pub(in crate::back::gpu) struct SortPass {
 impl SortPass {
     /// Those that give the first `keep` of a row. The last leaves one list.
     pub fn all(columns: usize, keep: usize) -> Vec<Self> {
-        // Comparing every pair of a short row takes less time than another step.
-        let first = if columns <= 4 * FIRST_SPAN { columns } else { FIRST_SPAN };
+        let first = columns.next_power_of_two().min(FIRST_SPAN);
         let spans =
             std::iter::successors(Some(first), |&span| (span < columns).then(|| span * WAYS));
         spans.map(|span| Self { span, keep: keep.min(span) }).collect()
@@ -55,7 +54,12 @@ impl SortPass {
             instance.matrix("lists", lists);
         }
         Output::new(instance).add_to(instance);
-        let items = inputs[inputs.len() - 1].ty().elements();
-        Ok(Kernel::new(function, choice, items, THREADS))
+        Ok(match inputs.get(1) {
+            Some(lists) => Kernel::new(function, choice, lists.ty().elements(), THREADS),
+            None => {
+                let pairs = (rows * columns.next_multiple_of(span)).div_ceil(2);
+                Kernel::new(function, choice, pairs, THREADS.max(span / 2))
+            }
+        })
     }
 }

@@ -4,13 +4,13 @@
 use std::collections::BTreeMap;
 
 use super::edit::{Uses, edit};
-use super::{Fitted, Fitting, remove};
+use super::{Fitted, Fitting, Merged, merge_pairs};
 use crate::back::gpu::families::excite::{Excitation, MOST_HIDDEN, Squeeze};
 use crate::back::gpu::families::right_factor;
 use crate::back::gpu::finish::Origin;
 use crate::back::gpu::machine::Machine;
-use crate::ir::{DType, Layout, ReduceOp, Tensor, TensorType, WindowAxis};
-use crate::schedule::{BufferId, Expr, Kind, Operand, Schedule, Task, View};
+use crate::ir::{BinaryOp, DType, Layout, ReduceOp, Tensor, TensorType, WindowAxis};
+use crate::schedule::{BufferId, Expr, Kind, Schedule, Task, View};
 
 /// Replaces the reduction and the layers. Gives each new task's fitting by the buffer that it writes.
 pub(super) fn join_layers(
@@ -26,13 +26,14 @@ pub(super) fn join_layers(
         };
         let x = schedule.tasks[at].inputs[0].clone();
         let (images, hidden) = (x.shape()[0], narrowing.shape()[0]);
-        let squeeze = Squeeze::new(&x, narrowing, machine);
+        let share = share(&schedule.tasks[at]).expect("its layers were found");
+        let squeeze = Squeeze::new(&x, share, narrowing, machine);
         // The parts are read four at a time.
         let room = [images * hidden, squeeze.parts(&x).next_multiple_of(4)];
         let parts = schedule.buffer(&TensorType::new(DType::F32, room));
         let parts = parts.with(parts.layout.narrowed(1, 0..squeeze.parts(&x)));
         fittings.insert(parts.buffer, Fitting { squeezes: Some(squeeze), ..Fitting::default() });
-        schedule.tasks[at].output = parts.clone();
+        (schedule.tasks[at].output, schedule.tasks[at].program) = (parts.clone(), None);
 
         let Task { name, output, .. } = schedule.tasks[second].clone();
         let gates = output.reshaped_dense(&[images, 1, widening.shape()[0]]);
@@ -55,16 +56,29 @@ pub(super) fn join_layers(
     fittings
 }
 
+/// The factor of each element, if the task is a mean or a multiple of a sum.
+fn share(task: &Task) -> Option<f32> {
+    let count = match task.kind {
+        Kind::Reduce(ReduceOp::Mean) => task.inputs[0].shape()[1] as f32,
+        Kind::Reduce(ReduceOp::Sum) => 1.0,
+        _ => return None,
+    };
+    let steps = task.program.iter().flat_map(|program| &program.instructions);
+    let factor = match Vec::from_iter(steps.map(|step| step.expr))[..] {
+        [] => 1.0,
+        [Expr::Computed, Expr::Literal(by), Expr::Binary(BinaryOp::Mul, 0, 1)] => by.to_f64(),
+        [Expr::Computed, Expr::Literal(by), Expr::Binary(BinaryOp::Div, 0, 1)] => 1.0 / by.to_f64(),
+        _ => return None,
+    };
+    Some(factor as f32 / count)
+}
+
 /// The two layers that alone follow the reduction `at`, each with its weights as `[outputs, inputs]`.
 fn layers(tasks: &[Task], at: usize, uses: &Uses) -> Option<[(usize, Tensor); 2]> {
     /// Each image reads all the weights. Past this many more than its pixels, products are faster.
     const FREE_WEIGHTS: usize = 1 << 22;
     let mean = &tasks[at];
-    let (Kind::Reduce(ReduceOp::Mean | ReduceOp::Sum), [Operand::View(x)], None) =
-        (&mean.kind, &mean.inputs[..], &mean.program)
-    else {
-        return None;
-    };
+    let x = share(mean).and_then(|_| mean.inputs[0].as_view())?;
     let images = x.layout.shape[0];
     let first = next_layer(tasks, at, images, uses)?;
     let second = next_layer(tasks, first.0, images, uses)?;
@@ -110,20 +124,11 @@ fn next_layer(tasks: &[Task], at: usize, images: usize, uses: &Uses) -> Option<(
 
 /// Has the step that computes gates do the work of the one map that reads them.
 pub(super) fn apply_gates(tasks: &mut Vec<Fitted>, buffers: usize, most_bytes: usize) {
-    let uses = Uses::of(tasks.iter().map(|(task, _)| task), buffers);
-    let mut idle = Vec::new();
-    for at in 0..tasks.len() {
-        if let Some((map, task)) = gated(tasks, at, &uses)
-            && task.output.ty().bytes() <= most_bytes
-        {
-            tasks[map] = (task, tasks[at].1.clone());
-            idle.push(at);
-        }
-    }
-    remove(tasks, &idle);
+    let is_small = |merged: &Merged| merged.both.0.output.ty().bytes() <= most_bytes;
+    merge_pairs(tasks, buffers, |tasks, at, uses| gated(tasks, at, uses).filter(is_small));
 }
 
-fn gated(tasks: &[Fitted], at: usize, uses: &Uses) -> Option<(usize, Task)> {
+fn gated(tasks: &[Fitted], at: usize, uses: &Uses) -> Option<Merged> {
     let (task, gates) = (&tasks[at].0, &tasks[at].0.output);
     tasks[at].1.excites.as_ref().filter(|_| task.program.is_none())?;
     let &[reader] = uses.readers(gates.buffer) else { return None };
@@ -143,5 +148,5 @@ fn gated(tasks: &[Fitted], at: usize, uses: &Uses) -> Option<(usize, Task)> {
     edit(&mut both, |editor, _, step| {
         (step.expr == Expr::Load(gate)).then(|| editor.push(Expr::Computed, step.dtype))
     });
-    Some((reader, both))
+    Some(Merged { idle: at, kept: reader, both: (both, tasks[at].1.clone()) })
 }

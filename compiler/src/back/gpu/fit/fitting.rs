@@ -1,5 +1,6 @@
 //! What the fitting of a schedule leaves beside each task.
 
+use super::beside::Beside;
 use super::pooling::Pooling;
 use super::routes::Route;
 use super::{norms, pixels};
@@ -32,6 +33,7 @@ pub(in crate::back::gpu) struct Fitting {
     pub joined: Option<Task>,
     /// The map that its left factor goes through, as the epilogue of a task that writes that factor.
     /// The task has that one's operands too.
+    /// For a reduction or a softmax, it is the map that gives the input.
     pub prologue: Option<Task>,
     /// The norm that its epilogue computes.
     pub norm: Option<norms::FoldedNorm>,
@@ -62,6 +64,8 @@ pub(in crate::back::gpu) struct Fitting {
     pub excites: Option<Excitation>,
     /// Which pass of a sort it is.
     pub sorts: Option<SortPass>,
+    /// Its place among steps that run at the same time.
+    pub beside: Option<Beside>,
 }
 
 impl Fitting {
@@ -145,6 +149,9 @@ impl Fitting {
         }
         if let Some(Kind::Check { range, .. }) = &self.check {
             step.operation = format!("check {range:?}, {}", step.operation);
+        }
+        if let Some(Beside::Later) = self.beside {
+            step.operation += ", beside the step before";
         }
         step
     }

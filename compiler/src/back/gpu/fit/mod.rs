@@ -1,6 +1,7 @@
 //! Reshapes a schedule so that the fast kernels can take its products, and have fewer steps.
 
 mod attention;
+mod beside;
 mod checks;
 mod cores;
 mod edit;
@@ -16,15 +17,18 @@ mod quantised;
 mod repeats;
 mod routes;
 mod stages;
+mod terms;
 mod thin;
 mod unfold;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub(super) use beside::Beside;
 pub(super) use fitting::Fitting;
 pub(super) use norms::MOMENTS;
 pub(super) use routes::Route;
 
+use self::edit::Uses;
 use super::families::hopper::{self, Problem};
 use super::families::thin::Thin;
 use super::families::thin_attention::ThinAttention;
@@ -33,7 +37,7 @@ use super::flags::allows_thin;
 use super::machine::{Machine, Vendor};
 use crate::back::draft::Layers;
 use crate::ir::{DType, TensorType};
-use crate::schedule::{Elementwise, Kind, Operand, Rewriter, Schedule, Task};
+use crate::schedule::{Elementwise, Kind, Operand, Rewriter, Schedule, Task, View};
 use crate::{Config, Options, Result};
 
 /// The bytes at a multiple of which the copy engine and wide loads want each row to start.
@@ -43,6 +47,9 @@ const ALIGN: usize = 16;
 const WORTH_A_COPY: u64 = 1 << 19;
 /// Gates for larger tensors are first offered to the product that follows, which saves their traffic.
 const SMALL_IMAGE_BYTES: usize = 4 << 20;
+
+/// The first compute capability at which a kernel can start before the one ahead of it ends.
+const OVERLAPS: u32 = 90;
 
 type Fitted = (Task, Fitting);
 
@@ -60,6 +67,8 @@ pub(super) fn fit(
     if options.optimise {
         schedule.write_in_parts(stays_aligned);
         excitations = excite::join_layers(schedule, machine);
+        let may_move = |x: &View| nvidia && !excitations.contains_key(&x.buffer);
+        schedule.pad_rows(|task| unaligned_rows(task).filter(|(x, _)| may_move(x)));
     }
     schedule.rewrite(|mut task, rewriter| {
         let mut fitting = excitations.remove(&task.output.buffer).unwrap_or_default();
@@ -160,6 +169,12 @@ pub(super) fn fit(
     stages::add_stages(&mut tasks, schedule, machine);
     thin::widen_rings(&mut tasks, machine);
     attention::add_merges(&mut tasks, schedule, machine);
+    if options.optimise {
+        terms::absorb_maps(&mut tasks, schedule.buffers.len());
+    }
+    if options.optimise && machine.capability >= OVERLAPS {
+        beside::group_steps(&mut tasks, schedule);
+    }
     let fittings;
     (schedule.tasks, fittings) = tasks.into_iter().unzip();
     Ok(fittings)
@@ -167,6 +182,29 @@ pub(super) fn fit(
 
 fn allows_hopper(config: &Config) -> bool {
     config.get("algorithm") != Some("portable")
+}
+
+/// Two tasks that have become one.
+struct Merged {
+    idle: usize,
+    kept: usize,
+    both: Fitted,
+}
+
+/// Makes one task of each pair that `find` sees from some task's position.
+fn merge_pairs(
+    tasks: &mut Vec<Fitted>,
+    buffers: usize,
+    find: impl Fn(&[Fitted], usize, &Uses) -> Option<Merged>,
+) {
+    let (uses, mut all) = (Uses::of(tasks.iter().map(|(task, _)| task), buffers), Vec::new());
+    for at in 0..tasks.len() {
+        if let Some(Merged { idle, kept, both }) = find(tasks, at, &uses) {
+            tasks[kept] = both;
+            all.push(idle);
+        }
+    }
+    remove(tasks, &all);
 }
 
 /// Removes the tasks at these positions.
@@ -203,6 +241,21 @@ pub(super) fn has_aligned_rows(operand: &Operand, dtype: DType) -> bool {
             && axes.next().is_some_and(|(_, step)| step == 1)
             && axes.all(aligned)
     })
+}
+
+/// The left factor of a product that would be copied, and the elements that its rows should start at
+/// multiples of. Images of few channels, and few rows, have kernels of their own.
+fn unaligned_rows(task: &Task) -> Option<(&View, usize)> {
+    const FEW_CHANNELS: usize = 8;
+    const FEW_ROWS: usize = 32;
+    let (x, align) = (task.inputs.first()?, ALIGN / task.dtype.size());
+    let is_copied = hopper::could_take(task)
+        && !has_aligned_rows(x, task.dtype)
+        && x.dtype() == task.dtype
+        && x.shape()
+            .last()
+            .is_some_and(|&width| width > FEW_CHANNELS && x.ty().elements() > FEW_ROWS * width);
+    Some((x.as_view().filter(|_| is_copied)?, align))
 }
 
 /// Whether no input of a task would come to need a copy.

@@ -1,7 +1,7 @@
 //! Removes a gather that only reorders rows, by having the step before it write them in that order.
 
 use super::edit::Uses;
-use super::{Fitted, remove};
+use super::{Fitted, Merged, merge_pairs};
 use crate::back::gpu::instance::WIDEST;
 use crate::ir::{Layout, Tensor};
 use crate::schedule::lower::destinations;
@@ -14,31 +14,18 @@ pub(in crate::back::gpu) struct Route {
     pub width: usize,
     /// The `i32` offsets of the first pieces. Each further run of as many lies `step` further on.
     pub offsets: Tensor,
-    pub step: isize,
+    step: isize,
     /// A bit for each bit of any offset.
     pub bits: usize,
 }
 
 /// This must follow all that takes a task's output for where its elements lie.
 pub(super) fn route_rows(tasks: &mut Vec<Fitted>, schedule: &Schedule) {
-    let uses = Uses::of(tasks.iter().map(|(task, _)| task), schedule.buffers.len());
-    let mut idle = Vec::new();
-    for at in 0..tasks.len() {
-        if let Some((writer, routed)) = routed(tasks, at, &uses, schedule) {
-            tasks[writer] = routed;
-            idle.push(at);
-        }
-    }
-    remove(tasks, &idle);
+    merge_pairs(tasks, schedule.buffers.len(), |tasks, at, uses| routed(tasks, at, uses, schedule));
 }
 
-/// The task before the gather `at`, and what it becomes.
-fn routed(
-    tasks: &[Fitted],
-    at: usize,
-    uses: &Uses,
-    schedule: &Schedule,
-) -> Option<(usize, Fitted)> {
+/// Gives the task before the gather `at` its work.
+fn routed(tasks: &[Fitted], at: usize, uses: &Uses, schedule: &Schedule) -> Option<Merged> {
     let (gather, to) = (&tasks[at].0, &tasks[at].0.output);
     let (Kind::Gather, [Operand::View(x), Operand::Constant(indices)], None) =
         (&gather.kind, &gather.inputs[..], &gather.program)
@@ -76,10 +63,28 @@ fn routed(
     fitting.route = Some(Route::new(&Vec::from_iter(offsets), width));
     let layout = Layout { offset: to.layout.offset, ..Layout::dense(&task.output.layout.shape) };
     task.output = to.with(layout);
-    Some((writer, (task, fitting)))
+    Some(Merged { idle: at, kept: writer, both: (task, fitting) })
 }
 
 impl Route {
+    /// The HIP for the offset of the element at `row` and `column`, from the member `offsets`.
+    pub fn place(&self, columns: usize) -> String {
+        let (Self { width, step, .. }, period) = (self, self.offsets.elements());
+        let (piece, inside) = match (width / columns, columns / width) {
+            (0, pieces) => (
+                format!("(Count(row) * {pieces} + Count(column) / {width})"),
+                format!("Count(column) % {width}"),
+            ),
+            (rows, _) => (
+                format!("(Count(row) / {rows})"),
+                format!("Count(row) % {rows} * {columns} + column"),
+            ),
+        };
+        format!(
+            "offsets[{piece} % {period}] + Offset({piece} / {period}) * {step} + Offset({inside})"
+        )
+    }
+
     fn new(offsets: &[i32], width: usize) -> Self {
         let step = |period: usize| offsets.get(period).map_or(0, |next| next - offsets[0]);
         let repeats = |&period: &usize| {
