@@ -51,6 +51,36 @@ template <class T, class Fma = PlainFma> struct LaneByLane {
 // A core of depth 16, whose sums can be its next left factor. `amd.hip` has those of AMD.
 template <class T> struct Atom;
 
+// An atom for a type that the cores lack. A lane holds the terms that it would hold as sums. It
+// multiplies them by the columns of each lane of its row in turn, and hands that lane the results.
+template <class T> struct LaneAtom {
+  static constexpr int RUN = lesser(LANE_RUN, 4), PEERS = 16 / LANE_COLUMNS, LANES_APART = LANE_ROWS == 1 ? 16 : 1;
+  typedef Sums<f32> Left;
+  template <int PITCH, bool TRANSPOSED> struct Right { const T* tile; };
+
+  template <int PITCH> static DEVICE Left left(const T* tile) {
+    Left a;
+    UNROLL for (int at = 0; at < LANE_ROWS * LANE_COLUMNS; at++)
+      a.at[at / LANE_COLUMNS][at % LANE_COLUMNS] = widen(tile[sum_row(at / LANE_COLUMNS) * PITCH + sum_column(at % LANE_COLUMNS)]);
+    return a;
+  }
+  static DEVICE Left left(const Sums<f32>& sums) { return sums; }
+  template <int PITCH> static DEVICE Right<PITCH, false> right(const T* tile) { return {tile}; }
+  template <int PITCH> static DEVICE Right<PITCH, true> right_transposed(const T* tile) { return {tile}; }
+
+  template <int PITCH, bool TRANSPOSED> static DEVICE void add_for(u32 peer, Sums<f32>& sums, const Left& a, Right<PITCH, TRANSPOSED> b) {
+    UNROLL for (int at = 0; at < LANE_COLUMNS * LANE_COLUMNS; at += RUN) {
+      const int line = at / LANE_COLUMNS, first = at % LANE_COLUMNS, flip = peer * LANE_RUN;
+      const auto run = read<RUN, 1, RUN>(b.tile + (sum_column(line) ^ (TRANSPOSED ? 0 : flip)) * PITCH + (sum_column(first) ^ (TRANSPOSED ? flip : 0)));
+      UNROLL for (int i = 0; i < RUN * LANE_ROWS; i++) {
+        f32& sum = sums.at[i / RUN][TRANSPOSED ? first + i % RUN : line];
+        sum = fma(a.at[i / RUN][TRANSPOSED ? line : first + i % RUN], (f32)run[i % RUN], sum);
+      }
+    }
+  }
+  static DEVICE f32 from(u32 peer, f32 sum) { return read_lane(sum, lane_id() ^ peer * LANES_APART); }
+};
+
 // The whole of a split product. If its large term is not finite, that is what plain `f32` gives too,
 // while the small ones may be an infinity times zero.
 DEVICE f32 joined_terms(f32 large, f32 small) { return abs(large) < infinity() ? large + small : large; }

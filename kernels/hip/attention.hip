@@ -66,7 +66,7 @@ template <class L, int ROWS, int COLUMNS> struct alignas(16) Tokens {
   DEVICE const T* tile(int row, int block) const { return at + row * PITCH + block * 16; }
 };
 
-// The running state of one wave's 16 queries, on matrix cores.
+// The running state of one wave's 16 queries.
 template <class L> struct Flash {
   typedef typename L::Core Core;
   typedef Tokens<L, L::TILE_QUERIES, L::DEPTH> Queries;
@@ -88,7 +88,15 @@ template <class L> struct Flash {
   // Adds each of `left` times `right(k, j)` to `sums[j]`.
   template <int WIDTH, int DEPTH, class Right>
   static DEVICE void multiply(Sums<f32> (&sums)[WIDTH], const typename Core::Left (&left)[DEPTH], Right right) {
-    if constexpr (L::TERMS == 3) {
+    if constexpr (L::TERMS == 0) {
+      ROLLED for (u32 peer = 0; peer < Core::PEERS; peer++) {
+        UNROLL for (int j = 0; j < WIDTH; j++) {
+          Sums<f32> part{};
+          UNROLL for (int k = 0; k < DEPTH; k++) Core::add_for(peer, part, left[k], right(k, j));
+          each<1>([&](int, int h, int i) { sums[j].at[h][i] += Core::from(peer, part.at[h][i]); });
+        }
+      }
+    } else if constexpr (L::TERMS == 3) {
       // The cores round towards zero, so they only get short sums.
       UNROLL for (int j = 0; j < WIDTH; j++) {
         Sums<f32> large{}, small{};
@@ -166,7 +174,7 @@ template <class L> struct Flash {
   }
 };
 
-// On matrix cores. `SPLIT` waves share each 16 queries, and divide each tile of keys.
+// On matrix cores, unless it has no `TERMS`. `SPLIT` waves share each 16 queries, and divide each tile of keys.
 template <class L> DEVICE void flash_attention(const L& layer, u64* stamp) {
   typedef Flash<L> State;
   constexpr int GROUPS = L::TILE_QUERIES / 16, BLOCKS = L::TILE_KEYS / 16 / L::SPLIT;

@@ -2,40 +2,58 @@
 
 namespace hw {
 
+// Whether a kernel starts while the one before it runs, on the GPU that it is built for.
+constexpr bool STARTS_EARLY = __CUDA_ARCH__ >= 900;
+
+// The weights of the steps that follow, which the workgroups bring into the second cache together.
+struct Ahead {
+  const u8 *first, *end;
+
+  template <class L> DEVICE void warm() const {
+    ROLLED for (const u8* at = first + 128 * (u64)item_id<L>(); at < end; at += 128ull * L::THREADS * gridDim.x)
+      asm volatile("prefetch.global.L2 [%0];" :: "l"(at));
+  }
+};
+struct NothingAhead {
+  template <class L> static DEVICE void warm() {}
+};
+
 // 16 bytes on their way to shared memory, in pieces of `PIECE`. Only the first `bytes` are read, and
 // the rest are zeros. Unless it is `RAGGED`, that is all of them or none.
 template <int PIECE, bool RAGGED, bool CACHED = false> struct Chunk {
   static DEVICE u32 part(u32 bytes, u32 at) { return bytes > at ? lesser<u32>(bytes - at, PIECE) : 0; }
 
 #if __CUDA_ARCH__ >= 800
-#define COPY(cache)                                                                                       \
-  if constexpr (RAGGED)                                                                                   \
-    asm volatile("cp.async." cache ".shared.global [%0], [%1], %2, %3;"                                   \
-                 :: "r"(to + at), "l"((const u8*)from + at), "n"(PIECE), "r"(part(bytes, at)) : "memory"); \
-  else                                                                                                    \
-    asm volatile("{ .reg .pred none; setp.eq.u32 none, %3, 0; cp.async." cache ".shared.global [%0], [%1], %2, none; }" \
-                 :: "r"(to + at), "l"((const u8*)from + at), "n"(PIECE), "r"(bytes) : "memory");
-  DEVICE void start(u32 to, const void* from, u32 bytes) {
+#define COPY(cache, size)                                                                                   \
+  asm volatile("{ .reg .pred due, none; setp.ne.u32 due, %4, 0; setp.eq.u32 none, %3, 0;"                   \
+               " @due cp.async." cache ".shared.global [%0], [%1], %2, " size "; }"                         \
+               :: "r"(to + at), "l"((const u8*)from + at), "n"(PIECE), "r"(RAGGED ? part(bytes, at) : bytes), "r"((u32)is_due) : "memory")
+  // A branch around it would take the address's arithmetic into every turn.
+  DEVICE void start(u32 to, const void* from, u32 bytes, bool is_due) {
     UNROLL for (u32 at = 0; at < 16; at += PIECE) {
-      if constexpr (CACHED || PIECE < 16) { COPY("ca") } else { COPY("cg") }
+      if constexpr ((CACHED || PIECE < 16) && RAGGED) COPY("ca", "%3");
+      else if constexpr (CACHED || PIECE < 16) COPY("ca", "none");
+      else if constexpr (RAGGED) COPY("cg", "%3");
+      else COPY("cg", "none");
     }
   }
 #undef COPY
-  DEVICE void land(u32) const {}
+  DEVICE void land(u32, bool) const {}
 #else
   // Turing carries them in registers, until `land`.
   Pack<u32, 4> held;
 
-  DEVICE void start(u32, const void* from, u32 bytes) {
+  DEVICE void start(u32, const void* from, u32 bytes, bool is_due) {
     UNROLL for (u32 at = 0; at < 4; at += PIECE / 4) {
       Burst<u32, PIECE / 4> piece{};
-      if (RAGGED ? bytes > 4 * at : bytes != 0) piece = *(const Burst<u32, PIECE / 4>*)((const u32*)from + at);
+      if (is_due && (RAGGED ? bytes > 4 * at : bytes != 0)) piece = *(const Burst<u32, PIECE / 4>*)((const u32*)from + at);
       UNROLL for (u32 i = 0; i < PIECE / 4; i++) held.at[at + i] = piece.word[i];
     }
     if constexpr (RAGGED) UNROLL for (u32 i = 0; i < 4; i++)
       if (bytes < 4 * i + 4 && bytes > 4 * i) held.at[i] &= (1u << 8 * (bytes % 4)) - 1;
   }
-  DEVICE void land(u32 to) const {
+  DEVICE void land(u32 to, bool is_due) const {
+    if (!is_due) return;
     asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};"
                  :: "r"(to), "r"(held.at[0]), "r"(held.at[1]), "r"(held.at[2]), "r"(held.at[3]) : "memory");
   }
@@ -64,6 +82,7 @@ template <class L> struct Block {
       UNROLL for (int i = 0; i < 4; i++) sums[i] += large[i];
     }
   }
+  DEVICE void take(int i, const Block& other) { sums[i] = other.sums[i], small[i] = other.small[i]; }
   DEVICE Sum operator[](int i) const {
     if constexpr (SPLITS) return joined_terms(sums[i], small[i]);
     else return sums[i];

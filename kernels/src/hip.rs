@@ -70,7 +70,7 @@ catalogue! {
     suppress: rows suppress;
     forest: forest;
     product: atom amd factor product;
-    mma_product: atom moments mma mma_product;
+    mma_product: atom moments mma mma_feeds mma_product;
     mma_patch: atom moments mma mma_patch;
     thin_product: panels thin;
     attention: atom amd scoring attention;

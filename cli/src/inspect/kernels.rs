@@ -5,7 +5,7 @@ use std::path::Path;
 
 use hardwire_compiler::files::write_atomically;
 use hardwire_compiler::{Compiled, Error, Plan, Result, saved};
-use hardwire_kernels::hip::objects;
+use hardwire_kernels::hip::{Object, objects};
 use hardwire_program::Step;
 use serde_json::Value;
 
@@ -35,7 +35,7 @@ impl Kernels {
         let kernel = |step: &Step| {
             let &Step::Launch { launch } = step else { return None };
             let launch = program.one(launch);
-            let object = *objects.get(&(launch.kernel.get() as u64))?;
+            let object = Object::of(objects.get(&(launch.kernel.get() as u64))?).code;
             let mut usage = Usage::of(object)?;
             usage.shared_bytes += launch.shared_bytes as u64;
             Some((object.to_vec(), usage))

@@ -55,7 +55,7 @@ fn unit_sign(graph: &mut Graph, x: Value) -> Result<Value> {
     graph.binary(BinaryOp::Div, size, size)
 }
 
-fn prologues() -> Vec<Case> {
+pub fn prologues() -> Vec<Case> {
     vec![
         mapped(F16, [2, 200, 9, 10], "batch norm", normalised),
         mapped(F16, [1, 520, 7, 7], "gate", gated),

@@ -111,3 +111,17 @@ pub fn check_on_device(cases: impl IntoIterator<Item = Case>, others: usize) {
     }
     assert!(faults.is_empty(), "{} configurations are wrong", faults.len());
 }
+
+/// Declares a test for each of these functions' cases, which tries this many other candidates.
+macro_rules! on_device {
+    ($($name:ident: $others:literal),*) => {
+        mod run {$(
+            #[test]
+            #[ignore = "needs a GPU"]
+            fn $name() {
+                crate::harness::check_on_device(super::$name(), $others);
+            }
+        )*}
+    };
+}
+pub(crate) use on_device;

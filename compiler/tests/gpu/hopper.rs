@@ -9,7 +9,7 @@ use hardwire_compiler::{
 
 use crate::cases::{axis, case, conv, linear, weight};
 use crate::cores;
-use crate::harness::{Case, check_on_device, has_compiler};
+use crate::harness::{Case, has_compiler, on_device};
 use crate::support::Random;
 
 pub const SAME: WindowAxis = WindowAxis { size: 3, stride: 1, dilation: 1, before: 1, after: 1 };
@@ -216,6 +216,9 @@ pub fn codes() -> Vec<Case> {
         quantised(DType::U8, 120, [12, 40, 1]),
         quantised(DType::I8, 5, [24, 24, 24]),
         quantised(DType::F8E4M3FN, 0, [32, 32, 1]),
+        quantised(DType::I8, 5, [32, 32, 4]),
+        quantised(DType::U8, 131, [72, 48, 3]),
+        quantised(DType::F8E4M3FN, 0, [48, 48, 6]),
     ];
     cases.extend(cores::integers().into_iter().step_by(2));
     cases
@@ -293,19 +296,6 @@ fn each_kernel_is_chosen_and_compiles() {
             built.unwrap_or_else(|error| panic!("{}: {error}", case.name));
         }
     }
-}
-
-/// Declares tests that try this many other candidates of each case.
-macro_rules! on_device {
-    ($($name:ident: $others:literal),*) => {
-        mod run {$(
-            #[test]
-            #[ignore = "needs a GPU"]
-            fn $name() {
-                super::check_on_device(super::$name(), $others);
-            }
-        )*}
-    };
 }
 
 on_device!(norms: 5, shortcuts: 6, lines: 8, stems: 2, pictures: 0, pooled_stems: 3, attentions: 6, codes: 4, brain_floats: 2);

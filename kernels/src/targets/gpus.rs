@@ -30,6 +30,8 @@ pub struct Gpu {
     pub shared_bytes: usize,
     /// The shared memory of a multiprocessor, which its workgroups divide.
     pub processor_shared_bytes: usize,
+    /// The size of the second cache. For AMD it is the least that any has.
+    pub cache_bytes: usize,
     /// The types that its matrix cores multiply exactly. Calibration takes the first 8-bit float.
     pub matrix_types: &'static [DType],
     /// Whether those cores take a subnormal 16-bit factor as zero.
@@ -42,23 +44,23 @@ impl Gpu {
     /// Every one.
     pub const ALL: &[Self] = &[
         // T4, A100, A10, Jetson AGX Orin and L4.
-        Self::nvidia("sm_75", 75, 40, 64),
-        Self::nvidia("sm_80", 80, 108, 164),
-        Self::nvidia("sm_86", 86, 72, 100),
-        Self::nvidia("sm_87", 87, 16, 164),
-        Self::nvidia("sm_89", 89, 58, 100),
+        Self::nvidia("sm_75", 75, 40, 64, 4),
+        Self::nvidia("sm_80", 80, 108, 164, 40),
+        Self::nvidia("sm_86", 86, 72, 100, 6),
+        Self::nvidia("sm_87", 87, 16, 164, 4),
+        Self::nvidia("sm_89", 89, 58, 100, 48),
         Self {
             compiler_name: "sm_90a",
             shared_bytes: 227 << 10,
             has_warpgroups: true,
-            ..Self::nvidia("sm_90", 90, 132, 228)
+            ..Self::nvidia("sm_90", 90, 132, 228, 50)
         },
         // B200, B300, Jetson Thor, RTX 5090 and GB10.
-        Self::nvidia("sm_100", 100, 148, 228),
-        Self::nvidia("sm_103", 103, 148, 228),
-        Self::nvidia("sm_110", 110, 20, 228),
-        Self::nvidia("sm_120", 120, 170, 100),
-        Self::nvidia("sm_121", 121, 48, 100),
+        Self::nvidia("sm_100", 100, 148, 228, 126),
+        Self::nvidia("sm_103", 103, 148, 228, 126),
+        Self::nvidia("sm_110", 110, 20, 228, 32),
+        Self::nvidia("sm_120", 120, 170, 100, 96),
+        Self::nvidia("sm_121", 121, 48, 100, 24),
         Self { flushes_subnormals: true, ..Self::amd("gfx90a", 64, 104, &[F32, F16, BF16, I8]) },
         Self::amd("gfx942", 64, 304, &[F32, F16, BF16, I8, F8E4M3FNUZ, F8E5M2FNUZ]),
         Self {
@@ -71,12 +73,13 @@ impl Gpu {
         Self::amd("gfx1201", 32, 32, &[F16, BF16, I8, F8E4M3FN, F8E5M2]),
     ];
 
-    /// `kibibytes` are the shared memory of a multiprocessor.
+    /// `kibibytes` are the shared memory of a multiprocessor, and `mebibytes` the second cache.
     const fn nvidia(
         name: &'static str,
         capability: u32,
         processors: usize,
         kibibytes: usize,
+        mebibytes: usize,
     ) -> Self {
         Self {
             name,
@@ -87,6 +90,7 @@ impl Gpu {
             processors,
             shared_bytes: if capability < 80 { 64 << 10 } else { 99 << 10 },
             processor_shared_bytes: kibibytes << 10,
+            cache_bytes: mebibytes << 20,
             matrix_types: match capability {
                 ..80 => &[F16, I8],
                 80..89 => &[F16, BF16, I8],
@@ -113,6 +117,7 @@ impl Gpu {
             processors,
             shared_bytes: 64 << 10,
             processor_shared_bytes: 64 << 10,
+            cache_bytes: 4 << 20,
             matrix_types,
             flushes_subnormals: false,
             has_warpgroups: false,

@@ -96,6 +96,8 @@ pub(super) struct Instance<'a> {
     /// The type of each pointer, in the order of the members that they initialise.
     pointers: Vec<(DType, Argument)>,
     tiles: Vec<Tiles>,
+    /// The first of the pointers that [`Self::look_ahead`] added.
+    pub ahead: Option<usize>,
 }
 
 impl<'a> Instance<'a> {
@@ -123,6 +125,7 @@ impl<'a> Instance<'a> {
             members,
             pointers,
             tiles,
+            ahead: None,
         })
     }
 
@@ -177,6 +180,12 @@ impl<'a> Instance<'a> {
     /// Adds the argument for the next member that holds a pointer.
     pub fn pointer(&mut self, dtype: DType, address: Argument) {
         self.pointers.push((dtype, address));
+    }
+
+    /// Adds two pointers, to the start and the end of the weights that later steps will need.
+    pub fn look_ahead(&mut self) {
+        self.ahead = Some(self.pointers.len());
+        self.pointers.extend([(DType::U8, Argument::Weights { offset: 0 }); 2]);
     }
 
     /// Gives the kernel a descriptor for the copy engine.

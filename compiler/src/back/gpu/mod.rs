@@ -1,5 +1,6 @@
 //! The GPU back end: one HIP kernel for each distinct layer, with its sizes as constants.
 
+mod ahead;
 mod custom;
 mod families;
 mod finish;
@@ -14,6 +15,7 @@ mod toolchain;
 
 use std::collections::BTreeMap;
 
+use ahead::{Launch, Pending};
 use instance::Instance;
 use machine::Machine;
 #[cfg(feature = "run")]
@@ -42,13 +44,13 @@ pub(crate) fn select(
     for (task, fitting) in schedule.tasks.iter().zip(&fittings) {
         steps.push(match &task.kind {
             &Kind::Control(control) => (
-                labels.step(control, task, &placement),
+                Pending::Ready(labels.step(control, task, &placement)),
                 task.describe("host", Choice::none("control")),
             ),
             Kind::Custom { op, results } => {
                 let call = CustomCall::new(task, op, results, &placement);
                 let (step, name) = custom::step(draft, call, options)?;
-                (step, task.describe(name, Choice::none(name)))
+                (Pending::Ready(step), task.describe(name, Choice::none(name)))
             }
             _ => {
                 let weights = &mut draft.weights;
@@ -56,12 +58,16 @@ pub(crate) fn select(
                     task, fitting, options, machine, &placement, weights, &mut parts,
                 )?;
                 let kernel = families::instantiate(&mut instance)?;
+                let ahead = instance.ahead;
                 let (source, arguments) = instance.finish(&kernel);
                 let grid = [kernel.blocks, kernel.threads, kernel.cluster, kernel.shared_bytes];
                 let info = fitting.describe(task.describe(kernel.function.name, kernel.choice));
-                (source::launch(draft, source, grid, &arguments), info)
+                let weights_end = draft.weights.len();
+                (Pending::Launch(Launch { source, grid, arguments, ahead, weights_end }), info)
             }
         });
     }
+    let (steps, infos): (_, Vec<_>) = steps.into_iter().unzip();
+    let steps = ahead::settle(steps, draft, machine).into_iter().zip(infos).collect();
     Ok(Selection { steps, placement })
 }

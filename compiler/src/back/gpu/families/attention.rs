@@ -61,7 +61,8 @@ pub(super) fn attention(instance: &mut Instance<'_>, scoring: Scoring) -> Result
         }
     }
     for (_, config, algorithm) in &mut candidates {
-        flags::note_cores(config, !matches!(algorithm, Algorithm::Scalar), machine);
+        let uses_cores = matches!(algorithm, Algorithm::Flash(flash) if flash.uses_cores());
+        flags::note_cores(config, uses_cores, machine);
     }
     let (choice, algorithm) = instance.choose(id(task, scoring), candidates)?;
 

@@ -1,4 +1,4 @@
-//! `flash_attention`, which runs on the matrix cores of any GPU.
+//! `flash_attention`, which runs on the matrix cores of any GPU, or on the lanes if those lack its type.
 
 use hardwire_kernels::hip::kernel;
 
@@ -19,8 +19,7 @@ pub(in crate::back::gpu) fn suits(task: &Task, machine: &Machine) -> bool {
     let size = task.dtype.size();
     let widest = if size == 2 && machine.vendor == Vendor::Nvidia { 256 } else { 128 };
     let suits = |width: usize| (width * size).is_multiple_of(4) && width <= widest;
-    let is_split = task.dtype == DType::F32 && machine.is_ampere_or_later();
-    let typed = is_split || size > 1 && machine.matrix_types.contains(&task.dtype);
+    let typed = matches!(task.dtype, DType::F16 | DType::BF16 | DType::F32);
     typed && task.inputs[..3].iter().all(|x| suits(x.shape()[3]))
 }
 
@@ -38,7 +37,7 @@ pub(super) struct Flash {
     split: usize,
     stages: usize,
     element_bytes: usize,
-    /// The products on the cores that make up each one.
+    /// The products on the cores that make up each one, or 0 if the lanes multiply.
     terms: usize,
 }
 
@@ -61,12 +60,15 @@ impl Flash {
         ];
         let (queries, keys) = (problem.queries.div_ceil(ATOM), problem.keys.div_ceil(ATOM));
         let element_bytes = task.dtype.size();
-        let terms = if machine.vendor == Vendor::Nvidia { mma::terms(task) } else { 1 };
+        let terms = match task.dtype {
+            DType::F32 if machine.is_ampere_or_later() => mma::terms(task),
+            dtype => machine.matrix_types.contains(&dtype).into(),
+        };
         let mut all = Vec::new();
         for (groups, split) in WAVES.into_iter().filter(|&(_, split)| split <= keys) {
             // The same number of workgroups, with the queries spread evenly over them.
             let queries = ATOM * queries.div_ceil(queries.div_ceil(groups));
-            for most in [1, 2, 4] {
+            for most in [1, 2, 4].into_iter().filter(|&most| terms > 0 || most <= 2) {
                 let tiles = keys.div_ceil(most * split);
                 let keys = ATOM * split * keys.div_ceil(tiles * split);
                 for stages in [2, 4].map(|stages| tiles.min(stages)) {
@@ -84,6 +86,10 @@ impl Flash {
         let config = Config::default().with("algorithm", "flash");
         let config = config.with("tile", format_args!("{}x{}", self.queries, self.keys));
         config.with("split", self.split).with("stages", self.stages)
+    }
+
+    pub fn uses_cores(self) -> bool {
+        self.terms > 0
     }
 
     fn waves(self) -> usize {
@@ -106,7 +112,7 @@ impl Flash {
 
     /// Roughly, those of a thread.
     fn registers(self, problem: &Problem, machine: &Machine) -> usize {
-        let (keys, planes) = (self.keys / self.split, self.terms.min(2));
+        let (keys, planes) = (self.keys / self.split, self.terms.clamp(1, 2));
         let scores = keys * (planes + usize::from(problem.masked));
         let words = problem.depth * self.element_bytes / 4 * planes + problem.features + scores;
         ATOM * words / machine.wave + 40 + 16 * (planes - 1)
@@ -131,12 +137,16 @@ impl Flash {
         let bytes = problem.keys * width * self.element_bytes;
         let copies = bytes / 16 / (self.waves() * machine.wave);
         let products = width * self.element_bytes / 16 * self.terms;
-        let splitting = if self.element_bytes == 4 { 3 * width / 2 } else { 0 };
-        let rescaling = problem.features / 2 * self.terms;
+        let on_lanes = match self.terms {
+            0 => 400 * width / machine.wave,
+            _ if self.element_bytes == 4 => 3 * width / 2,
+            _ => 0,
+        };
+        let rescaling = problem.features / 2 * self.terms.max(1);
         let merging = (self.split - 1) * (30 + problem.features);
         let weighing = if problem.masked { 90 } else { 60 };
         let instructions = 200
-            + key_blocks * (weighing + 3 * products / 2 + splitting)
+            + key_blocks * (weighing + 3 * products / 2 + on_lanes)
             + tiles * (70 + rescaling)
             + 8 * copies
             + merging;
@@ -164,10 +174,12 @@ impl Flash {
         let (task, machine) = (instance.task, instance.machine);
         let pieces = (0..3).map(|input| piece(task, input).expect("its rows were aligned"));
         instance.alias("Element", task.dtype);
-        match task.dtype == DType::F32 && machine.vendor == Vendor::Nvidia {
-            true => instance.alias("Core", "Tf32Atom"),
-            false => instance.alias("Core", "Atom<Element>"),
-        }
+        let core = match (task.dtype, machine.vendor) {
+            _ if !self.uses_cores() => "LaneAtom<Element>",
+            (DType::F32, Vendor::Nvidia) => "Tf32Atom",
+            _ => "Atom<Element>",
+        };
+        instance.alias("Core", core);
         instance.settings(&[("TILE_QUERIES", self.queries), ("TILE_KEYS", self.keys)]);
         instance.settings(&[("SPLIT", self.split), ("STAGES", self.stages), ("TERMS", self.terms)]);
         instance.settings(&[("PIECE", pieces.fold(16, usize::min))]);

@@ -140,6 +140,8 @@ impl Portable {
         const SPILLING: f64 = 10.0;
         /// What one more tile in flight costs, in registers and in loads past the end.
         const STAGE: f64 = 0.05;
+        /// What a multiprocessor gets from the second cache.
+        const BYTES_A_CYCLE: f64 = 32.0;
         let threads = WAVES * machine.wave;
         let products_at_once = match self.staged.size() {
             _ if self.flags.has("cores", "off") => 1,
@@ -150,12 +152,15 @@ impl Portable {
         let multiplying = self.m * self.n * self.depth / threads / products_at_once;
         let staging = 12 * loads + 3 * held + 20 / self.stages.min(2);
         let issuing = issue_cycles(machine, self.blocks(sizes) * threads, multiplying + staging);
+        let bytes = (self.m + self.n) * self.depth * task.dtype.size();
+        let fetching =
+            (self.blocks(sizes).div_ceil(machine.processors) * bytes) as f64 / BYTES_A_CYCLE;
         let sums = self.m * self.n / threads;
         let finishing = issue_cycles(machine, self.blocks(sizes) * threads, 8 * sums);
         let (tiles, in_flight) = (sizes.k.div_ceil(self.depth), self.stages.max(2) - 1);
         let registers = sums * self.staged.size().div_ceil(4) + held * in_flight + 2 * loads;
         let waiting = tiles.div_ceil(in_flight) as f64 * LATENCY + (tiles * staging) as f64;
-        (waiting.max(tiles as f64 * issuing) + finishing)
+        (waiting.max(tiles as f64 * issuing.max(fetching)) + finishing)
             * (1.0 + STAGE * (in_flight - 1) as f64)
             * if registers > REGISTERS { SPILLING } else { 1.0 }
     }

@@ -1,12 +1,13 @@
 //! Matrix products and convolutions: the choice of kernel.
 
 use super::hopper::{self, Problem, Prologue, Tiling};
-use super::mma::{self, patch};
+use super::mma;
 use super::portable::{self, Portable};
 use super::thin::Division;
 use super::{crossed, window_id};
 use crate::back::gpu::finish::Finish;
 use crate::back::gpu::instance::{Instance, Kernel};
+use crate::back::gpu::machine::Vendor;
 use crate::schedule::{Kind, Operand, Task};
 use crate::{Config, Result};
 
@@ -22,8 +23,7 @@ pub(super) struct Sizes {
 enum Algorithm {
     Portable(Portable),
     Hopper(Tiling),
-    Mma(mma::Tiling),
-    Patch(patch::Problem, patch::Tiling),
+    Mma(mma::Candidate),
     Thin(Division),
 }
 
@@ -46,21 +46,10 @@ pub(super) fn product(instance: &mut Instance<'_>) -> Result<Kernel> {
         }
     }
     let (mut id, thin) = (problem_id(task), fitting.thin.as_ref());
-    let patch = fitting.patch.then(|| patch::Problem::of(task, machine)).flatten();
-    let general = mma::Problem::of(task, fitting, machine);
-    let general = general.filter(|_| problem.is_none() && patch.is_none());
-    if let Some(patch) = patch {
-        candidates.extend(patch.tilings(machine).into_iter().map(|it| {
-            (it.cycles(patch, &finish, machine), it.config(patch), Algorithm::Patch(patch, it))
-        }));
-        id += &patch.id();
-    }
-    if let Some(general) = &general {
-        let costed = |it: mma::Tiling| (it.cycles(general, &finish, machine), it);
-        let ranked = mma::Tiling::best(mma::Tiling::all(general, machine).into_iter().map(costed));
-        candidates.extend(ranked.map(|(cycles, it)| (cycles, it.config(), Algorithm::Mma(it))));
-        id += &general.id();
-    }
+    let on_warps = if problem.is_none() { mma::Problems::of(instance) } else { Default::default() };
+    let for_warps = on_warps.candidates(instance).into_iter();
+    candidates.extend(for_warps.map(|(cycles, config, it)| (cycles, config, Algorithm::Mma(it))));
+    id.extend(on_warps.id());
     if let Some(thin) = thin {
         candidates.retain(|_| !thin.is_special());
         let best = |it: Division| (0.0, it.config(machine), Algorithm::Thin(it));
@@ -76,20 +65,19 @@ pub(super) fn product(instance: &mut Instance<'_>) -> Result<Kernel> {
         id += &Finish::of(prologue).id.replacen(" then", rows, 1);
     }
     id += if task.config.takes_tf32 { " tf32" } else { "" };
-    let is_portable = problem.is_none() && general.is_none() && patch.is_none();
-    if is_portable && mma::multiplies(task, machine) || general.is_some() && machine.has_warpgroups
-    {
-        id += " irregular";
+    // The same sizes may have other candidates, if they lie in another way.
+    let is_usual = task.dtype.size() <= 2 || mma::multiplies(task, machine);
+    match on_warps.id() {
+        Some(_) if machine.has_warpgroups => id += " on warps",
+        None if problem.is_none() && machine.vendor == Vendor::Nvidia && is_usual => {
+            id += " irregular"
+        }
+        _ => {}
     }
     let measured = if fitting.measures.is_some() { " measured" } else { "" };
     match instance.choose(format!("{id}{}{measured}{flags}", finish.id), candidates)? {
         (choice, Algorithm::Portable(tile)) => Ok(tile.instantiate(instance, choice, sizes)),
-        (choice, Algorithm::Mma(tiling)) => {
-            Ok(mma::instantiate(instance, choice, &general.expect("it gave the candidate"), tiling))
-        }
-        (choice, Algorithm::Patch(patch, tiling)) => {
-            Ok(tiling.instantiate(instance, choice, patch))
-        }
+        (choice, Algorithm::Mma(it)) => Ok(on_warps.instantiate(instance, choice, it)),
         (choice, Algorithm::Thin(division)) => {
             Ok(thin.expect("it gave the candidate").instantiate(instance, choice, division))
         }

@@ -99,7 +99,7 @@ pub(super) fn fit(
                 quantised::sum_as_floats(&mut task, &mut fitting, DType::F32);
                 rewriter.widen_quantised(&mut task);
             }
-            _ if on_cores && !is_stem && mma::patch::Problem::of(&task, machine).is_some() => {
+            _ if on_cores && !is_stem && mma::patch::is_at_home(&task, machine) => {
                 quantised::subtract_zero_later(&mut task);
                 fitting.patch = true;
             }
@@ -154,9 +154,9 @@ pub(super) fn fit(
         pixels::absorb_maps(&mut tasks, schedule.buffers.len());
         join::join_products(&mut tasks, schedule.buffers.len());
         norms::fold_norms(&mut tasks, schedule);
+        prologue::absorb_maps(&mut tasks, schedule.buffers.len());
     }
     if hopper && options.optimise {
-        prologue::absorb_maps(&mut tasks, schedule.buffers.len());
         pooling::absorb_pools(&mut tasks, schedule.buffers.len(), machine);
         alternate(&mut tasks);
     }

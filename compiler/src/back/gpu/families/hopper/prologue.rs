@@ -1,4 +1,4 @@
-//! The elementwise program that Hopper's product runs on its left factor.
+//! The elementwise program that a product runs on its left factor.
 
 use super::ROW_BYTES;
 use crate::back::gpu::finish::{Finish, Origin};
@@ -36,7 +36,7 @@ impl Prologue {
         }
     }
 
-    pub(super) fn add_to(self, instance: &mut Instance<'_>, task: &Task) {
+    pub fn add_to(self, instance: &mut Instance<'_>, task: &Task) {
         Output::of(task, instance).add_program(instance, task, "Input");
         instance.member("input;");
         instance.sizes(&[("K", task.output.layout.shape[task.output.layout.shape.len() - 1])]);

@@ -1,15 +1,17 @@
 //! The kernels on `mma.sync`, which every NVIDIA GPU has.
 
+mod choice;
 mod cost;
 pub(in crate::back::gpu) mod patch;
 mod problem;
 mod tiling;
 
+pub(super) use choice::{Candidate, Problems};
 use hardwire_kernels::hip::kernel;
 use hardwire_program::Argument;
-pub(in crate::back::gpu) use problem::{Problem, multiplies, piece, tap_bytes, unusable_factors};
-use problem::{Right, Source};
-pub(super) use tiling::Tiling;
+use problem::{Problem, Right, Source};
+pub(in crate::back::gpu) use problem::{multiplies, piece, tap_bytes, unusable_factors};
+use tiling::Tiling;
 
 use super::hopper::{BAND, add_moments};
 use super::product::Sizes;
@@ -24,25 +26,21 @@ const CHUNK: usize = 16;
 /// The bytes of each row that one instruction multiplies.
 const STEP: usize = 32;
 
-pub(super) fn instantiate(
+fn instantiate(
     instance: &mut Instance<'_>,
     choice: Choice,
     problem: &Problem,
     tiling: Tiling,
 ) -> Kernel {
-    /// The most words of a norm's sums that a lane has in flight.
-    const HELD_WORDS: usize = 16;
     let (task, Sizes { batch, m, n, .. }) = (instance.task, problem.sizes);
-    add_types(instance);
-    instance.sizes(&[("BATCH", batch), ("M", m), ("N", n)]);
+    instance.sizes(&[("BATCH", batch), ("M", m)]);
     for (source, name) in problem.sources.iter().zip(["First", "Second"]) {
         add_source(instance, source, name);
     }
-    let other = if problem.sources.len() > 1 { "second" } else { "first" };
-    instance.alias("Second", format_args!("decltype({other})"));
-    instance.member(format_args!("DEVICE const Second& other() const {{ return {other}; }}"));
-    add_moments(instance, HELD_WORDS, n.div_ceil(BAND));
-    Output::new(instance).add_to(instance);
+    if let Some((prologue, task)) = problem.prologue.zip(instance.fitting.prologue.as_ref()) {
+        prologue.add_to(instance, task);
+    }
+    add_shared(instance, n);
     instance.settings(&[
         ("TILE_M", tiling.m),
         ("TILE_N", tiling.n),
@@ -54,7 +52,7 @@ pub(super) fn instantiate(
         ("RING_BYTES", tiling.ring_bytes(problem)),
     ]);
     instance.flags(&[
-        ("JOINED", problem.sources.len() > 1),
+        ("PREPARED", problem.prologue.is_some()),
         ("GROUPED", task.kind != Kind::MatMul),
         ("WEIGHTS", matches!(problem.sources[0].right, Right::Weights(_))),
         ("TRANSPOSED", problem.is_transposed()),
@@ -77,8 +75,24 @@ pub(super) fn terms(task: &Task) -> usize {
     if task.dtype == DType::F32 && !task.config.takes_tf32 { 3 } else { 1 }
 }
 
-fn add_types(instance: &mut Instance<'_>) {
-    let task = instance.task;
+/// Adds what both kernels need after their sources, for groups of this many columns.
+fn add_shared(instance: &mut Instance<'_>, columns: usize) {
+    /// The most words of a norm's sums that a lane has in flight.
+    const HELD_WORDS: usize = 16;
+    let (task, is_joined) = (instance.task, instance.fitting.joined.is_some());
+    let other = if is_joined { "second" } else { "first" };
+    instance.alias("Second", format_args!("decltype({other})"));
+    instance.member(format_args!("DEVICE const Second& other() const {{ return {other}; }}"));
+    instance.flags(&[("JOINED", is_joined)]);
+    instance.sizes(&[("N", columns)]);
+    add_moments(instance, HELD_WORDS, columns.div_ceil(BAND));
+    Output::new(instance).add_to(instance);
+    if task.inputs[1].as_constant().is_some() && !instance.machine.has_warpgroups {
+        instance.member("Ahead ahead;");
+        instance.look_ahead();
+    } else {
+        instance.member("NothingAhead ahead;");
+    }
     instance.alias("Left", task.dtype);
     instance.alias("Right", right_type(task));
     instance.alias("Sum", task.sum_type());

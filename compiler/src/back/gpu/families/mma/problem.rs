@@ -1,6 +1,7 @@
 //! The products that `mma_product.hip` can take, and where their factors come from.
 
 use super::{CHUNK, right_type, terms};
+use crate::back::gpu::families::hopper::Prologue;
 use crate::back::gpu::families::product::{Sizes, right_factor};
 use crate::back::gpu::fit::Fitting;
 use crate::back::gpu::instance::dividing;
@@ -38,6 +39,7 @@ pub(in crate::back::gpu) struct Problem {
     pub(super) terms: usize,
     /// Whether it leaves the sums for a norm, which takes whole bands of columns.
     pub(super) is_measured: bool,
+    pub(super) prologue: Option<Prologue>,
 }
 
 /// The factors of one product.
@@ -71,6 +73,7 @@ impl Problem {
             sizes: Sizes::of(task),
             terms: terms(task),
             is_measured: fitting.measures.is_some(),
+            prologue: fitting.prologue.as_ref().map(Prologue::of),
         })
     }
 
@@ -141,7 +144,7 @@ pub(in crate::back::gpu) fn piece(view: &View, dtype: DType) -> Option<usize> {
 }
 
 /// The left factor, and the bytes that one instruction can copy from it.
-pub(super) fn left(task: &Task) -> Option<(View, usize)> {
+fn left(task: &Task) -> Option<(View, usize)> {
     let view = task.inputs[0].as_view()?;
     let is_grouped = matches!(task.kind, Kind::Conv { groups: 2.., .. });
     let piece = dividing(if is_grouped { tap_bytes(task) } else { 0 }, piece(view, task.dtype)?);

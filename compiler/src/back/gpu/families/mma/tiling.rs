@@ -1,11 +1,11 @@
 //! The ways to divide a product among workgroups and warps.
 
-use std::collections::BTreeMap;
-
-use super::{Problem, STEP};
+use super::cost::Work;
+use super::{CHUNK, Problem, STEP, Source};
 use crate::Config;
 use crate::back::gpu::families::crossed;
 use crate::back::gpu::families::hopper::BAND;
+use crate::back::gpu::finish::Finish;
 use crate::back::gpu::machine::{Machine, resident};
 
 /// A tile's rows and columns, the warps down and across it, and the counts of warps that may divide
@@ -24,10 +24,13 @@ const SHAPES: &[([usize; 2], [usize; 2], &[usize])] = &[
     ([64, 16], [4, 1], &[1, 2]),
     ([64, 32], [2, 1], &[2, 4]),
     ([64, 32], [4, 2], &[1]),
+    ([48, 64], [1, 2], &[4]),
     ([64, 48], [2, 1], &[2, 4]),
+    ([64, 80], [4, 1], &[2]),
     ([64, 64], [2, 2], &[1, 2]),
     ([64, 64], [4, 2], &[1]),
     ([64, 96], [2, 2], &[1, 2]),
+    ([80, 64], [1, 4], &[2]),
     ([96, 64], [2, 2], &[2]),
     ([112, 48], [1, 3], &[2]),
     ([64, 128], [2, 2], &[1]),
@@ -83,22 +86,36 @@ impl Tiling {
         all.dedup();
         all.retain(|it| {
             it.shared_bytes(problem) <= machine.shared_bytes
-                && it.threads().is_multiple_of(it.depth / super::CHUNK)
+                && it.threads().is_multiple_of(it.depth / CHUNK)
                 && it.registers(problem, machine) <= MOST_REGISTERS
         });
         all
     }
 
-    /// The three cheapest for each division among the warps. The rest would only slow the tuner.
-    pub fn best(costed: impl Iterator<Item = (f64, Self)>) -> impl Iterator<Item = (f64, Self)> {
-        let mut costed = Vec::from_iter(costed);
-        costed.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let mut counts = BTreeMap::new();
-        costed.into_iter().filter(move |(_, it)| {
-            let count = counts.entry((it.m, it.n, it.warps, it.slices)).or_insert(0);
-            *count += 1;
-            *count <= 3
-        })
+    pub fn work(self, problem: &Problem, finish: &Finish, machine: &Machine) -> Work {
+        let (turns, rows) = (problem.turns(self.depth), self.m.min(problem.sizes.m));
+        let (steps, bytes) =
+            (turns * self.depth / STEP, problem.sources.iter().map(Source::row_bytes));
+        let chunks = |rows: usize| (rows * turns * self.depth / CHUNK).div_ceil(32);
+        let preparing = problem.prologue.map_or(0, |it| it.instructions + 1);
+        let for_left =
+            preparing + if problem.sources.iter().any(|it| it.taps() > 1) { 2 } else { 1 };
+        Work {
+            blocks: self.blocks(problem),
+            resident: self.resident(problem, machine),
+            warps: self.threads() / 32,
+            fetched: (rows + self.n.min(problem.sizes.n)) * bytes.sum::<usize>(),
+            copies: chunks(self.m) * for_left + chunks(self.n),
+            products: self.m * self.n / 128 * steps * problem.terms,
+            fragments: (self.m * self.warps[1] + self.n * self.warps[0]) / 16 * steps,
+            turns,
+            waits: if turns > self.stages { turns.div_ceil(self.stages - 1) } else { 1 },
+            ..Work::default().finishing([self.m, self.n, self.slices], problem.terms, finish)
+        }
+    }
+
+    pub(super) fn tile(self) -> [usize; 3] {
+        [self.m, self.n, 0]
     }
 
     pub fn config(self) -> Config {
@@ -133,12 +150,12 @@ impl Tiling {
     fn registers(self, problem: &Problem, machine: &Machine) -> usize {
         let (rows, columns) = (self.m / self.warps[0], self.n / self.warps[1]);
         let planes = problem.terms.min(2);
-        let copies = ((self.m + self.n) * self.depth / super::CHUNK).div_ceil(self.threads());
+        let copies = ((self.m + self.n) * self.depth / CHUNK).div_ceil(self.threads());
         let carried = if machine.is_ampere_or_later() { 0 } else { 4 * copies };
         planes * (rows * columns / 32 + rows / 4 + 8)
             + 2 * copies * problem.sources.len()
             + carried
-            + 32
+            + if problem.prologue.is_some() { 56 } else { 32 }
     }
 
     /// The workgroups that are to share a multiprocessor.
