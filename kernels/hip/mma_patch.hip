@@ -61,14 +61,17 @@ template <class L, class S> struct Patch {
   struct Gathered {
     static constexpr u32 COUNT = lesser<u32>(RUN, S::CHANNELS);
     Element held[S::FOLD * COUNT];
+    bool is_inside[S::FOLD];
 
     DEVICE void start(u32 pixel, const Element* from, u32 bytes) {
+      is_inside[pixel] = bytes > 0;
       UNROLL for (u32 i = 0; i < COUNT; i++) held[pixel * COUNT + i] = i * sizeof(T) < bytes ? from[Offset(i * S::CHANNEL_STEP)] : Element{};
     }
     DEVICE void land(u32 to, bool is_due) const {
       Stored<T, RUN> run{};
       UNROLL for (u32 i = 0; i < S::FOLD * COUNT; i++) {
-        if constexpr (same<T, Element>) run.set(i, held[i]);
+        if constexpr (S::SCALES) run.set(i, cast<T>(is_inside[i / COUNT] ? S::pixel((f32)widen(held[i]), i % COUNT) : 0.f));
+        else if constexpr (same<T, Element>) run.set(i, held[i]);
         else run.set(i, cast<T>(widen(held[i])));
       }
       if (is_due) write<1, RUN>((T*)__cvta_shared_to_generic(to), run);

@@ -122,7 +122,7 @@ fn a_stem_takes_the_pool_after_it_if_its_epilogue_keeps_the_order() {
 
 /// Stems behind a port of bytes, in either layout, whose padding must stay zero despite the shift.
 fn pictures() -> Vec<Case> {
-    let picture = |format: &str| {
+    let picture = |format: &str, precision| {
         let mut graph = Graph::new();
         let x = graph.input("x", TensorType::new(DType::F32, [2, 3, 21, 70])).unwrap();
         let y = convolved(&mut graph, x, 16, axis(7, 2, 1, 3, 3)).unwrap();
@@ -133,10 +133,16 @@ fn pictures() -> Vec<Case> {
         let ty = graph.ty(graph.inputs()[0].value);
         let pixels = (0..ty.elements()).map(|at| (at * at % 251) as i32);
         let inputs = vec![Tensor::from_scalars(ty.dtype, &ty.shape, pixels)];
-        Case { name: format.into(), graph, inputs, precision: F16 }
+        Case { name: format.into(), graph, inputs, precision }
     };
     let normalised = "u8(scale = 1 / 255, mean = [0.5, 0.4, 0.3], std = [0.2, 0.3, 0.4]";
-    [&format!("{normalised}, channels_last)"), &format!("{normalised})"), "f16"].map(picture).into()
+    let formats = [
+        &format!("{normalised}, channels_last)"),
+        &format!("{normalised})"),
+        "f16",
+        "f32(shift = 2)",
+    ];
+    formats.iter().flat_map(|format| [F16, Precision::F32].map(|it| picture(format, it))).collect()
 }
 
 fn attentions() -> Vec<Case> {
@@ -253,9 +259,16 @@ fn products_take_on_norms_and_shortcuts_unless_they_are_portable() {
 
 #[test]
 fn a_stem_converts_its_own_pixels() {
-    for case in pictures() {
-        let compiled = case.compile(&"sm_90".parse().unwrap(), Config::default());
-        assert_eq!(compiled.plans[0].steps[0].kernel, "hopper_stem", "{}", case.name);
+    let folder = tempfile::tempdir().unwrap();
+    for (at, case) in pictures().iter().enumerate() {
+        for target in ["sm_90", "sm_87"].map(|name| name.parse().unwrap()) {
+            let compiled = case.compile(&target, Config::default());
+            let first = &compiled.plans[0].steps[0].kernel;
+            assert!(["hopper_stem", "mma_patch"].contains(&&**first), "{}: {first}", case.name);
+            if at == 0 && has_compiler(&target) {
+                compiled.build_objects(folder.path()).unwrap();
+            }
+        }
     }
 }
 

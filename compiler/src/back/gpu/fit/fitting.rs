@@ -25,7 +25,7 @@ pub(in crate::back::gpu) struct Fitting {
     pub patch: bool,
     /// Whether it is a product that the machine's matrix cores cannot multiply.
     pub lacks_cores: bool,
-    /// What the stem does to each pixel first.
+    /// What a convolution of few channels does to each pixel first.
     pub pixels: Option<pixels::Pixels>,
     /// The code of zero in a quantised input that is summed as floats.
     pub zero: i32,
@@ -79,7 +79,8 @@ impl Fitting {
 
     /// Whether a product does more than its task, which the portable kernel cannot.
     pub fn does_more(&self) -> bool {
-        self.joined.is_some()
+        self.pixels.is_some()
+            || self.joined.is_some()
             || self.prologue.is_some()
             || self.norm.is_some()
             || self.measures.is_some()

@@ -1,12 +1,30 @@
-//! Has Hopper's stem scale and shift its own pixels, so that it reads a picture where it lies.
+//! Has NVIDIA's convolutions of few channels scale and shift their own pixels, so that they read a picture where it lies.
 
 use super::edit::Uses;
-use super::{Fitted, remove};
+use super::{ALIGN, Fitted, Fitting, remove};
 use crate::ir::{BinaryOp, DType, Layout};
 use crate::schedule::{Elementwise, Expr, Kind, Operand, View};
 
 /// The scale and the shift of each channel.
 pub(in crate::back::gpu) type Pixels = Vec<[f32; 2]>;
+
+impl Fitting {
+    /// The function that gives the factor for an element of channel `c`.
+    pub fn pixel_function(&self, channels: usize) -> String {
+        let plain = || vec![[1.0, -self.zero as f32]; channels];
+        let case = |(c, terms): (usize, [f32; 2])| {
+            let [scale, shift] = terms.map(|it| format!("bit_cast<f32>({:#x}u)", it.to_bits()));
+            let value =
+                if terms == [1.0, 0.0] { "x".into() } else { format!("fma(x, {scale}, {shift})") };
+            format!("c == {c} ? {value} : ")
+        };
+        let cases = self.pixels.clone().unwrap_or_else(plain).into_iter().enumerate().map(case);
+        format!(
+            "static DEVICE f32 pixel(f32 x, int c) {{ return {}x; }}",
+            cases.collect::<String>()
+        )
+    }
+}
 
 pub(super) fn absorb_maps(tasks: &mut Vec<Fitted>, buffers: usize) {
     let (uses, mut idle) = (Uses::of(tasks.iter().map(|(task, _)| task), buffers), Vec::new());
@@ -19,9 +37,18 @@ pub(super) fn absorb_maps(tasks: &mut Vec<Fitted>, buffers: usize) {
     remove(tasks, &idle);
 }
 
+/// Whether a kernel reads a whole pixel at a time, into registers.
+fn takes_pixels((task, fitting): &Fitted) -> bool {
+    let is_narrow = || {
+        let is_whole = matches!(task.kind, Kind::Conv { groups: 1, .. }) && task.zeros.is_none();
+        is_whole && task.inputs[0].shape()[4] * task.dtype.size() <= ALIGN
+    };
+    fitting.stem && fitting.zero == 0 || fitting.patch && is_narrow()
+}
+
 /// The map before a stem, what that reads, and what it does.
 fn absorbed(tasks: &[Fitted], at: usize, uses: &Uses) -> Option<(usize, View, Pixels)> {
-    let (stem, _) = tasks.get(at).filter(|(_, fitting)| fitting.stem && fitting.zero == 0)?;
+    let (stem, _) = tasks.get(at).filter(|it| takes_pixels(it))?;
     let image = stem.inputs[0].as_view()?;
     let earlier = uses.writer(image.buffer).filter(|_| uses.readers(image.buffer) == [at])?;
     let (map, _) = tasks.get(earlier).filter(|(map, it)| map.kind == Kind::Map && it.is_plain())?;

@@ -7,7 +7,6 @@ use super::instruction::Manner;
 use super::{BAND, instruction, pack, unit};
 use crate::back::gpu::families::window_id;
 use crate::back::gpu::finish::Finish;
-use crate::back::gpu::fit::Fitting;
 use crate::back::gpu::instance::{Instance, Kernel};
 use crate::back::gpu::machine::Machine;
 use crate::back::gpu::output::Output;
@@ -125,7 +124,7 @@ pub(in crate::back::gpu) fn instantiate(instance: &mut Instance<'_>) -> Result<K
     let steps = ["IMAGE_STEP", "LINE_STEP", "PIXEL_STEP", "CHANNEL_STEP"];
     let steps: Vec<_> = steps.into_iter().zip([0, 2, 3, 4].map(|axis| strides[axis])).collect();
     instance.constants("Offset", &steps);
-    instance.member(pixel(instance.fitting, x.layout.shape[4]));
+    instance.member(instance.fitting.pixel_function(x.layout.shape[4]));
     instance.settings(&[("N", filters), ("CHANNELS", x.layout.shape[4]), ("LINES", lines)]);
     instance.window(window, &x.layout.shape);
     instance.alias("Element", task.dtype);
@@ -145,19 +144,6 @@ pub(in crate::back::gpu) fn instantiate(instance: &mut Instance<'_>) -> Result<K
         resident: if columns <= 64 { 3 } else { 2 },
         ..Kernel::new(kernel::hopper_stem, choice, blocks(lines) * THREADS, THREADS)
     })
-}
-
-/// The function that gives the factor for an element of channel `c`.
-fn pixel(fitting: &Fitting, channels: usize) -> String {
-    let plain = || vec![[1.0, -fitting.zero as f32]; channels];
-    let case = |(c, terms): (usize, [f32; 2])| {
-        let [scale, shift] = terms.map(|it| format!("bit_cast<f32>({:#x}u)", it.to_bits()));
-        let value =
-            if terms == [1.0, 0.0] { "x".into() } else { format!("fma(x, {scale}, {shift})") };
-        format!("c == {c} ? {value} : ")
-    };
-    let cases = fitting.pixels.clone().unwrap_or_else(plain).into_iter().enumerate().map(case);
-    format!("static DEVICE f32 pixel(f32 x, int c) {{ return {}x; }}", cases.collect::<String>())
 }
 
 /// `[o, 1, kh, kw, c]` as a matrix `[o, k]` whose rows are laid out like a window's chunks.

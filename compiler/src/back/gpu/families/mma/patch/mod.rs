@@ -182,7 +182,13 @@ impl Tiling {
             instance.matrix("x", &source.image.clone().into());
             instance.window(&source.window, &source.image.layout.shape);
             add_steps(instance, &source.image);
-            instance.settings(&[("CHANNELS", source.channels), ("PIECE", source.piece)]);
+            let scales = instance.fitting.pixels.is_some();
+            if scales {
+                instance.member(instance.fitting.pixel_function(source.channels));
+            }
+            instance.flags(&[("SCALES", scales)]);
+            let piece = if scales { 0 } else { source.piece };
+            instance.settings(&[("CHANNELS", source.channels), ("PIECE", piece)]);
             instance.settings(&[("FOLD", source.fold)]);
             instance.member(format_args!("}} {};", name.to_lowercase()));
         }
