@@ -181,7 +181,7 @@ template <class L> DEVICE void mma_patch(const L& layer, u64* stamp) {
     if (finisher.EARLY) finisher.fetch_constants();
   };
   if constexpr (STARTS_EARLY) fetch_constants();
-  begin(stamp);
+  begin<L::ADMITS>(stamp);
   if constexpr (L::JOINED) second.fetch([] {});
   first.fetch([&] {
     group_copies();

@@ -97,7 +97,7 @@ template <class L> DEVICE void mma_product(const L& layer, u64* stamp) {
 
   UNROLL for (u32 turn = 0; turn < EARLY; turn++) fill(turn, false, true);
   if (finisher.EARLY) finisher.fetch_constants();
-  begin(stamp);
+  begin<L::ADMITS>(stamp);
   UNROLL for (u32 turn = 0; turn < AHEAD; turn++) fill(turn, true, turn >= EARLY), group_copies();
   if (finisher.EARLY) finisher.fetch_operands(locate, 0);
   Preparer<L> preparer;

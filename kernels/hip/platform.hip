@@ -195,13 +195,14 @@ DEVICE u32 lane_id() { return thread_id() % WAVE; }
 // Where a kernel's work starts. Kernels overlap, so before this it may only read constants.
 // Every workgroup must get here, or a later kernel could overtake an earlier one.
 // One that is `BESIDE_EARLIER` needs nothing from those that still run, and waits only to be timed.
-DEVICE void begin(u64* stamp) {
+// Unless it `ADMITS` the next kernel, that starts when this one's workgroups end.
+template <bool ADMITS = true> DEVICE void begin(u64* stamp) {
 #ifdef BESIDE_EARLIER
   if (stamp) await_previous_kernel();
 #else
   await_previous_kernel();
 #endif
-  admit_next_kernel();
+  if (ADMITS) admit_next_kernel();
   if (stamp && block_id() == 0 && thread_id() == 0) *stamp = nanoseconds();
 }
 

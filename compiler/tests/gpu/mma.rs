@@ -124,6 +124,7 @@ fn products_take_on_norms_shortcuts_and_stems() {
         assert_eq!(kernels(&hopper::norms()[0], target), ["mma_product"; 4]);
         assert_eq!(kernels(&hopper::shortcuts()[0], target).len(), 3);
         assert_eq!(kernels(&cases::convolutions(F16)[3], target), ["mma_patch"]);
+        assert_eq!(kernels(&cases::convolutions(F16)[4], target), ["unfold", "mma_product"]);
     }
 }
 

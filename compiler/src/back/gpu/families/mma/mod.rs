@@ -83,7 +83,9 @@ fn add_shared(instance: &mut Instance<'_>, columns: usize) {
     let other = if is_joined { "second" } else { "first" };
     instance.alias("Second", format_args!("decltype({other})"));
     instance.member(format_args!("DEVICE const Second& other() const {{ return {other}; }}"));
-    instance.flags(&[("JOINED", is_joined)]);
+    // Early workgroups of this family would crowd onto whichever multiprocessors are idle.
+    let admits = instance.machine.has_warpgroups || instance.fitting.beside.is_some();
+    instance.flags(&[("JOINED", is_joined), ("ADMITS", admits)]);
     instance.sizes(&[("N", columns)]);
     add_moments(instance, HELD_WORDS, columns.div_ceil(BAND));
     Output::new(instance).add_to(instance);

@@ -38,7 +38,12 @@ pub(super) struct Source {
 
 /// Whether this has groups or an image of few channels, and the kernel takes it as it lies.
 pub(in crate::back::gpu) fn is_at_home(task: &Task, machine: &Machine) -> bool {
-    let is_narrow = |it: &Problem| it.groups > 1 || it.is_paired || it.sources[0].chunks == 1;
+    /// Past these, several workgroups would each gather the same pixels, and unfolding them pays.
+    const MOST_STEPS: usize = 40;
+    const MOST_PRODUCTS: usize = 400;
+    let is_small = |it: &Problem| it.steps(1) <= MOST_STEPS.min(MOST_PRODUCTS / it.blocks());
+    let is_narrow =
+        |it: &Problem| it.groups > 1 || it.is_paired || it.sources[0].chunks == 1 && is_small(it);
     let problem = Problem::of(task, &Fitting::default(), machine).filter(is_narrow);
     problem.is_some_and(|problem| !Tiling::all(&problem, machine).is_empty())
 }
