@@ -136,7 +136,9 @@ DEVICE void multiply_step(Sum* upper, Sum* lower, const Pack<u32, 4>& a, u32 fir
 
 DEVICE u32 nearest_tf32(u32 x) { INSTRUCTION(u32, "=r", "cvt.rna.tf32.f32 %0, %1;", "f"(bit_cast<f32>(x))) }
 // What the cores leave out of an `f32`. Cutting, unlike rounding, cannot overflow.
-DEVICE u32 beyond_tf32(u32 x) { return bit_cast<u32>(bit_cast<f32>(x) - bit_cast<f32>(x & 0xffffe000)); }
+// They cut this too, so it is rounded away from zero. On average that makes up for the product of two
+// such parts, which is left out, and for the cutting of sums: losses that would add up over the layers.
+DEVICE u32 beyond_tf32(u32 x) { return bit_cast<u32>(bit_cast<f32>(x) - bit_cast<f32>(x & 0xffffe000)) + 0x1fff; }
 
 // `multiply_step` for `f32`. One term rounds the factors to TF32. Three keep their bits, with the two
 // small terms in sums of their own.

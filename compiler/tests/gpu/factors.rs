@@ -135,6 +135,27 @@ mod run {
         assert!(worst < 4e-6, "{worst:e}");
     }
 
+    /// A loss of one last place in each layer grows to 1e-4 in a deep network.
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn sums_lean_to_neither_side_and_whole_numbers_stay_exact() {
+        let (x, weights) = (Random(1).tensor(&[256, 256], 1.0), Random(2).tensor(&[256, 256], 1.0));
+        let whole = |x: &Tensor, most: f64| {
+            let rounded = x.to_f64s().into_iter().map(|x| (x * most).round());
+            Tensor::from_scalars(x.dtype(), x.shape(), rounded)
+        };
+        let [found, exact] = both_products(whole(&x, 3.0), whole(&weights, 9000.0));
+        assert!(found == exact);
+        let thirds = |x: Tensor| {
+            Tensor::from_scalars(x.dtype(), x.shape(), x.to_f64s().into_iter().map(|x| x / 3.0))
+        };
+        let [found, exact] = both_products(thirds(x), thirds(weights));
+        let dot = |a: &[f64]| a.iter().zip(&exact).map(|(a, b)| a * b).sum::<f64>();
+        let lean = dot(&found) / dot(&exact) - 1.0;
+        println!("lean {lean:e}");
+        assert!(lean.abs() < 4e-8, "{lean:e}");
+    }
+
     #[test]
     #[ignore = "needs a GPU"]
     fn the_ends_of_the_range_come_out_as_in_f32() {

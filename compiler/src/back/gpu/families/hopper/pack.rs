@@ -22,9 +22,14 @@ pub(in crate::back::gpu) fn pack(weights: &Tensor, dtype: DType, unit: usize) ->
 }
 
 /// Packed `f32` weights as TF32. With two `planes`, each block is followed by what rounding left.
+///
+/// The cores cut off each sum toward zero, by one last place of `f32` on average, and that would add up
+/// over the layers of a network. So each weight gains one last place, unless it is so short, as a whole
+/// number is, that its sums may be exact.
 pub(super) fn as_tf32(packed: &[u8], block_bytes: usize, planes: usize) -> Vec<u8> {
     const SIGN: u32 = 1 << 31;
     const KEPT: u32 = !0x1fff;
+    const LAST_DIGITS: u32 = 0xff;
     const INFINITY: u32 = 0x7f80_0000;
     const GREATEST: u32 = 0x7f7f_e000;
     let mut split = vec![0; planes * packed.len()];
@@ -44,7 +49,8 @@ pub(super) fn as_tf32(packed: &[u8], block_bytes: usize, planes: usize) -> Vec<u
             };
             to[at] = high.to_le_bytes();
             if planes == 2 {
-                let low = (f32::from_bits(bits) - f32::from_bits(high)).to_bits();
+                let raised = bits + u32::from(bits & LAST_DIGITS != 0 && bits & !SIGN < GREATEST);
+                let low = (f32::from_bits(raised) - f32::from_bits(high)).to_bits();
                 let is_finite = low & INFINITY != INFINITY;
                 to[count + at] =
                     (if is_finite { (low + 0x1000) & KEPT } else { low }).to_le_bytes();
