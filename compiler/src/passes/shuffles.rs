@@ -9,18 +9,19 @@ use super::{Rebuild, rebuild};
 use crate::Result;
 use crate::ir::{Graph, Layout, Op, Tensor, Value};
 
-pub(crate) fn gather_shuffles(graph: &Graph) -> Result<Graph> {
+/// Unless kernels can write in `any_order`, only moves that take several copies become a gather.
+pub(crate) fn gather_shuffles(graph: &Graph, any_order: bool) -> Result<Graph> {
     let moves = Moves::of(graph);
-    let graph = rebuild(graph, |pass, value| match moves.shuffle(graph, value) {
+    let graph = rebuild(graph, |pass, value| match moves.shuffle(graph, value, any_order) {
         Some((width, rows)) => {
             let x = pass.get(moves.0[value.index()].source);
             let y = pass.new.reshape(x, &[rows.len(), width])?;
             let y = if rows.is_sorted() { y } else { gather(&mut pass.new, y, &rows)? };
             pass.new.reshape(y, graph.shape(value)).map(Some)
         }
-        None => pass.with_bodies(value, gather_shuffles),
+        None => pass.with_bodies(value, |body| gather_shuffles(body, any_order)),
     })?;
-    rebuild(&graph, cross_product)
+    rebuild(&graph, |pass, value| cross_product(pass, value, any_order))
 }
 
 fn gather(graph: &mut Graph, x: Value, rows: &[i32]) -> Result<Value> {
@@ -122,16 +123,17 @@ impl Moves {
     }
 
     /// The length of a row, and the source's row for each of the value's, if a gather saves a step.
-    fn shuffle(&self, graph: &Graph, value: Value) -> Option<(usize, Vec<i32>)> {
-        const SHORTEST_ROW: usize = 8;
+    fn shuffle(&self, graph: &Graph, value: Value, any_order: bool) -> Option<(usize, Vec<i32>)> {
+        const SHORTEST_RUN: usize = 8;
+        const SHORTEST_COPY: usize = 32;
         const MOST_ROWS: usize = 1 << 21;
         let (own, ty) = (&self.0[value.index()], graph.ty(value));
         let width = gcd(own.width, *ty.shape.last()?);
         let is_concat = matches!(own.step, Step::Parts(_));
         let fits = own.is_copy
-            && (own.has_kernel || is_concat || own.copies > 1)
+            && (own.copies > 1 || any_order && (own.has_kernel || is_concat))
             && ty.elements() == graph.ty(own.source).elements()
-            && width >= SHORTEST_ROW
+            && width >= if any_order { SHORTEST_RUN } else { SHORTEST_COPY }
             && ty.elements() / width <= MOST_ROWS;
         let mut taken = vec![false; fits.then(|| ty.elements() / width)?];
         let source = |row: usize| {
@@ -173,7 +175,7 @@ fn gcd(a: usize, b: usize) -> usize {
 
 /// Moves a gather from after a norm to after the product that follows, and from after a product to
 /// after the attention before it. Norms then lie between products, which can take their work.
-fn cross_product(pass: &mut Rebuild<'_>, value: Value) -> Result<Option<Value>> {
+fn cross_product(pass: &mut Rebuild<'_>, value: Value, any_order: bool) -> Result<Option<Value>> {
     let old = pass.old;
     let follows = |x: Value, op: fn(&Op) -> bool| op(&old.node(old.layout(x).0).op);
     let y = if let Some((y, rows)) = as_gather(old, value)
@@ -183,7 +185,8 @@ fn cross_product(pass: &mut Rebuild<'_>, value: Value) -> Result<Option<Value>> 
         let (x, rows) = (as_rows(pass, x)?, pass.get(rows));
         let x = pass.new.push(Op::Gather { axis: 0 }, &[x, rows])?;
         replay(pass, x, &layer)?
-    } else if let Some((x, layer)) = as_layer(pass, value)
+    } else if any_order
+        && let Some((x, layer)) = as_layer(pass, value)
         && let gathered = before_reshape(old, x)
         && let Some((source, rows)) = as_gather(old, gathered)
         && old.shape(source).last() == old.shape(x).last()

@@ -119,8 +119,14 @@ fn compile_with(
 fn prepare(graph: &Graph, options: &Options, warnings: &mut Vec<String>) -> Result<Graph> {
     let graph = precision::mark_kept(graph, options)?;
     let graph = quantise::prepare(&graph, options, warnings)?;
-    let shuffles = options.optimise && options.target.gpu().is_some();
-    let graph = if shuffles { gather_shuffles(&graph)? } else { graph };
+    let graph = match options.target {
+        _ if !options.optimise => graph,
+        // A gather needs a table, and cannot work in place.
+        Target::Cpu(isa) if isa.is_small || options.max_ram.or(options.max_flash).is_some() => {
+            graph
+        }
+        _ => gather_shuffles(&graph, options.target.gpu().is_some())?,
+    };
     self_test::with_scores(graph, options)
 }
 

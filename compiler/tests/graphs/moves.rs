@@ -31,7 +31,8 @@ fn a_chain_of_reshapes_and_transposes_is_one_copy() {
 
 #[test]
 fn attention_is_recognised_with_masks_under_different_batch_shapes() {
-    copies(&shifted_windows());
+    // Each roll and its partition are one gather, so only the merging of patches copies.
+    assert_eq!(copies(&shifted_windows()), 2);
     let text = shifted_windows().optimised().unwrap().to_string();
     assert!(text.contains("= attention(") && !text.contains("softmax"), "{text}");
 }
