@@ -19,11 +19,12 @@ pub(super) fn read_in_place(tasks: &mut Vec<Fitted>, buffers: usize) {
             uses.lasts(task.output.buffer, at, reader)
                 && views.all(|view| uses.lasts(view.buffer, at, reader))
         };
-        if uses.writer(task.output.buffer) != Some(at)
-            || !(task.scratch.is_empty() && fitting.writes_plainly())
-            || !task.output.layout.is_dense()
-            || !readers.iter().all(can_wait)
-        {
+        let can_move = uses.writer(task.output.buffer) == Some(at)
+            && task.scratch.is_empty()
+            && fitting.writes_plainly()
+            && task.output.layout.is_dense()
+            && readers.iter().all(can_wait);
+        if !can_move {
             continue;
         }
         let changed = |&reader: &usize| match task.kind {
