@@ -66,7 +66,7 @@ pub(super) fn bench(
         terminal::print(&report.to_string())?;
     } else {
         let head =
-            ["step", "instructions", "share", "per MAC", "name", "kernel", "output", "operation"];
+            ["step", "instructions", "share", "per MAC", "kernel", "output", "operation", "name"];
         let rows = steps.enumerate().map(|(at, (step, count))| {
             let each = (step.macs > 0).then(|| format!("{:.2}", count as f64 / step.macs as f64));
             let share = format!("{:.1}%", 100.0 * count as f64 / total.max(1) as f64);
@@ -77,10 +77,10 @@ pub(super) fn bench(
                 count.to_string(),
                 share,
                 each.unwrap_or_default(),
-                name,
                 kernel,
                 step.output.to_string(),
                 operation,
+                name,
             ]
         });
         let table = terminal::table(b">>>><<<<", [head.map(String::from)].into_iter().chain(rows));

@@ -6,6 +6,7 @@ mod bounded;
 mod c_library;
 mod caches;
 mod calibrate;
+mod cores;
 mod declared;
 mod drivers;
 mod entries;

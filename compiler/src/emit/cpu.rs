@@ -7,7 +7,6 @@ use quote::quote;
 use super::ports::Ports;
 use super::{Model, blob, custom, firmware, program, running, summary};
 use crate::Compiled;
-use crate::back::draft::CustomCall;
 use crate::graph::entries::Entry;
 
 pub(super) fn model(
@@ -23,6 +22,12 @@ pub(super) fn model(
     let (root, boxed) = (&model.platform.root, boxed(threads));
     let (schedule, title) =
         (summary::schedules(model, &model.cpus[0]), model.declared.name.as_str());
+    let (engine, machine) = match (&model.cpus[..], &model.gpus[..]) {
+        ([only], []) if only.is_direct() => {
+            (quote!(Direct), quote!(hw::cpu::Direct(self.0.machine(&__CPUS))))
+        }
+        _ => (quote!(Machine), quote!(self.0.machine(&__CPUS))),
+    };
     Ok(quote! {
         #builds
 
@@ -60,8 +65,8 @@ pub(super) fn model(
             }
 
             #[inline]
-            fn __engine(&mut self) -> hw::cpu::Machine<'_> {
-                self.0.machine(&__CPUS)
+            fn __engine(&mut self) -> hw::cpu::#engine<'_> {
+                #machine
             }
         }
 
@@ -125,7 +130,7 @@ fn boxed(threads: usize) -> TokenStream {
         /// Every instance in the process then uses the copy, so one call is enough. It needs
         /// Linux's transparent huge pages; after an error, the model works as before.
         pub fn use_huge_pages(&mut self) -> Result<(), hw::Error> {
-            self.__engine().use_huge_pages(true)
+            self.0.machine(&__CPUS).use_huge_pages(true)
         }
     }
 }
@@ -135,10 +140,8 @@ fn builds(model: &Model) -> syn::Result<TokenStream> {
     for build in &model.cpus {
         let weights = blob::weights(model, build)?;
         items.extend(weights.items);
-        let call = |call: &CustomCall| {
-            call.native.map_or_else(|| custom::on_cpu(model, call), |it| Ok(firmware::call(it)))
-        };
-        let calls = build.code.custom_calls.iter().map(call).collect::<syn::Result<_>>()?;
+        let own = build.code.custom_calls.iter().filter(|call| call.native.is_none());
+        let calls = own.map(|call| custom::on_cpu(model, call)).collect::<syn::Result<_>>()?;
         builds.push(linked(build, &weights.bytes, calls));
     }
     let targets: Vec<String> = model.cpus.iter().map(|build| build.target.to_string()).collect();
@@ -153,7 +156,7 @@ fn builds(model: &Model) -> syn::Result<TokenStream> {
     })
 }
 
-/// A constant expression for a `Build`, from those for its weights and its custom calls.
+/// A constant expression for a `Build`, from those for its weights and the user's custom calls.
 pub(super) fn linked(
     build: &Compiled,
     weights: &TokenStream,
@@ -163,11 +166,17 @@ pub(super) fn linked(
         (program::with_weights(build, weights), firmware::routines(build, weights));
     let (target, kernels) =
         (build.target.name(), build.program().list(build.program().contents().kernels));
+    let (mut calls, direct) = (calls.into_iter(), build.is_direct().then(|| quote!(.direct(step))));
+    let all = build.code.custom_calls.iter().enumerate().filter(|_| direct.is_none());
+    let calls = all.map(|(at, call)| match call.native {
+        Some(_) => Some(quote!(|arena| Ok(unsafe { step(arena, #at) }))),
+        None => calls.next(),
+    });
     quote!(unsafe {
         #routines
         const PROBE: hw::Probe = hw::Processor::named(#target).unwrap().probe;
         const KERNELS: &[hw::Function] = &[#(hw::Kernel::find(#kernels).unwrap().function.unwrap()),*];
         const CUSTOM: &[hw::cpu::CustomCall] = &[#(#calls),*];
-        hw::cpu::Build::new(#program, PROBE, KERNELS, CUSTOM)
+        hw::cpu::Build::new(#program, PROBE, KERNELS, CUSTOM) #direct
     })
 }

@@ -5,10 +5,9 @@ use quote::quote;
 
 use super::cpu;
 use crate::Compiled;
-use crate::back::micro::Native;
 use crate::error::{Result, refusal};
 
-/// The items that [`call`] needs, if the build has machine code. `weights` is a `&'static [u8]`.
+/// The function `step` and the items that it needs, if the build has machine code. `weights` is a `&'static [u8]`.
 pub(super) fn routines(build: &Compiled, weights: &TokenStream) -> Option<TokenStream> {
     let code = build.machine_code()?;
     let (bytes, entry, fast_bytes) = (code.bytes(), code.entry(), code.fast_bytes);
@@ -24,6 +23,10 @@ pub(super) fn routines(build: &Compiled, weights: &TokenStream) -> Option<TokenS
             FAST.start()
         })
     };
+    let natives = build.code.custom_calls.iter().map(|it| it.native.unwrap_or_default());
+    let (call_count, offsets) = (natives.len(), natives.clone().map(|it| it.calls));
+    let takers = natives.clone().enumerate().filter(|it| it.1.takes).map(|it| it.0);
+    let releasers = natives.enumerate().filter(|it| it.1.releases).map(|it| it.0);
     Some(quote! {
         #[unsafe(link_section = ".text.hardwire")]
         static CODE: [u32; #count] = [#(#words),*];
@@ -34,33 +37,26 @@ pub(super) fn routines(build: &Compiled, weights: &TokenStream) -> Option<TokenS
             weights: (#weights).as_ptr(),
             fast: #fast,
         };
-    })
-}
-
-/// The function that runs one step.
-pub(super) fn call(Native { calls, takes, releases }: Native) -> TokenStream {
-    let (take, release) =
-        (takes.then(|| quote!(TURN.take();)), releases.then(|| quote!(TURN.release();)));
-    quote!(|arena| {
-        #take
-        let outcome = unsafe { ROUTINES.run(arena, #calls) };
-        #release
-        outcome
+        /// Makes the custom call with this index.
+        #[inline(never)]
+        unsafe fn step(arena: *mut u8, call: usize) {
+            static CALLS: [usize; #call_count] = [#(#offsets),*];
+            if false #(|| call == #takers)* { TURN.take() }
+            unsafe { ROUTINES.run(arena, CALLS[call]) };
+            if false #(|| call == #releasers)* { TURN.release() }
+        }
     })
 }
 
 /// Rust that defines `static BUILD: hardwire_runtime::cpu::Build`, with a build's weights, kernels
 /// and machine code. Its crate needs `hardwire-runtime`, `-program`, and `-kernels` with `cpu`.
 pub fn firmware_build(build: &Compiled) -> Result<String> {
-    let calls = build.code.custom_calls.iter().map(|it| {
-        let message = format!("the custom operator `{}` has no function here", it.op.name);
-        it.native
-            .map(call)
-            .ok_or_else(|| refusal(message, "it runs only in the program that declares it"))
-    });
-    let (calls, weights) = (calls.collect::<Result<_>>()?, quote!(&WEIGHTS.0));
+    if let Some(call) = build.code.custom_calls.iter().find(|it| it.native.is_none()) {
+        let message = format!("the custom operator `{}` has no function here", call.op.name);
+        return Err(refusal(message, "it runs only in the program that declares it"));
+    }
     let (length, literal) = (build.weights.len(), Literal::byte_string(&build.weights));
-    let expression = cpu::linked(build, &weights, calls);
+    let expression = cpu::linked(build, &quote!(&WEIGHTS.0), Vec::new());
     let source = quote! {
         #[allow(dead_code, unused_imports, unused_unsafe)]
         static BUILD: hardwire_runtime::cpu::Build = {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use hardwire_program::{Image, Program, Shared};
+use hardwire_program::{Image, Program, Shared, Step};
 
 use crate::back::draft::Code;
 use crate::back::gpu;
@@ -103,12 +103,22 @@ impl Compiled {
     /// The most stack that a run takes, on a microcontroller.
     pub fn stack_bytes(&self) -> Option<usize> {
         let kernels = self.program().list(self.program().contents().kernels);
-        self.target.core().map(|_| micro::stack_bound(self.machine_code(), kernels))
+        self.target
+            .core()
+            .map(|_| micro::stack_bound(self.machine_code(), self.is_direct(), kernels))
     }
 
     /// How much of `fast_ram` it uses.
     pub fn fast_ram_bytes(&self) -> usize {
         self.machine_code().map_or(0, |code| code.fast_bytes)
+    }
+
+    /// Whether every step is machine code.
+    pub(crate) fn is_direct(&self) -> bool {
+        let program = self.program();
+        let is_native = |step: &Step| matches!(*step, Step::Custom { call } if self.code.custom_calls[call].native.is_some());
+        let mut steps = program.schedules().iter().flat_map(|it| program.list(it.steps));
+        self.machine_code().is_some() && steps.all(is_native)
     }
 
     pub(crate) fn machine_code(&self) -> Option<&MachineCode> {

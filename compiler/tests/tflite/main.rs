@@ -1,6 +1,7 @@
 //! The TensorFlow Lite importer, against LiteRT's reference kernels and files that are wrong.
 
 mod bad_input;
+mod cores;
 #[path = "../onnx/python.rs"]
 mod python;
 

@@ -20,6 +20,8 @@ pub struct Build {
     probe: Probe,
     functions: &'static [Function],
     custom: &'static [CustomCall],
+    /// If every step is machine code: what makes the custom call with an index.
+    direct: Option<unsafe fn(*mut u8, usize)>,
 }
 
 impl Build {
@@ -33,7 +35,13 @@ impl Build {
         functions: &'static [Function],
         custom: &'static [CustomCall],
     ) -> Self {
-        Self { program, probe, functions, custom }
+        Self { program, probe, functions, custom, direct: None }
+    }
+
+    /// # Safety
+    /// Every step is a custom call, and `call` makes the one with its index on an arena.
+    pub const unsafe fn direct(self, call: unsafe fn(*mut u8, usize)) -> Self {
+        Self { direct: Some(call), ..self }
     }
 
     /// What it runs.
@@ -83,26 +91,11 @@ impl<'a> Machine<'a> {
     }
 }
 
-impl Engine for Machine<'_> {
-    type Error = Error;
-
-    #[inline]
-    fn program(&self) -> Program<'static> {
-        self.build.program
-    }
-
-    #[inline]
-    fn inputs(&mut self, schedule: usize) -> &mut [u8] {
-        &mut self.arena[self.build.program.schedules()[schedule].inputs.range()]
-    }
-
-    #[inline]
-    fn outputs(&mut self, schedule: usize) -> &mut [u8] {
-        &mut self.arena[self.build.program.schedules()[schedule].outputs.range()]
-    }
-
-    fn execute(&mut self, schedule: usize, mut observer: Observer<'_>) -> Result<(), Error> {
-        let &Build { program, ref probe, functions, custom } = self.build;
+impl Machine<'_> {
+    /// Its frame is large, so a direct build must not have to make room for it.
+    #[inline(never)]
+    fn follow(&mut self, schedule: usize, mut observer: Observer<'_>) -> Result<(), Error> {
+        let &Build { program, ref probe, functions, custom, .. } = self.build;
         let (schedule, arena) = (&program.schedules()[schedule], &mut *self.arena);
         let fail = |failure: usize, cause| {
             Err(Error::failure(program.text(program.list(schedule.failures)[failure]), cause))
@@ -156,6 +149,49 @@ impl Engine for Machine<'_> {
         Ok(())
     }
 
+    #[inline]
+    fn call_directly(&mut self, schedule: usize, mut observer: Observer<'_>) {
+        let &Build { program, direct, .. } = self.build;
+        for (index, step) in program.list(program.schedules()[schedule].steps).iter().enumerate() {
+            if let (&Step::Custom { call }, Some(direct)) = (step, direct) {
+                // SAFETY: `Build::direct` was promised that this makes the step's call, and `new`
+                // checked the arena.
+                unsafe { direct(self.arena.as_mut_ptr(), call) };
+            }
+            if let Some(observer) = &mut observer {
+                observer(index);
+            }
+        }
+    }
+}
+
+impl Engine for Machine<'_> {
+    type Error = Error;
+
+    #[inline]
+    fn program(&self) -> Program<'static> {
+        self.build.program
+    }
+
+    #[inline]
+    fn inputs(&mut self, schedule: usize) -> &mut [u8] {
+        &mut self.arena[self.build.program.schedules()[schedule].inputs.range()]
+    }
+
+    #[inline]
+    fn outputs(&mut self, schedule: usize) -> &mut [u8] {
+        &mut self.arena[self.build.program.schedules()[schedule].outputs.range()]
+    }
+
+    #[inline]
+    fn execute(&mut self, schedule: usize, observer: Observer<'_>) -> Result<(), Error> {
+        if self.build.direct.is_none() {
+            return self.follow(schedule, observer);
+        }
+        self.call_directly(schedule, observer);
+        Ok(())
+    }
+
     fn reset(&mut self) -> Result<(), Error> {
         let (contents, weights) =
             (self.build.program.contents(), self.build.program.image().weights);
@@ -165,5 +201,39 @@ impl Engine for Machine<'_> {
             None => states.fill(0),
         }
         Ok(())
+    }
+}
+
+/// The machine of a [`Build::direct`]. It links no other kind of step, and has no error to make
+/// room for on the stack.
+pub struct Direct<'a>(pub Machine<'a>);
+
+impl Engine for Direct<'_> {
+    type Error = Error;
+
+    #[inline]
+    fn program(&self) -> Program<'static> {
+        self.0.program()
+    }
+
+    #[inline]
+    fn inputs(&mut self, schedule: usize) -> &mut [u8] {
+        self.0.inputs(schedule)
+    }
+
+    #[inline]
+    fn outputs(&mut self, schedule: usize) -> &mut [u8] {
+        self.0.outputs(schedule)
+    }
+
+    #[inline(always)]
+    fn execute(&mut self, schedule: usize, observer: Observer<'_>) -> Result<(), Error> {
+        self.0.call_directly(schedule, observer);
+        Ok(())
+    }
+
+    #[inline]
+    fn reset(&mut self) -> Result<(), Error> {
+        self.0.reset()
     }
 }

@@ -15,7 +15,7 @@ mod tiles;
 #[doc(hidden)]
 pub use inline::{Builds, Inline};
 #[doc(hidden)]
-pub use machine::{Build, CustomCall, Machine};
+pub use machine::{Build, CustomCall, Direct, Machine};
 #[cfg(feature = "std")]
 pub use pool::{Idle, Pool, PoolOptions};
 #[doc(hidden)]

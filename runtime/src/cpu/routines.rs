@@ -4,8 +4,6 @@ use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use crate::Error;
-
 /// A model's machine code, and the memory that it works with besides an arena.
 #[derive(Debug)]
 pub struct Routines {
@@ -28,8 +26,8 @@ impl Routines {
     /// # Safety
     /// The compiler made the code and the calls for this core, these weights and an arena like this
     /// one. If they use fast RAM, the run has its [`Turn`].
-    #[inline(never)]
-    pub unsafe fn run(&self, arena: *mut u8, calls: usize) -> Result<(), Error> {
+    #[inline]
+    pub unsafe fn run(&self, arena: *mut u8, calls: usize) {
         type Entry = unsafe extern "C" fn(&[*const u8; 4], *const u8, *const u32);
         let bases = [core::ptr::null(), arena.cast_const(), self.weights, self.fast.cast_const()];
         // SAFETY: the entry is a function of this type, which keeps to the memory of its step.
@@ -37,7 +35,6 @@ impl Routines {
             let entry: Entry = core::mem::transmute(self.code.wrapping_byte_add(self.entry));
             entry(&bases, self.weights.add(calls), self.code);
         }
-        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::layer::{Argument, At};
+use super::link::MOST_BYTES;
 use super::split::leading_stage;
 use super::windows::{Axis, Windows};
 use crate::ir::{DType, PoolKind, Rescale, Rounding, Scalar, Tensor, WindowAxis};
@@ -99,6 +100,11 @@ impl Filter {
         };
         let mut windows = Windows { axes, channels: 0, dtype: x.dtype };
         windows.set_channels(inputs, groups);
+        let is_near = |it: &Axis| {
+            let far = it.window.before + it.window.reach() + it.window.stride;
+            far.saturating_mul(it.pitch) < MOST_BYTES
+        };
+        windows.axes.iter().all(is_near).then_some(())?;
         let mut filter = Self {
             combine,
             windows,

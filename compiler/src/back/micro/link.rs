@@ -14,6 +14,9 @@ use super::routines::{self, BASE_BITS, BLOCK, COUNT_BITS, Style};
 use crate::back::weights::Weights;
 use crate::schedule::BufferId;
 
+/// No arena and no weights are as large, so the sum of two offsets fits an argument.
+pub(super) const MOST_BYTES: usize = 1 << 28;
+
 /// What an argument is added to, in the order that the runtime lists them.
 #[derive(Clone, Copy)]
 enum Base {
@@ -24,7 +27,7 @@ enum Base {
 }
 
 /// One step of machine code.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Native {
     /// Where the weights hold its calls.
     pub calls: usize,

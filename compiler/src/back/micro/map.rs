@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::layer::Argument;
-use crate::ir::{BinaryOp, DType, Layout, ReduceOp, Rounding, Scalar, Tensor, UnaryOp};
+use crate::ir::{BinaryOp, DType, Layout, ReduceOp, Scalar, Tensor, UnaryOp};
 use crate::schedule::{BufferId, Elementwise, Expr, Instruction, Kind, Operand, Task};
 
 /// The least and the greatest value.
@@ -141,6 +141,7 @@ impl Map {
             Expr::Cast(x) => ranges[x],
             Expr::Unary(UnaryOp::Neg, x) => [-ranges[x][1], -ranges[x][0]],
             Expr::Unary(UnaryOp::Abs, x) => [0, ranges[x][1].max(-ranges[x][0])],
+            Expr::Unary(UnaryOp::Not, _) if dtype == DType::Bool => [0, 1],
             Expr::Select(_, a, b) => hull(ranges[a].into_iter().chain(ranges[b])),
             Expr::Binary(op, a, b) => {
                 let is_shift =
@@ -153,6 +154,11 @@ impl Map {
                     BinaryOp::Max => corners([a, b], i128::max),
                     BinaryOp::Shl if is_shift => corners([a, b], |a, b| a << b),
                     BinaryOp::Shr if is_shift => corners([a, b], |a, b| a >> b),
+                    BinaryOp::Shl | BinaryOp::Shr
+                        if dtype == DType::I32 && self.literal(b).is_none() =>
+                    {
+                        limits(dtype)
+                    }
                     BinaryOp::And if ranges[b][0] >= 0 => [0, ranges[b][1]],
                     BinaryOp::And | BinaryOp::Or | BinaryOp::Xor if dtype == DType::I64 => {
                         limits(DType::I32)
@@ -162,17 +168,13 @@ impl Map {
                     _ => return None,
                 }
             }
-            Expr::Rescale(rescale, x, by, shift) => {
-                let [least, most] = ranges[shift];
-                let left = i128::from(rescale.lift) + most.max(0);
-                (least > -32 && left < 32 && ranges[by][0] >= 0).then_some(())?;
+            Expr::Rescale(rescale, x, _, shift) => {
+                let left = i128::from(rescale.lift) + ranges[shift][1].clamp(0, 31);
+                (left < 32).then_some(())?;
                 let lifted = ranges[x].map(|end| (end - i128::from(rescale.from_zero)) << left);
                 let reach = lifted[1].max(-lifted[0]) + i128::from(rescale.zero).abs();
-                let has_one_form = rescale.rounding == Rounding::Twice
-                    || most < 0
-                    || self.literal(shift).is_some();
                 let is_wide = self.instructions[x].dtype == DType::I64 && reach > i32::MAX.into();
-                (has_one_form && !is_wide).then_some(())?;
+                (!is_wide).then_some(())?;
                 [-reach, reach].map(|end| end.clamp(rescale.low.into(), rescale.high.into()))
             }
             _ => return None,
@@ -185,7 +187,8 @@ impl Map {
         const LONGEST_ROW: usize = 64;
         let order = self.streams[0].layout.order_by_stride();
         let layouts = Vec::from_iter(self.streams.iter().map(|it| it.layout.transposed(&order)));
-        let layouts = Layout::coalesce_all(&Vec::from_iter(&layouts));
+        let mut layouts = Layout::coalesce_all(&Vec::from_iter(&layouts));
+        self.copy_words(&mut layouts);
         let (mut shape, elements) = (layouts[0].shape.clone(), layouts[0].elements());
         if shape.len() < 2 {
             let lengths = (1..=LONGEST_ROW).filter(|&length| elements.is_multiple_of(length));
@@ -195,6 +198,29 @@ impl Map {
         }
         for (stream, layout) in self.streams.iter_mut().zip(layouts) {
             stream.layout = layout.reshaped(&shape).expect("an axis can always be split");
+        }
+    }
+
+    /// Has a plain copy move whole words, if its rows are made of aligned ones.
+    fn copy_words(&mut self, layouts: &mut [Layout]) {
+        let each = 4 / self.streams[0].dtype.size();
+        let in_words = |layout: &Layout| {
+            let (mut words, last) = (layout.clone(), layout.shape.len().checked_sub(1)?);
+            let whole =
+                |count: isize| (count % each as isize == 0).then_some(count / each as isize);
+            words.shape[last] = whole(layout.shape[last] as isize)? as usize;
+            words.offset = whole(layout.offset as isize)? as usize;
+            for stride in &mut words.strides[..last] {
+                *stride = whole(*stride)?;
+            }
+            (layout.strides[last] == 1).then_some(words)
+        };
+        let is_copy = matches!(self.instructions[..], [Instruction { expr: Expr::Load(_), .. }]);
+        let words = layouts.iter().map(in_words).collect::<Option<Vec<_>>>();
+        if let Some(words) = words.filter(|_| is_copy) {
+            layouts.clone_from_slice(&words);
+            self.streams.iter_mut().for_each(|stream| stream.dtype = DType::I32);
+            self.instructions[0].dtype = DType::I32;
         }
     }
 

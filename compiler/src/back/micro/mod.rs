@@ -26,9 +26,11 @@ use std::sync::Arc;
 pub(crate) use link::{MachineCode, Native};
 
 use self::layer::Layer;
+use self::link::MOST_BYTES;
 use super::cpu::{self, Fitter};
 use super::draft::{CustomCall, Draft, Labels, Selection};
 use crate::back::budget::{self, MODEL_BYTES};
+use crate::error::ensure;
 use crate::ir::{Custom, DType, Layout};
 use crate::schedule::records::Choice;
 use crate::schedule::{BufferId, Kind, Schedule, Task, View};
@@ -57,6 +59,15 @@ pub(crate) fn select(
         return cpu::select(schedule, isa, &plain, draft);
     };
 
+    let bytes = schedule.buffers.iter().sum::<usize>()
+        + schedule.tasks.iter().map(|it| it.bytes() as usize).sum::<usize>();
+    ensure!(
+        bytes < MOST_BYTES,
+        "a run goes through {}, but {} has a limit of {}",
+        ByteSize(bytes),
+        isa.name,
+        ByteSize(MOST_BYTES)
+    );
     if options.optimise {
         prune::prune(&mut schedule, &mut layers);
     }
@@ -70,7 +81,8 @@ pub(crate) fn select(
     let mut fitter = Fitter::new(&mut schedule, isa, &plain)?;
     let is_ours =
         |task: &Task| matches!(&task.kind, Kind::Custom { op, .. } if Arc::ptr_eq(op, &marker));
-    let stack = stack::bound(code.stack(), fitter.kernels(&schedule)?.into_iter());
+    let is_direct = schedule.tasks.iter().all(is_ours);
+    let stack = stack::bound(code.stack(), is_direct, fitter.kernels(&schedule)?.into_iter());
     let room = options.max_ram.map(|ByteSize(ram)| ram.saturating_sub(MODEL_BYTES + stack));
     let items = grouping::group(&mut schedule, &members, is_ours, room, &marker);
     let (mut addresses, moves) = regions::place(&schedule, &items, options);
@@ -119,9 +131,9 @@ pub(crate) fn select(
 }
 
 /// The most stack that a run of these steps takes.
-pub(crate) fn stack_bound(code: Option<&MachineCode>, kernels: &[usize]) -> usize {
+pub(crate) fn stack_bound(code: Option<&MachineCode>, is_direct: bool, kernels: &[usize]) -> usize {
     let kernels = kernels.iter().filter_map(|&id| hardwire_kernels::cpu::Kernel::find(id));
-    stack::bound(code.map_or(0, MachineCode::stack), kernels)
+    stack::bound(code.map_or(0, MachineCode::stack), is_direct, kernels)
 }
 
 type Span = (BufferId, std::ops::Range<usize>);

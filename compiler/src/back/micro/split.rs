@@ -4,6 +4,7 @@
 //! to it again. The host's twin runs these same tasks, and so gives the same bits.
 
 use super::fixed;
+use super::layer::Layer;
 use crate::Result;
 use crate::back::cpu::tabulate;
 use crate::ir::{BinaryOp, DType, PoolKind, Rescale, Tensor, TensorType};
@@ -73,6 +74,9 @@ fn cut_epilogues(schedule: &mut Schedule, push: fn(Task, &mut Rewriter<'_>)) -> 
             }
             Kind::Pool { kind: PoolKind::Max, .. } if is_codes => bare(&mut task, None, rewriter),
             Kind::CodeSoftmax(dtype) => bare(&mut task, Some(dtype), rewriter),
+            Kind::Gather | Kind::Reduce(_) if Layer::of(&task).is_none() => {
+                integer_epilogue(&mut task, rewriter)
+            }
             _ => Vec::new(),
         };
         [task].into_iter().chain(rest).for_each(|task| push(task, rewriter));
@@ -134,6 +138,14 @@ fn bare(task: &mut Task, result: Option<DType>, rewriter: &mut Rewriter<'_>) -> 
     Vec::from_iter(
         task.program.is_some().then(|| rewriter.split_output(task, result.unwrap_or(task.dtype))),
     )
+}
+
+/// Takes an epilogue on integers from a task that gets no machine code itself.
+fn integer_epilogue(task: &mut Task, rewriter: &mut Rewriter<'_>) -> Vec<Task> {
+    let steps = task.program.as_ref().map_or(&[][..], |it| &it.instructions);
+    let computed = steps.iter().find(|it| it.expr == Expr::Computed).map(|it| it.dtype);
+    let is_integers = steps.iter().all(|it| !it.dtype.is_float());
+    Vec::from_iter(computed.filter(|_| is_integers).map(|dtype| rewriter.split_output(task, dtype)))
 }
 
 fn make_dense(task: &mut Task, rewriter: &mut Rewriter<'_>) {

@@ -165,13 +165,21 @@ fn maps_take_any_integers() {
     }
     for (from, finish) in [I8, I16, I32, U8, I32].into_iter().cycle().zip(finishes(I8)).take(10) {
         let x = case.input(from, &[2, 11]);
-        let is_mixed = finish.rescale.rounding == Rounding::Once && finish.shifts.len() > 3;
-        let y = case.finish(x, if is_mixed { -12 } else { -4 * from.size() as i32 }, finish);
+        let y = case.finish(x, -4 * from.size() as i32, finish);
         case.output(y);
+    }
+    let counts = case.given(Tensor::new(&[5], &[0, 31, 32, -1, 7]));
+    for op in [Shl, Shr] {
+        let y = case.graph.binary(op, x, counts).unwrap();
+        let flags = case.graph.binary(Lt, y, x).and_then(|it| case.graph.unary(UnaryOp::Not, it));
+        [y, flags.unwrap()].into_iter().for_each(|it| case.output(it));
     }
     let terms = [(); 2].map(|()| case.input(I8, &[3, 50]));
     let sum = case.sum(terms);
     let joined = case.graph.concat(&[terms[0], sum], 1).unwrap();
+    case.output(joined);
+    let words = [8, 12].map(|width| case.input(I8, &[3, width]));
+    let joined = case.graph.concat(&words, 1).unwrap();
     case.output(joined);
     case.check_cores();
 }

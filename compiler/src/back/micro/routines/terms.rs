@@ -117,6 +117,7 @@ impl<'a> Terms<'a> {
                 self.copy(asm, to, x);
                 match op {
                     UnaryOp::Abs => asm.when(to, Test::Less, 0, |asm| asm.negate(to, to)),
+                    UnaryOp::Not => asm.apply(Op::Xor, to, 1),
                     _ => asm.negate(to, to),
                 }
             }
@@ -161,6 +162,19 @@ impl<'a> Terms<'a> {
                 return R2;
             }
         };
+        if matches!(op, Op::Left | Op::Right)
+            && !self.map.ranges[b].iter().all(|by| (0..32).contains(by))
+        {
+            // Any other count shifts every bit out.
+            asm.set(R0, x);
+            asm.set(R1, y);
+            asm.when(R1, Test::NotBelow, 32, |asm| {
+                asm.set(R1, 31);
+                asm.apply(op, R0, 1);
+            });
+            asm.apply(op, R0, R1);
+            return R0;
+        }
         asm.op(op, to, x, y);
         to
     }
@@ -169,11 +183,11 @@ impl<'a> Terms<'a> {
         let ranges = &self.map.ranges;
         let [least, most] = ranges[x].map(|end| end - i128::from(rescale.from_zero));
         let may_wrap =
-            most << (i128::from(rescale.lift) + ranges[shift][1].max(0)) > i32::MAX.into();
+            most << (i128::from(rescale.lift) + ranges[shift][1].clamp(0, 31)) > i32::MAX.into();
         Scaling {
             rescale,
             keeps_negatives: rescale.low < rescale.zero && (least < 0 || may_wrap),
-            may_not_shift: self.map.literal(shift).is_none() && ranges[shift][1] >= 0,
+            may_not_shift: false,
             is_normal: ranges[by][0] >= 1 << 30,
         }
     }
@@ -217,16 +231,19 @@ impl<'a> Terms<'a> {
             return scaling.clamp(asm, to);
         }
         asm.apply(Op::Left, to, i32::from(rescale.lift) + known.unwrap_or(0).max(0));
-        if scaling.may_not_shift {
-            asm.when(R2, Test::Greater, 0, |asm| {
+        let done = asm.label();
+        if known.is_none() && self.map.ranges[shift][1] >= 0 {
+            asm.when(R2, Test::NotLess, 0, |asm| {
                 asm.apply(Op::Left, to, R2);
-                asm.set(R2, 0);
+                scaling.scale(asm, to, R1, 0.into());
+                asm.jump(done);
             });
         }
         if known.is_none() {
             asm.negate(R2, R2);
         }
-        scaling.scale(asm, to, R1, known.map_or(R2.into(), |shift| (-shift).max(0).into()));
+        scaling.scale(asm, to, R1, known.map_or(R2.into(), |shift| (-shift).clamp(0, 31).into()));
+        asm.place(done);
         scaling.clamp(asm, to);
     }
 

@@ -99,7 +99,13 @@ impl Terms<'_> {
         }
         if exact.is_none() {
             self.number(asm, R0, by);
-            self.scaling(rescale, arguments).scale_vector(asm, to, R0, (-shift).max(0), UNUSED);
+            self.scaling(rescale, arguments).scale_vector(
+                asm,
+                to,
+                R0,
+                (-shift).clamp(0, 31),
+                UNUSED,
+            );
         }
         with(asm, VectorOp::Add, rescale.zero, 0);
         with(asm, VectorOp::Max, rescale.low, i32::MIN);
