@@ -262,5 +262,13 @@ pub fn fixed_point() -> Vec<Exhibit> {
             case.apply(Op::Reduce { op: ReduceOp::ArgMax, axes: vec![2] }, &[x]);
             case.apply(Op::Scan(Combine::Add), &[x]);
         }),
+        Box::new(|case| {
+            let [data, updates] = [3, 2].map(|rows| case.operand(DType::I8, &[rows, 19], Dense));
+            let indices = case.input(Tensor::new(&[2], &[2i64, 0]));
+            let spans = case.input(Tensor::new(&[1, 2], &[1i32, 3]));
+            case.apply(Op::Sort { descending: true, keep: 4 }, &[data]);
+            case.apply(Op::Scatter(Some(Combine::Add)), &[data, indices, updates]);
+            case.apply(Op::Write { axis: 0 }, &[data, updates, spans]);
+        }),
     ]
 }

@@ -32,7 +32,7 @@ fn layers_and_sums_rescale_inside_their_kernels() {
         let lift = if op == BinaryOp::Mul { 8 } else { 20 };
         let term = Rescale { from_zero: 5, lift, ..Rescale::to(DType::I32, Rounding::Twice) };
         let mut x = case.input(dtype, &[1, 3, 5, 21]);
-        for _ in 0..2 {
+        let layer = |case: &mut Case, x| {
             let (weights, window) =
                 (case.weights(&[21, 3, 3, 21 / groups]), vec![window([3, 1, 1, 1, 1]); 2]);
             let sums =
@@ -40,14 +40,12 @@ fn layers_and_sums_rescale_inside_their_kernels() {
             let bias = (0..21).map(|at| if at == 4 { i32::MAX - (1 << 22) } else { 40 * at - 400 });
             let bias = case.graph.constant(Tensor::from_scalars(DType::I32, &[21], bias));
             let sums = case.graph.add(sums, bias).unwrap();
-            let y = rescaled(
-                &mut case,
-                sums,
-                21,
-                &[-8, -6, -9, 0, -31, -7, 1],
-                Rescale { low: 2, ..to },
-            );
-            let [a, b] = [y, x].map(|codes| rescaled(&mut case, codes, 1, &[-1], term));
+            rescaled(case, sums, 21, &[-8, -6, -9, 0, -31, -7, 1], Rescale { low: 2, ..to })
+        };
+        for has_projection in [false, true] {
+            let y = layer(&mut case, x);
+            let shortcut = if has_projection { layer(&mut case, x) } else { x };
+            let [a, b] = [y, shortcut].map(|codes| rescaled(&mut case, codes, 1, &[-1], term));
             let sum = case.graph.binary(op, a, b).unwrap();
             x = rescaled(&mut case, sum, 1, &[-19], to);
         }

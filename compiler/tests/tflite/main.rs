@@ -126,15 +126,7 @@ fn an_integer_model_calls_no_kernel_with_floats() {
             continue;
         }
         for step in &compile(&graph, &options).unwrap().plans[0].steps {
-            let moves = [
-                "general::copy",
-                "general::gather",
-                "general::write",
-                "general::scatter",
-                "general::sort",
-                "check",
-                "control",
-            ];
+            let moves = ["general::copy", "general::gather", "check", "control"];
             let is_integer =
                 step.kernel.starts_with("integer::") && !step.kernel.ends_with("with_floats");
             assert!(is_integer || moves.contains(&&*step.kernel), "{path:?} calls {}", step.kernel);

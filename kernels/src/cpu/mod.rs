@@ -160,15 +160,18 @@ catalogue! {
     transpose: Transposition::check = float::transpose::transpose_copy::<V> => floats.
     copy: Transfer::check = general::indexing::copy => general.
     gather: Gather::check = general::indexing::gather => general.
-    scatter: Scatter::check = general::indexing::scatter => general.
-    write: Write::check = general::indexing::write => general.
+    scatter: Scatter::check = general::indexing::scatter::<true> => general;
+        general::indexing::scatter::<false> => integer.
+    write: Write::check = general::indexing::write::<true> => general;
+        general::indexing::write::<false> => integer.
 
     reduce: Reduce::check = float::rows::reduce::<V> => floats; general::rows::reduce::<true> => general;
         general::rows::reduce::<false> => integer.
     softmax: Softmax::check = float::rows::softmax::<V> => floats; general::rows::softmax => general.
     norm: Norm::check = float::rows::norm::<V> => floats; general::rows::norm => general.
     scan: Scan::check = general::rows::scan::<true> => general; general::rows::scan::<false> => integer.
-    sort: Sort::check = general::ranking::sort => general.
+    sort: Sort::check = general::ranking::sort::<true> => general;
+        general::ranking::sort::<false> => integer.
     suppress: Suppress::check = general::suppress::suppress => general.
     forest: Forest::check = general::forest::forest => general.
     forest_keyed: Forest::check_keyed = general::forest::keyed => general.

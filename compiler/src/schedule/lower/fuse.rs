@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::ir::Layout;
+use crate::ir::{DType, Layout};
 use crate::schedule::{
     BufferId, Elementwise, Expr, Instruction, Kind, Operand, Schedule, Task, View,
 };
@@ -49,8 +49,26 @@ pub(crate) fn fuse_into(schedule: &mut Schedule, can_write: fn(&Task, &View) -> 
 
 type CanWrite<'a> = &'a dyn Fn(&Task, &View) -> bool;
 
-/// With `repeats`, a light map moves into two readers.
+/// The terms of a sum of codes go first. A product that took in the sum would leave the other term
+/// in memory, four times as wide as its codes.
 fn fuse_with(schedule: &mut Schedule, repeats: bool, can_write: CanWrite<'_>) {
+    let is_term = |task: &Task| {
+        let last = task.program.as_ref().and_then(|program| program.instructions.last());
+        last.is_some_and(|it| matches!(it.expr, Expr::Rescale(..)) && it.dtype == DType::I32)
+    };
+    if schedule.tasks.iter().any(is_term) {
+        fuse_producers(schedule, is_term, repeats, can_write);
+    }
+    fuse_producers(schedule, |_| true, repeats, can_write);
+}
+
+/// With `repeats`, a light map moves into two readers.
+fn fuse_producers(
+    schedule: &mut Schedule,
+    is_chosen: fn(&Task) -> bool,
+    repeats: bool,
+    can_write: CanWrite<'_>,
+) {
     let mut readers = vec![BTreeSet::new(); schedule.buffers.len()];
     let mut writers = vec![BTreeSet::new(); schedule.buffers.len()];
     let mut jumps = BTreeSet::new();
@@ -63,7 +81,7 @@ fn fuse_with(schedule: &mut Schedule, repeats: bool, can_write: CanWrite<'_>) {
     }
     let mut tasks: Vec<Option<Task>> = schedule.tasks.drain(..).map(Some).collect();
     for at in (0..tasks.len()).rev() {
-        let Some(producer) = &tasks[at] else { continue };
+        let Some(producer) = tasks[at].as_ref().filter(|task| is_chosen(task)) else { continue };
         let buffer = producer.output.buffer;
         let whole = producer.output.ty().bytes() == schedule.buffers[buffer.0];
         let most_readers = if repeats && is_light(producer) { 2 } else { 1 };

@@ -136,7 +136,7 @@ pub unsafe fn gather(context: &Context<'_>, parameters: &Gather) {
 ///
 /// # Safety
 /// See [`Context`].
-pub unsafe fn scatter(context: &Context<'_>, parameters: &Scatter) {
+pub unsafe fn scatter<const FLOATS: bool>(context: &Context<'_>, parameters: &Scatter) {
     let Scatter { indices, updates, output, merges, op } = parameters;
     let ([rows, width], dtype) = (output.shape, output.dtype.get());
     let columns = context.share(width);
@@ -161,7 +161,8 @@ pub unsafe fn scatter(context: &Context<'_>, parameters: &Scatter) {
         // SAFETY: an index out of range is skipped. `Scatter::check` gives `updates` a row of
         // `width` for each index, and each part has its own columns.
         unsafe {
-            let index = context.get(indices, [update]).index(indices.dtype.get(), rows);
+            let index =
+                context.get_as::<false, _>(indices, [update]).index(indices.dtype.get(), rows);
             let Some(row) = usize::try_from(index).ok().filter(|&row| row < rows) else {
                 continue;
             };
@@ -172,11 +173,11 @@ pub unsafe fn scatter(context: &Context<'_>, parameters: &Scatter) {
                 continue;
             }
             for column in columns.clone() {
-                let mut value = context.get(updates, [update, column]);
+                let mut value = context.get_as::<FLOATS, _>(updates, [update, column]);
                 if merges.get() {
-                    value = context.get(output, [row, column]).merge(op.get(), dtype, value);
+                    value = context.get_as(output, [row, column]).merge(op.get(), dtype, value);
                 }
-                context.set(output, [row, column], value);
+                context.set_as(output, [row, column], value);
             }
         }
     }
@@ -186,7 +187,7 @@ pub unsafe fn scatter(context: &Context<'_>, parameters: &Scatter) {
 ///
 /// # Safety
 /// See [`Context`].
-pub unsafe fn write(context: &Context<'_>, parameters: &Write) {
+pub unsafe fn write<const FLOATS: bool>(context: &Context<'_>, parameters: &Write) {
     let Write { update, spans, output } = parameters;
     let ([batches, outer, count, inner], dtype) = (update.shape, output.dtype.get());
     for (table, rows) in segments(context.share(batches * outer * count), count) {
@@ -210,8 +211,8 @@ pub unsafe fn write(context: &Context<'_>, parameters: &Write) {
                     continue;
                 }
                 for column in 0..inner {
-                    let value = context.get(update, [batch, table, row, column]);
-                    context.set(output, [batch, table, place as usize, column], value);
+                    let value = context.get_as::<FLOATS, _>(update, [batch, table, row, column]);
+                    context.set_as(output, [batch, table, place as usize, column], value);
                 }
             }
         }

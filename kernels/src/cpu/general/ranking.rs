@@ -26,7 +26,7 @@ pub(super) fn index(key: u64) -> usize {
 ///
 /// # Safety
 /// See [`Context`].
-pub unsafe fn sort(context: &Context<'_>, parameters: &Sort) {
+pub unsafe fn sort<const FLOATS: bool>(context: &Context<'_>, parameters: &Sort) {
     let Sort { x, output, descending, scratch } = parameters;
     let ([rows, length], keep, descending) = (x.shape, output.shape[1], descending.get());
     let start = context.element(scratch, [context.part]).cast::<u64>();
@@ -34,14 +34,14 @@ pub unsafe fn sort(context: &Context<'_>, parameters: &Sort) {
     // the other parts' rows and from the operands.
     let order = unsafe { core::slice::from_raw_parts_mut(start, length) };
     for row in context.share(rows) {
-        if x.dtype.get() == DType::F32 && u32::try_from(length).is_ok() {
+        if FLOATS && x.dtype.get() == DType::F32 && u32::try_from(length).is_ok() {
             // SAFETY: `x` holds `f32`, and the indices come from its shape.
             let key = |at| key(unsafe { *context.floats(x, [row, at]) }, at, descending);
             first((0..length).map(key), u64::cmp, keep, order);
             order[..keep].iter_mut().for_each(|key| *key = index(*key) as u64);
         } else {
             // SAFETY: `first` compares only indices of the row, and nothing else writes `order`.
-            let value = |at: u64| unsafe { context.get(x, [row, at as usize]) };
+            let value = |at: u64| unsafe { context.get_as::<FLOATS, _>(x, [row, at as usize]) };
             let compare = |&a: &u64, &b: &u64| {
                 let (first, second) = if descending { (b, a) } else { (a, b) };
                 value(first).order(x.dtype.get(), value(second)).then(a.cmp(&b))
@@ -50,7 +50,7 @@ pub unsafe fn sort(context: &Context<'_>, parameters: &Sort) {
         }
         for (at, &index) in order[..keep].iter().enumerate() {
             // SAFETY: `Sort::check` gives the output the rows of `x`, and `keep` is its width.
-            unsafe { context.set(output, [row, at], Number(index)) }
+            unsafe { context.set_as(output, [row, at], Number::<false>(index)) }
         }
     }
 }

@@ -144,7 +144,8 @@ impl<'a> Lowering<'a> {
             let own =
                 operator.outputs.first().map(|&output| subgraph.tensors[output].name.as_str());
             let kind = &file.kinds[operator.kind].0;
-            let name = own.filter(|name| !name.is_empty());
+            // The converter joins the names of all that it merged.
+            let name = own.and_then(|name| name.split(';').find(|part| !part.is_empty()));
             let name = name.map_or_else(|| format!("{}_{at}", kind.to_lowercase()), str::to_owned);
             site.graph.set_name(name.as_str());
             let results = self.operator(site, index, operator, &slots).unwrap_or_else(|error| {
