@@ -7,7 +7,7 @@ use hardwire_kernels::cpu::KERNELS;
 use hardwire_loader::Plan;
 
 use crate::args::{CompileArgs, ModelArgs};
-use crate::c_library::{self, LibraryArgs};
+use crate::c_library::{self, Described, LibraryArgs};
 use crate::inputs::InputArgs;
 use crate::model::Model;
 use crate::{Status, terminal};
@@ -50,7 +50,7 @@ enum Emit {
     Plan,
     /// The same as JSON
     Json,
-    /// A static and a shared library, and a header; this needs cargo
+    /// A library, a header and a CMake file; this needs cargo
     C,
 }
 
@@ -82,7 +82,8 @@ pub fn build(args: &Args) -> Result<Status> {
     let written = if emit == Emit::C {
         let name = c_library::name(args.name.as_deref(), &args.model.paths[0])?;
         let plan = Plan::new(document, &KERNELS).map_err(saved::plain)?;
-        c_library::of_plan(&name, &plan, &file.concat(), &args.out, &args.library)?
+        let described = Described { name: &name, plan: &plan, network: &network };
+        c_library::of_model(&described, &compiled, &file.concat(), &args.out, &args.library)?
     } else {
         if !std::ptr::eq(compiled.portable(), &compiled) {
             terminal::warn(

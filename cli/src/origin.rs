@@ -45,6 +45,11 @@ impl OriginArgs {
 impl Origin {
     /// The TOML that depends on the crate in this folder of the repository.
     pub fn dependency(&self, folder: &str) -> Result<String> {
+        self.source(folder).map(|table| table.to_string())
+    }
+
+    /// The same as a table.
+    pub fn source(&self, folder: &str) -> Result<toml_edit::InlineTable> {
         let mut table = toml_edit::InlineTable::new();
         let mut set = |key, value: &str| table.insert(key, value.into());
         match self {
@@ -59,6 +64,6 @@ impl Origin {
             }
             Self::Registry => _ = set("version", concat!("=", env!("CARGO_PKG_VERSION"))),
         }
-        Ok(table.to_string())
+        Ok(table)
     }
 }

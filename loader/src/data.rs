@@ -60,7 +60,7 @@ impl<'a> Input<'a> {
     }
 }
 
-fn holds(dtype: DType, bytes: &[u8]) -> bool {
+pub(crate) fn holds(dtype: DType, bytes: &[u8]) -> bool {
     dtype != DType::Bool || bytes.iter().all(|&byte| byte <= 1)
 }
 
@@ -106,13 +106,21 @@ impl<'a> Outputs<'a> {
 
     /// The same as bytes, whatever the type.
     pub fn bytes(&self, index: usize) -> Result<&'a [u8]> {
-        let bytes = self.shape(index)?.product::<usize>() * self.port(index)?.dtype.get().size();
-        Ok(&self.layout.read(self.block, index)[..bytes])
+        self.port(index).map(|_| self.true_bytes(index))
     }
 
     /// The size of each dimension of what [`Self::get`] gives, outermost first.
     pub fn shape(&self, index: usize) -> Result<impl Iterator<Item = usize> + use<'a>> {
-        let shape = self.layout.shape(self.port(index)?);
+        self.port(index).map(|_| self.true_shape(index))
+    }
+
+    pub(crate) fn true_bytes(&self, index: usize) -> &'a [u8] {
+        let size = self.layout.outputs()[index].dtype.get().size();
+        &self.layout.read(self.block, index)[..size * self.true_shape(index).product::<usize>()]
+    }
+
+    fn true_shape(&self, index: usize) -> impl Iterator<Item = usize> + use<'a> {
+        let shape = self.layout.shape(&self.layout.outputs()[index]);
         let mut ports = self.layout.outputs().iter().enumerate();
         let counted =
             ports.find(|(_, it)| it.length_of.get() == Some(index)).and_then(|(at, it)| {
@@ -120,7 +128,7 @@ impl<'a> Outputs<'a> {
                 Some((it.length_axis, usize::try_from(length).unwrap_or(0)))
             });
         let most = move |axis| counted.filter(|it| it.0 == axis).map_or(usize::MAX, |it| it.1);
-        Ok(shape.enumerate().map(move |(axis, size)| size.min(most(axis))))
+        shape.enumerate().map(move |(axis, size)| size.min(most(axis)))
     }
 
     fn port(&self, index: usize) -> Result<&'a Port> {

@@ -15,6 +15,8 @@
 #![cfg_attr(not(feature = "std"), no_std)]
 
 pub mod bare;
+#[doc(hidden)]
+pub mod c;
 mod data;
 mod error;
 mod file;
@@ -25,9 +27,6 @@ pub use data::{Element, Input, Outputs};
 pub use error::{Error, ErrorKind};
 pub use hardwire_kernels::DType;
 
-#[cfg(feature = "std")]
-#[doc(hidden)]
-pub mod c;
 #[cfg(feature = "std")]
 #[doc(hidden)]
 pub mod document;

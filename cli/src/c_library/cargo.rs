@@ -13,10 +13,16 @@ use crate::origin::Origin;
 /// A file's name and its contents.
 pub(super) type Library = (String, Vec<u8>);
 
-/// Builds a crate of these sources. Dependencies are kept in the cache for the next time.
+const HOSTED: &str = "crate-type = [\"staticlib\", \"cdylib\"]";
+const BARE: &str = "crate-type = [\"staticlib\"]\n\n\
+                    [profile.release]\nopt-level = \"s\"\nlto = true\ncodegen-units = 1";
+
+/// Builds a crate of these sources, without `std` if it is for a `bare` Rust target. Dependencies
+/// are kept in the cache for the next time.
 pub(super) fn build(
     name: &str,
     sources: &[(&str, &[u8])],
+    bare: Option<&str>,
     args: &LibraryArgs,
 ) -> Result<Vec<Library>> {
     let scratch;
@@ -34,12 +40,16 @@ pub(super) fn build(
     lock.lock().map_err(failed)?;
 
     let origin = args.origin.find()?;
-    let manifest = format!(
-        "[package]\nname = \"hardwire-library\"\nedition = \"2024\"\n\n\
-         [lib]\nname = \"library\"\npath = \"lib.rs\"\ncrate-type = [\"staticlib\", \"cdylib\"]\n\n\
-         [dependencies]\nhardwire-loader = {}\n\n[workspace]\n",
-        origin.dependency("loader")?
+    let mut manifest = format!(
+        "[package]\nname = \"hardwire-library\"\nedition = \"2024\"\n\n[workspace]\n\n\
+         [lib]\nname = \"library\"\npath = \"lib.rs\"\n{}\n\n[dependencies]\n",
+        if bare.is_some() { BARE } else { HOSTED }
     );
+    for folder in ["kernels", "program", "runtime", "loader"] {
+        let mut source = origin.source(folder)?;
+        source.extend(bare.map(|_| ("default-features", false)));
+        manifest += &format!("hardwire-{folder} = {source}\n");
+    }
     for (file, contents) in sources.iter().chain([&("Cargo.toml", manifest.as_bytes())]) {
         files::write_atomically(&root.join(file), contents)?;
     }
@@ -50,7 +60,7 @@ pub(super) fn build(
         }
         _ => _ = fs::remove_file(root.join("Cargo.lock")),
     }
-    let built = run_cargo(&root, args.triple.as_deref())?;
+    let built = run_cargo(&root, bare.or(args.triple.as_deref()), bare.is_some())?;
     let read = |path: &PathBuf| {
         let file = path.file_name().unwrap_or_default().to_string_lossy();
         Ok((file.replacen("library", name, 1), fs::read(path).map_err(failed)?))
@@ -59,11 +69,12 @@ pub(super) fn build(
 }
 
 /// Gives the paths of the libraries.
-fn run_cargo(root: &Path, triple: Option<&str>) -> Result<Vec<PathBuf>> {
+fn run_cargo(root: &Path, triple: Option<&str>, is_bare: bool) -> Result<Vec<PathBuf>> {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.args(["build", "--release", "--message-format=json-render-diagnostics"]);
-    // Panics must unwind to the boundary, whatever the user's own configuration says.
-    cargo.args(["--config", "profile.release.panic='unwind'"]);
+    // With `std`, panics must unwind to the boundary, whatever the user's own configuration says.
+    let panic = if is_bare { "abort" } else { "unwind" };
+    cargo.args(["--config", &format!("profile.release.panic='{panic}'")]);
     cargo.arg("--manifest-path").arg(root.join("Cargo.toml"));
     cargo.arg("--target-dir").arg(root.join("target"));
     cargo.args(triple.map(|triple| format!("--target={triple}")));

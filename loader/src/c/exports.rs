@@ -81,3 +81,56 @@ macro_rules! export_loader {
         }
     };
 }
+
+/// Exports the functions of `embedded.h`, `model.h` and `firmware.h` for a `firmware::Library`, and
+/// `create` again under a name that says which cores can run it.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! export_firmware {
+    ($prefix:literal, $create:literal, $dimensions:literal, $plain:literal, $library:expr) => {
+        use ::core::ffi::c_char;
+        use $crate::c::{Buffer, EntryInfo, Info, PortInfo, Status, firmware, firmware::Place};
+
+        type Model = *mut firmware::Model<$dimensions>;
+        const IT: firmware::Library<$dimensions, $plain> = $library;
+
+        $crate::export_functions! { $prefix:
+            describe(info: *mut Info) Status = IT.describe(info);
+            entries(list: *mut *const EntryInfo, count: *mut usize) Status = IT.entries(list, count);
+            create(memory: *mut u8, bytes: usize, model: *mut Model) Status
+                = IT.create(memory, bytes, model);
+            run(model: Model, from: *const Buffer, m: usize, to: *const Buffer, n: usize) Status
+                = IT.run(model, (from, m), (to, n));
+            input(model: Model, index: usize) *mut u8 = IT.port(model, 0, index);
+            invoke(model: Model) Status = IT.invoke(model);
+            output(model: Model, index: usize) *const u8 = IT.port(model, 1, index);
+            select(model: Model, entry: *const c_char) Status = IT.select(model, entry);
+            resize(model: Model, sizes: *const usize, count: usize) Status
+                = IT.resize(model, sizes, count);
+            output_shape(model: Model, index: usize, shape: *mut usize) Status
+                = IT.output_shape(model, index, shape);
+            reset(model: Model) Status = IT.reset(model);
+            self_test(model: Model) Status = IT.self_test(model);
+            destroy(model: Model) Status = IT.destroy(model);
+            last_error() *const c_char = firmware::last_error();
+        }
+
+        #[unsafe(export_name = $create)]
+        unsafe extern "C" fn suited(memory: *mut u8, bytes: usize, model: *mut Model) -> Status {
+            // SAFETY: the contract is the same.
+            unsafe { create(memory, bytes, model) }
+        }
+
+        /// Only a fault in Hardwire gets here, and the firmware's own handler of faults then runs.
+        #[panic_handler]
+        fn trap(_: &::core::panic::PanicInfo) -> ! {
+            // SAFETY: the instruction is undefined on purpose, and so never returns.
+            unsafe {
+                #[cfg(target_arch = "arm")]
+                ::core::arch::asm!("udf #0", options(noreturn));
+                #[cfg(target_arch = "riscv32")]
+                ::core::arch::asm!("unimp", options(noreturn));
+            }
+        }
+    };
+}

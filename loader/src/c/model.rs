@@ -8,8 +8,9 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use hardwire_program::{ALIGN, Port};
 use hardwire_runtime::Layout;
 
+use super::abi::{BUSY, Buffer, DESTROYED, IDLE, Status};
 use super::plan::{Loaded, memory_bytes};
-use super::status::{Refusal, Status, aligned_to, array, checked, guard};
+use super::status::{Refusal, aligned_to, array, checked, guard};
 use crate::data::Input;
 use crate::instance::Instance;
 use crate::memory::Memory;
@@ -18,23 +19,11 @@ use crate::memory::Memory;
 pub(super) const HEADER_BYTES: usize = 256;
 const _: () = assert!(size_of::<Model>() <= HEADER_BYTES && HEADER_BYTES.is_multiple_of(ALIGN));
 
-/// Values that memory is unlikely to hold by chance.
-const IDLE: u32 = 0x4857_1d1e;
-const BUSY: u32 = 0x4857_b5e7;
-const DESTROYED: u32 = 0;
-
 /// `hardwire_model`.
 #[repr(C, align(64))]
 pub struct Model {
     state: AtomicU32,
     instance: Instance,
-}
-
-/// `hardwire_input` and `hardwire_output`.
-#[repr(C)]
-pub struct Buffer {
-    data: *mut u8,
-    bytes: usize,
 }
 
 /// # Safety
@@ -149,10 +138,8 @@ pub unsafe fn run(
             let outputs = buffers(outputs, (&layout, layout.outputs()), "outputs")?;
             let bytes = |input: &Buffer| array(input.data, input.bytes, "").unwrap_or_default();
             let results = instance.run_on(inputs.iter().map(bytes).map(Input::from_bytes))?;
-            for (index, output) in outputs.iter().enumerate().filter(|it| it.1.bytes > 0) {
-                let result = results.bytes(index)?;
-                output.data.copy_from(result.as_ptr(), result.len());
-                output.data.add(result.len()).write_bytes(0, output.bytes - result.len());
+            for (index, output) in outputs.iter().enumerate() {
+                output.fill(results.true_bytes(index));
             }
             Ok(())
         })

@@ -7,45 +7,11 @@ use std::sync::OnceLock;
 use hardwire_kernels::cpu::Kernel;
 use hardwire_program::ALIGN;
 
+use super::abi::{EntryInfo, Info, PortInfo, Status};
 use super::model::HEADER_BYTES;
-use super::status::{Refusal, Status, array, c_string, checked, guard};
+use super::status::{Refusal, array, c_string, checked, guard};
 use crate::error::Error;
 use crate::plan::{Entry, Plan, Port};
-
-/// `hardwire_port`.
-#[repr(C)]
-struct PortInfo {
-    name: *const c_char,
-    dtype: *const c_char,
-    rank: usize,
-    shape: *const usize,
-    bytes: usize,
-    length_of: isize,
-}
-
-/// `hardwire_info`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Info {
-    target: *const c_char,
-    memory_bytes: usize,
-    input_count: usize,
-    inputs: *const PortInfo,
-    output_count: usize,
-    outputs: *const PortInfo,
-}
-
-/// `hardwire_entry`.
-#[repr(C)]
-pub struct EntryInfo {
-    name: *const c_char,
-    input_count: usize,
-    inputs: *const PortInfo,
-    output_count: usize,
-    outputs: *const PortInfo,
-    dimension_count: usize,
-    dimensions: *const *const c_char,
-}
 
 /// `hardwire_plan`: a plan that suits this processor, if it is for one.
 pub struct Loaded {
@@ -110,9 +76,7 @@ impl Loaded {
         plan.check()?;
         let mut owned = Owned::default();
         let entries = Vec::from_iter(plan.entries().iter().map(|entry| owned.entry(entry)));
-        let EntryInfo { input_count, inputs, output_count, outputs, .. } = entries[0];
-        let (target, memory_bytes) = (owned.text(plan.target()), memory_bytes(&plan));
-        let info = Info { target, memory_bytes, input_count, inputs, output_count, outputs };
+        let info = Info::new(owned.text(plan.target()), memory_bytes(&plan), &entries[0]);
         Ok(Self { plan, info, entries, _owned: owned })
     }
 }

@@ -1,30 +1,12 @@
-//! Status codes, each thread's last message, and the wall that panics stop at.
+//! Each thread's last message, and the wall that panics stop at.
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 
+use super::abi::Status;
 use crate::{Error, ErrorKind};
-
-/// `hardwire_status`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
-pub enum Status {
-    Ok = 0,
-    NullPointer = 1,
-    Misaligned = 2,
-    BadArgument = 3,
-    Busy = 4,
-    Io = 5,
-    Damaged = 6,
-    Newer = 7,
-    WrongTarget = 8,
-    Resources = 9,
-    RunFailed = 10,
-    SelfTestFailed = 11,
-    Internal = 12,
-}
 
 pub(super) struct Refusal(pub Status, pub String);
 
