@@ -489,6 +489,15 @@ def accumulate(net, x):
     return total
 
 
+@case()
+def mediapipe(net, _):
+    x = image(net, "f32", (1, 4, 5, 3))
+    for taps, padding, shape in [(2, 1, (8, 10)), (3, 1, (8, 10)), (3, 2, (9, 11))]:
+        operands = [x, *layer(net, "f32", "f32", (2, taps, taps, 3))]
+        y, options = net.tensor("f32", (1, *shape, 2)), np.int32([padding, 2, 2]).tobytes()
+        net.show("Convolution2DTransposeBias", operands, y, custom=options)
+
+
 def initialiser(net):
     net.subgraph()
     net.add("ASSIGN_VARIABLE", [handle(net), net.constant("f32", [1, 2, 3])], [])

@@ -23,7 +23,11 @@ fn written(script: &str, folder: &str, files: &[&str]) -> Option<Vec<PathBuf>> {
     Some(paths)
 }
 
-static CASES: LazyLock<Option<Vec<PathBuf>>> = LazyLock::new(|| written("cases.py", "tflite", &[]));
+static CASES: LazyLock<Option<Vec<PathBuf>>> = LazyLock::new(|| {
+    Some(
+        [written("cases.py", "tflite", &[])?, written("signals.py", "tflite-micro", &[])?].concat(),
+    )
+});
 
 fn import(path: &Path) -> hardwire_compiler::Result<Graph> {
     tflite::import(path, &ImportOptions::default()).map(|imported| imported.graph)

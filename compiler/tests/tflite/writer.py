@@ -6,7 +6,8 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 TYPES = {"f32": "float32", "f16": "float16", "bool": "bool", "resource": "resource", "i4": "int4"}
-TYPES |= {f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)} | {"u8": "uint8"}
+TYPES |= {f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}
+TYPES |= {f"u{bits}": f"uint{bits}" for bits in (8, 32, 64)}
 
 
 def draw(random, shape, dtype, low=None, high=None):
@@ -131,7 +132,9 @@ class Net:
 
 
 def reference(content):
-    kernels = OpResolverType.BUILTIN_REF
+    """The reference kernels, or XNNPACK for MediaPipe's operator, which they lack."""
+    is_mediapipes = b"Convolution2DTransposeBias" in content
+    kernels = OpResolverType.BUILTIN if is_mediapipes else OpResolverType.BUILTIN_REF
     interpreter = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
     interpreter.allocate_tensors()
     return interpreter

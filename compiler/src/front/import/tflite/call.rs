@@ -6,7 +6,7 @@ use super::schema::{Operator, TensorInfo};
 use crate::error::{bail, ensure};
 use crate::import::ports::Needs;
 use crate::import::tensorflow::{Setting, lower_operator};
-use crate::ir::{Graph, Tensor, Value};
+use crate::ir::{DType, Graph, Tensor, Value};
 use crate::{Error, Result};
 
 /// What an operator is lowered from.
@@ -20,6 +20,8 @@ pub struct Call<'a> {
     pub inputs: Vec<Option<Value>>,
     /// The next value of each input that is a variable, by its position.
     pub updates: Vec<(usize, Value)>,
+    /// How the names of its own states start, unless it is in a branch or a loop.
+    pub owner: Option<String>,
 }
 
 impl<'a> Call<'a> {
@@ -85,6 +87,17 @@ impl<'a> Call<'a> {
             Ok(shape) if ty.elements() > 0 => Ok(shape),
             _ => bail!("its input {at} must have {N} dimensions and some elements, but is {ty}"),
         }
+    }
+
+    /// A state that only this operator has, which starts as real zeros.
+    pub fn state(&mut self, part: &str, dtype: DType, shape: &[usize]) -> Result<Value> {
+        let Some(owner) = &self.owner else {
+            bail!("it cannot keep a state in a branch or a loop")
+        };
+        let zero = if dtype == DType::I8 { self.info(0)?.zero()? } else { 0 };
+        let elements = shape.iter().try_fold(1usize, |all, &size| all.checked_mul(size));
+        ensure!(elements.is_some_and(|it| it <= 1 << 28), "its state cannot be {shape:?}");
+        self.graph.state(&format!("{owner}_{part}"), Tensor::splat(dtype, shape, zero))
     }
 
     /// A field of its options.

@@ -227,6 +227,7 @@ impl<'a> Lowering<'a> {
             let inputs = operands.collect::<Result<Vec<_>>>()?;
             let (graph, needs, custom_options) =
                 (&mut *site.graph, &mut *site.needs, &file.bytes[operator.custom_options.clone()]);
+            let first = operator.outputs.first().filter(|_| site.has_states);
             let mut call = Call {
                 graph,
                 needs,
@@ -236,6 +237,7 @@ impl<'a> Lowering<'a> {
                 custom_options,
                 inputs,
                 updates: Vec::new(),
+                owner: first.map(|&output| state_name(&tensors[output], subgraph, output)),
             };
             let results = match (lower, self.custom.as_mut().filter(|_| is_supplied)) {
                 (_, Some(custom)) => custom.lower(

@@ -2,10 +2,10 @@
 
 use super::dynamic::Weights;
 use super::{Call, Single, exact_scale};
+use crate::Result;
 use crate::error::{bail, ensure};
 use crate::import::tflite::scales::{Activation, Multiplier};
 use crate::ir::{DType, Graph, Op, Rounding, Value, WindowAxis};
-use crate::{Error, Result};
 
 pub const OPERATORS: &[(&str, Single)] = &[
     ("BATCH_MATMUL", batch_matmul),
@@ -13,7 +13,6 @@ pub const OPERATORS: &[(&str, Single)] = &[
     ("CONV_3D", conv_3d),
     ("DEPTHWISE_CONV_2D", |call| conv(call, true)),
     ("FULLY_CONNECTED", fully_connected),
-    ("TRANSPOSE_CONV", transposed_conv),
 ];
 
 impl Call<'_> {
@@ -85,14 +84,14 @@ impl Call<'_> {
     }
 
     /// Whether the sums of a layer on 16-bit codes are kept in 32 bits.
-    fn has_short_sums(&self, bias: usize, option: u16) -> Result<bool> {
+    pub fn has_short_sums(&self, bias: usize, option: u16) -> Result<bool> {
         const INT32: i8 = 2;
         Ok(self.option(option, 0i8)? == INT32
             || self.optional(bias).is_some_and(|it| self.graph.dtype(it) == DType::I32))
     }
 
     /// The codes of a convolution, from its sums with their channels last.
-    fn finish(&mut self, mut sums: Value, layer: &Layer, bounds: Activation) -> Result<Value> {
+    pub fn finish(&mut self, mut sums: Value, layer: &Layer, bounds: Activation) -> Result<Value> {
         let outputs = self.graph.shape(layer.weights)[0];
         let (to, is_wide) = (self.output()?.scaling()?, self.graph.dtype(sums) == DType::I64);
         let scales = self.layer_scales([layer.input, 1], outputs)?;
@@ -117,7 +116,7 @@ impl Call<'_> {
     }
 
     /// The zero of the weights. Those with a scale for each channel have none.
-    fn weight_zero(&self) -> Result<i32> {
+    pub fn weight_zero(&self) -> Result<i32> {
         let info = self.info(1)?;
         if info.scales()?.len() > 1 { Ok(0) } else { info.zero() }
     }
@@ -140,12 +139,12 @@ fn wide_rescale(
 }
 
 /// Where a convolution has its operands.
-struct Layer {
-    input: usize,
+pub struct Layer {
+    pub input: usize,
     /// With their outputs first.
-    weights: Value,
-    bias: usize,
-    has_short_sums: bool,
+    pub weights: Value,
+    pub bias: usize,
+    pub has_short_sums: bool,
 }
 
 fn conv(call: &mut Call<'_>, is_depthwise: bool) -> Result<Value> {
@@ -197,39 +196,8 @@ fn conv_3d(call: &mut Call<'_>) -> Result<Value> {
     call.activation(4)?.apply(call.graph, y)
 }
 
-fn transposed_conv(call: &mut Call<'_>) -> Result<Value> {
-    let ([_, weights, x], inputs, taps) =
-        (call.operands()?, call.shape::<4>(2)?, call.shape::<4>(1)?);
-    let (shape, mut window, mut extra) = (call.integers(0)?, Vec::new(), Vec::new());
-    for (axis, field) in [(1, 2), (2, 1)] {
-        let wanted = shape.get(axis).and_then(|&size| u32::try_from(size).ok());
-        let wanted =
-            wanted.ok_or_else(|| Error::new(format!("it cannot give {shape:?}")))? as usize;
-        let own = call.window(wanted, [taps[axis], call.count(field, 0)?, 1])?;
-        let left = ((inputs[axis] - 1) * own.stride + own.size).saturating_sub(own.before);
-        window.push(WindowAxis { after: left.saturating_sub(wanted), ..own });
-        extra.push(wanted.saturating_sub(left));
-    }
-    let product = |graph: &mut Graph, x, weights| {
-        let (x, weights) = (graph.move_axis(x, -1, 1)?, graph.move_axis(weights, -1, 0)?);
-        let y = graph.conv_transpose(x, weights, None, &window, &extra, 1)?;
-        graph.move_axis(y, 1, -1)
-    };
-    let bounds = call.activation(3)?;
-    if call.graph.dtype(x).is_float() {
-        let y = call.weights(1, weights, true)?.times(call.graph, x, product)?;
-        let y = call.biased(y, 3)?;
-        return bounds.apply(call.graph, y);
-    }
-    let from = call.scaling(2)?;
-    let zeros = [from.zero, if from.dtype == DType::U8 { call.weight_zero()? } else { 0 }];
-    let [a, b] = widened(call.graph, [x, weights], zeros)?;
-    let (sums, has_short_sums) = (product(call.graph, a, b)?, call.has_short_sums(3, 4)?);
-    call.finish(sums, &Layer { input: 2, weights, bias: 3, has_short_sums }, bounds)
-}
-
 /// Two factors less their zeros, in the type of their sums. The passes find the codes again.
-fn widened(graph: &mut Graph, mut factors: [Value; 2], zeros: [i32; 2]) -> Result<[Value; 2]> {
+pub fn widened(graph: &mut Graph, mut factors: [Value; 2], zeros: [i32; 2]) -> Result<[Value; 2]> {
     let dtype = crate::ir::sum_type(graph.dtype(factors[0]));
     for (factor, zero) in factors.iter_mut().zip(zeros) {
         let (wide, zero) = (graph.cast(*factor, dtype)?, graph.scalar(dtype, zero));

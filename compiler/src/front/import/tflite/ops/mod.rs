@@ -12,8 +12,10 @@ mod moves;
 mod pools;
 mod recurrent;
 mod rows;
+mod signal;
 mod softmax;
 mod tables;
+mod transposed;
 
 use super::call::Call;
 use crate::Result;
@@ -34,10 +36,12 @@ const SINGLE: &[&[(&str, Single)]] = &[
     pools::OPERATORS,
     recurrent::OPERATORS,
     rows::OPERATORS,
+    signal::OPERATORS,
     softmax::OPERATORS,
+    transposed::OPERATORS,
 ];
 
-const MULTIPLE: &[&[(&str, Multiple)]] = &[detection::OPERATORS, moves::SPLITS];
+const MULTIPLE: &[&[(&str, Multiple)]] = &[detection::OPERATORS, moves::SPLITS, signal::PAIRS];
 
 /// A supported operator.
 pub enum Lower {
