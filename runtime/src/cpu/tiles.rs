@@ -5,6 +5,8 @@ use hardwire_kernels::targets::{Probe, TileConfiguration};
 /// The owner's configuration, while a run has the registers. Dropping it gives them back.
 pub(super) struct BorrowedTiles {
     exchange: Option<unsafe fn(&mut TileConfiguration)>,
+    /// Elsewhere it would only cost firmware its stack.
+    #[cfg(target_arch = "x86_64")]
     held: TileConfiguration,
 }
 
@@ -14,7 +16,8 @@ impl BorrowedTiles {
     #[inline]
     pub unsafe fn new(probe: &Probe) -> Self {
         let mut tiles = Self {
-            exchange: probe.exchange_tiles.filter(|_| cfg!(target_arch = "x86_64")),
+            exchange: probe.exchange_tiles,
+            #[cfg(target_arch = "x86_64")]
             held: TileConfiguration::default(),
         };
         tiles.exchange();
@@ -34,6 +37,7 @@ impl BorrowedTiles {
 
     #[inline]
     fn exchange(&mut self) {
+        #[cfg(target_arch = "x86_64")]
         if let Some(exchange) = self.exchange {
             // SAFETY: `new` was promised the instructions, and `held` is zeros or their result.
             unsafe { exchange(&mut self.held) }
