@@ -32,7 +32,8 @@ CLASS = np.digitize(VALUE, [-1.5, -0.5, 0.5, 1.5])
 
 
 def from_scikit(model: ensemble.RandomForestClassifier) -> onnx.ModelProto:
-    return skl2onnx.to_onnx(model.fit(X, CLASS), X[:1], options={"zipmap": False})
+    saved: onnx.ModelProto = skl2onnx.to_onnx(model.fit(X, CLASS), X[:1], options={"zipmap": False})
+    return saved
 
 
 MODELS: dict[str, Callable[[], onnx.ModelProto]] = {
