@@ -83,7 +83,7 @@ pub(super) fn build(
 }
 
 /// An allowance for the frames of `NAME_run`, above the runtime's.
-const INTERFACE_STACK: usize = 320;
+const INTERFACE_STACK: usize = 384;
 
 /// What the code takes for granted: a word for each thing, and how a C compiler says that it holds.
 fn needs(core: Option<Core>, triple: &str) -> Vec<(&'static str, &'static str)> {
