@@ -39,6 +39,10 @@ class Block:
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.pages))
 
 
+def halves(address: int) -> list[int]:
+    return [address & 0xFFFFFFFF, address >> 32]
+
+
 def descriptor_of(sections: list[Any], kernel: str) -> int:
     """The address of a kernel's descriptor."""
     contents = {section.name: section.content for section in sections}
@@ -63,9 +67,10 @@ def emulate(emulator: Any, folder: Path, launch: dict[str, Any]) -> dict[int, By
     image, sections, _ = loader.elf_loader((folder / "object.elf").read_bytes())
     code, descriptor = Block(bytes(image)), descriptor_of(sections, launch["kernel"])
     scratch, entry, rsrc2, wanted = struct.unpack_from("<4xI8xq28xIH", image, descriptor)
-    # The buffer of scratch memory, the packet and the queue come before the arguments, if at all.
-    skipped = sum(count for bit, count in enumerate([4, 2, 2]) if wanted >> bit & 1)
-    registers = [0] * skipped + [arguments.address & 0xFFFFFFFF, arguments.address >> 32]
+    # The buffer of scratch memory, the packet, the queue and the arguments, as far as it wants them.
+    packet = Block(struct.pack("<4x3H54x", launch["threads"], 1, 1))
+    offered = [[0] * 4, halves(packet.address), [0, 0], halves(arguments.address)]
+    registers = [word for bit, words in enumerate(offered) if wanted >> bit & 1 for word in words]
     # The driver fills this field in. The emulator has it in units of 512 bytes.
     rsrc2 |= -(-launch["lds"] // 512) << 15
     family = next(it for start, it in FAMILIES.items() if launch["chip"].startswith(start))

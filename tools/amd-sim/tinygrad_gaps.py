@@ -3,6 +3,7 @@
 - Loads through a buffer resource on RDNA, and those of less than a word on CDNA.
 - Invalidations of caches, which it does not have.
 - `v_permlanex16_b32` with a literal, which it reads as a register.
+- CDNA's flat accesses, whose unused field it takes for a base register.
 - Room for idle lanes, which read LDS at whatever address they hold.
 """
 
@@ -20,6 +21,7 @@ ENCODINGS["rdna4"] = {0b110001: "VBUFFER", 0xEE: "VGLOBAL"}
 # Operand codes, and the place of the program counter among the emulator's scalar registers.
 LITERAL, FIRST_VECTOR, COUNTER = 255, 256, 256
 NO_RESERVE = 0x4000
+FLAT, NO_BASE = 0xDC000000, 0x7F << 16
 
 
 def load(inst: Any, lanes: int, scalars: Any, vectors: Any) -> None:
@@ -84,6 +86,9 @@ def fill(emulator: Any) -> None:
     follows_memory = False
 
     def decode_at(address: int, family: str) -> Any:
+        words = (ctypes.c_uint32 * 2).from_address(address)
+        if family == "cdna" and words[0] & 0xFC00C000 == FLAT:
+            words[1] |= NO_BASE
         code = ctypes.string_at(address, 16)
         if own := missing_instruction(code, family):
             return own
