@@ -67,7 +67,7 @@ def emulate(emulator: Any, folder: Path, launch: dict[str, Any]) -> dict[int, By
     image, sections, _ = loader.elf_loader((folder / "object.elf").read_bytes())
     code, descriptor = Block(bytes(image)), descriptor_of(sections, launch["kernel"])
     scratch, entry, rsrc2, wanted = struct.unpack_from("<4xI8xq28xIH", image, descriptor)
-    # The buffer of scratch memory, the packet, the queue and the arguments, as far as it wants them.
+    # The buffer of scratch memory, the packet, the queue and the arguments, if it wants them.
     packet = Block(struct.pack("<4x3H54x", launch["threads"], 1, 1))
     offered = [[0] * 4, halves(packet.address), [0, 0], halves(arguments.address)]
     registers = [word for bit, words in enumerate(offered) if wanted >> bit & 1 for word in words]
