@@ -145,9 +145,9 @@ fn a_tflite_file_has_scales_signatures_and_variables() {
     let (tens, mut model) = (Tensor::from_fn(|_| 10.0), total::Model::new());
     assert_eq!(peeking::Model::new().run(&tens).as_slice(), [10.0, 20.0, 30.0]);
     model.add(&tens);
-    assert_eq!(model.peek(&Default::default()).as_slice(), [11.0, 12.0, 13.0]);
+    assert_eq!(model.peek().as_slice(), [11.0, 12.0, 13.0]);
     model.reset();
-    assert_eq!(model.peek(&Default::default()).as_slice(), [1.0, 2.0, 3.0]);
+    assert_eq!(model.peek().as_slice(), [1.0, 2.0, 3.0]);
 }
 
 #[hardwire::model(onnx = "tests/models/fixtures/centred.onnx", ROWS = ..=6, self_test = true)]
