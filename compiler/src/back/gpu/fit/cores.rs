@@ -1,6 +1,7 @@
 //! Prepares products and attentions for the kernels on `mma.sync`.
 
-use super::{align_rows, quantised};
+use super::quantised;
+use super::rows::{ALIGN, align_rows};
 use crate::back::gpu::families::{flash, mma};
 use crate::ir::WindowAxis;
 use crate::schedule::{Kind, Rewriter, Task};
@@ -9,7 +10,7 @@ use crate::schedule::{Kind, Rewriter, Task};
 pub(super) fn fit_attention(task: &mut Task, rewriter: &mut Rewriter<'_>) {
     for input in 0..3 {
         let bytes = task.inputs[input].shape()[3] * task.dtype.size();
-        if bytes.is_multiple_of(super::ALIGN) || flash::piece(task, input).is_none() {
+        if bytes.is_multiple_of(ALIGN) || flash::piece(task, input).is_none() {
             align_rows(task, input, rewriter);
         }
     }

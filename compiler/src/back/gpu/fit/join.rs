@@ -4,26 +4,18 @@
 //! written only to be read.
 
 use super::edit::{Uses, edit, take_bias, take_term};
-use super::{Fitted, is_hopper};
+use super::{Fitted, Merged, can_absorb, merge_pairs};
 use crate::ir::{BinaryOp, DType, Tensor};
 use crate::schedule::Expr;
 
 pub(super) fn join_products(tasks: &mut Vec<Fitted>, buffers: usize) {
-    let uses = Uses::of(tasks.iter().map(|(task, _)| task), buffers);
-    let mut absorbed = vec![false; tasks.len()];
-    for at in 0..tasks.len() {
-        if let Some((earlier, both)) = joined(tasks, at, &uses) {
-            (absorbed[earlier], tasks[at]) = (true, both);
-        }
-    }
-    let mut absorbed = absorbed.into_iter();
-    tasks.retain(|_| absorbed.next() == Some(false));
+    merge_pairs(tasks, buffers, joined);
 }
 
 /// An earlier product that the one `at` adds to its own, and the task that does the work of both.
-fn joined(tasks: &[Fitted], at: usize, uses: &Uses) -> Option<(usize, Fitted)> {
+fn joined(tasks: &[Fitted], at: usize, uses: &Uses) -> Option<Merged> {
     let single = |fitted: &&Fitted| {
-        is_hopper(fitted)
+        can_absorb(fitted)
             && fitted.0.zeros.is_none()
             && fitted.1.joined.is_none()
             && !fitted.1.shares
@@ -55,5 +47,5 @@ fn joined(tasks: &[Fitted], at: usize, uses: &Uses) -> Option<(usize, Fitted)> {
     }
     task.inputs.push(other.inputs[0].clone());
     fitting.joined = Some(other);
-    Some((earlier, (task, fitting)))
+    Some(Merged { idle: earlier, kept: at, both: (task, fitting) })
 }

@@ -9,7 +9,7 @@
 //! those, and each row's factor and shift for the other readers.
 
 use super::edit::{Editor, Uses, edit, take_bias};
-use super::{Fitted, is_hopper, remove};
+use super::{Fitted, can_absorb, remove};
 use crate::back::gpu::families::hopper::{BAND, Problem};
 use crate::ir::{DType, Layout, NormKind, Scalar, Tensor, TensorType};
 use crate::schedule::{Elementwise, Expr, Instruction, Kind, Operand, Schedule, Task, View};
@@ -71,7 +71,7 @@ fn fold(tasks: &mut [Fitted], at: usize, uses: &Uses, schedule: &mut Schedule) -
     let quantiser = |&reader: &usize| Some((reader, quantising(task, &tasks[reader].0, uses)?));
     let quantiser = readers.iter().find_map(quantiser);
     readers.retain(|&reader| quantiser.as_ref().is_none_or(|(map, _)| *map != reader));
-    let measurable = is_hopper(&tasks[writer])
+    let measurable = can_absorb(&tasks[writer])
         && tasks[writer].0.dtype != DType::F32
         && tasks[writer].1.measures.is_none()
         && has_rows_of(&tasks[writer].0.output, x);
@@ -133,7 +133,7 @@ impl Fold {
             |operand: &Operand| operand.as_view().is_some_and(|v| v.buffer == self.y.buffer);
         let mut views = fitted.0.operands().filter(|x| reads(x)).filter_map(Operand::as_view);
         // A folded norm subtracts large sums, which costs digits that only `f32` would miss.
-        let is_free = is_hopper(fitted) && fitted.0.dtype != DType::F32 && fitted.1.norm.is_none();
+        let is_free = can_absorb(fitted) && fitted.0.dtype != DType::F32 && fitted.1.norm.is_none();
         if !is_free || !views.all(|view| has_rows_of(view, &self.y)) {
             return None;
         }

@@ -1,7 +1,8 @@
 //! Has NVIDIA's convolutions of few channels scale and shift their own pixels, so that they read a picture where it lies.
 
 use super::edit::Uses;
-use super::{ALIGN, Fitted, Fitting, remove};
+use super::rows::ALIGN;
+use super::{Fitted, Fitting, remove};
 use crate::ir::{BinaryOp, DType, Layout};
 use crate::schedule::{Elementwise, Expr, Kind, Operand, View};
 

@@ -1,7 +1,7 @@
 //! Has Hopper's stem take the max pool after it, which saves a step.
 
 use super::edit::Uses;
-use super::{Fitted, remove};
+use super::{Fitted, Merged, merge_pairs};
 use crate::back::gpu::families::hopper::stem;
 use crate::back::gpu::machine::Machine;
 use crate::ir::{BinaryOp, DType, PoolKind, WindowAxis};
@@ -16,24 +16,11 @@ pub(in crate::back::gpu) struct Pooling {
 }
 
 pub(super) fn absorb_pools(tasks: &mut Vec<Fitted>, buffers: usize, machine: &Machine) {
-    let uses = Uses::of(tasks.iter().map(|(task, _)| task), buffers);
-    let mut idle = Vec::new();
-    for at in 0..tasks.len() {
-        if let Some((convolution, both)) = absorbed(tasks, at, &uses, machine) {
-            tasks[at] = both;
-            idle.push(convolution);
-        }
-    }
-    remove(tasks, &idle);
+    merge_pairs(tasks, buffers, |tasks, at, uses| absorbed(tasks, at, uses, machine));
 }
 
 /// The stem that only the pool `at` reads, and the task that does the work of both.
-fn absorbed(
-    tasks: &[Fitted],
-    at: usize,
-    uses: &Uses,
-    machine: &Machine,
-) -> Option<(usize, Fitted)> {
+fn absorbed(tasks: &[Fitted], at: usize, uses: &Uses, machine: &Machine) -> Option<Merged> {
     let pool = &tasks[at].0;
     let (&Kind::Pool { kind: PoolKind::Max, window }, [Operand::View(sums)], None) =
         (&pool.kind, &pool.inputs[..], &pool.program)
@@ -53,7 +40,7 @@ fn absorbed(
         task.program.filter(|_| fits).map(|it| it.viewed(|x| x.unbroadcast().broadcast(shape)));
     task.output = pool.output.clone();
     fitting.pooling = Some(Pooling { window, input: sums.layout.shape.clone() });
-    fits.then_some((earlier, (task, fitting)))
+    fits.then_some(Merged { idle: earlier, kept: at, both: (task, fitting) })
 }
 
 /// Whether a greater sum never gives a lesser result, at whichever pixel it is.

@@ -3,7 +3,7 @@
 //! This is a batch norm and an activation before a pointwise convolution, or a gate on each channel.
 
 use super::edit::{Uses, edit};
-use super::{Fitted, is_hopper, remove};
+use super::{Fitted, Merged, can_absorb, merge_pairs};
 use crate::back::gpu::families::hopper::{Problem, Prologue};
 use crate::back::gpu::finish::Finish;
 use crate::schedule::{Expr, Instruction, Kind, Operand, Task};
@@ -16,20 +16,12 @@ const MOST_BYTES: usize = 32 << 10;
 const LEAST_REPEATS: usize = 16;
 
 pub(super) fn absorb_maps(tasks: &mut Vec<Fitted>, buffers: usize) {
-    let uses = Uses::of(tasks.iter().map(|(task, _)| task), buffers);
-    let mut idle = Vec::new();
-    for at in 0..tasks.len() {
-        if let Some((map, both)) = absorbed(tasks, at, &uses) {
-            tasks[at] = both;
-            idle.push(map);
-        }
-    }
-    remove(tasks, &idle);
+    merge_pairs(tasks, buffers, absorbed);
 }
 
 /// The map that only the product `at` reads, and the task that does the work of both.
-fn absorbed(tasks: &[Fitted], at: usize, uses: &Uses) -> Option<(usize, Fitted)> {
-    let (task, fitting) = tasks.get(at).filter(|it| is_hopper(it) && it.0.zeros.is_none())?;
+fn absorbed(tasks: &[Fitted], at: usize, uses: &Uses) -> Option<Merged> {
+    let (task, fitting) = tasks.get(at).filter(|it| can_absorb(it) && it.0.zeros.is_none())?;
     let factor = task.inputs[0].as_view()?;
     let earlier = uses.writer(factor.buffer)?;
     let (map, other) = &tasks[earlier];
@@ -71,6 +63,9 @@ fn absorbed(tasks: &[Fitted], at: usize, uses: &Uses) -> Option<(usize, Fitted)>
         && Prologue::of(&prologue).turn_bytes * rows.blocks() <= MOST_BYTES
         && prologue.operands().all(|operand| operand.dtype().size() <= 4);
     fitting.prologue = Some(prologue).filter(|it| it.program.is_some());
-    (rows.window.is_none() && rows.bytes().is_multiple_of(4) && is_cheap)
-        .then_some((earlier, (task, fitting)))
+    (rows.window.is_none() && rows.bytes().is_multiple_of(4) && is_cheap).then_some(Merged {
+        idle: earlier,
+        kept: at,
+        both: (task, fitting),
+    })
 }

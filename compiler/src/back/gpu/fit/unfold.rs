@@ -1,6 +1,6 @@
 //! Lays out an image of few channels again, so that the copy engine can fetch its windows.
 
-use super::ALIGN;
+use super::rows::ALIGN;
 use crate::back::gpu::families::Unfolding;
 use crate::back::gpu::instance::dividing;
 use crate::ir::{Layout, Tensor, TensorType, WindowAxis};

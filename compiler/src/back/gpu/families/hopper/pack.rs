@@ -41,7 +41,7 @@ pub(super) fn as_tf32(packed: &[u8], block_bytes: usize, planes: usize) -> Vec<u
             let bits = u32::from_le_bytes(from[at]);
             let high = match bits & !SIGN {
                 ..GREATEST => (bits + 0x1000) & KEPT,
-                ..INFINITY => bits & KEPT,
+                GREATEST..INFINITY => bits & KEPT,
                 // The other factor's low part may be zero, and so must not meet an infinity.
                 INFINITY if planes == 2 => bits & SIGN | 1_f32.to_bits(),
                 INFINITY => bits,
