@@ -140,7 +140,7 @@ fn a_tflite_file_has_scales_signatures_and_variables() {
     assert_eq!((levels::INPUT_SCALE, levels::INPUT_ZERO_POINT), (0.031, -9));
     assert_eq!((levels::OUTPUT_SCALE, levels::OUTPUT_ZERO_POINT), (0.25, -7));
     let audio = Tensor::from_slice(&[-128, -9, 7, 23, 56, 127]).unwrap();
-    assert_eq!(levels::Model::new().run(&audio).as_slice(), [-7, -7, -5, -3, 1, 9]);
+    assert_eq!(levels::Model::new().run(audio).as_slice(), [-7, -7, -5, -3, 1, 9]);
 
     let (tens, mut model) = (Tensor::from_fn(|_| 10.0), total::Model::new());
     assert_eq!(peeking::Model::new().run(&tens).as_slice(), [10.0, 20.0, 30.0]);

@@ -35,7 +35,7 @@ fn every_operation_has_a_line_and_its_documentation() {
     let stubs = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/vocabulary")).unwrap();
     let stubs: String =
         stubs.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
-    let elsewhere = ["state", "set", "json", "onnx", "tf"];
+    let elsewhere = ["state", "set", "json", "onnx", "tf", "tflite"];
     for names in declared::operations() {
         let is_called = names.iter().any(|name| SOURCE.contains(&format!("{name}(")));
         assert!(is_called || elsewhere.contains(&names[0]), "{names:?} has no line");

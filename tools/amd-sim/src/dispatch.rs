@@ -42,7 +42,6 @@ const PACKET_BYTES: usize = 64;
 
 impl Dispatch {
     pub fn run(&self, memory: &mut Memory, clock: &mut u64) -> Result<()> {
-        crate::trace::record(self, memory)?;
         let [width, height, depth] = self.grid;
         let lines = (0..depth).flat_map(|z| (0..height).map(move |y| (z, y)));
         self.run_groups(memory, clock, lines.flat_map(|(z, y)| (0..width).map(move |x| [x, y, z])))

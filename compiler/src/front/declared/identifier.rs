@@ -34,6 +34,18 @@ pub(crate) fn documented(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
+/// What a `Model` has on some target, whatever its entries, and the names that its module uses.
+pub(crate) const TAKEN: &str = "new boxed try_boxed try_boxed_with use_huge_pages reset self_test target \
+    load open another gpu stream set_stream default hw Model CpuModel GpuModel Input Output AnyInput";
+
+/// The name of the entry for each signature of a file.
+pub(super) fn entry_names(signatures: &[String]) -> Vec<String> {
+    let mut taken = Vec::from_iter(TAKEN.split_whitespace().chain(["run"]).map(String::from));
+    let first = taken.len();
+    signatures.iter().for_each(|signature| taken.push(identifier(signature, &taken)));
+    taken.split_off(first)
+}
+
 #[cfg(test)]
 mod tests {
     use super::{documented, identifier};
@@ -51,16 +63,4 @@ mod tests {
     fn a_name_cannot_start_a_doctest_or_a_tag() {
         assert_eq!(documented("\n```<b>"), r" \`\`\`\<b\>");
     }
-}
-
-/// What a `Model` has on some target, whatever its entries, and the names that its module uses.
-pub(crate) const TAKEN: &str = "new boxed try_boxed try_boxed_with use_huge_pages reset self_test target \
-    load open another gpu stream set_stream default hw Model CpuModel GpuModel Input Output AnyInput";
-
-/// The name of the entry for each signature of a file.
-pub(super) fn entry_names(signatures: &[String]) -> Vec<String> {
-    let mut taken = Vec::from_iter(TAKEN.split_whitespace().chain(["run"]).map(String::from));
-    let first = taken.len();
-    signatures.iter().for_each(|signature| taken.push(identifier(signature, &taken)));
-    taken.split_off(first)
 }

@@ -61,7 +61,6 @@ pub fn memory_bytes(arena_bytes: usize, dimensions: usize) -> usize {
     (4 * (2 + dimensions)).next_multiple_of(ALIGN) + arena_bytes.next_multiple_of(ALIGN)
 }
 
-#[expect(clippy::missing_safety_doc, reason = "the module gives it")]
 impl<const N: usize, const PLAIN: bool> Library<N, PLAIN> {
     fn arena_bytes(&self) -> usize {
         self.build.program().contents().arena_bytes.next_multiple_of(ALIGN)

@@ -90,7 +90,10 @@ impl Device {
         };
         match *work {
             _ if self.trap.is_some() => {}
-            Work::Kernel(ref dispatch) => dispatch.run(&mut self.memory, &mut self.clock)?,
+            Work::Kernel(ref dispatch) => {
+                crate::trace::record(dispatch, &mut self.memory)?;
+                dispatch.run(&mut self.memory, &mut self.clock)?;
+            }
             Work::Copy { to, from, bytes } => {
                 live(to, bytes).and(live(from, bytes))?;
                 // SAFETY: both ranges lie in live blocks.

@@ -97,7 +97,7 @@ impl<'a> Call<'a> {
         let zero = if dtype == DType::I8 { self.info(0)?.zero()? } else { 0 };
         let elements = shape.iter().try_fold(1usize, |all, &size| all.checked_mul(size));
         ensure!(elements.is_some_and(|it| it <= 1 << 28), "its state cannot be {shape:?}");
-        self.graph.state(&format!("{owner}_{part}"), Tensor::splat(dtype, shape, zero))
+        self.graph.state(format!("{owner}_{part}"), Tensor::splat(dtype, shape, zero))
     }
 
     /// A field of its options.
