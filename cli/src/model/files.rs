@@ -20,6 +20,8 @@ pub struct File {
     pub entry: String,
     /// Whether that is its own, and not the one of a model that names none.
     pub is_named: bool,
+    /// Whether the entry is one of several signatures of the file.
+    pub is_signature: bool,
     pub front: &'static FrontEnd,
     pub model: Box<dyn ModelFile>,
     /// The formats that `--port` has given it.
@@ -35,7 +37,8 @@ impl File {
         let signatures = model.signatures();
         if signatures.len() < 2 {
             let entry = entry.unwrap_or_else(|| FORWARD.to_owned());
-            return Ok(vec![Self { entry, is_named, front, model, ports: PortFormats::default() }]);
+            let (is_signature, ports) = (false, PortFormats::default());
+            return Ok(vec![Self { entry, is_named, is_signature, front, model, ports }]);
         }
         let chosen = entry.filter(|name| *name != default_entry(path) || signatures.contains(name));
         let select = |entry: String| {
@@ -43,6 +46,7 @@ impl File {
             model.select(&entry).map(|()| Self {
                 entry,
                 is_named: true,
+                is_signature: true,
                 front,
                 model,
                 ports: PortFormats::default(),

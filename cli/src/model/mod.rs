@@ -124,7 +124,7 @@ impl Model {
     pub fn signature(&self) -> Option<&str> {
         let Format::Files(files) = &self.format else { return None };
         let file = &files[self.chosen[0]];
-        (self.paths.len() == 1 && file.model.signatures().len() > 1).then_some(&file.entry)
+        (self.paths.len() == 1 && file.is_signature).then_some(&file.entry)
     }
 
     /// Whether it is a saved plan.

@@ -46,3 +46,12 @@ fn a_picture_goes_in_and_out_as_bytes_by_every_entrance() {
         assert_mentions(&refusal.stderr, &[part]);
     }
 }
+
+#[test]
+fn a_declaration_keeps_its_signature_under_other_ports() {
+    let Some(scene) = Scene::new("ports.camera") else { return };
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/models/fixtures/total.tflite");
+    std::fs::copy(file, scene.path("total.tflite")).unwrap();
+    let pasted = scene.expect(0, "inspect total.tflite --entry add --port f16 --rust");
+    assert_mentions(&pasted.stdout, &["signature = \"add\"", "f16"]);
+}
