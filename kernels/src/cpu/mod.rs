@@ -51,6 +51,7 @@ mod float {
     pub mod matrix_vector;
     mod patches;
     pub mod product;
+    #[cfg_attr(not(any(x86, arm)), allow(dead_code, unused_imports, reason = "no set has it"))]
     pub mod recurrence;
     pub mod rows;
     mod scores;
