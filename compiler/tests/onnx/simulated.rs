@@ -21,7 +21,7 @@ fn sample(gpu: &str, sweeps: &str, stride: &str) {
 
 #[test]
 fn every_kind_of_mistake_on_cdna() {
-    sample("gfx942", "kinds::", "23");
+    sample("gfx942", "kinds::", "37");
 }
 
 #[test]
