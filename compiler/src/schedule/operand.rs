@@ -102,11 +102,15 @@ impl Operand {
         }
     }
 
+    /// Whether every row has the same elements.
+    pub fn has_one_row(&self) -> bool {
+        self.distinct_shape().iter().rev().skip(1).all(|&size| size == 1)
+    }
+
     /// Whether it is a constant, the same in every row, that may be added ahead of its turn.
     pub fn is_bias(&self) -> bool {
         let Some(distinct) = self.as_constant().map(Tensor::unbroadcast) else { return false };
-        distinct.shape().iter().rev().skip(1).all(|&size| size == 1)
-            && terms::is_modest(terms::largest(&distinct.to_f64s()))
+        self.has_one_row() && terms::is_modest(terms::largest(&distinct.to_f64s()))
     }
 
     /// Applies a change of view, such as [`Layout::transposed`].

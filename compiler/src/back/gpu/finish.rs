@@ -19,12 +19,11 @@ pub(super) enum Origin {
 
 impl Origin {
     pub fn of(operand: &Operand, task: &Task) -> Self {
-        let one_row = || operand.distinct_shape().iter().rev().skip(1).all(|&size| size == 1);
         let looked_up = || task.program.iter().flat_map(|program| program.looked_up());
         match operand {
             _ if looked_up().any(|other| std::ptr::eq(other, operand)) => Self::Lookup,
             Operand::View(view) if task.scratch.contains(&view.buffer) => Self::Moment,
-            Operand::Constant(_) if one_row() => Self::Column,
+            Operand::Constant(_) if operand.has_one_row() => Self::Column,
             _ => Self::Element,
         }
     }

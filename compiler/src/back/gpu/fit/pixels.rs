@@ -2,7 +2,7 @@
 
 use super::edit::Uses;
 use super::rows::ALIGN;
-use super::{Fitted, Fitting, remove};
+use super::{Fitted, Fitting, Merged, merge_pairs};
 use crate::ir::{BinaryOp, DType, Layout};
 use crate::schedule::{Elementwise, Expr, Kind, Operand, View};
 
@@ -28,14 +28,12 @@ impl Fitting {
 }
 
 pub(super) fn absorb_maps(tasks: &mut Vec<Fitted>, buffers: usize) {
-    let (uses, mut idle) = (Uses::of(tasks.iter().map(|(task, _)| task), buffers), Vec::new());
-    for at in 0..tasks.len() {
-        if let Some((map, source, pixels)) = absorbed(tasks, at, &uses) {
-            (tasks[at].0.inputs[0], tasks[at].1.pixels) = (source.into(), Some(pixels));
-            idle.push(map);
-        }
-    }
-    remove(tasks, &idle);
+    merge_pairs(tasks, buffers, |tasks, at, uses| {
+        let (map, source, pixels) = absorbed(tasks, at, uses)?;
+        let (mut task, mut fitting) = tasks[at].clone();
+        (task.inputs[0], fitting.pixels) = (source.into(), Some(pixels));
+        Some(Merged { idle: map, kept: at, both: (task, fitting) })
+    });
 }
 
 /// Whether a kernel reads a whole pixel at a time, into registers.

@@ -21,8 +21,7 @@ impl Prologue {
     /// The program is `task`'s epilogue, and the factor is its output.
     pub fn of(task: &Task) -> Self {
         let in_word = 4 / task.dtype.size();
-        let is_row = |x: &Operand| x.distinct_shape().iter().rev().skip(1).all(|&size| size == 1);
-        let has_one_row = task.operands().all(is_row);
+        let has_one_row = task.operands().all(Operand::has_one_row);
         // An empty struct takes a byte, and each member may be padded to a word.
         let bytes = |origin| {
             let own = task.operands().filter(|x| Origin::of(x, task) == origin);
