@@ -191,7 +191,11 @@ catalogue! {
 
     code_product: CodeProduct::check = quantised::product::product::<V, Dots<A, B>> =>
             avx2_i8 [6 x 2, 5 x 2, 1 x 4, 1 x 2], avx512vnni [6 x 4, 7 x 3, 8 x 2, 8 x 1, 1 x 4],
-            avxvnni [6 x 2, 5 x 2, 1 x 4], neon_i8 [4 x 4, 1 x 4], neondot [6 x 4, 8 x 2, 1 x 4];
+            avxvnni [6 x 2, 5 x 2, 1 x 4];
+        quantised::product::product::<V, quantised::lanes::long::Long<{ A.div_ceil(2) }>> =>
+            neon_i8 [4 x 4, 1 x 4];
+        quantised::product::product::<V, quantised::lanes::by_lane::ByLane<A, B>> =>
+            neondot [6 x 4, 8 x 2, 1 x 4];
         quantised::product::product::<V, quantised::lanes::squares::Squares> => neoni8mm [6 x 4];
         quantised::product::product::<V, quantised::matrix::Matrix<Unit, { 16 / B }, B>> =>
             amx [32 x 2, 32 x 4], amx_emulated [32 x 2, 32 x 4];
@@ -224,8 +228,10 @@ catalogue! {
     planes: Planes::check = quantised::elementwise::planes => avx2_i8, avx512vnni, neon_i8.
 }
 
+#[cfg(all(feature = "cpu", x86))]
+use quantised::tile::Dots;
 #[cfg(all(feature = "cpu", any(x86, arm)))]
-use quantised::{lanes::Lanes as _, tile::Dots, weight_only::Bytes, weight_only::Nibbles};
+use quantised::{lanes::Lanes as _, weight_only::Bytes, weight_only::Nibbles};
 #[cfg(feature = "cpu")]
 use {
     integer::finish::{in_integers, with_floats},

@@ -170,14 +170,12 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
                 for line in 0..lines {
                     V::prefetch(next.wrapping_byte_add(line * LINE_BYTES));
                 }
-                for turn in 0..V::UNROLL {
-                    add_outer_product(&mut sums, &rows, at + turn as isize, b.add(turn * width));
-                }
+                V::add_products(&mut sums, (&rows, at), b, V::UNROLL);
                 (at, b) = (V::opaque(at + V::UNROLL as isize), b.add(V::UNROLL * width));
                 next = next.wrapping_byte_add(fetch);
             }
             while V::UNROLL > 1 && at < end {
-                add_outer_product(&mut sums, &rows, at, b);
+                V::add_products(&mut sums, (&rows, at), b, 1);
                 (at, b) = (V::opaque(at + 1), b.add(width));
             }
         }
@@ -196,28 +194,6 @@ unsafe fn load<V: Vector, const VECTORS: usize>(from: *const f32) -> [V; VECTORS
         *vector = unsafe { V::load(from.add(at * V::LANES)) };
     }
     vectors
-}
-
-/// Adds the outer product of one element of each row and a row of `b`.
-///
-/// # Safety
-/// Each row has the element `at`, and `b` has `VECTORS` vectors.
-#[inline(always)]
-unsafe fn add_outer_product<V: Vector, const ROWS: usize, const VECTORS: usize>(
-    sums: &mut [[V; VECTORS]; ROWS],
-    rows: &[*const f32; ROWS],
-    at: isize,
-    b: *const f32,
-) {
-    // SAFETY: `b` has `VECTORS` by the contract.
-    let b: [V; VECTORS] = unsafe { load(b) };
-    for (row, sums) in rows.iter().zip(sums) {
-        // SAFETY: each row has the element `at` by the contract.
-        let a = V::splat(unsafe { *row.wrapping_offset(at) });
-        for vector in 0..VECTORS {
-            sums[vector] = a.mul_add(b[vector], sums[vector]);
-        }
-    }
 }
 
 /// # Safety

@@ -21,6 +21,10 @@ pub mod avx2;
 #[cfg(x86)]
 pub mod avx512;
 #[cfg(arm)]
+pub mod by_lane;
+#[cfg(arm)]
+pub mod few;
+#[cfg(arm)]
 pub mod neon;
 #[cfg(all(x86, feature = "cpu"))]
 pub mod tiles;
@@ -103,6 +107,22 @@ pub trait Vector: Copy {
     /// Merges the lanes pairwise.
     fn fold(self, merge: impl Fn(Self, Self) -> Self) -> f32;
 
+    /// Adds to a tile the outer products of `turns` elements of each row, from `at`, and as many rows
+    /// of `b`.
+    ///
+    /// # Safety
+    /// Each row has those elements, and `b` has `VECTORS` vectors for each.
+    #[inline(always)]
+    unsafe fn add_products<const ROWS: usize, const VECTORS: usize>(
+        sums: &mut [[Self; VECTORS]; ROWS],
+        (rows, at): (&[*const f32; ROWS], isize),
+        b: *const f32,
+        turns: usize,
+    ) {
+        // SAFETY: the contract is the same.
+        unsafe { add_broadcast_products(sums, (rows, at), b, turns) }
+    }
+
     /// The same number, which the optimiser then knows nothing about. Left to itself, it unrolls
     /// loops that gain nothing, and keeps a pointer for each row of a tile.
     #[inline(always)]
@@ -123,6 +143,33 @@ pub trait Vector: Copy {
     /// The same, for one that will be needed at once: it goes to the first-level cache.
     #[inline(always)]
     fn prefetch_near(_: *const f32) {}
+}
+
+/// [`Vector::add_products`], with each element of a row in all the lanes of a vector.
+///
+/// # Safety
+/// As for that.
+#[inline(always)]
+unsafe fn add_broadcast_products<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    sums: &mut [[V; VECTORS]; ROWS],
+    (rows, at): (&[*const f32; ROWS], isize),
+    b: *const f32,
+    turns: usize,
+) {
+    for turn in 0..turns {
+        let mut weights = [V::splat(0.0); VECTORS];
+        for (vector, weights) in weights.iter_mut().enumerate() {
+            // SAFETY: `b` has `VECTORS` for this turn by the contract.
+            *weights = unsafe { V::load(b.add((turn * VECTORS + vector) * V::LANES)) };
+        }
+        for (row, sums) in rows.iter().zip(&mut *sums) {
+            // SAFETY: each row has this element by the contract.
+            let a = V::splat(unsafe { *row.wrapping_offset(at + turn as isize) });
+            for vector in 0..VECTORS {
+                sums[vector] = a.mul_add(weights[vector], sums[vector]);
+            }
+        }
+    }
 }
 
 /// While this lives, denormal numbers count as zero: on x86 each can cost over a hundred cycles.

@@ -3,15 +3,17 @@
 use core::arch::aarch64::*;
 use core::arch::asm;
 
-use super::Vector;
-use super::array::Array;
+use super::by_lane::by_lane;
+use super::{Vector, add_broadcast_products, few};
 
 #[derive(Clone, Copy)]
 pub struct Quad(pub float32x4_t);
 
 impl Vector for Quad {
     const LANES: usize = 4;
-    const TILES: &[usize] = crate::targets::sets::NEON.tile_rows;
+    /// Each row takes a register besides its sums, so three vectors leave room for seven.
+    const TILES: &[usize] = &[8, 8, 7, 6];
+    const UNROLL: usize = 4;
 
     #[inline(never)]
     fn outline<R>(body: impl FnOnce() -> R) -> R {
@@ -39,17 +41,13 @@ impl Vector for Quad {
     #[inline(always)]
     unsafe fn load_first(from: *const f32, count: usize) -> Self {
         // SAFETY: it reads at most `count` lanes, which `from` has by the contract.
-        unsafe { Self(vld1q_f32(Array::<4>::load_first(from, count).0.as_ptr())) }
+        unsafe { Self(vreinterpretq_f32_u8(few::load(from.cast(), 4 * count))) }
     }
 
     #[inline(always)]
     unsafe fn store_first(self, to: *mut f32, count: usize) {
         // SAFETY: it writes at most `count` lanes, which `to` has by the contract.
-        unsafe {
-            let mut lanes = [0.0; 4];
-            self.store(lanes.as_mut_ptr());
-            Array(lanes).store_first(to, count);
-        }
+        unsafe { few::store(vreinterpretq_u8_f32(self.0), to.cast(), 4 * count) }
     }
 
     #[inline(always)]
@@ -98,6 +96,35 @@ impl Vector for Quad {
             self = merge(self, Self(vextq_f32::<2>(self.0, self.0)));
             vgetq_lane_f32::<0>(merge(self, Self(vrev64q_f32(self.0))).0)
         }
+    }
+
+    #[inline(always)]
+    unsafe fn add_products<const ROWS: usize, const VECTORS: usize>(
+        sums: &mut [[Self; VECTORS]; ROWS],
+        (rows, at): (&[*const f32; ROWS], isize),
+        b: *const f32,
+        turns: usize,
+    ) {
+        // SAFETY: by the contract each row has `turns` elements from `at`, and `b` their weights.
+        unsafe {
+            if turns != Self::LANES {
+                return add_broadcast_products(sums, (rows, at), b, turns);
+            }
+            by_lane!(
+                "fmla {:v}.4s, {:v}.4s, {:v}.s[{}]",
+                Self::load,
+                sums,
+                |row| rows[row].wrapping_offset(at),
+                b
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn opaque(mut number: isize) -> isize {
+        // SAFETY: it has no instructions.
+        unsafe { asm!("// {}", inout(reg) number, options(pure, nomem, nostack, preserves_flags)) };
+        number
     }
 
     #[inline(always)]

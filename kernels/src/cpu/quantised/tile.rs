@@ -26,6 +26,7 @@ macro_rules! each_tile {
 
 pub(super) use each_tile;
 
+#[cfg_attr(arm, expect(dead_code, reason = "NEON has methods of its own"))]
 pub struct Dots<const ROWS: usize, const VECTORS: usize>;
 
 impl<V: Lanes, const ROWS: usize, const VECTORS: usize> Method<V> for Dots<ROWS, VECTORS> {

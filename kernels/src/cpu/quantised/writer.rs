@@ -1,5 +1,8 @@
 //! Rescales a tile of sums in registers, and stores it.
 
+#[cfg(arm)]
+mod single;
+
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
@@ -34,6 +37,9 @@ pub(super) struct Writer<V> {
     columns: usize,
     /// With exact stages, what they need: [`Self::new`]'s arguments.
     exact: Option<(NonNull<Context<'static>>, NonNull<Rescaling>, [usize; 3])>,
+    /// See [`Self::single_stage`].
+    #[cfg(arm)]
+    single: Option<[i8; 3]>,
     lanes: PhantomData<V>,
 }
 
@@ -80,6 +86,8 @@ impl<V: Lanes> Writer<V> {
             columns: output.shape[2] - column,
             exact: (!rescaling.exact_stages.is_empty())
                 .then(|| (NonNull::from(context).cast(), rescaling.into(), corner)),
+            #[cfg(arm)]
+            single: Self::single_stage(rescaling, list),
             lanes: PhantomData,
         }
     }
@@ -96,7 +104,12 @@ impl<V: Lanes> Writer<V> {
         count: usize,
     ) {
         // SAFETY: the contract is that of both: this part writes `count` rows from `first`.
-        unsafe { self.write(self.ready(tile, first, count), first, count) }
+        unsafe {
+            cfg_select! {
+                arm => self.write_on_neon(tile, first, count),
+                _ => self.write(self.ready(tile, first, count), first, count),
+            }
+        }
     }
 
     /// Makes a tile of integers what [`Self::write`] takes.

@@ -17,6 +17,10 @@ pub mod amx;
 #[cfg(x86)]
 pub mod avx2;
 #[cfg(arm)]
+pub mod by_lane;
+#[cfg(arm)]
+pub mod long;
+#[cfg(arm)]
 pub mod neon;
 #[cfg(x86)]
 pub mod paired;
@@ -78,6 +82,17 @@ pub trait Lanes: Copy {
     /// # Safety
     /// `to` has that many bytes.
     unsafe fn store_codes<const N: usize>(vectors: [Self; N], to: *mut u8, count: usize);
+    /// The same, but it adds a zero first, and holds the codes between two others.
+    ///
+    /// # Safety
+    /// `to` has that many bytes.
+    #[cfg(arm)]
+    unsafe fn store_clamped<const N: usize>(
+        vectors: [Self; N],
+        zero_and_bounds: [i8; 3],
+        to: *mut u8,
+        count: usize,
+    );
     /// Makes a lane of each of `count` positions in a group of rows. A null row holds `zero`.
     ///
     /// # Safety
@@ -154,6 +169,7 @@ pub trait Lanes: Copy {
 ///
 /// # Safety
 /// `from` has that many.
+#[cfg(x86)]
 #[cold]
 #[inline(never)]
 unsafe fn read_few<const N: usize>(from: *const u8, count: usize) -> [u8; N] {
@@ -165,6 +181,7 @@ unsafe fn read_few<const N: usize>(from: *const u8, count: usize) -> [u8; N] {
 
 /// # Safety
 /// `to` has `count` bytes, or `N` if that is fewer.
+#[cfg(x86)]
 #[cold]
 #[inline(never)]
 unsafe fn write_few<const N: usize>(bytes: [u8; N], to: *mut u8, count: usize) {

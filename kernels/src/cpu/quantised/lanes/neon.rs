@@ -2,9 +2,9 @@
 
 use core::arch::aarch64::*;
 use core::arch::asm;
-use core::mem::transmute;
 
-use super::{Lanes, read_few, write_few};
+use super::Lanes;
+use crate::cpu::isa::few;
 
 #[derive(Clone, Copy)]
 pub struct Quad<const DOT: bool>(pub int32x4_t);
@@ -22,6 +22,60 @@ unsafe fn sdot(mut sums: int32x4_t, codes: int32x4_t, weights: int32x4_t) -> int
         );
     }
     sums
+}
+
+/// Adds `zero` to the lanes of up to four vectors, and saturates them to bytes.
+#[cfg_attr(not(unoptimised), inline(always))]
+fn narrow<const DOT: bool, const N: usize>(vectors: [Quad<DOT>; N], zero: i8) -> int8x16_t {
+    let vector = |at: usize| vectors[at.min(N - 1)].0;
+    // SAFETY: `Machine::new` found the instructions of the set that names this type.
+    unsafe {
+        let half = |at: usize| {
+            let words = vqmovn_high_s32(vqmovn_s32(vector(at)), vector(at + 1));
+            vqaddq_s16(words, vdupq_n_s16(zero.into()))
+        };
+        let low = vqmovn_s16(half(0));
+        if N > 2 { vqmovn_high_s16(low, half(2)) } else { vcombine_s8(low, low) }
+    }
+}
+
+/// Stores the first `count` bytes of those that `N` vectors gave.
+///
+/// # Safety
+/// `to` has that many.
+#[cfg_attr(not(unoptimised), inline(always))]
+unsafe fn store_bytes<const N: usize>(bytes: int8x16_t, to: *mut u8, count: usize) {
+    // SAFETY: it writes at most `count` bytes, which `to` has by the contract.
+    unsafe {
+        match count >= 4 * N {
+            true => to.copy_from_nonoverlapping((&raw const bytes).cast(), 4 * N),
+            false => few::store(vreinterpretq_u8_s8(bytes), to, count),
+        }
+    }
+}
+
+/// Stores the bytes of four vectors in turn. Most cores take longer over `st4`.
+///
+/// # Safety
+/// `to` has room for them.
+#[cfg_attr(not(unoptimised), inline(always))]
+unsafe fn store_interleaved([a, b, c, d]: [uint8x16_t; 4], to: *mut u8) {
+    // SAFETY: it writes four vectors, which `to` has by the contract.
+    unsafe {
+        let (uint8x16x2_t(ac_low, ac_high), uint8x16x2_t(bd_low, bd_high)) =
+            (vzipq_u8(a, c), vzipq_u8(b, d));
+        let mut all = [vzipq_u8(ac_low, bd_low), vzipq_u8(ac_high, bd_high)];
+        // This keeps the optimiser from making an `st4` of it.
+        for uint8x16x2_t(low, high) in &mut all {
+            asm!(
+                "// {:v} {:v}",
+                inout(vreg) * low,
+                inout(vreg) * high,
+                options(pure, nomem, nostack, preserves_flags)
+            );
+        }
+        to.cast::<[uint8x16x2_t; 2]>().write_unaligned(all);
+    }
 }
 
 macro_rules! floats {
@@ -78,7 +132,7 @@ impl<const DOT: bool> Lanes for Quad<DOT> {
         unsafe {
             match count {
                 4.. => Self::load(from),
-                _ => Self::load(read_few::<16>(from, 4 * count).as_ptr()),
+                _ => Self(vreinterpretq_s32_u8(few::load(from, 4 * count))),
             }
         }
     }
@@ -89,7 +143,7 @@ impl<const DOT: bool> Lanes for Quad<DOT> {
         unsafe {
             match count {
                 4.. => self.store(to),
-                _ => write_few(transmute::<int32x4_t, [u8; 16]>(self.0), to, 4 * count),
+                _ => few::store(vreinterpretq_u8_s32(self.0), to, 4 * count),
             }
         }
     }
@@ -98,8 +152,10 @@ impl<const DOT: bool> Lanes for Quad<DOT> {
     unsafe fn load_codes(from: *const u8, count: usize) -> Self {
         // SAFETY: it reads at most `count` bytes, which `from` has by the contract.
         unsafe {
-            let bytes: [u8; 4] = if count >= 4 { *from.cast() } else { read_few(from, count) };
-            let bytes = vreinterpret_s8_u32(vdup_n_u32(u32::from_le_bytes(bytes)));
+            let bytes = match count {
+                4.. => vreinterpret_s8_u32(vdup_n_u32(from.cast::<u32>().read_unaligned())),
+                _ => vreinterpret_s8_u8(vget_low_u8(few::load(from, count))),
+            };
             Self(vmovl_s16(vget_low_s16(vmovl_s8(bytes))))
         }
     }
@@ -112,33 +168,39 @@ impl<const DOT: bool> Lanes for Quad<DOT> {
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store_codes<const N: usize>(vectors: [Self; N], to: *mut u8, count: usize) {
-        let vector = |at: usize| vectors[at.min(N - 1)].0;
-        // SAFETY: it writes at most `count` bytes, which `to` has by the contract.
+        // SAFETY: the contract is the same.
+        unsafe { store_bytes::<N>(narrow(vectors, 0), to, count) }
+    }
+
+    #[cfg_attr(not(unoptimised), inline(always))]
+    unsafe fn store_clamped<const N: usize>(
+        vectors: [Self; N],
+        [zero, low, high]: [i8; 3],
+        to: *mut u8,
+        count: usize,
+    ) {
+        // SAFETY: the contract is the same, and `Machine::new` found NEON.
         unsafe {
-            let low = vqmovn_high_s32(vqmovn_s32(vector(0)), vector(1));
-            let high = vqmovn_high_s32(vqmovn_s32(vector(2)), vector(3));
-            let bytes = transmute::<int8x16_t, [u8; 16]>(vqmovn_high_s16(vqmovn_s16(low), high));
-            match count >= 4 * N {
-                true => to.copy_from_nonoverlapping(bytes.as_ptr(), 4 * N),
-                false => write_few(bytes, to, count),
-            }
+            let bytes = vmaxq_s8(narrow(vectors, zero), vdupq_n_s8(low));
+            store_bytes::<N>(vminq_s8(bytes, vdupq_n_s8(high)), to, count);
         }
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn interleave(rows: [*const u8; 4], zero: u8, to: *mut u8, count: usize) {
-        for at in (0..count).step_by(16) {
-            // SAFETY: only the first `count` bytes of a row are touched, and `to` has the room.
-            unsafe {
-                let mut x = [vdupq_n_u8(zero); 4];
-                for (x, row) in x.iter_mut().zip(rows) {
-                    match (row.is_null(), count - at) {
-                        (true, _) => {}
-                        (false, 16..) => *x = vld1q_u8(row.add(at)),
-                        (false, left) => *x = vld1q_u8(read_few::<16>(row.add(at), left).as_ptr()),
-                    }
-                }
-                vst4q_u8(to.add(4 * at), uint8x16x4_t(x[0], x[1], x[2], x[3]));
+        let zeros = [zero; 16];
+        let steps = rows.map(|row| if row.is_null() { 0 } else { 16 });
+        let (mut rows, mut to) =
+            (rows.map(|row| if row.is_null() { zeros.as_ptr() } else { row }), to);
+        // SAFETY: only the first `count` bytes of a row are touched, and `to` has the room.
+        unsafe {
+            for _ in 0..count / 16 {
+                store_interleaved(rows.map(|row| vld1q_u8(row)), to);
+                rows = core::array::from_fn(|at| rows[at].add(steps[at]));
+                to = to.add(64);
+            }
+            if !count.is_multiple_of(16) {
+                store_interleaved(rows.map(|row| few::load(row, count % 16)), to);
             }
         }
     }
@@ -176,6 +238,27 @@ impl<const DOT: bool> Lanes for Quad<DOT> {
         mul_add(a, b, c) = floats!(vfmaq_f32: c, a, b);
         at_least(a, bound) = floats!(vmaxq_f32: a, bound);
         at_most(a, bound) = floats!(vminq_f32: a, bound);
+    }
+
+    #[cfg_attr(not(unoptimised), inline(always))]
+    unsafe fn look_up(bytes: *mut u8, count: usize, table: *const u8) {
+        // SAFETY: by the contract the table has four quarters, and `bytes` has `count`.
+        unsafe {
+            let quarters = [0, 64, 128, 192].map(|at| vld1q_u8_x4(table.add(at)));
+            let entries = |mut indices: uint8x16_t| {
+                let mut found = vqtbl4q_u8(quarters[0], indices);
+                for &quarter in &quarters[1..] {
+                    indices = vsubq_u8(indices, vdupq_n_u8(64));
+                    found = vqtbx4q_u8(found, quarter, indices);
+                }
+                found
+            };
+            for at in (0..count / 16).map(|vector| bytes.add(16 * vector)) {
+                vst1q_u8(at, entries(vld1q_u8(at)));
+            }
+            let (rest, count) = (bytes.add(count / 16 * 16), count % 16);
+            few::store(entries(few::load(rest, count)), rest, count);
+        }
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]

@@ -43,24 +43,47 @@ unsafe fn multiply(groups: usize, block: &Block<'_, V>) {
         unsafe {
             let mut squares = [[vdupq_n_s32(0); COLUMNS / 2]; ROWS / 2];
             let mut panel = block.panel.add(4 * COLUMNS).cast::<i8>();
-            for group in 0..groups {
-                let mut codes = [vdupq_n_s8(0); ROWS / 2];
-                for (codes, pair) in codes.iter_mut().zip(rows.as_chunks::<2>().0) {
-                    let [upper, lower] = [pair[0].add(group * GROUP), pair[1].add(group * GROUP)];
-                    *codes = vcombine_s8(vld1_s8(upper.cast()), vld1_s8(lower.cast()));
-                }
-                for pair in 0..COLUMNS / 2 {
-                    let weights = vld1q_s8(panel.add(2 * GROUP * pair));
-                    for (squares, codes) in squares.iter_mut().zip(codes) {
-                        // Without `pure`, loads stay in their places and sums in their registers.
-                        asm!(
-                            "smmla {0:v}.4s, {1:v}.16b, {2:v}.16b",
-                            inout(vreg) squares[pair], in(vreg) codes, in(vreg) weights,
-                            options(readonly, nostack, preserves_flags),
-                        );
+            // Without `pure`, loads stay in their places and sums in their registers.
+            macro_rules! add_group {
+                ($codes:expr) => {
+                    for (at, pair) in panel.cast::<[[i8; 32]; VECTORS]>().as_ref_unchecked().iter().enumerate() {
+                        let pair = [vld1q_s8(pair.as_ptr()), vld1q_s8(pair.as_ptr().add(16))];
+                        for (column, weights) in (2 * at..).zip(pair) {
+                            for (squares, codes) in squares.iter_mut().zip($codes) {
+                                asm!(
+                                    "smmla {0:v}.4s, {1:v}.16b, {2:v}.16b",
+                                    inout(vreg) squares[column], in(vreg) codes, in(vreg) weights,
+                                    options(readonly, nostack, preserves_flags),
+                                );
+                            }
+                        }
                     }
+                    panel = panel.add(GROUP * COLUMNS);
+                };
+            }
+            let pairs = rows.as_chunks::<2>().0;
+            for at in (0..groups / 2).map(|pair| 2 * GROUP * pair) {
+                let [mut first, mut second] = [[vdupq_n_u8(0); ROWS / 2]; 2];
+                for (index, [upper, lower]) in pairs.iter().enumerate() {
+                    // Left to itself, the optimiser puts off the second, and runs out of registers.
+                    asm!(
+                        "zip2 {second:v}.2d, {upper:v}.2d, {lower:v}.2d",
+                        "zip1 {upper:v}.2d, {upper:v}.2d, {lower:v}.2d",
+                        upper = inout(vreg) vld1q_u8(upper.add(at)) => first[index],
+                        lower = in(vreg) vld1q_u8(lower.add(at)), second = out(vreg) second[index],
+                        options(readonly, nostack, preserves_flags),
+                    );
                 }
-                panel = panel.add(GROUP * COLUMNS);
+                add_group!(first);
+                add_group!(second);
+            }
+            if groups % 2 == 1 {
+                let (mut codes, at) = ([vdupq_n_u8(0); ROWS / 2], (groups - 1) * GROUP);
+                for (codes, [upper, lower]) in codes.iter_mut().zip(pairs) {
+                    *codes = vcombine_u8(vld1_u8(upper.add(at)), vld1_u8(lower.add(at)));
+                }
+                add_group!(codes);
+                _ = panel;
             }
             let mut sums = first_sums::<V, ROWS, VECTORS>(block, block.panel, first, count);
             for ([upper, lower], squares) in sums.as_chunks_mut().0.iter_mut().zip(squares) {
