@@ -221,6 +221,18 @@ pub fn codes() -> Vec<Exhibit> {
             case.apply(Op::QuantisedMatMul { zeros: [3, 0] }, &sides);
         }),
         Box::new(|case| {
+            // Each width, stride and number of channels suits another depthwise tile.
+            for [width, stride, channels] in [[7, 1, 5], [4, 1, 5], [12, 3, 5], [2, 1, 19]] {
+                let x = case.operand(DType::I8, &[1, 2, width, channels], Dense);
+                let weights = case.operand(DType::I8, &[channels, 3, 3, 1], Constant);
+                let window = vec![window(same(3, stride)); 2];
+                case.apply(
+                    Op::QuantisedConv { window, groups: channels, zeros: [3, 0] },
+                    &[x, weights],
+                );
+            }
+        }),
+        Box::new(|case| {
             let sides = [[5, 7], [7, 19]].map(|shape| case.operand(DType::I8, &shape, Dense));
             case.apply(Op::QuantisedMatMul { zeros: [3, -2] }, &sides);
         }),

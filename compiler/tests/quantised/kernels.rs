@@ -83,8 +83,9 @@ fn products_with_constant_weights() {
         [19, 200, 100],
         [300, 12, 9],
         [17, 96, 65],
+        [13, 24, 56],
     ];
-    for (kind, [rows, depth, columns]) in sizes.into_iter().cycle().take(13).enumerate() {
+    for (kind, [rows, depth, columns]) in sizes.into_iter().cycle().take(18).enumerate() {
         let mut case = Case::default();
         let (dtype, zero) = [(U8, 131), (I8, -7), (U8, 0)][kind % 3];
         let (a, b) = (case.input(dtype, &[rows, depth]), case.weights(&[depth, columns]));
@@ -118,6 +119,36 @@ fn no_sum_saturates() {
         case.output(sums);
         assert_eq!(
             case.check().contains("avx2_i8::code_product_paired_4x2"),
+            Isa::named("avx2").is_present()
+        );
+    }
+}
+
+#[test]
+fn no_run_of_sums_overflows() {
+    let [rows, depth, columns] = [49, 219, 18];
+    let centres = [0, 0, 30, 100, 128, 128, 210, 255];
+    for (kind, centre) in centres.into_iter().enumerate() {
+        let mut case = Case::default();
+        // Rows that are parallel to columns meet the bound, and their sizes pass every limit.
+        let sign = |at: usize| if centre == 0 || at % 4 == 0 || at % 8 > 4 { 1 } else { -1 };
+        let code = |at: usize| {
+            let (row, along) = (at / depth, at % depth);
+            let size = (1.15f32.powi((row / 6 * 4 + along / 64 + 2) as i32) + kind as f32) as i32;
+            let code = (centre + size * sign(along)).clamp(0, 255);
+            if kind % 2 == 1 && at % 61 < 3 { (at / 61 % 2 * 255) as i32 } else { code }
+        };
+        let weight = |at: usize| {
+            let factor = [128, -128, 31, -1][at % columns % 4] / [1, 1, 2][kind % 3];
+            (factor * sign(at / columns)).min(127)
+        };
+        let a = case.given(Tensor::from_scalars(U8, &[rows, depth], (0..rows * depth).map(code)));
+        let b = Tensor::from_scalars(I8, &[depth, columns], (0..depth * columns).map(weight));
+        let sides = [a, case.graph.constant(b)];
+        let sums = case.push(Op::QuantisedMatMul { zeros: [77, kind as i32 % 3] }, &sides);
+        case.output(sums);
+        assert_eq!(
+            case.check().contains("avx2_i8::code_product_bounded_6x2"),
             Isa::named("avx2").is_present()
         );
     }
@@ -189,6 +220,9 @@ fn depthwise_convolutions() {
     convolve(&[2, 9, 10, 40], &[[3, 2, 1, 1, 0]; 2], 40, 40, 1);
     convolve(&[1, 7, 8, 3], &[[5, 2, 2, 4, 4]; 2], 3, 3, 0);
     convolve(&[1, 3, 90, 96], &[same; 2], 96, 96, 3);
+    convolve(&[2, 9, 33, 56], &[[5, 2, 1, 2, 2]; 2], 56, 56, 3);
+    convolve(&[1, 9, 12, 8], &[[2, 3, 1, 0, 1], [4, 1, 2, 5, 0]], 8, 8, 2);
+    convolve(&[1, 4, 11, 40], &[[3, 3, 1, 1, 1]; 2], 40, 40, 4);
     convolve(&[1, 2, 16], &[[3, 1, 1, 9, 9]], 16, 16, 0);
     convolve(&[1, 3, 4, 5, 20], &[same; 3], 20, 20, 8);
 }

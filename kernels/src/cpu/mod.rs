@@ -102,6 +102,8 @@ mod integer {
 /// rescaled in `f32` while they are still in registers.
 #[cfg(all(feature = "cpu", any(x86, arm)))]
 mod quantised {
+    #[cfg(x86)]
+    pub mod bounded;
     pub mod depthwise;
     pub mod elementwise;
     mod exact;
@@ -111,6 +113,8 @@ mod quantised {
     mod packing;
     mod patches;
     pub mod product;
+    #[cfg(x86)]
+    pub mod ring;
     pub mod tile;
     pub mod weight_only;
     mod writer;
@@ -204,6 +208,7 @@ catalogue! {
         |c, p| integer::windows::product(c, p, with_floats) => integer.
     code_product_paired: CodeProduct::check_paired =
         quantised::product::product::<V, quantised::lanes::paired::Paired> => avx2_i8 [4 x 2].
+    code_product_bounded: BoundedProduct::check = quantised::bounded::product::<A> => avx2_i8 [6 x 2, 5 x 2].
     code_product_bytes: CodeProduct::check_bytes = quantised::product::product::<V, Bytes<A, B>> =>
             avx2_i8 [5 x 2, 1 x 4, 1 x 2], avx512vnni [8 x 2, 1 x 4, 1 x 2], neon_i8 [5 x 4, 1 x 4];
         integer::windows::weight_only::<8> => integer.
@@ -214,6 +219,7 @@ catalogue! {
             avx2_i8 [4 x 2, 2 x 4], avxvnni [5 x 2], avx512vnni [4 x 4, 7 x 3, 7 x 2],
             neon_i8 [4 x 4], neondot [4 x 4];
         |c, p| integer::windows::depthwise(c, p, in_integers) => integer.
+    code_depthwise_ring: CodeDepthwise::check_ring = quantised::ring::depthwise::<A> => avx2_i8 [7 x 2, 4 x 2].
     code_depthwise_with_floats: CodeDepthwise::check =
         |c, p| integer::windows::depthwise(c, p, with_floats) => integer.
     code_pool: CodePool::check = quantised::elementwise::max_pool::<V, { 4 * V::LANES }> =>

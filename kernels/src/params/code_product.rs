@@ -80,7 +80,7 @@ impl CodeProduct {
         self.rescaling.check(call)?;
         check_windows(left, [batches, rows], size)?;
         require!(self.zeros.into_iter().all(is_code));
-        let length = left.window.iter().fold(left.x.shape[5], |length, axis| length * axis.size);
+        let length = left.length();
         let nibble_bytes = |depth: usize| 4 * depth.div_ceil(Self::BLOCK) + depth.div_ceil(2);
         if call.set.is_scalar {
             let each = if has_nibbles { nibble_bytes(length) } else { length };

@@ -128,6 +128,14 @@ words! {
     }
 }
 
+impl Windows {
+    /// The elements of one window.
+    #[inline(always)]
+    pub fn length(&self) -> usize {
+        self.window.iter().fold(self.x.shape[5], |length, axis| length * axis.size)
+    }
+}
+
 impl FloatStage {
     /// The most that an epilogue has.
     pub const MOST: usize = 4;

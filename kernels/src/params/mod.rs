@@ -3,6 +3,7 @@
 
 mod attention;
 mod blocks;
+mod bounded;
 mod chain;
 mod code_product;
 mod codes;
@@ -12,6 +13,7 @@ mod line;
 mod map;
 mod product;
 mod recurrence;
+mod ring;
 mod rows;
 pub(crate) mod rules;
 mod view;
@@ -19,6 +21,7 @@ mod window;
 
 pub use attention::*;
 pub use blocks::*;
+pub use bounded::*;
 pub use chain::*;
 pub use code_product::*;
 pub use codes::*;
@@ -28,6 +31,7 @@ pub use line::*;
 pub use map::*;
 pub use product::*;
 pub use recurrence::*;
+pub use ring::*;
 pub use rows::*;
 pub use rules::Call;
 use rules::*;

@@ -26,7 +26,7 @@ pub(super) unsafe fn rows<V: Lanes>(
         move || {
             let CodeProduct { left, gathered, widened, zeros, .. } = product;
             let (x, size) = (&left.x, left.x.dtype.get().size());
-            let length = left.window.iter().fold(x.shape[5], |length, axis| length * axis.size);
+            let length = left.length();
             let (mut start, mut stride) =
                 (context.element(x, [batch, 0, 0, 0, rows.start]), x.strides[4] * size as isize);
             // SAFETY: `check_rows` gives `gathered` and `widened` a block of rows of the padded

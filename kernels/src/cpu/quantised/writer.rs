@@ -2,10 +2,15 @@
 
 #[cfg(arm)]
 mod single;
+#[cfg(x86)]
+mod strips;
 
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
+
+#[cfg(x86)]
+pub(super) use strips::STRIP;
 
 use super::{Context, Lanes, exact};
 use crate::DType;

@@ -1,7 +1,7 @@
 //! The ways to compute a product on codes, and a model of the cycles that each takes.
 
 use hardwire_kernels::cpu::{Typed, family};
-use hardwire_kernels::params::CodeProduct;
+use hardwire_kernels::params::{BoundedProduct, CodeProduct};
 
 use super::Kernels;
 use crate::Config;
@@ -27,6 +27,8 @@ pub(super) struct Problem {
 pub(super) enum Method {
     Dots,
     Paired,
+    /// Runs of byte products in 16 bits.
+    Bounded,
     Matrix,
     /// Instructions on two rows and two columns.
     Squares,
@@ -42,10 +44,20 @@ impl Method {
             Self::Matrix => (family::code_product, kernels.matrix.filter(|set| set.is_matrix)),
             Self::Squares => (family::code_product, kernels.matrix.filter(|set| !set.is_matrix)),
             Self::Paired => (family::code_product_paired, Some(kernels.set)),
+            Self::Bounded => (family::code_product, None),
             Self::Bytes => (family::code_product_bytes, Some(kernels.set)),
             Self::Nibbles => (family::code_product_nibbles, Some(kernels.set)),
         };
         set.into_iter().flat_map(move |set| family.all(set))
+    }
+
+    fn tiles(self, kernels: Kernels) -> Vec<[usize; 2]> {
+        match self {
+            Self::Bounded => {
+                family::code_product_bounded.all(kernels.dots).map(|it| it.sizes).collect()
+            }
+            _ => self.kernels(kernels).map(|it| it.sizes).collect(),
+        }
     }
 }
 
@@ -72,6 +84,7 @@ impl Blocking {
     pub fn config(&self, kernels: Kernels) -> Config {
         let algorithm = match self.method {
             Method::Paired => "paired",
+            Method::Bounded => "bounded",
             Method::Matrix => "amx",
             Method::Squares => "i8mm",
             _ => "direct",
@@ -87,7 +100,7 @@ impl Blocking {
 /// Keeps the candidates with the panels of the largest tile, which do not depend on the rows.
 pub(super) fn keep_common_layout(ranking: &mut Vec<Blocking>) {
     // Their tile is no larger than that of the dot products, and a single row would waste most of it.
-    ranking.retain(|it| it.method != Method::Squares);
+    ranking.retain(|it| !matches!(it.method, Method::Squares | Method::Bounded));
     let layout = |it: &Blocking| (it.method, it.tile.1);
     let common = ranking.iter().max_by_key(|it| (it.tile.0 * it.tile.1, it.tile.1)).map(layout);
     ranking.retain(|it| Some(layout(it)) == common);
@@ -96,18 +109,21 @@ pub(super) fn keep_common_layout(ranking: &mut Vec<Blocking>) {
 impl Problem {
     /// Every candidate, the fastest first.
     pub fn rank(&self, selector: &Selector<'_>, kernels: Kernels) -> Vec<Blocking> {
+        let has_codes = self.weight_only.is_none() && !self.packs_at_run_time;
         let methods = [
             self.weight_only.or(Some(Method::Dots)),
             self.paired.map(|_| Method::Paired),
+            (has_codes && self.depth <= BoundedProduct::DEEPEST).then_some(Method::Bounded),
             self.weight_only.is_none().then_some(Method::Matrix),
-            (self.weight_only.is_none() && !self.packs_at_run_time).then_some(Method::Squares),
+            has_codes.then_some(Method::Squares),
         ];
         let ways = methods.into_iter().flatten().flat_map(|method| {
-            method.kernels(kernels).map(move |kernel| (method, Tile::from(kernel.sizes)))
+            method.tiles(kernels).into_iter().map(move |sizes| (method, Tile::from(sizes)))
         });
         let ([batches, height, columns], mut all) = (self.shape, Vec::new());
         for (method, tile) in ways {
-            let panels = columns.div_ceil(tile.1 * kernels.lanes);
+            let together = if method == Method::Bounded { 2 } else { 1 };
+            let panels = columns.div_ceil(together * tile.1 * kernels.lanes);
             for parts in selector.part_counts(batches * height * panels) {
                 for across in (1..=parts).filter(|across| parts.is_multiple_of(*across)) {
                     let grid = [(parts / across).min(batches * height), across.min(panels)];
@@ -133,6 +149,7 @@ impl Problem {
             Method::Dots => kernels.dots.group,
             Method::Squares => 8,
             Method::Paired => 4,
+            Method::Bounded => return (BoundedProduct::depth(self.depth), 4),
             Method::Bytes => 1,
             Method::Nibbles => 2,
             Method::Matrix => {
@@ -178,7 +195,12 @@ impl Problem {
             Method::Nibbles => 2.0 * steps * step(4.0) + finishing,
             Method::Paired => {
                 let each_row = self.paired.unwrap_or(0) as f64 / (batches * all_panels) as f64;
-                rows * each_row / 4.5 + finishing
+                rows * each_row / 3.2 + finishing
+            }
+            Method::Bounded => {
+                // Each block also takes the centre out of a panel, and each row is measured once.
+                let shared = 2.0 * steps * blocks / tiles + rows * (steps / 2.0 + 4.0) / panels;
+                steps * step(0.0) + 0.5 * finishing + shared
             }
             Method::Matrix => {
                 // Tiles of weights come from the second-level cache once a panel outgrows the first.

@@ -1,7 +1,7 @@
 //! Depthwise convolutions on codes, and the sums of pools.
 
 use hardwire_kernels::cpu::family;
-use hardwire_kernels::params::{self, CodeDepthwise};
+use hardwire_kernels::params::{self, CodeDepthwise, Ring};
 
 use super::epilogue::{Epilogue, Frame, Seed, stored};
 use super::windows::{Windows, make_readable};
@@ -10,7 +10,7 @@ use crate::Result;
 use crate::back::cpu::encode::Encoder;
 use crate::back::cpu::fit::{Fitted, Selector};
 use crate::back::cpu::machine::Tile;
-use crate::back::cpu::sliding::is_depthwise;
+use crate::back::cpu::sliding::{encode_window, is_depthwise};
 use crate::ir::{DType, Tensor};
 use crate::schedule::{Kind, Rewriter, Task};
 
@@ -49,11 +49,24 @@ pub(super) fn fit(
             * channels.div_ceil(vectors.max(1) * kernels.lanes)
             * (rows * vectors + rows + 4)
     };
-    let kernel =
-        family.all(kernels.dots).min_by_key(|it| work(it.sizes)).expect("each set has one");
+    let window = encode_window(&[deep, high, wide]);
+    // A ring's tiles would waste most of a narrower image.
+    let suits_ring = width >= 3 && Ring::suits(&window, task.inputs[0].shape()[1]);
+    let rings = family::code_depthwise_ring.all(kernels.dots).filter(|_| suits_ring);
+    let ring = rings.min_by_key(|it| work(it.sizes));
+    let has_ring = ring.is_some();
+    let kernel = ring.or_else(|| family.all(kernels.dots).min_by_key(|it| work(it.sizes)));
+    let kernel = kernel.expect("each set has one");
     let tile: Option<Tile> = (!kernels.is_scalar).then_some(kernel.sizes.into());
     let (pixel_block, scratch) = match tile {
         None => (0, None),
+        Some((rows, _)) if has_ring => {
+            let blocks = (width * (high.reach() + 1) * Ring::PIXEL).div_ceil(BLOCK_BYTES);
+            let block = width.div_ceil(blocks).next_multiple_of(rows).max(2 * rows).min(width);
+            let shape = [parts, Ring::new(&window[2], block, rows).bytes(&window[1])];
+            rewriter.scratch(task, shape[0] * shape[1]);
+            (block, Some(shape))
+        }
         Some((rows, _)) => {
             let pixel_bytes = 4 * channels * groups;
             let blocks = (width * wide.stride * pixel_bytes).div_ceil(BLOCK_BYTES);
@@ -69,12 +82,18 @@ pub(super) fn fit(
     let fitted = Fitted::new(&original, kernel, (choice, parts), move |task, encoder| {
         let [zero, _] = task.zeros.expect("it is quantised");
         let filter = task.inputs[1].as_constant().expect("it suits");
-        let (filter, uniform) =
-            (filter.reshaped(&[channels, lines, wide.size]), filter.as_splat().is_some());
+        let uniform = filter.as_splat().is_some() && !has_ring;
+        // A ring pairs up the taps along a line, where the other kernels group the lines.
+        let order = if has_ring { [0, 2, 1] } else { [0, 1, 2] };
+        let filter = filter.reshaped(&[channels, lines, wide.size]).transposed(&order);
         let weights = match tile {
-            Some((_, vectors)) => {
-                panels(&filter, zero, kernels.dots.group, vectors * kernels.lanes, encoder)
-            }
+            Some((_, vectors)) => panels(
+                (&filter, uniform),
+                zero,
+                kernels.dots.group,
+                vectors * kernels.lanes,
+                encoder,
+            ),
             None => tap_major(&filter, encoder),
         };
         CodeDepthwise {
@@ -107,9 +126,9 @@ fn tap_major(filter: &Tensor, encoder: &mut Encoder<'_>) -> params::View<2> {
     )
 }
 
-/// Packs `[channel, line, tap]`. A filter of one weight is stored for one tap of one panel.
+/// Packs `[channel, line, tap]`. A filter that is `uniform` is stored for one tap of one panel.
 fn panels(
-    filter: &Tensor,
+    (filter, uniform): (&Tensor, bool),
     zero: i32,
     group: usize,
     width: usize,
@@ -121,7 +140,8 @@ fn panels(
         _ => [0, 1, 2, 3].map(|at| weight(at) as u8),
     };
     let (groups, count) = (lines.div_ceil(group), channels.div_ceil(width));
-    if let Some(weight) = filter.as_splat().map(|weight| weight.to_i64() as i8) {
+    if let Some(weight) = filter.as_splat().filter(|_| uniform).map(|weight| weight.to_i64() as i8)
+    {
         let start = (-zero * i32::from(weight)).wrapping_mul((groups * group * taps) as i32);
         let panel = [start.to_le_bytes().repeat(width), lane(&|_| weight).repeat(width)].concat();
         return stored(&panel, DType::U8, [count, panel.len()], [0, 1], encoder);

@@ -1,6 +1,7 @@
 //! Picks and prepares the kernels on 8-bit codes.
 
 mod blocking;
+mod bounds;
 mod depthwise;
 mod epilogue;
 mod exact;

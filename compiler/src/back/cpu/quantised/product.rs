@@ -1,9 +1,10 @@
 //! Matrix products and convolutions whose right side is codes.
 
 use hardwire_kernels::cpu::family;
-use hardwire_kernels::params::{self, CodeProduct, List};
+use hardwire_kernels::params::{self, BoundedProduct, CodeProduct, List};
 
 use super::blocking::{Blocking, Method, Problem, keep_common_layout};
+use super::bounds;
 use super::epilogue::{Epilogue, Frame, stored};
 use super::packing::Columns;
 use super::pairing::Paired;
@@ -15,6 +16,7 @@ use crate::back::choose::choose;
 use crate::back::cpu::encode::Encoder;
 use crate::back::cpu::fit::{Fitted, Selector, dimensions, reshape};
 use crate::ir::{DType, Layout};
+use crate::schedule::records::Choice;
 use crate::schedule::{Kind, Rewriter, Task, View};
 
 pub(super) fn fit(
@@ -111,6 +113,9 @@ impl Ready {
         let blocking = ranking[choice.chosen];
         let (depth, tile_depth) = problem.padded_depth(blocking.method, kernels);
         let scratch = self.scratch(&blocking, depth, task, rewriter);
+        if blocking.method == Method::Bounded {
+            return Ok(self.fit_bounded(original, (blocking, choice), scratch, task, rewriter));
+        }
         let paired = paired.filter(|_| blocking.method == Method::Paired);
         let encode = move |task: &Task, encoder: &mut Encoder<'_>| {
             let locate = |view: View| encoder.locate(&view).view();
@@ -131,6 +136,34 @@ impl Ready {
             CodeProduct { panels, pairings, gathered, widened, ..parameters }
         };
         Ok(Fitted::new(original, blocking.kernel(kernels), (choice, blocking.parts()), encode))
+    }
+
+    fn fit_bounded(
+        self,
+        original: &Task,
+        (blocking, choice): (Blocking, Choice),
+        [gathered, ..]: [Option<View>; 3],
+        task: &mut Task,
+        rewriter: &mut Rewriter<'_>,
+    ) -> Fitted {
+        let (depth, parts) = (BoundedProduct::depth(self.depth), blocking.parts());
+        let [.., room] = BoundedProduct::room(blocking.rows, blocking.tile.0, depth);
+        let buffer = rewriter.scratch(task, parts * room);
+        let mut all = family::code_product_bounded.all(self.kernels.dots);
+        let kernel = all.find(|it| it.sizes[0] == blocking.tile.0).expect("it was ranked");
+        Fitted::new(original, kernel, (choice, parts), move |task, encoder| {
+            let (width, dots) =
+                (BoundedProduct::COLUMNS, |all: &_| Some(bounds::panels(all, depth)));
+            let product = CodeProduct {
+                panels: self.right.panels(width, dots, encoder).expect("they are constant"),
+                gathered: gathered.map_or_else(params::View::none, |it| encoder.locate(&it).view()),
+                depth,
+                row_block: blocking.rows,
+                column_parts: blocking.grid[1],
+                ..self.parameters(task, encoder)
+            };
+            BoundedProduct { product, scratch: encoder.dense(buffer, DType::U8, [parts, room]) }
+        })
     }
 
     /// What the cost model needs, and its id, such as `product i8 1x3136x64 k576 in 3 runs`.
@@ -165,7 +198,8 @@ impl Ready {
         rewriter: &mut Rewriter<'_>,
     ) -> [Option<View>; 3] {
         let widens = blocking.method == Method::Dots && self.kernels.dots.saturates;
-        let gathers = self.runs.is_some() || (depth > self.depth && !widens);
+        let pads = widens || blocking.method == Method::Bounded;
+        let gathers = self.runs.is_some() || (depth > self.depth && !pads);
         let (size, width) = (task.inputs[0].dtype().size(), blocking.tile.1 * self.kernels.lanes);
         let needs = [
             gathers.then_some((blocking.rows, size * depth + CodeProduct::OVERRUN)),

@@ -1,6 +1,7 @@
 //! x86-64 with AVX2, whose byte products can saturate, so that codes are multiplied in 16 bits
 //! unless it has AVX-VNNI too.
 
+use core::arch::asm;
 use core::arch::x86_64::*;
 use core::mem::transmute;
 
@@ -8,6 +9,15 @@ use super::{Lanes, read_few, write_few};
 
 #[derive(Clone, Copy)]
 pub struct Ymm<const VNNI: bool = false>(pub __m256i);
+
+/// Keeps the optimiser from regrouping sums or hoisting loads, which would spill registers.
+#[target_feature(enable = "avx2")]
+#[inline]
+pub fn pinned(mut words: __m256i) -> __m256i {
+    // SAFETY: it is a comment.
+    unsafe { asm!("/* {} */", inout(ymm_reg) words, options(nostack, preserves_flags)) };
+    words
+}
 
 macro_rules! floats {
     ($function:path: $($argument:ident),*) => {
@@ -180,6 +190,39 @@ impl<const VNNI: bool> Lanes for Ymm<VNNI> {
         unsafe {
             let low = _mm256_srai_epi32::<28>(_mm256_slli_epi32::<28>(self.0));
             [Self(low), Self(_mm256_srai_epi32::<4>(self.0))]
+        }
+    }
+
+    /// Each sixteen entries are one shuffle, which gives 0 for a negative index. A byte meets the
+    /// rows of its half up to its own, so each row is stored as its change from the one before.
+    #[cfg_attr(not(unoptimised), inline(always))]
+    unsafe fn look_up(bytes: *mut u8, count: usize, table: *const u8) {
+        // SAFETY: by the contract the table has sixteen rows, and `bytes` has `count`.
+        unsafe {
+            let row = |at: usize| table.add(16 * at).cast::<__m128i>();
+            let mut changes = [_mm256_setzero_si256(); 16];
+            for (at, change) in changes.iter_mut().enumerate() {
+                let before =
+                    if at % 8 == 0 { _mm_setzero_si128() } else { _mm_loadu_si128(row(at - 1)) };
+                *change =
+                    _mm256_broadcastsi128_si256(_mm_xor_si128(_mm_loadu_si128(row(at)), before));
+            }
+            for at in 0..count / 32 {
+                let codes = Self::load(bytes.add(32 * at)).0;
+                let mut index = _mm256_and_si256(codes, _mm256_set1_epi8(127));
+                let mut halves = [_mm256_setzero_si256(); 2];
+                for row in 0..8 {
+                    for (half, found) in halves.iter_mut().enumerate() {
+                        let change = _mm256_shuffle_epi8(changes[8 * half + row], index);
+                        *found = _mm256_xor_si256(*found, change);
+                    }
+                    index = _mm256_sub_epi8(index, _mm256_set1_epi8(16));
+                }
+                Self(_mm256_blendv_epi8(halves[0], halves[1], codes)).store(bytes.add(32 * at));
+            }
+            for at in count / 32 * 32..count {
+                *bytes.add(at) = *table.add(usize::from(*bytes.add(at)));
+            }
         }
     }
 

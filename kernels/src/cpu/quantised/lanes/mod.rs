@@ -172,7 +172,7 @@ pub trait Lanes: Copy {
 #[cfg(x86)]
 #[cold]
 #[inline(never)]
-unsafe fn read_few<const N: usize>(from: *const u8, count: usize) -> [u8; N] {
+pub(super) unsafe fn read_few<const N: usize>(from: *const u8, count: usize) -> [u8; N] {
     let mut bytes = [0; N];
     // SAFETY: no more is copied than the `count` that `from` has, or the `N` that `bytes` has.
     unsafe { from.copy_to_nonoverlapping(bytes.as_mut_ptr(), count.min(N)) };

@@ -1,0 +1,132 @@
+//! AVX2's byte products, added in 16 bits for as long as that is proved to be exact.
+//!
+//! Sums that wrap are right modulo 2^16, so only the total of a *run* of them has to fit. That is at
+//! most the length of its activations times the length of its weights, and activations lie close to
+//! their mean. So each block of rows is centred and measured once, and its runs then cost one
+//! multiplication and one addition for 32 terms, where 16-bit codes cost two of each.
+//!
+//! The few pairs of activations that could saturate `vpmaddubsw` are taken out, and added in 32 bits.
+//! A tile with many of them is multiplied a nibble at a time, which no weights can overflow.
+//!
+//! A panel holds the sum of each column, `[step, column, weight in the step]`, and its limits.
+
+mod rows;
+mod runs;
+
+use core::mem::MaybeUninit;
+
+use super::lanes::avx2::Ymm;
+use super::writer::{self, STRIP, Writer};
+use super::{Context, Lanes, patches};
+use crate::cpu::context::{blocks, segments};
+use crate::params::{BoundedProduct, CodeProduct};
+
+const CHUNK: usize = BoundedProduct::CHUNK;
+/// The bytes of a row that lie together in a plane.
+const PIECE: usize = 16;
+/// The columns of a panel.
+const COLUMNS: usize = BoundedProduct::COLUMNS;
+/// The bytes of a panel for four activations.
+const STEP: usize = 4 * COLUMNS;
+
+/// Four fields of 16 bits, for runs of 2, 4 and 8 steps in a chunk and of 16 from an even one. Each
+/// is at least half of the sum of squares in any lane of any row, or else is `i16::MAX`.
+type Measures = u64;
+
+/// A pair of activations that was taken out of its row.
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+struct Outlier {
+    /// Bytes from the first step of a panel to its own.
+    weights: u32,
+    /// Bytes from the sums of the first row to its own.
+    sums: u16,
+    /// Whether it is the second pair of its step.
+    half: u16,
+    /// Both, less the centre.
+    values: [i16; 2],
+}
+
+const _: () = assert!(size_of::<Outlier>() == BoundedProduct::OUTLIER);
+
+/// A block of rows in this part's scratch space: see [`BoundedProduct::room`].
+struct Block {
+    sums: *mut [Ymm; STRIP],
+    /// For each step of one panel, what `level` adds to a run up to there.
+    offsets: *mut u8,
+    /// `[tile, piece, row, byte]`: the rows as they are multiplied, and then any high nibbles.
+    planes: [*mut u8; 2],
+    /// For each tile, whether it is in nibbles, and then the measures of each chunk.
+    measures: *mut Measures,
+    outliers: *mut Outlier,
+    outlier_count: usize,
+    count: usize,
+    depth: usize,
+    /// The code that lengths are measured from.
+    centre: u8,
+    /// What stands for that code in the planes.
+    level: u8,
+}
+
+/// # Safety
+/// See [`Context`].
+#[inline(always)]
+pub unsafe fn product<const ROWS: usize>(context: &Context<'_>, layer: &BoundedProduct) {
+    let BoundedProduct { product, scratch } = layer;
+    let ([batches, height, width], depth) = (product.rescaling.output.shape, product.depth);
+    let size = [batches * height, width.div_ceil(2 * COLUMNS)];
+    let [share, strips] = context.grid_share(size, product.column_parts);
+    let columns = strips.start * 2 * COLUMNS..width.min(strips.end * 2 * COLUMNS);
+    let starts = BoundedProduct::room(product.row_block, ROWS, depth);
+    let [sums, offsets, low, high, measures, outliers, _] =
+        starts.map(|start| context.element(scratch, [context.part]).wrapping_add(start));
+    let mut block = Block {
+        sums: sums.cast(),
+        offsets,
+        planes: [low, high],
+        measures: measures.cast(),
+        outliers: outliers.cast(),
+        outlier_count: 0,
+        count: 0,
+        depth,
+        centre: 0,
+        level: 0,
+    };
+    let (length, [left_zero, right_zero]) = (product.left.length(), product.zeros);
+    let both = (length as i32).wrapping_mul((left_zero * right_zero) as i32);
+    let end = context.element(&product.left.x, product.left.x.shape.map(|size| size - 1));
+    let mut terms = [MaybeUninit::<i32>::uninit(); CodeProduct::MOST_ROWS];
+    for (batch, rows) in segments(share, height) {
+        for rows in blocks(rows, product.row_block) {
+            // SAFETY: `BoundedProduct::check` makes the parts a grid over these strips, and gives
+            // each a block's room, and each batch its panels. A gathered row is followed
+            // by the overrun, and any other by the rest of the input.
+            unsafe {
+                let (start, stride) =
+                    patches::rows::<Ymm<false>>(context, product, batch, &rows, &mut terms);
+                let end = if product.gathered.is_none() { end.addr() + 1 } else { usize::MAX };
+                let source = rows::Source { start, stride, length, end };
+                block.count = rows.len();
+                rows::prepare::<ROWS>(&mut block, &source);
+                let terms = if right_zero == 0 { core::ptr::null() } else { terms.as_ptr().cast() };
+                let panel = |column: usize| {
+                    let column = if column < columns.end { column } else { columns.start };
+                    context.element(&product.panels, [batch, column / COLUMNS]).cast_const()
+                };
+                for strip in blocks(columns.clone(), 2 * COLUMNS) {
+                    for (half, column) in strip.clone().step_by(COLUMNS).enumerate() {
+                        let (weights, next) = (panel(column), panel(column + COLUMNS));
+                        let zero = left_zero as i32;
+                        let job = runs::Job { weights, next, half, zero, both, terms };
+                        runs::multiply::<ROWS>(&block, &job);
+                    }
+                    Writer::new(context, &product.rescaling, [batch, rows.start, strip.start])
+                        .write_strip(block.sums, 0, rows.len());
+                }
+                let corner = [batch, rows.start, columns.start];
+                let size = [rows.len(), columns.len()];
+                writer::look_up::<Ymm>(context, &product.rescaling, corner, size);
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Products on codes that AVX2 adds in 16 bits.
+
+use super::codes::{bytes, check_windows, is_code};
+use super::*;
+
+words! {
+    /// A product whose sums stay in 16 bits for as long as its rows allow.
+    struct BoundedProduct {
+        product: CodeProduct,
+        /// `[parts, byte]`.
+        scratch: View<2> = written,
+    }
+}
+
+impl BoundedProduct {
+    /// The columns of a panel. A part takes two panels at a time.
+    pub const COLUMNS: usize = 16;
+    /// The activations of a row that are measured together: eight steps of four.
+    pub const CHUNK: usize = 32;
+    /// A weight's place in its panel must fit `u32`.
+    pub const DEEPEST: usize = 1 << 24;
+    /// The bytes of an outlier, and how many a chunk may have on average.
+    pub const OUTLIER: usize = 12;
+    pub const OUTLIERS_IN_CHUNK: usize = 2;
+
+    /// A row's length with its padding. One run of four steps is cheaper than one of three.
+    pub fn depth(length: usize) -> usize {
+        length.next_multiple_of(if length % 16 > 8 { 16 } else { 4 })
+    }
+
+    /// The bytes of a panel. It ends in its limits, as `u16 [uncentred or centred, chunk, kind of
+    /// run]`. Each is `i16::MAX` more than the least measure that may overflow.
+    pub fn panel(depth: usize) -> usize {
+        (4 + depth) * Self::COLUMNS + (16 * depth.div_ceil(Self::CHUNK)).next_multiple_of(64)
+    }
+
+    /// Where a block has its sums, offsets, two planes, measures and outliers, and where it ends.
+    pub fn room(rows: usize, tile: usize, depth: usize) -> [usize; 7] {
+        let (rows, chunks) = (rows.next_multiple_of(tile), depth.div_ceil(Self::CHUNK));
+        let sizes = [
+            product([rows, 8 * Self::COLUMNS]),
+            product([depth + 4, Self::COLUMNS]),
+            product([rows, chunks, Self::CHUNK]),
+            product([rows, chunks, Self::CHUNK]),
+            product([rows / tile, 1 + chunks, 8]),
+            product([rows, chunks, Self::OUTLIERS_IN_CHUNK * Self::OUTLIER]),
+        ];
+        let mut starts = [0; 7];
+        for (at, size) in sizes.into_iter().enumerate() {
+            starts[at + 1] = starts[at] + size.next_multiple_of(64);
+        }
+        starts
+    }
+
+    pub fn check(&self, call: &Call<'_>) -> Verdict {
+        let Self { product: layer @ CodeProduct { left, depth, gathered, .. }, .. } = self;
+        let ([batches, rows, columns], block) = (layer.rescaling.output.shape, layer.row_block);
+        layer.rescaling.check(call)?;
+        check_windows(left, [batches, rows], 1)?;
+        require!(layer.zeros.into_iter().all(is_code), layer.widened.is_none());
+        require!(*depth <= Self::DEEPEST, *depth == Self::depth(left.length()));
+        require!((1..=CodeProduct::MOST_ROWS).contains(&block));
+        require!(call.is_grid(layer.column_parts, columns.div_ceil(2 * Self::COLUMNS)));
+        if gathered.is_none() {
+            require!(left.window.iter().all(|axis| *axis == Window::POINT));
+            require!(rows <= left.x.shape[4], left.x.strides.iter().all(|&stride| stride >= 0));
+        } else {
+            require!(bytes(gathered, [call.parts, block.min(rows), depth + CodeProduct::OVERRUN]));
+        }
+        let panels = [batches, columns.div_ceil(Self::COLUMNS), Self::panel(*depth)];
+        require!(bytes(&layer.panels, panels));
+        let [.., room] = Self::room(block, call.sizes[0], *depth);
+        require!(bytes(&self.scratch, [call.parts, room]), self.scratch.address.in_arena());
+        Ok(())
+    }
+}
