@@ -117,6 +117,7 @@ impl Task {
         let outputs = self.output.layout.elements();
         let macs = match self.kind {
             Kind::MatMul => outputs * last(0),
+            Kind::Blend { .. } => outputs * last(1),
             Kind::Recurrence(_) => self.inputs[1].ty().elements() * last(0),
             Kind::Conv { .. } => outputs * self.inputs[1].shape()[1..].iter().product::<usize>(),
             Kind::Attention { .. } => {

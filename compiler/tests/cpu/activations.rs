@@ -1,11 +1,11 @@
 //! Activations, gates and concats, which must need no step of their own.
 
 use hardwire_compiler::ir::{BinaryOp, Op, UnaryOp};
-use hardwire_compiler::{DType, Graph, Isa, Result, Tensor, Value, compile};
+use hardwire_compiler::{DType, Graph, Isa, Result, Tensor, Value};
 
 use crate::elementwise::check_each_element;
 use crate::support::Source::{Constant, Dense};
-use crate::support::{Case, options};
+use crate::support::{Case, kernels, options, window};
 
 type Spelling = fn(&mut Graph, Value) -> Result<Value>;
 
@@ -17,6 +17,14 @@ fn with(g: &mut Graph, op: BinaryOp, x: Value, number: f64) -> Result<Value> {
 const SPELLINGS: &[Spelling] = &[
     Graph::silu,
     Graph::hard_swish,
+    Graph::mish,
+    // A PReLU.
+    |g, x| {
+        let columns = g.shape(x)[1];
+        let slopes = (0..columns).map(|column| (column % 23) as f64 / 8.0 - 1.125);
+        let slopes = g.constant(Tensor::from_scalars(DType::F32, &[columns], slopes));
+        g.leaky_relu(x, slopes)
+    },
     |g, x| g.hard_sigmoid(x, 0.2, 0.5),
     |g, x| g.elu(x, 1.5),
     |g, x| g.unary(UnaryOp::Sigmoid, x),
@@ -40,12 +48,6 @@ const SPELLINGS: &[Spelling] = &[
         g.mul(gate, x)
     },
 ];
-
-fn kernels(case: &Case) -> Vec<String> {
-    let steps =
-        compile(&case.graph, &options(Isa::named("avx2"), 1)).unwrap().plans.remove(0).steps;
-    steps.into_iter().map(|step| step.kernel).collect()
-}
 
 #[test]
 fn each_spelling_takes_one_pass_and_keeps_its_error() {
@@ -76,6 +78,34 @@ fn an_activation_may_be_followed_by_anything() {
         case.apply(Op::Binary(BinaryOp::Sub), &[y, other]);
         case.check();
     }
+}
+
+#[test]
+fn each_kind_of_layer_gives_a_channel_its_own_slope() {
+    for (size, groups, outputs) in [(3, 1, 75), (1, 1, 75), (3, 2, 18), (3, 38, 38), (2, 38, 38)] {
+        let mut case = Case::default();
+        let x = case.floats(&[1, 9, 16, 38], Dense);
+        let weights = case.floats(&[outputs, size, size, 38 / groups], Constant);
+        let conv = Op::Conv { window: vec![window([size, 1, 1, size / 2, size / 2]); 2], groups };
+        let (y, slopes) = (case.graph.push(conv, &[x, weights]), case.floats(&[outputs], Constant));
+        let y = case.graph.leaky_relu(y.unwrap(), slopes).unwrap();
+        case.output(y);
+        assert_eq!(kernels(&case).len(), 1);
+        case.check();
+    }
+}
+
+#[test]
+fn sines_and_cosines_keep_their_error_at_any_angle() {
+    let special = [f64::NAN, f64::INFINITY, 1e30, -8192.0, 8193.0, 1e-20, 0.0];
+    let zeros = (-5215..5216).step_by(7).map(|turn| f64::from(turn) * std::f64::consts::FRAC_PI_2);
+    let angles =
+        Vec::from_iter((-999..999).map(|at| f64::from(at) / 97.0).chain(zeros).chain(special));
+    let mut case = Case::default();
+    let x = case.input(Tensor::from_scalars(DType::F32, &[angles.len()], angles.iter().copied()));
+    [UnaryOp::Sin, UnaryOp::Cos].into_iter().for_each(|op| case.apply(Op::Unary(op), &[x]));
+    check_each_element(&case, false, |_, value| 5e-7 * value.abs());
+    assert_eq!(case.run(&options(Isa::host(), 1))[1].to_f64s().last(), Some(&1.0));
 }
 
 #[test]

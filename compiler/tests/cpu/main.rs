@@ -1,6 +1,7 @@
 //! The CPU kernels against the reference evaluator, on each instruction set and thread count.
 
 mod activations;
+mod blends;
 mod caches;
 mod chains;
 mod elementwise;

@@ -45,7 +45,7 @@ fn family(case: &Case, options: &Options) -> Option<String> {
 
 #[test]
 fn every_cell_on_every_tile_of_rows() {
-    for (kind, (rows, width)) in LAYERS.into_iter().zip([(13, 3), (1, 35), (4, 9), (3, 33)]) {
+    for (kind, (rows, width)) in LAYERS.into_iter().zip([(13, 3), (1, 35), (4, 41), (3, 67)]) {
         let case = layer(kind, rows, width);
         for isa in isas() {
             assert_eq!(family(&case, &options(isa, 1)).is_none(), isa.is_small);

@@ -46,7 +46,7 @@ fn softmax_and_norms_of_any_length() {
     for dtype in [DType::F32, DType::BF16, DType::F64] {
         for (index, length) in [1, 7, 16, 67, 130].into_iter().enumerate() {
             let mut case = Case::default();
-            let x = case.operand(dtype, &[5, length], SOURCES[1 + index % 3]);
+            let x = case.operand(dtype, &[19, length], SOURCES[1 + index % 3]);
             normalisations(&mut case, x, SOURCES[index % 4]);
             case.check();
         }

@@ -206,6 +206,13 @@ pub fn options(isa: Isa, threads: usize) -> Options {
     options
 }
 
+/// The kernel of each step, for AVX2.
+pub fn kernels(case: &Case) -> Vec<String> {
+    let steps =
+        compile(&case.graph, &options(Isa::named("avx2"), 1)).unwrap().plans.remove(0).steps;
+    steps.into_iter().map(|step| step.kernel).collect()
+}
+
 pub fn window([size, stride, dilation, before, after]: [usize; 5]) -> WindowAxis {
     WindowAxis { size, stride, dilation, before, after }
 }

@@ -176,7 +176,7 @@ pub fn others(dtype: DType) -> Vec<Exhibit> {
     all
 }
 
-/// Recurrent layers with too many steps to unroll, and a map on integers.
+/// Recurrent layers with too many steps to unroll, a map on integers, and weighted sums of rows.
 pub fn sequences() -> Vec<Exhibit> {
     let layer = |operator: &'static str, gates: usize, rows: usize| -> Exhibit {
         Box::new(move |case| {
@@ -191,7 +191,14 @@ pub fn sequences() -> Vec<Exhibit> {
         let y = case.graph.mul(x, x).unwrap();
         case.output(y);
     });
-    vec![layer("LSTM", 4, 3), layer("GRU", 3, 1), counts]
+    let blend: Exhibit = Box::new(|case| {
+        let (x, weights) = (case.floats(&[3, 19], Dense), case.floats(&[2, 2, 1], Dense));
+        let indices = case.input(Tensor::new(&[2, 2], &[2i64, 0, -1, 1]));
+        let rows = case.graph.push(Op::Gather { axis: 0 }, &[x, indices]).unwrap();
+        let terms = case.graph.mul(rows, weights).unwrap();
+        case.apply(Op::Reduce { op: ReduceOp::Sum, axes: vec![1] }, &[terms]);
+    });
+    vec![layer("LSTM", 4, 3), layer("GRU", 3, 1), counts, blend]
 }
 
 /// What calibration alone does not lead to: a sum of codes, a table, small weights, and two

@@ -106,6 +106,21 @@ fn a_mistake_is_refused_with_its_shapes() {
 }
 
 #[test]
+fn a_projection_of_stored_embeddings_is_folded() -> Result<()> {
+    let (mut g, depth) = (Graph::new(), 2051);
+    let counts = Tensor::from_scalars(DType::F32, &[depth], 0..depth as i64);
+    let (rows, halves) =
+        (counts.broadcast(&[129, depth]), Tensor::splat(DType::F32, &[depth, 128], 0.5));
+    let (rows, halves) = (g.constant(rows), g.constant(halves));
+    let product = g.matmul(rows, halves)?;
+    assert_eq!(
+        g.constant_of(product),
+        Some(&Tensor::splat(DType::F32, &[129, 128], 2051.0 * 2050.0 / 4.0))
+    );
+    Ok(())
+}
+
+#[test]
 fn folding_does_not_store_a_large_broadcast() -> Result<()> {
     let mut graph = Graph::new();
     let (rows, columns) = (graph.iota(&[30_000, 1], 0)?, graph.iota(&[1, 30_000], 1)?);

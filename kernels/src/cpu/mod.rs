@@ -36,6 +36,8 @@ mod float {
     pub mod affine;
     pub mod attention;
     mod band;
+    #[cfg_attr(not(any(x86, arm)), allow(dead_code, unused_imports, reason = "no set has it"))]
+    pub mod blend;
     pub mod blocks;
     pub mod chain;
     mod codes;
@@ -57,6 +59,7 @@ mod float {
     mod scores;
     mod shared;
     pub mod sliding;
+    pub mod softmax;
     mod tile;
     mod transforms;
     pub mod transpose;
@@ -66,6 +69,7 @@ mod float {
     use shared::*;
 
     use super::Context;
+    use super::isa::bundle::Bundle;
     use super::isa::{FlushDenormals, Vector};
 }
 
@@ -165,6 +169,7 @@ catalogue! {
     transpose: Transposition::check = float::transpose::transpose_copy::<V> => floats.
     copy: Transfer::check = general::indexing::copy => general.
     gather: Gather::check = general::indexing::gather => general.
+    blend: Blend::check = float::blend::blend::<V> => portable16, neon, avx2, avx512.
     scatter: Scatter::check = general::indexing::scatter::<true> => general;
         general::indexing::scatter::<false> => integer.
     write: Write::check = general::indexing::write::<true> => general;
@@ -172,7 +177,7 @@ catalogue! {
 
     reduce: Reduce::check = float::rows::reduce::<V> => floats; general::rows::reduce::<true> => general;
         general::rows::reduce::<false> => integer.
-    softmax: Softmax::check = float::rows::softmax::<V> => floats; general::rows::softmax => general.
+    softmax: Softmax::check = float::softmax::softmax::<V> => floats; general::rows::softmax => general.
     norm: Norm::check = float::rows::norm::<V> => floats; general::rows::norm => general.
     scan: Scan::check = general::rows::scan::<true> => general; general::rows::scan::<false> => integer.
     sort: Sort::check = general::ranking::sort::<true> => general;

@@ -21,9 +21,11 @@ pub enum Curve {
     Tanh,
     Gelu,
     GeluTanh,
+    /// `x * tanh(softplus(x))`.
+    Mish,
 }
 
-bytes!(Curve: Ramp Gate Leaky Elu Sigmoid Swish Tanh Gelu GeluTanh;);
+bytes!(Curve: Ramp Gate Leaky Elu Sigmoid Swish Tanh Gelu GeluTanh Mish;);
 
 words! {
     /// `scale * curve(x) + shift`, in one pass.
@@ -36,6 +38,8 @@ words! {
         high: Real,
         scale: Real,
         shift: Real,
+        /// Optional: for [`Curve::Leaky`], a slope for each column instead.
+        slopes: View<1>,
     }
 
     /// The bias, residual and clamp are applied in registers, and the activation while a block is in cache.
@@ -69,6 +73,9 @@ pub(super) fn finishes(finish: &Finish, call: &Call<'_>, shape: [usize; 2]) -> V
     require!(!call.held[1] || steps_by(output, 0, shape[1]));
     require!(bias.is_none() || rows(bias) && bias.shape[0] >= shape[1] + call.set.lanes);
     require!(absent(residual) || rows(residual) && residual.shape == shape);
+    for Activation { slopes, .. } in call.table.list(finish.activation) {
+        require!(absent(slopes) || rows(slopes) && slopes.shape == [shape[1]]);
+    }
     Ok(())
 }
 

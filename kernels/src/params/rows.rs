@@ -63,6 +63,19 @@ words! {
         output: View<3> = written,
     }
 
+    /// Each row of the output is a weighted sum of rows of the data, whose indices are a [`Gather`]'s.
+    struct Blend {
+        /// `[outer, length, inner]`.
+        data: View<3>,
+        /// `[count, taps]`, of `i32` or `i64`.
+        indices: View<2>,
+        weights: View<2>,
+        /// `[outer, count, inner]`.
+        output: View<3> = written,
+        /// Whether a row with no weight is left out, so that an infinity in it spoils nothing.
+        skips_zeros: Tag<bool>,
+    }
+
     struct Scatter {
         indices: View<1>,
         updates: View<2>,
@@ -164,6 +177,17 @@ impl Gather {
         require!(present(data), present(indices), present(output), adjacent(output));
         require!(output.shape == [outer, indices.shape[0], inner]);
         require!(output.dtype.get() == data.dtype.get());
+        Ok(())
+    }
+}
+
+impl Blend {
+    pub fn check(&self, _: &Call<'_>) -> Verdict {
+        let (Self { data, indices, weights, output, .. }, [outer, _, inner]) =
+            (self, self.data.shape);
+        require!(rows(data), present(indices), floats(weights), rows(output));
+        require!(matches!(indices.dtype.get(), DType::I32 | DType::I64));
+        require!(weights.shape == indices.shape, output.shape == [outer, indices.shape[0], inner]);
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Finds the activations that have a kernel of their own, however a model spells them.
 
-use hardwire_kernels::params::{Activation, Curve, Real};
+use hardwire_kernels::params::{Activation, Curve, Real, View};
 
 use super::map;
 use crate::ir::{BinaryOp, DType, UnaryOp, terms};
@@ -16,6 +16,8 @@ pub(super) struct Found {
     high: f32,
     scale: f32,
     shift: f32,
+    /// The operand that has a leaky ReLU's slope for each column.
+    pub slopes: Option<usize>,
 }
 
 /// What an instruction is, as a function of the computed value `x`.
@@ -28,14 +30,26 @@ enum Form {
     Negative,
     /// A multiple of `expm1(x)`.
     Expm1(f32),
+    /// An operand that is known, and the same in every row.
+    Row(usize),
+    /// `x` times such an operand.
+    Sloped(usize),
+    /// So many of [`BEND`], applied to `x`.
+    Bend(usize),
+    Softplus,
+    /// The tanh of that.
+    MishGate,
     Curve(Found),
 }
+
+/// What a softplus adds to a ReLU.
+const BEND: [UnaryOp; 4] = [UnaryOp::Abs, UnaryOp::Neg, UnaryOp::Exp, UnaryOp::Log1p];
 
 impl Found {
     /// Minus zero is what leaves every sum as it was.
     fn new(curve: Curve, slope: f32) -> Self {
         let (low, high) = (f32::NEG_INFINITY, f32::INFINITY);
-        Self { curve, slope, offset: -0.0, low, high, scale: 1.0, shift: -0.0 }
+        Self { curve, slope, offset: -0.0, low, high, scale: 1.0, shift: -0.0, slopes: None }
     }
 
     /// Its slope, if it is a leaky ReLU and no more.
@@ -43,12 +57,12 @@ impl Found {
         (self == Self::new(Curve::Leaky, self.slope)).then_some(self.slope)
     }
 
-    pub fn encode(self, fast_math: bool) -> Activation {
+    pub fn encode(self, fast_math: bool, slopes: View<1>) -> Activation {
         let Self { slope, offset, low, high, scale, shift, .. } = self;
         let [slope, offset, low, high, scale, shift] =
             [slope, offset, low, high, scale, shift].map(Real::new);
         let (curve, fast_math) = (self.curve.into(), fast_math.into());
-        Activation { curve, fast_math, slope, offset, low, high, scale, shift }
+        Activation { curve, fast_math, slope, offset, low, high, scale, shift, slopes }
     }
 }
 
@@ -60,7 +74,7 @@ pub(super) fn find(program: &Elementwise, computed: usize) -> Option<(Found, usi
         forms.push(if at == computed {
             Some(Form::Line(1.0, -0.0))
         } else {
-            form(expr, &forms).filter(|_| typed)
+            form(program, expr, &forms).filter(|_| typed)
         });
     }
     (computed + 1..forms.len()).rev().find_map(|at| {
@@ -77,7 +91,7 @@ pub(super) fn find(program: &Elementwise, computed: usize) -> Option<(Found, usi
     })
 }
 
-fn form(expr: Expr, forms: &[Option<Form>]) -> Option<Form> {
+fn form(program: &Elementwise, expr: Expr, forms: &[Option<Form>]) -> Option<Form> {
     use Form::{Expm1, Line, Negative, Number};
     let curve = |curve, slope| Some(Form::Curve(Found::new(curve, slope)));
     match expr {
@@ -86,7 +100,14 @@ fn form(expr: Expr, forms: &[Option<Form>]) -> Option<Form> {
             let value = value.to_f64() as f32;
             (value == 0.0 || (1e-9..1e9).contains(&value.abs())).then_some(Number(value))
         }
+        Expr::Load(index) => {
+            let operand = &program.operands[index];
+            (operand.as_constant().is_some() && operand.has_one_row()).then_some(Form::Row(index))
+        }
         Expr::Unary(op, x) => match (op, forms[x]?) {
+            (UnaryOp::Abs, Line(1.0, 0.0)) => Some(Form::Bend(1)),
+            (_, Form::Bend(done)) if BEND.get(done) == Some(&op) => Some(Form::Bend(done + 1)),
+            (UnaryOp::Tanh, Form::Softplus) => Some(Form::MishGate),
             (UnaryOp::Sigmoid, Line(slope, 0.0)) => curve(Curve::Sigmoid, slope),
             (UnaryOp::Tanh, Line(1.0, 0.0)) => curve(Curve::Tanh, 1.0),
             (UnaryOp::Gelu, Line(1.0, 0.0)) => curve(Curve::Gelu, 1.0),
@@ -98,6 +119,9 @@ fn form(expr: Expr, forms: &[Option<Form>]) -> Option<Form> {
             .or_else(|| binary(op, forms[b]?, forms[a]?).filter(|_| op.is_commutative())),
         Expr::Select(condition, a, b) => match [forms[condition]?, forms[a]?, forms[b]?] {
             [Negative, Line(slope, 0.0), Line(1.0, 0.0)] => curve(Curve::Leaky, slope),
+            [Negative, Form::Sloped(row), Line(1.0, 0.0)] => {
+                Some(Form::Curve(Found { slopes: Some(row), ..Found::new(Curve::Leaky, 1.0) }))
+            }
             [Negative, Expm1(slope), Line(1.0, 0.0)] => curve(Curve::Elu, slope),
             _ => None,
         },
@@ -118,6 +142,13 @@ fn binary(op: BinaryOp, a: Form, b: Form) -> Option<Form> {
             Line(factor, if offset == 0.0 { offset } else { offset * factor })
         }
         (Add, Line(slope, 0.0), Number(offset)) => Line(slope, offset),
+        (Mul, Line(1.0, 0.0), Form::Row(row)) => Form::Sloped(row),
+        (Add, Form::Bend(done), Form::Curve(relu))
+            if done == BEND.len() && relu == Found { low: 0.0, ..Found::new(Curve::Ramp, 1.0) } =>
+        {
+            Form::Softplus
+        }
+        (Mul, Line(1.0, 0.0), Form::MishGate) => Form::Curve(Found::new(Curve::Mish, 1.0)),
         (Lt, Line(1.0, 0.0), Number(0.0)) => Negative,
         (Mul, Expm1(1.0), Number(factor)) => Expm1(factor),
         (Max, Line(1.0, 0.0), Line(slope, 0.0)) if slope > 0.0 && slope < 1.0 => {

@@ -168,10 +168,16 @@ pub(super) fn encode(task: &Task, encoder: &mut Encoder<'_>) -> Finish {
         Placed { layout: as_rows(&placed.layout).expect("it is rows"), ..placed }.view()
     };
     assert!(stages.is_whole, "the rest of the epilogue was split off");
-    let activation = stages.activation.map(|found| found.encode(encoder.fast_math));
+    let activation = stages.activation.map(|found| {
+        let slopes = found.slopes.and_then(|at| task.program.as_ref()?.operands[at].as_constant());
+        let slopes = slopes.map_or_else(params::View::none, |all| pack_row(all, 0, encoder));
+        found.encode(encoder.fast_math, slopes)
+    });
     Finish {
         output: rows(encoder.locate(&task.output)),
-        bias: stages.bias.map_or_else(params::View::none, |bias| pack_bias(&bias, encoder)),
+        bias: stages
+            .bias
+            .map_or_else(params::View::none, |bias| pack_row(&bias, WIDEST_VECTOR, encoder)),
         residual: stages
             .residual
             .map_or_else(params::View::none, |addend| rows(encoder.place(&addend))),
@@ -181,10 +187,11 @@ pub(super) fn encode(task: &Task, encoder: &mut Encoder<'_>) -> Finish {
     }
 }
 
-fn pack_bias(bias: &Tensor, encoder: &mut Encoder<'_>) -> params::View<1> {
-    let leading = bias.shape().len().saturating_sub(1);
-    let row = (0..leading).fold(bias.clone(), |bias, axis| bias.narrowed(axis, 0..1));
-    let readable = row.elements() + WIDEST_VECTOR;
+/// Stores the first of a constant's rows, and `spare` zeros.
+fn pack_row(rows: &Tensor, spare: usize, encoder: &mut Encoder<'_>) -> params::View<1> {
+    let leading = rows.shape().len().saturating_sub(1);
+    let row = (0..leading).fold(rows.clone(), |rest, axis| rest.narrowed(axis, 0..1));
+    let readable = row.elements() + spare;
     let offset = encoder.weights.add_with(4 * readable, |bytes| {
         row.copy_into(DType::F32, bytes, &Layout::dense(row.shape()));
     });

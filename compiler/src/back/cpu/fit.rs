@@ -114,6 +114,7 @@ impl<'a> Selector<'a> {
             Kind::Forest(trees) => forest::fit(self, &mut task, &trees, rewriter),
             Kind::Gather if tied::suits(rows.task) => tied::fit(self, &task),
             Kind::Gather => rows.gather(),
+            Kind::Blend { skips_zeros } => rows.blend(skips_zeros),
             Kind::Scatter(op) => rows.scatter(op),
             Kind::Write => rows.write(),
             Kind::Conv { .. } if vectorised && !sliding::is_depthwise(&task) => {
@@ -206,6 +207,7 @@ fn widen_inputs(task: &mut Task, rewriter: &mut Rewriter<'_>) {
             input if input.dtype() == DType::I32 && matches!(task.kind, Kind::Attention(_)) => {
                 continue;
             }
+            _ if index == 1 && matches!(task.kind, Kind::Blend { .. }) => continue,
             _ if (1..3).contains(&index) && decode::reads_halves(task) => continue,
             _ if index == 1 && panels::storage(task) != DType::F32 => continue,
             Operand::Constant(tensor) if tensor.is_packed() => continue,

@@ -123,7 +123,7 @@ pub(super) fn arguments(expr: Expr) -> impl Iterator<Item = usize> {
 }
 
 /// The two sides of a copy as `[outer, inner, row, column]`, if it transposes sizeable matrices.
-fn transposition(from: &Layout, to: &Layout) -> Option<[Layout; 2]> {
+pub(super) fn transposition(from: &Layout, to: &Layout) -> Option<[Layout; 2]> {
     const SHORTEST_SIDE: usize = 6;
     let sides = Layout::coalesce([from, to]);
     let [column, row] = sides

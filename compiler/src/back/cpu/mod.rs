@@ -28,6 +28,7 @@ mod recurrence;
 mod rows;
 mod sliding;
 mod tied;
+mod turns;
 mod verify;
 mod windows;
 mod winograd;
@@ -142,6 +143,7 @@ fn fit_all(selector: &mut Selector<'_>, schedule: &mut Schedule) -> Result<Vec<F
         // A concatenation then lives from its first part on, which may take more memory.
         let is_small = matches!(selector.options.target, Target::Cpu(isa) if isa.is_small);
         if selector.options.max_ram.is_none() && !is_small {
+            turns::separate(schedule)?;
             schedule.write_in_parts(uses_parts);
         }
     }

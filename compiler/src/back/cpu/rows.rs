@@ -2,7 +2,8 @@
 
 use hardwire_kernels::cpu::{Family, family};
 use hardwire_kernels::params::{
-    CodeSoftmax, Gather, LookUp, Norm, Real, Reduce, Scan, Scatter, Softmax, Sort, Suppress, Write,
+    Blend, CodeSoftmax, Gather, LookUp, Norm, Real, Reduce, Scan, Scatter, Softmax, Sort, Suppress,
+    Write,
 };
 use hardwire_kernels::targets::sets;
 use hardwire_kernels::words::Words;
@@ -155,6 +156,19 @@ impl Rows<'_, '_> {
             data: encoder.input(task, 0),
             indices: encoder.input(task, 1),
             output: encoder.output(task),
+        })
+    }
+
+    pub fn blend(self, skips_zeros: bool) -> Result<Fitted> {
+        let output = &self.task.output.layout.shape;
+        let split = self.split(output[0] * output[1], self.task.macs() as usize, 2.0)?;
+        make_adjacent(self.task, 0, 2, self.rewriter);
+        self.fitted(family::blend, split, move |task, encoder| Blend {
+            data: encoder.input(task, 0),
+            indices: encoder.input(task, 1),
+            weights: encoder.input(task, 2),
+            output: encoder.output(task),
+            skips_zeros: skips_zeros.into(),
         })
     }
 

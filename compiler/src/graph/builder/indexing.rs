@@ -64,9 +64,8 @@ impl Graph {
 
     /// For each position of `indices`, the element of `data` there, but at that index along `axis`.
     pub fn gather_elements(&mut self, data: Value, indices: Value, axis: isize) -> Result<Value> {
-        let positions = self.element_positions(data, indices, axis)?;
-        let flat = self.reshape(data, &[self.ty(data).elements()])?;
-        self.push(Op::Gather { axis: 0 }, &[flat, positions])
+        let (positions, depth) = self.element_positions(data, indices, axis)?;
+        self.gather_rows(data, depth, positions)
     }
 
     /// `data`, with `updates` merged into or replacing what [`Self::gather_elements`] would read.
@@ -80,14 +79,19 @@ impl Graph {
     ) -> Result<Value> {
         let (wanted, given) = (self.shape(indices), self.shape(updates));
         ensure!(wanted == given, "indices of {wanted:?} cannot place updates of {given:?}");
-        let positions = self.element_positions(data, indices, axis)?;
-        self.scatter_rows(data, self.rank(data), positions, updates, combine)
+        let (positions, depth) = self.element_positions(data, indices, axis)?;
+        self.scatter_rows(data, depth, positions, updates, combine)
     }
 
     /// The slices of `data` whose leading coordinates are along the last axis of `indices`. The
     /// first `batch` dimensions of the two go together.
     pub fn gather_nd(&mut self, data: Value, indices: Value, batch: usize) -> Result<Value> {
         let (rows, depth) = self.slice_positions(data, indices, batch)?;
+        self.gather_rows(data, depth, rows)
+    }
+
+    /// Gathers from `data` as a list whose positions count over its first `depth` dimensions.
+    fn gather_rows(&mut self, data: Value, depth: usize, rows: Value) -> Result<Value> {
         let (outer, inner) = self.shape(data).split_at(depth);
         let shape = [&[outer.iter().product()], inner].concat();
         let slices = self.reshape(data, &shape)?;
@@ -129,14 +133,28 @@ impl Graph {
         self.reshape(result, &shape)
     }
 
-    /// The row-major position in `data` of each element that `indices` names.
-    fn element_positions(&mut self, data: Value, indices: Value, axis: isize) -> Result<Value> {
+    /// The position of each slice of `data` that `indices` names, and the dimensions that this counts
+    /// over. A slice is one element, unless the indices only repeat along their last dimensions.
+    fn element_positions(
+        &mut self,
+        data: Value,
+        mut indices: Value,
+        axis: isize,
+    ) -> Result<(Value, usize)> {
         let (sizes, shape) = (self.shape(data).to_vec(), self.shape(indices).to_vec());
         let axis = self.axis(data, axis)?;
         let fits = shape.len() == sizes.len()
             && (0..sizes.len()).all(|i| i == axis || shape[i] <= sizes[i]);
         ensure!(fits, "indices of {shape:?} do not fit {sizes:?} along axis {axis}");
-        let strides = Layout::dense(&sizes).strides;
+        let is_row = |at: usize| {
+            shape[at] == sizes[at] && sizes[at] > 0 && self.repeats_along(indices, at, 8)
+        };
+        let depth = (axis + 1..sizes.len()).rfind(|&at| !is_row(at)).unwrap_or(axis) + 1;
+        for _ in depth..sizes.len() {
+            indices = self.index(indices, -1, 0)?;
+        }
+        let (sizes, shape) = (&sizes[..depth], &shape[..depth]);
+        let strides = Layout::dense(sizes).strides;
         let along = self.in_range(indices, sizes[axis])?;
         let mut positions = self.binary_scalar(BinaryOp::Mul, along, strides[axis] as i64)?;
         for other in (0..sizes.len()).filter(|&other| other != axis && shape[other] != 1) {
@@ -145,7 +163,20 @@ impl Graph {
             let offsets = self.table(&line, |at| at as i64 * strides[other] as i64)?;
             positions = self.add(positions, offsets)?;
         }
-        Ok(positions)
+        Ok((positions, depth))
+    }
+
+    /// Whether `x` is seen to be the same all along an axis, from at most `reach` nodes back.
+    fn repeats_along(&self, x: Value, axis: usize, reach: usize) -> bool {
+        let node = self.node(x);
+        match &node.op {
+            _ if node.ty.shape[axis] == 1 => true,
+            Op::Constant(tensor) => tensor.unbroadcast().shape()[axis] == 1,
+            op if op.is_elementwise() || matches!(op, Op::Broadcast(_) | Op::Check(_)) => {
+                reach > 0 && node.inputs.iter().all(|&x| self.repeats_along(x, axis, reach - 1))
+            }
+            _ => false,
+        }
     }
 
     /// The position of each slice that `indices` names, and the dimensions that this counts over.

@@ -155,6 +155,10 @@ pub(crate) fn fold(
             return None;
         }
         Op::Reshape(_) | Op::Concat(_) | Op::Cast(_) | Op::Bitcast(_) => 0,
+        // Projections of position embeddings are large, and a long sum of floats is quick.
+        Op::MatMul if ty.dtype.is_float() => {
+            made.elements().saturating_mul(operands[0].shape()[ty.rank() - 1].div_ceil(16))
+        }
         Op::MatMul | Op::QuantisedMatMul { .. } => {
             made.elements().saturating_mul(operands[0].shape()[ty.rank() - 1])
         }

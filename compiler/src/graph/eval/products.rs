@@ -24,17 +24,33 @@ impl Factors {
 
     /// The sum of products over `length` elements from each pair of positions.
     fn dot(&self, other: &Self, starts: &[(usize, usize)], length: usize) -> Scalar {
-        let pairs = starts.iter().flat_map(|&(i, j)| (i..i + length).zip(j..));
         match (self, other) {
             (Self::Floats(a), Self::Floats(b)) => {
-                pairs.fold(0.0, |sum, (i, j)| sum + a[i] * b[j]).into()
+                let add = |sum, &(i, j): &(usize, usize)| {
+                    add_products(sum, &a[i..][..length], &b[j..][..length])
+                };
+                starts.iter().fold(0.0, add).into()
             }
             (Self::Integers(a), Self::Integers(b)) => {
+                let pairs = starts.iter().flat_map(|&(i, j)| (i..i + length).zip(j..));
                 pairs.fold(0i64, |sum, (i, j)| sum.wrapping_add(a[i].wrapping_mul(b[j]))).into()
             }
             _ => unreachable!("the factors of a product have one type"),
         }
     }
+}
+
+/// Adds the products in order. It has no iterator in its main loop, since a macro is not optimised.
+fn add_products(mut sum: f64, a: &[f64], b: &[f64]) -> f64 {
+    let ((a, a_rest), (b, b_rest), mut at) = (a.as_chunks::<8>(), b.as_chunks::<8>(), 0);
+    let count = a.len();
+    while at < count {
+        let (x, y) = (&a[at], &b[at]);
+        sum = sum + x[0] * y[0] + x[1] * y[1] + x[2] * y[2] + x[3] * y[3];
+        sum = sum + x[4] * y[4] + x[5] * y[5] + x[6] * y[6] + x[7] * y[7];
+        at += 1;
+    }
+    a_rest.iter().zip(b_rest).fold(sum, |sum, (x, y)| sum + x * y)
 }
 
 pub(super) fn matmul(a: &Tensor, b: &Tensor, ty: &TensorType) -> Vec<Scalar> {

@@ -47,6 +47,11 @@ pub(crate) fn fuse_into(schedule: &mut Schedule, can_write: fn(&Task, &View) -> 
     });
 }
 
+/// Moves maps into the kernels before them, and leaves those that follow other maps.
+pub(crate) fn fuse_epilogues(schedule: &mut Schedule) {
+    fuse_producers(schedule, |task| task.kind != Kind::Map, false, &|_, to| to.layout.is_dense());
+}
+
 type CanWrite<'a> = &'a dyn Fn(&Task, &View) -> bool;
 
 /// The terms of a sum of codes go first. A product that took in the sum would leave the other term

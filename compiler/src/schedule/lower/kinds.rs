@@ -48,6 +48,12 @@ pub(crate) enum Kind {
     Attention(Scoring),
     /// `[data: [outer, length, inner], indices: [count]]` to `[outer, count, inner]`.
     Gather,
+    /// `[data: [outer, length, inner], indices: [count, taps], weights: [count, taps]]` to
+    /// `[outer, count, inner]`: the weighted sum of the rows that each gathers. CPUs only.
+    Blend {
+        /// Whether a term is 0 wherever its weight is.
+        skips_zeros: bool,
+    },
     /// `[indices: [m], updates: [m, w]]` into `[n, w]`, which already holds the data.
     Scatter(Option<Combine>),
     /// `[update: [b, outer, m, inner], spans: [b, 2]]` into `[b, outer, n, inner]`, which has any
@@ -192,6 +198,7 @@ impl fmt::Display for Task {
             Kind::Norm { kind, .. } => Some(format!("{kind:?} norm")),
             Kind::Attention { .. } => Some("attention".to_owned()),
             Kind::Gather => Some("gather".to_owned()),
+            Kind::Blend { .. } => Some("weighted gather".to_owned()),
             Kind::Scatter(_) => Some("scatter".to_owned()),
             Kind::Write => Some("write".to_owned()),
             Kind::Scan(op) => Some(format!("scan {op:?}")),

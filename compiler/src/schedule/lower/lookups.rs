@@ -185,15 +185,15 @@ fn picked(tensor: Tensor, (axis, positions): &(usize, Vec<usize>)) -> Tensor {
     Tensor::from_bytes(ty, bytes).expect("the bytes were made for this type")
 }
 
-/// Removes the maps that nothing reads, since a later one computes what it needs of them.
-pub(super) fn drop_unread(schedule: &mut Schedule) {
+/// Removes the tasks of some kinds that nothing reads, since a later one computes what it needs of them.
+pub(super) fn drop_unread(schedule: &mut Schedule, may_go: fn(&Kind) -> bool) {
     let mut reads = vec![0; schedule.buffers.len()];
     let views = |task: &Task| Vec::from_iter(task.operands().filter_map(Operand::as_view).cloned());
     schedule.tasks.iter().flat_map(views).for_each(|view| reads[view.buffer.0] += 1);
     let mut kept = Vec::new();
     for task in schedule.tasks.drain(..).rev() {
         let buffer = task.output.buffer;
-        if task.kind == Kind::Map && !buffer.holds_ports() && reads[buffer.0] == 0 {
+        if may_go(&task.kind) && !buffer.holds_ports() && reads[buffer.0] == 0 {
             views(&task).iter().for_each(|view| reads[view.buffer.0] -= 1);
         } else {
             kept.push(task);

@@ -1,5 +1,6 @@
 //! Turns a graph into a schedule: one task for each operation, which are then fused.
 
+mod blends;
 mod caches;
 mod cells;
 mod control;
@@ -14,11 +15,12 @@ mod writes;
 use std::sync::Arc;
 
 pub(crate) use caches::{cache_type, narrow_caches};
-pub(crate) use fuse::{fuse_into, with_finer_epilogue};
+pub(crate) use fuse::{fuse_epilogues, fuse_into, with_finer_epilogue};
 pub(crate) use kinds::Kind;
 pub(crate) use lookups::destinations;
 pub(crate) use ports::Blocks;
 
+use self::blends::Blends;
 use self::lookups::Gathers;
 use self::writes::Held;
 use crate::ir::{Graph, Op, Tensor, TensorType};
@@ -34,6 +36,7 @@ pub(crate) fn lower(graph: &Graph, options: &Options) -> Result<(Schedule, Block
         config: Config::default(),
         labels: 0,
         looks_up: is_gpu && options.optimise,
+        blends: options.optimise && matches!(options.target, Target::Cpu(isa) if !isa.is_small),
         fusing: cells::Fusing::of(options),
     };
     let states = blocks.views(BufferId::STATES);
@@ -51,9 +54,14 @@ pub(crate) fn lower(graph: &Graph, options: &Options) -> Result<(Schedule, Block
 
     let mut schedule = lowering.schedule;
     if options.optimise && is_gpu {
-        lookups::drop_unread(&mut schedule);
+        lookups::drop_unread(&mut schedule, |kind| *kind == Kind::Map);
         fuse::fuse_for_gpu(&mut schedule);
     } else if options.optimise {
+        if schedule.tasks.iter().any(|task| matches!(task.kind, Kind::Blend { .. })) {
+            let is_term =
+                |kind: &Kind| matches!(kind, Kind::Map | Kind::Gather | Kind::Blend { .. });
+            lookups::drop_unread(&mut schedule, is_term);
+        }
         fuse_into(&mut schedule, |_, _| false);
     }
     if let Some(half) = precision::half_type(options) {
@@ -76,6 +84,8 @@ struct Lowering {
     labels: usize,
     /// Whether the back end's maps can look elements up.
     looks_up: bool,
+    /// Whether it has a kernel for [`Kind::Blend`].
+    blends: bool,
     fusing: Option<cells::Fusing>,
 }
 
@@ -85,6 +95,7 @@ impl Lowering {
     fn graph(&mut self, graph: &Graph, parameters: Vec<Operand>) -> Result<Vec<Operand>> {
         let mut held = Held::new(graph, self.schedule.buffers.len());
         let gathers = self.looks_up.then(|| Gathers::of(graph)).flatten();
+        let blends = self.blends.then(|| Blends::of(graph)).flatten();
         let inputs = graph.inputs().iter().map(|input| input.value);
         let states = graph.states().iter().map(|state| state.value);
         for (value, operand) in inputs.chain(states).zip(parameters) {
@@ -109,7 +120,8 @@ impl Lowering {
                     (Op::Gather { .. }, Some(gathers)) if gathers.has(value) => {
                         self.look_up(gathers, &held, value)
                     }
-                    _ => self.operation(op, operands, &node.ty),
+                    _ => (blends.as_ref().and_then(|blends| self.blend(blends, &held, value)))
+                        .unwrap_or_else(|| self.operation(op, operands, &node.ty)),
                 }],
             };
             held.set(value, results);

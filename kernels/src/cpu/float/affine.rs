@@ -7,6 +7,8 @@ use crate::params::Affine;
 
 /// The elements that are written before an activation revisits them.
 const BLOCK: usize = 2048;
+/// Rows of up to this many vectors are taken a column at a time.
+const SHORT_ROW: usize = 4;
 
 /// # Safety
 /// See [`Context`].
@@ -24,18 +26,30 @@ pub unsafe fn affine<V: Vector>(context: &Context<'_>, parameters: &Affine) {
             // SAFETY: `Affine::check` gives `x`, the factors and the output rows of `width`
             // adjacent floats, and these rows are this part's share.
             unsafe {
-                for row in rows.clone() {
-                    let (from, writer) =
-                        (context.floats(x, [table, row]), writer.below(table * height + row));
-                    each_vector!(width, |at, lanes| {
-                        let factor = match factors.is_null() {
-                            true => V::splat(1.0),
-                            false => load_up_to(factors.add(at), lanes),
-                        };
-                        let bias = if biased { writer.bias(at) } else { nothing };
-                        let x = load_up_to::<V>(from.add(at), lanes);
-                        writer.write(x.mul_add(factor, bias), [0, at], lanes);
-                    });
+                let (from, below) = (context.floats(x, [table]), writer.below(table * height));
+                macro_rules! finish {
+                    ($rows:expr) => {
+                        each_vector!(width, |at, lanes| {
+                            let factor = match factors.is_null() {
+                                true => V::splat(1.0),
+                                false => load_up_to(factors.add(at), lanes),
+                            };
+                            let bias = if biased { writer.bias(at) } else { nothing };
+                            for row in $rows {
+                                let from = from.offset(row as isize * x.strides[1]).add(at);
+                                let y = load_up_to::<V>(from, lanes).mul_add(factor, bias);
+                                below.write(y, [row, at], lanes);
+                            }
+                        })
+                    };
+                }
+                // Starting a short row would cost more than all of it.
+                if V::FAVOURS_SPEED && width <= SHORT_ROW * V::LANES {
+                    finish!(rows.clone());
+                } else {
+                    for row in rows.clone() {
+                        finish!([row]);
+                    }
                 }
                 writer.complete(table * height + rows.start..table * height + rows.end, 0..width);
             }

@@ -133,13 +133,14 @@ unsafe fn pack<V: Vector>(context: &Context<'_>, attention: &Attention, head: &H
         }
         for panel in blocks(0..values.shape[3], *width) {
             let mut to = head.values.add(panel.start * count);
-            for key in 0..count {
-                let from =
-                    context.floats(values, [head.batch, first + key, head.shared, panel.start]);
+            let mut from = context.floats(values, [head.batch, first, head.shared, panel.start]);
+            let stride = values.strides[1];
+            for _ in 0..count {
                 each_vector!(panel.len(), |at, lanes| {
                     load_up_to::<V>(from.add(at), lanes).store(to.add(at))
                 });
                 to = to.add(panel.len().next_multiple_of(V::LANES));
+                from = from.wrapping_offset(stride);
             }
         }
     }

@@ -65,7 +65,12 @@ pub(super) unsafe fn compute<V: Vector, const TAPS: usize, const STRIDE: usize>(
                 let writer = Writer::<V>::new(context, &layer.finish, held).below(first);
                 // SAFETY: `columns` cuts each column from the block, and marks the inputs inside
                 // the image.
-                unsafe { column.compute::<V, TAPS, STRIDE>(writer) }
+                unsafe {
+                    match V::FAVOURS_SPEED && column.is_whole::<TAPS, STRIDE>() {
+                        true => column.compute::<V, TAPS, STRIDE, true>(writer),
+                        false => column.compute::<V, TAPS, STRIDE, false>(writer),
+                    }
+                }
             },
         );
     };
@@ -88,7 +93,7 @@ unsafe fn columns<V: Vector>(
     let Sliding { x, window: [_, down, across], weights, output, .. } = layer;
     let [images, _, height, width, _] = output.shape;
     // Pixels that lie this far apart share too few sets of the cache for several lines to stay.
-    let most_lines = if x.strides[3] % 512 == 0 { 1 } else { LINES };
+    let most_lines = if x.strides[3] % 256 == 0 { 1 } else { LINES };
     let mut first = pixels.start;
     while first < pixels.end {
         let (line, start) = (first / width, first % width);
@@ -100,6 +105,8 @@ unsafe fn columns<V: Vector>(
         let top = (held.input(context, x.address))
             .wrapping_offset(x.position([image]) + down.corner(h) * x.strides[2]);
         for pixels in blocks(start..end, PIXELS) {
+            // A short tile is slower than a whole one, so the last overlaps the one before.
+            let pixels = pixels.end.saturating_sub(PIXELS).max(start)..pixels.end;
             let left = across.corner(pixels.start);
             let below = |limit: isize| (1u32 << (limit - left).clamp(0, 31)) - 1;
             let column = Column {
@@ -127,11 +134,25 @@ unsafe fn columns<V: Vector>(
     }
 }
 
+/// Whether a column of inputs lies between the centres of a tile's first and last windows.
+const fn is_central(column: usize, [taps, stride]: [usize; 2]) -> bool {
+    taps / 2 <= column && column <= (PIXELS - 1) * stride + taps / 2
+}
+
 impl Column<'_> {
-    /// # Safety
-    /// [`columns`] made it for this writer's pixel, with at least a vector of channels.
+    /// Whether its tiles have all their pixels, and only their outer inputs may be padding.
     #[inline(always)]
-    unsafe fn compute<V: Vector, const TAPS: usize, const STRIDE: usize>(
+    fn is_whole<const TAPS: usize, const STRIDE: usize>(&self) -> bool {
+        let central =
+            (0..32).filter(|&at| is_central(at, [TAPS, STRIDE])).fold(0, |all, at| all | 1 << at);
+        self.pixels[0] == PIXELS && self.inside & central == central
+    }
+
+    /// # Safety
+    /// [`columns`] made it for this writer's pixel, with at least a vector of channels. With
+    /// `WHOLE`, it [`Self::is_whole`].
+    #[inline(always)]
+    unsafe fn compute<V: Vector, const TAPS: usize, const STRIDE: usize, const WHOLE: bool>(
         &self,
         writer: Writer<'_, V>,
     ) {
@@ -157,20 +178,20 @@ impl Column<'_> {
                     if TAPS == HELD {
                         macro_rules! rows {
                             ($($at:literal)*) => {$(if rows.contains(&$at) {
-                                self.add_row::<V, TAPS, STRIDE>(row($at), &small[$at], &mut sums);
+                                self.add_row::<V, TAPS, STRIDE, WHOLE>(row($at), &small[$at], &mut sums);
                             })*};
                         }
                         rows!(0 1 2);
                     } else {
                         for at in rows.clone() {
-                            self.add_row::<V, TAPS, STRIDE>(
+                            self.add_row::<V, TAPS, STRIDE, WHOLE>(
                                 row(at),
                                 &self.weights(at, channel),
                                 &mut sums,
                             );
                         }
                     }
-                    writer.write_down(sums, self.pixels[0], channel);
+                    writer.write_down(sums, if WHOLE { PIXELS } else { self.pixels[0] }, channel);
                     (x, writer) =
                         (x.wrapping_offset(self.x_strides[0]), writer.below(self.pixels[1]));
                 }
@@ -198,8 +219,9 @@ impl Column<'_> {
 
     /// # Safety
     /// `x` is in a line of the image, with a vector of channels in each column that is `inside`.
+    /// With `WHOLE`, the central ones are.
     #[cfg_attr(not(unoptimised), inline(always))]
-    unsafe fn add_row<V: Vector, const TAPS: usize, const STRIDE: usize>(
+    unsafe fn add_row<V: Vector, const TAPS: usize, const STRIDE: usize, const WHOLE: bool>(
         &self,
         x: *const f32,
         weights: &[V; TAPS],
@@ -210,7 +232,8 @@ impl Column<'_> {
         let mut at = V::opaque(x.addr() as isize);
         macro_rules! columns {
             ($($column:literal)*) => {$(
-                if const { $column < (PIXELS - 1) * STRIDE + TAPS } && inside >> $column & 1 == 1 {
+                let is_inside = const { WHOLE && is_central($column, [TAPS, STRIDE]) } || inside >> $column & 1 == 1;
+                if const { $column < (PIXELS - 1) * STRIDE + TAPS } && is_inside {
                     // SAFETY: `inside` has a bit only for the columns that the image has.
                     spread::<V, TAPS, STRIDE, $column>(unsafe { V::load(x.with_addr(at as usize)) }, weights, sums);
                 }

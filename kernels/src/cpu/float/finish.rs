@@ -153,11 +153,14 @@ pub(super) unsafe fn complete<V: Vector>(
         return;
     }
     let stride = finish.output.strides[0] as usize;
-    let block = match columns.len() == stride {
+    let activation = &context.table.list(finish.activation)[0];
+    let slopes = context.floats(&activation.slopes, [columns.start]);
+    let block = match columns.len() == stride && slopes.is_null() {
         true => [1, rows.len() * stride, 0],
         false => [rows.len(), columns.len(), stride],
     };
     let first = output.wrapping_add(rows.start * stride + columns.start);
     // SAFETY: by the contract this part wrote the block, whose columns `finishes` makes adjacent.
-    unsafe { activation::activate::<V>(&context.table.list(finish.activation)[0], first, block) }
+    // It gives any slopes those columns too.
+    unsafe { activation::activate::<V>(activation, slopes, first, block) }
 }

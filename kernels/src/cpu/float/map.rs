@@ -7,7 +7,7 @@ use core::ops::Range;
 
 use half::{bf16, f16};
 
-use super::{Context, Vector, codes, each_vector, halves, load_up_to, math, store_up_to};
+use super::{Bundle, Context, Vector, codes, each_vector, halves, load_up_to, math, store_up_to};
 use crate::cpu::context::blocks;
 use crate::cpu::walk::{Stretch, walk};
 use crate::params::{Instruction, Map, Opcode, Strided};
@@ -235,11 +235,25 @@ unsafe fn compute<V: Vector>(
                 }
             };
         }
+        macro_rules! bundled {
+            ($x:ident => $value:expr) => {{
+                let bundled = Bundle::<V>::covers(vectors * a.stride);
+                for at in (0..bundled).step_by(Bundle::<V>::LANES) {
+                    let $x = Bundle::<V>::load(a.next.add(at));
+                    $value.store(target.add(at));
+                }
+                a.next = a.next.add(bundled);
+                for vector in bundled / V::LANES..vectors {
+                    let $x = a.take::<V>();
+                    $value.store(target.add(vector * V::LANES));
+                }
+            }};
+        }
         macro_rules! approximate {
             ($function:ident) => {
                 match fast {
-                    true => each!(a => math::$function::<V, true>(a)),
-                    false => each!(a => math::$function::<V, false>(a)),
+                    true => bundled!(x => math::$function::<_, true>(x)),
+                    false => bundled!(x => math::$function::<_, false>(x)),
                 }
             };
         }
@@ -256,10 +270,15 @@ unsafe fn compute<V: Vector>(
             }
             (Opcode::Unary, UnaryOp::Round, _) => each!(a => math::round(a)),
             (Opcode::Unary, UnaryOp::Sqrt, _) => each!(a => a.sqrt()),
-            (Opcode::Unary, UnaryOp::Erf, _) => each!(a => math::erf(a)),
+            (Opcode::Unary, UnaryOp::Erf, _) => bundled!(x => math::erf(x)),
             (Opcode::Unary, UnaryOp::Expm1, _) => each!(a => math::expm1(a)),
-            (Opcode::Unary, UnaryOp::Log, _) => each!(a => math::log(a)),
-            (Opcode::Unary, UnaryOp::Log1p, _) => each!(a => math::log1p(a)),
+            (Opcode::Unary, UnaryOp::Log, _) => bundled!(x => math::log(x)),
+            (Opcode::Unary, UnaryOp::Log1p, _) => bundled!(x => math::log1p(x)),
+            (Opcode::Unary, op @ (UnaryOp::Sin | UnaryOp::Cos), _) if V::FAVOURS_SPEED => {
+                let angles = a;
+                bundled!(x => math::wave(x, op == UnaryOp::Cos));
+                mend_wide_angles::<V>(op, angles, target, vectors);
+            }
             (Opcode::Unary, UnaryOp::Exp, _) => approximate!(exp),
             (Opcode::Unary, UnaryOp::Tanh, _) => approximate!(tanh),
             (Opcode::Unary, UnaryOp::Sigmoid, _) => approximate!(sigmoid),
@@ -285,6 +304,34 @@ unsafe fn compute<V: Vector>(
             (Opcode::Select, ..) => each!(a, b, c => a.if_equal(zero, c, b)),
             (Opcode::Cast, ..) if instruction.dtype.get() == DType::F32 => each!(a => a),
             _ => by_lane(instruction, [a, b], target, vectors * V::LANES),
+        }
+    }
+}
+
+/// Works out again each sine or cosine whose argument [`math::wave`] does not take.
+///
+/// # Safety
+/// The angles and the target each hold this many vectors, and lie apart.
+#[inline(always)]
+unsafe fn mend_wide_angles<V: Vector>(
+    op: UnaryOp,
+    angles: Source,
+    target: *mut f32,
+    vectors: usize,
+) {
+    let function = if op == UnaryOp::Cos { libm::cosf } else { libm::sinf };
+    let (mut rest, mut widest, limit) = (angles, V::splat(0.0), V::splat(math::WIDEST_ANGLE));
+    // SAFETY: neither loop goes past those vectors. A literal is read at its first element.
+    unsafe {
+        for _ in 0..vectors {
+            let size = rest.take::<V>().abs();
+            widest = widest.add(limit.if_less(size, limit, V::splat(0.0)));
+        }
+        for at in 0..if math::sum(widest) > 0.0 { vectors * V::LANES } else { 0 } {
+            let angle = *angles.next.add(at * angles.stride.min(1));
+            if angle.abs() > math::WIDEST_ANGLE {
+                *target.add(at) = function(angle);
+            }
         }
     }
 }

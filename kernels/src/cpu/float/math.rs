@@ -5,9 +5,11 @@
 //! | exp, sigmoid | 4e-7, relative | 2e-4 |
 //! | tanh | 5e-7, relative | 2e-4 |
 //! | erf, expm1, log, log1p | 5e-7, relative | the same |
+//! | sin, cos | 5e-7, relative | the same |
+//! | mish | 1e-6 of the larger of 1 and the result | the same |
 //! | swish, both GELUs | 1e-6 of the larger of 1 and the result | 3e-4 |
 
-use core::f32::consts::{LN_2, LOG2_E, SQRT_2};
+use core::f32::consts::{FRAC_1_PI, FRAC_PI_2, LN_2, LOG2_E, SQRT_2};
 
 use super::Vector;
 use crate::cpu::isa::ROUNDER;
@@ -53,18 +55,17 @@ pub fn exp_negative<V: Vector, const FAST: bool>(x: V) -> V {
     exp_remainder::<V, FAST>(x, rounded.sub(V::splat(ROUNDER))).mul(rounded.low_bits_as_exponent())
 }
 
-/// See [`Vector::exp2`] for its range.
+/// `2^x` for `x <= 128`. See [`Vector::times_power`] for its range.
 #[cfg_attr(not(unoptimised), inline(always))]
 pub fn exp2<V: Vector, const FAST: bool>(x: V) -> V {
     const EXACT: [f32; 6] =
         [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, LN_2 - 1.8e-7, 1.0];
-    x.exp2(
-        #[cfg_attr(not(unoptimised), inline(always))]
-        |r| match FAST {
-            true => polynomial(r, [0.055_008_93, 0.242_211, 0.693_282_9, 1.0]),
-            false => polynomial(r, EXACT),
-        },
-    )
+    let [rest, whole] = x.split_power();
+    let near_one = match FAST {
+        true => polynomial(rest, [0.055_008_93, 0.242_211, 0.693_282_9, 1.0]),
+        false => polynomial(rest, EXACT),
+    };
+    near_one.times_power(whole)
 }
 
 #[cfg_attr(not(unoptimised), inline(always))]
@@ -102,7 +103,7 @@ pub fn log1p<V: Vector>(x: V) -> V {
 /// `x / (1 + 2^power)`: a swish, when the power is a multiple of `x`.
 #[cfg_attr(not(unoptimised), inline(always))]
 pub fn damped<V: Vector, const FAST: bool>(x: V, power: V) -> V {
-    x.div(V::splat(1.0).add(exp2::<V, FAST>(power)))
+    x.div(V::splat(1.0).add(exp2::<V, FAST>(power.capped_power())))
 }
 
 #[cfg_attr(not(unoptimised), inline(always))]
@@ -158,6 +159,53 @@ pub fn gelu<V: Vector, const FAST: bool>(x: V) -> V {
 pub fn gelu_tanh<V: Vector, const FAST: bool>(x: V) -> V {
     const SLOPE: f32 = -core::f32::consts::FRAC_2_SQRT_PI * SQRT_2 * LOG2_E;
     damped::<V, FAST>(x, polynomial(x.mul(x), [0.044715 * SLOPE, SLOPE]).mul(x))
+}
+
+/// `x * tanh(log(1 + exp(x)))`, in which the tanh undoes the logarithm.
+#[cfg_attr(not(unoptimised), inline(always))]
+pub fn mish<V: Vector>(x: V) -> V {
+    let (two, power) = (V::splat(2.0), x.mul(V::splat(LOG2_E)).at_most(V::splat(30.0)));
+    let growth = exp2::<V, false>(power);
+    let excess = growth.mul(growth.add(two));
+    x.mul(excess.div(excess.add(two)))
+}
+
+/// The largest size of an argument of [`wave`].
+pub const WIDEST_ANGLE: f32 = 8192.0;
+
+/// The sine, or the cosine.
+#[cfg_attr(not(unoptimised), inline(always))]
+pub fn wave<V: Vector>(x: V, is_cosine: bool) -> V {
+    // All but the last are short enough that their multiples are exact.
+    const PARTS_OF_PI: [f32; 4] = [
+        1608.0 / (1u64 << 9) as f32,
+        2029.0 / (1u64 << 21) as f32,
+        1297.0 / (1u64 << 33) as f32,
+        5.126_688e-12,
+    ];
+    const SERIES: [f32; 7] = [
+        1.0 / 6.227_021e9,
+        -1.0 / 39_916_800.0,
+        1.0 / 362_880.0,
+        -1.0 / 5040.0,
+        1.0 / 120.0,
+        -1.0 / 6.0,
+        1.0,
+    ];
+    let (one, rounder) = (V::splat(1.0), V::splat(ROUNDER + 1.0));
+    let lead = V::splat(if is_cosine { 0.5 } else { 0.0 });
+    let turns = x.mul_add(V::splat(FRAC_1_PI), lead).add(rounder).sub(rounder);
+    let mut rest = x;
+    for part in PARTS_OF_PI {
+        rest = turns.sub(lead).mul_add(V::splat(-part), rest);
+    }
+    let half = turns.mul(V::splat(0.5));
+    let sign = half.add(rounder).sub(rounder).if_equal(half, one, V::splat(-1.0));
+    // The series would round the peaks a little off.
+    let peak = rest.if_less(V::splat(0.0), V::splat(-1.0), one);
+    let distance = rest.abs().sub(V::splat(FRAC_PI_2)).abs();
+    let value = polynomial(rest.mul(rest), SERIES).mul(rest).at_most(one).at_least(V::splat(-1.0));
+    distance.if_less(V::splat(2.4e-4), peak, value).mul(sign)
 }
 
 /// To the nearest integer, with ties to even.

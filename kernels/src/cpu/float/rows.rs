@@ -1,14 +1,30 @@
-//! Reductions, softmax and norms.
+//! Reductions and norms.
 
-use super::{Context, FlushDenormals, Vector, each_vector, finish, load_up_to, math, store_up_to};
+use core::ops::Range;
+
+use super::{Context, FlushDenormals, Vector};
+use super::{each_vector, finish, load_up_to, math, store_up_to};
 use crate::cpu::context::{blocks, segments};
-use crate::params::{Norm, Reduce, Softmax};
+use crate::params::{Norm, Reduce};
 use crate::{Combine, ReduceOp};
 
 /// Independent chains of additions, which hide their latency.
 const CHAINS: usize = 4;
 /// A long sum is taken in blocks of this many terms to a lane, which keeps its rounding error small.
-const TERMS: usize = 256;
+pub(super) const TERMS: usize = 256;
+/// The most rows that go through one pass before the next starts.
+pub(super) const TOGETHER: usize = 16;
+
+/// This part's rows, in groups that stay in the nearest cache. A pass over a short row mostly waits
+/// for the one before, so each is made over a whole group.
+#[inline(always)]
+pub(super) fn groups(
+    context: &Context<'_>,
+    [rows, length]: [usize; 2],
+) -> impl Iterator<Item = Range<usize>> {
+    const ELEMENTS: usize = 2048;
+    blocks(context.share(rows), (ELEMENTS / length).clamp(1, TOGETHER))
+}
 
 /// `value` in the first `lanes` lanes, and `filler` in the rest.
 #[inline(always)]
@@ -70,71 +86,6 @@ pub(super) fn greatest<V: Vector>(length: usize, term: impl Fn(usize, usize) -> 
     )
 }
 
-/// Writes `exp(x - greatest)` for each element, and returns their sum.
-///
-/// # Safety
-/// Both rows have this length. They may be the same.
-#[inline(always)]
-unsafe fn exponentials<V: Vector>(
-    [from, to]: [*mut f32; 2],
-    length: usize,
-    greatest: f32,
-    fast: bool,
-) -> f32 {
-    let mut total = 0.0;
-    for block in blocks(0..length, TERMS * V::LANES) {
-        let mut sum = V::splat(0.0);
-        // SAFETY: by the contract both rows have `length` elements, and the block lies in them.
-        unsafe {
-            let (from, to) = (from.add(block.start), to.add(block.start));
-            each_vector!(block.len(), |at, lanes| {
-                let x = load_up_to::<V>(from.add(at), lanes).sub(V::splat(greatest));
-                let power = match fast {
-                    true => math::exp_negative::<V, true>(x),
-                    false => math::exp_negative::<V, false>(x),
-                };
-                store_up_to(power, to.add(at), lanes);
-                sum = sum.add(filled(power, lanes, V::splat(0.0)));
-            });
-        }
-        total += math::sum(sum);
-    }
-    total
-}
-
-/// # Safety
-/// See [`Context`]. Each row is adjacent elements.
-#[inline(always)]
-pub unsafe fn softmax<V: Vector>(context: &Context<'_>, parameters: &Softmax) {
-    let _flush = FlushDenormals::new();
-    let Softmax { x, output, log, fast_math } = parameters;
-    let [rows, length] = x.shape;
-    for row in context.share(rows) {
-        let (from, to) = (context.floats(x, [row]), context.floats(output, [row]));
-        // SAFETY: `Softmax::check` gives both operands `rows` rows of `length` adjacent floats.
-        unsafe {
-            let greatest = greatest::<V>(
-                length,
-                #[inline(always)]
-                |at, lanes| load_up_to(from.add(at), lanes),
-            );
-            let total = exponentials::<V>([from, to], length, greatest, fast_math.get());
-            if log.get() {
-                let (greatest, logarithm) = (V::splat(greatest), V::splat(libm::logf(total)));
-                each_vector!(length, |at, lanes| {
-                    let x = load_up_to::<V>(from.add(at), lanes);
-                    store_up_to(x.sub(greatest).sub(logarithm), to.add(at), lanes);
-                });
-            } else {
-                let factor = V::splat(1.0 / total);
-                each_vector!(length, |at, lanes| {
-                    store_up_to(load_up_to::<V>(to.add(at), lanes).mul(factor), to.add(at), lanes);
-                });
-            }
-        }
-    }
-}
-
 /// # Safety
 /// See [`Context`]. Each row, the scale and the bias are adjacent elements.
 #[inline(always)]
@@ -143,38 +94,42 @@ pub unsafe fn norm<V: Vector>(context: &Context<'_>, parameters: &Norm) {
     let Norm { x, scale, bias, output, centred, epsilon } = parameters;
     let ([rows, length], count) = (x.shape, x.shape[1] as f32);
     let (scale, bias) = (context.floats(scale, []), context.floats(bias, []));
+    let ends = |row: usize| [context.floats(x, [row]), context.floats(output, [row])];
+    let (mut means, mut variances) = ([0.0; TOGETHER], [0.0; TOGETHER]);
     finish::claim::<V>(context, output, &[context.share(rows), 0..length]);
-    for row in context.share(rows) {
-        let (from, to) = (context.floats(x, [row]), context.floats(output, [row]));
-        // SAFETY: `Norm::check` gives both operands `rows` rows of `length` adjacent floats, and
+    for rows in groups(context, x.shape) {
+        // SAFETY: `Norm::check` gives both operands these rows, of `length` adjacent floats, and
         // the scale and the bias one such row.
         unsafe {
-            let mean = match centred.get() {
-                true => {
-                    sum_row::<V>(
+            if centred.get() {
+                for ([from, _], mean) in rows.clone().map(ends).zip(&mut means) {
+                    *mean = sum_row::<V>(
                         length,
                         #[inline(always)]
                         |at, lanes| load_up_to(from.add(at), lanes),
-                    ) / count
+                    ) / count;
                 }
-                false => 0.0,
-            };
-            let mean = V::splat(mean);
-            let squares = sum_row(
-                length,
-                #[inline(always)]
-                |at, lanes| {
-                    let x = load_up_to::<V>(from.add(at), lanes).sub(mean);
-                    x.mul(x)
-                },
-            );
-            let factor = V::splat(1.0).div(V::splat(squares / count + epsilon.get()).sqrt());
-            each_vector!(length, |at, lanes| {
-                let x = load_up_to::<V>(from.add(at), lanes).sub(mean).mul(factor);
-                let y =
-                    x.mul_add(load_up_to(scale.add(at), lanes), load_up_to(bias.add(at), lanes));
-                store_up_to(y, to.add(at), lanes);
-            });
+            }
+            let sources = rows.clone().map(ends).zip(&means);
+            for (([from, _], &mean), variance) in sources.zip(&mut variances) {
+                *variance = sum_row(
+                    length,
+                    #[inline(always)]
+                    |at, lanes| {
+                        let x = load_up_to::<V>(from.add(at), lanes).sub(V::splat(mean));
+                        x.mul(x)
+                    },
+                ) / count;
+            }
+            for (([from, to], &mean), &variance) in rows.map(ends).zip(&means).zip(&variances) {
+                let factor = V::splat(1.0).div(V::splat(variance + epsilon.get()).sqrt());
+                each_vector!(length, |at, lanes| {
+                    let x = load_up_to::<V>(from.add(at), lanes).sub(V::splat(mean)).mul(factor);
+                    let [scale, bias] =
+                        [load_up_to(scale.add(at), lanes), load_up_to(bias.add(at), lanes)];
+                    store_up_to(x.mul_add(scale, bias), to.add(at), lanes);
+                });
+            }
         }
     }
 }

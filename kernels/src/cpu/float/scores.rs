@@ -3,7 +3,7 @@
 use core::f32::consts::LOG2_E;
 use core::ops::Range;
 
-use super::{Context, Vector, load_up_to, math, rows};
+use super::{Bundle, Context, Vector, load_up_to, math, rows};
 use crate::params::Attention;
 
 /// One query's scores for some keys, with room for whole vectors.
@@ -62,17 +62,36 @@ impl Scores {
     /// They have been through [`Self::mask`].
     #[inline(always)]
     pub unsafe fn weigh<V: Vector, const FAST: bool>(self, greatest: f32) -> f32 {
-        let (greatest, mut sum) = (V::splat(greatest), V::splat(0.0));
-        for at in (0..self.count).step_by(V::LANES) {
-            // SAFETY: the scores have whole vectors.
+        let bundled = Bundle::<V>::covers(self.count);
+        // SAFETY: the scores have whole vectors, and the first stretch is whole bundles of them.
+        unsafe {
+            let most = self.weigh_some::<Bundle<V>, FAST>(0..bundled, greatest).total();
+            math::sum(most.add(self.weigh_some::<V, FAST>(bundled..self.count, greatest)))
+        }
+    }
+
+    /// [`Self::weigh`] for some keys, with a sum for each lane.
+    ///
+    /// # Safety
+    /// There are whole vectors from the first of those keys to past the last.
+    #[inline(always)]
+    unsafe fn weigh_some<V: Vector, const FAST: bool>(
+        self,
+        keys: Range<usize>,
+        greatest: f32,
+    ) -> V {
+        let (greatest, mut sum, mut at) = (V::splat(greatest), V::splat(0.0), keys.start);
+        while at < keys.end {
+            // SAFETY: by the contract a whole vector starts here.
             unsafe {
                 let power = V::load(self.start.add(at)).sub(greatest).mul(V::splat(LOG2_E));
                 let weight = math::exp2::<V, FAST>(power);
                 weight.store(self.start.add(at));
                 sum = sum.add(weight);
             }
+            at = V::opaque((at + V::LANES) as isize) as usize;
         }
-        math::sum(sum)
+        sum
     }
 
     /// Makes them weights, and returns the factor that makes their sum 1, or 0 for a row of zeros.

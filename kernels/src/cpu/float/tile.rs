@@ -33,6 +33,14 @@ impl Left<'_> {
     #[inline(always)]
     pub fn take<const ROWS: usize>(&mut self) -> [*const f32; ROWS] {
         let (mut rows, [mut left, width]) = ([self.row; ROWS], self.rows_in_line);
+        // Most tiles lie within one line, and a short depth does not hide the work of those that do not.
+        if left > ROWS {
+            for row in &mut rows {
+                (*row, self.row) = (self.row, self.row.wrapping_offset(self.row_stride));
+            }
+            self.rows_in_line[0] = left - ROWS;
+            return rows;
+        }
         for row in &mut rows {
             *row = self.row;
             let (rest, skip) = if left == 1 { (width, self.line_skip) } else { (left - 1, 0) };
@@ -146,15 +154,19 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
     let (width, row_bytes) = (VECTORS * V::LANES, VECTORS * size_of::<V>());
     let (rows, mut b, mut next) = (panel.a.take::<ROWS>(), panel.b, panel.next);
     let (mut c, mut addend) = (panel.c.0, panel.addend.0);
-    // A loop takes less room than its turns would.
-    for _ in 0..V::opaque(ROWS as isize) {
-        for line in (0..row_bytes).step_by(LINE_BYTES) {
-            V::prefetch_to_write(c.wrapping_byte_add(line));
-            if !addend.is_null() {
-                V::prefetch(addend.wrapping_byte_add(line));
-            }
+    for _ in 0..ROWS {
+        (0..row_bytes)
+            .step_by(LINE_BYTES)
+            .for_each(|at| V::prefetch_to_write(c.wrapping_byte_add(at)));
+        c = c.wrapping_offset(panel.c.1);
+    }
+    if !addend.is_null() && addend != panel.c.0 {
+        for _ in 0..ROWS {
+            (0..row_bytes)
+                .step_by(LINE_BYTES)
+                .for_each(|at| V::prefetch(addend.wrapping_byte_add(at)));
+            addend = addend.wrapping_offset(panel.addend.1);
         }
-        (c, addend) = (c.wrapping_offset(panel.c.1), addend.wrapping_offset(panel.addend.1));
     }
     // A short tile may be the only one. Two tall ones fetch a whole panel between them.
     let lines = (V::UNROLL * row_bytes).div_ceil(LINE_BYTES * if ROWS > 3 { 2 } else { 1 });
@@ -226,7 +238,12 @@ unsafe fn write<V: Vector, const ROWS: usize, const VECTORS: usize>(
     }
     if let Some((low, high)) = panel.bounds {
         for sum in sums.as_flattened_mut() {
-            *sum = sum.at_least(V::splat(low)).at_most(V::splat(high));
+            *sum = sum.at_least(V::splat(low));
+        }
+        if high != f32::INFINITY {
+            for sum in sums.as_flattened_mut() {
+                *sum = sum.at_most(V::splat(high));
+            }
         }
     }
     each!(panel.c, |sum, at, lanes| store_up_to(*sum, at, lanes));

@@ -22,6 +22,7 @@ impl<const LANES: usize> Vector for Array<LANES> {
     const LANES: usize = LANES;
     const TILES: &[usize] = if LANES == 16 { PORTABLE16.tile_rows } else { PORTABLE.tile_rows };
     const UNROLL: usize = 1;
+    const FAVOURS_SPEED: bool = LANES == 16;
 
     #[inline(never)]
     fn outline<R>(body: impl FnOnce() -> R) -> R {

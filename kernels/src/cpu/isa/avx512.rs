@@ -84,12 +84,19 @@ impl Vector for Zmm {
 
     /// Scaling by an infinite power gives 0 or infinity, although the remainder is then NaN.
     #[inline(always)]
-    fn exp2(self, near_zero: impl Fn(Self) -> Self) -> Self {
+    fn capped_power(self) -> Self {
+        self
+    }
+
+    #[inline(always)]
+    fn split_power(self) -> [Self; 2] {
         // SAFETY: `Machine::new` found the instructions of the set that names this type.
-        unsafe {
-            let whole = _mm512_roundscale_ps::<_MM_FROUND_NO_EXC>(self.0);
-            Self(_mm512_scalef_ps(near_zero(self.sub(Self(whole))).0, whole))
-        }
+        let whole = Self(unsafe { _mm512_roundscale_ps::<_MM_FROUND_NO_EXC>(self.0) });
+        [self.sub(whole), whole]
+    }
+
+    intrinsics! {
+        times_power(a, whole) = _mm512_scalef_ps(a, whole);
     }
 
     #[inline(always)]

@@ -20,6 +20,7 @@ pub mod array;
 pub mod avx2;
 #[cfg(x86)]
 pub mod avx512;
+pub mod bundle;
 #[cfg(arm)]
 pub mod by_lane;
 #[cfg(arm)]
@@ -45,6 +46,8 @@ pub trait Vector: Copy {
     const TILES: &[usize];
     /// Elements of the depth in one pass of a product's inner loop.
     const UNROLL: usize = 2;
+    /// Whether speed is worth more code: loops on a [`bundle::Bundle`], and copies for common cases.
+    const FAVOURS_SPEED: bool = true;
 
     /// Runs `body`, which must be `#[inline(always)]`, in a function of its own that is compiled
     /// with the instructions enabled.
@@ -93,14 +96,23 @@ pub trait Vector: Copy {
     fn low_bits_as_exponent(self) -> Self;
     /// The bits shifted right by 23, as a number: a positive lane's biased exponent.
     fn high_bits_as_number(self) -> Self;
-    /// `2^self`, given `2^x` for `x` within a half of zero. It may give 0 below -126, and infinity
-    /// above 127.
+    /// A power of two that [`Self::split_power`] takes, with the same result as this one.
     #[inline(always)]
-    fn exp2(self, near_zero: impl Fn(Self) -> Self) -> Self {
-        let (x, rounder) =
-            (self.at_least(Self::splat(-127.0)).at_most(Self::splat(128.0)), Self::splat(ROUNDER));
+    fn capped_power(self) -> Self {
+        self.at_most(Self::splat(128.0))
+    }
+    /// What is left of a power of at most 128, within a half of zero, once a whole number is taken
+    /// off, and that number in the form of [`Self::times_power`].
+    #[inline(always)]
+    fn split_power(self) -> [Self; 2] {
+        let (x, rounder) = (self.at_least(Self::splat(-127.0)), Self::splat(ROUNDER));
         let rounded = x.add(rounder);
-        near_zero(x.sub(rounded.sub(rounder))).mul(rounded.low_bits_as_exponent())
+        [x.sub(rounded.sub(rounder)), rounded]
+    }
+    /// `self * 2^whole`. It may give 0 below -126, and infinity above 127.
+    #[inline(always)]
+    fn times_power(self, whole: Self) -> Self {
+        self.mul(whole.low_bits_as_exponent())
     }
     /// The lanes of the two in turn: those of their first halves, and then of their second.
     fn interleave(self, other: Self) -> [Self; 2];

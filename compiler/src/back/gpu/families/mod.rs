@@ -65,6 +65,7 @@ pub(super) fn instantiate(instance: &mut Instance<'_>) -> Result<Kernel> {
         Kind::Scan(op) => rows::scan(instance, *op),
         Kind::Attention(scoring) => attention::attention(instance, *scoring),
         Kind::CodeSoftmax(_) => unreachable!("a pass spells it out"),
+        Kind::Blend { .. } => unreachable!("a GPU keeps the terms"),
         Kind::Recurrence(_) => unreachable!("a GPU keeps the loop"),
         Kind::Control(_) | Kind::Custom { .. } => unreachable!("the caller takes these steps"),
     }

@@ -7,7 +7,7 @@ use core::ops::Range;
 pub use recall::{Codes, Floats};
 
 use self::recall::Method;
-use super::{Context, FlushDenormals, Vector, each_vector, load_up_to, math, store_up_to};
+use super::{Bundle, Context, FlushDenormals, Vector, load_up_to, math, store_up_to};
 use crate::params::{CellKind, Recurrence};
 
 /// # Safety
@@ -18,6 +18,7 @@ pub unsafe fn recurrence<V: Vector, M: Method<V>>(context: &Context<'_>, layer: 
     let Recurrence { sums, live, first, weights, output, scratch, .. } = layer;
     let (kind, [steps, height, _], width) = (layer.kind.get(), sums.shape, output.shape[2]);
     let (rows, [reset, ..]) = (context.share(height), Recurrence::room(kind, width, V::LANES));
+    let bundled = Bundle::<V>::covers(width);
     // SAFETY: `Recurrence::check_for` gives each view these steps, rows and columns, and the rows
     // are this part's.
     unsafe {
@@ -45,9 +46,12 @@ pub unsafe fn recurrence<V: Vector, M: Method<V>>(context: &Context<'_>, layer: 
                     Job { context, layer, rows: rows.clone(), states, is_backward: step % 2 == 1 };
                 M::multiply(&job, weights);
                 for row in rows.clone().filter(|&row| is_live(row)) {
-                    match layer.fast_math.get() {
-                        true => gates::<V, true>(context, layer, [step, row], turn),
-                        false => gates::<V, false>(context, layer, [step, row], turn),
+                    let cells = Cells { context, layer, step, row, turn, reset };
+                    if bundled > 0 {
+                        cells.advance::<Bundle<V>, true>(0..bundled);
+                    }
+                    if bundled < width {
+                        cells.advance::<V, false>(bundled..width);
                     }
                 }
             }
@@ -65,16 +69,46 @@ pub struct Job<'a> {
     is_backward: bool,
 }
 
-/// Takes a row from its products to its next states, or in the first of two turns to its reset.
+/// One row at one turn of one step.
+#[derive(Clone, Copy)]
+struct Cells<'a> {
+    context: &'a Context<'a>,
+    layer: &'a Recurrence,
+    step: usize,
+    row: usize,
+    turn: usize,
+    /// Where its scratch space has its state after the reset.
+    reset: usize,
+}
+
+impl Cells<'_> {
+    /// # Safety
+    /// As for [`gates`].
+    #[inline(always)]
+    unsafe fn advance<V: Vector, const WHOLE: bool>(self, columns: Range<usize>) {
+        V::outline(
+            #[inline(always)]
+            // SAFETY: the contract is the same.
+            move || unsafe {
+                match self.layer.fast_math.get() {
+                    true => gates::<V, true, WHOLE>(self, columns),
+                    false => gates::<V, false, WHOLE>(self, columns),
+                }
+            },
+        );
+    }
+}
+
+/// Takes some columns of a row from their products to their next states, or in the first of two
+/// turns to their reset.
 ///
 /// # Safety
-/// The layer passed its rule and has this step, and the row is this part's.
+/// The layer passed its rule and has this step and these columns, and the row is this part's. With
+/// `WHOLE`, the columns are whole vectors.
 #[inline(always)]
-unsafe fn gates<V: Vector, const FAST: bool>(
-    context: &Context<'_>,
-    layer: &Recurrence,
-    [step, row]: [usize; 2],
-    turn: usize,
+unsafe fn gates<V: Vector, const FAST: bool, const WHOLE: bool>(
+    Cells { context, layer, step, row, turn, reset }: Cells<'_>,
+    columns: Range<usize>,
 ) {
     let Recurrence { sums, bias, output, scratch, .. } = layer;
     let (kind, steps, width) = (layer.kind.get(), sums.shape[0], output.shape[2]);
@@ -82,13 +116,14 @@ unsafe fn gates<V: Vector, const FAST: bool>(
     let [result, hidden, cell] =
         [step, steps, steps + 1].map(|at| context.floats(output, [at, row]));
     let (bias, one) = (context.floats(bias, [0]), V::splat(1.0));
-    let reset = products.wrapping_add(Recurrence::room(kind, width, V::LANES)[0]);
+    let reset = products.wrapping_add(reset);
     // SAFETY: a row of `inputs` and of `products` has `width` for each of its gates, as a GRU's bias
     // does. `reset` has room for two states, and only an LSTM, which has one, touches `cell`.
     unsafe {
         macro_rules! each {
             (|$read:ident, $write:ident| $body:block) => {
-                each_vector!(width, |at, lanes| {
+                for at in columns.clone().step_by(V::LANES) {
+                    let lanes = if WHOLE { V::LANES } else { columns.end - at };
                     macro_rules! $read {
                         ($from:expr, $gate:expr) => {
                             load_up_to::<V>($from.add($gate * width + at), lanes)
@@ -100,7 +135,7 @@ unsafe fn gates<V: Vector, const FAST: bool>(
                         };
                     }
                     $body
-                })
+                }
             };
         }
         // Short loops let the processor overlap the long chains of several vectors.
@@ -109,14 +144,16 @@ unsafe fn gates<V: Vector, const FAST: bool>(
         } else {
             0
         };
-        each_vector!(squashed * width, |at, lanes| {
-            let mut sum = load_up_to::<V>(products.add(at), lanes);
-            if kind == CellKind::Gru {
-                sum = sum.add(load_up_to(bias.add(at), lanes));
-            }
-            let sum = sum.add(load_up_to(inputs.add(at), lanes));
-            store_up_to(math::sigmoid::<V, FAST>(sum), products.add(at), lanes);
-        });
+        for gate in 0..V::opaque(squashed as isize) as usize {
+            each!(|read, write| {
+                let mut sum = read!(products, gate);
+                if kind == CellKind::Gru {
+                    sum = sum.add(read!(bias, gate));
+                }
+                let sum = sum.add(read!(inputs, gate));
+                write!(products.add(gate * width), math::sigmoid::<V, FAST>(sum));
+            });
+        }
         let update = reset.add(width);
         match (kind, turn) {
             (CellKind::Plain, _) => each!(|read, write| {
@@ -152,6 +189,6 @@ unsafe fn gates<V: Vector, const FAST: bool>(
                 write!(hidden, one.sub(kept).mul_add(new, kept.mul(read!(hidden, 0))));
             }),
         }
-        result.copy_from(hidden, width);
+        each!(|read, write| { write!(result, read!(hidden, 0)) });
     }
 }

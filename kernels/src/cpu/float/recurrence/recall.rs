@@ -206,13 +206,12 @@ unsafe fn tiles<V: Vector, T: Terms<V>, const ROWS: usize, const WIDE: usize>(
                 }
                 weights = weights.wrapping_add(VECTORS * T::BYTES);
             }
+            let column = (panel * VECTORS + vector) * V::LANES;
+            let terms = [0, 1].map(|which| context.floats(terms, [which, column]).cast_const());
             for (index, (sums, row)) in sums.into_iter().zip(rows).enumerate() {
-                for (at, sum) in sums.into_iter().enumerate() {
-                    let column = (panel * VECTORS + vector + at) * V::LANES;
-                    let terms =
-                        [0, 1].map(|which| context.floats(terms, [which, column]).cast_const());
-                    let to = context.floats(&job.layer.scratch, [first + index, column]);
-                    T::finish(sum, row, terms).store(to);
+                let to = context.floats(&job.layer.scratch, [first + index, column]);
+                for (at, sum) in (0..).step_by(V::LANES).zip(sums) {
+                    T::finish(sum, row, terms.map(|it| it.wrapping_add(at))).store(to.add(at));
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! `RoiAlign`: pooling samples from the bins of boxes.
 
 use super::Operator::{self, One};
-use super::sampling::{Filter, Outside, merged, weighted_taps};
+use super::sampling::{Filter, Outside, merged, taps_at};
 use super::{dims, line};
 use crate::Result;
 use crate::error::bail;
@@ -55,15 +55,30 @@ fn roi_align(g: &mut Graph, node: &Node) -> Result<Value> {
     g.cast(pooled, g.dtype(x))
 }
 
-/// The image at some positions, channels last. It is 0 from one pixel beyond its edge.
-fn sample(g: &mut Graph, [x, images]: [Value; 2], at: [Value; 2], op: ReduceOp) -> Result<Value> {
+/// The mean or the greatest of the image at some positions along `axes`, channels last. It is 0
+/// from one pixel beyond its edge.
+fn sample(
+    g: &mut Graph,
+    [x, images]: [Value; 2],
+    at: [Value; 2],
+    op: ReduceOp,
+    axes: &[isize],
+) -> Result<Value> {
     let [_, _, height, width] = dims(g, x)?;
     let is_inside = formula(g, at, |[y, x]| {
         y.ge(-1.0) & y.le(height as f64) & x.ge(-1.0) & x.le(width as f64)
     })?;
-    let terms = weighted_taps(g, x, images, &at, Filter::Linear, Outside::Border)?;
-    let operands = [merged(g, op.combine().binary(), &terms)?, g.unsqueeze(is_inside, &[-1])?];
-    formula(g, operands, |[sample, is_inside]| sample.when(is_inside, 0.0))
+    let (pixels, mut taps) = taps_at(g, x, images, &at, Filter::Linear, Outside::Border)?;
+    let (op, count) = match op {
+        ReduceOp::Mean => {
+            (ReduceOp::Sum, axes.iter().map(|&axis| g.shape(is_inside)[axis as usize]).product())
+        }
+        _ => (op, 1),
+    };
+    let operands = [taps.weight, g.unsqueeze(is_inside, &[-1])?];
+    taps.weight =
+        formula(g, operands, |[weight, is_inside]| (weight / count as f64).when(is_inside, 0.0))?;
+    merged(g, (pixels, taps), op, &[axes, &[-2]].concat())
 }
 
 /// Takes `ratio` samples each way in every bin, all at once.
@@ -78,13 +93,12 @@ fn fixed(
     let mut at = [x; 2];
     for (axis, Bins { start, size }) in bins.into_iter().enumerate() {
         let share = |at| (at as f64 + 0.5) / ratio as f64;
-        let shares = node.table(g, g.dtype(size), &line(5, 2 + 2 * axis, ratio), share)?;
-        let operands = [g.unsqueeze(start, &[2, 4])?, g.unsqueeze(size, &[2, 4])?, shares];
+        let shares = node.table(g, g.dtype(size), &line(5, 3 + axis, ratio), share)?;
+        let operands = [g.unsqueeze(start, &[3, 4])?, g.unsqueeze(size, &[3, 4])?, shares];
         at[axis] = formula(g, operands, |[start, size, share]| start + share * size)?;
     }
-    let images = g.unsqueeze(images, &[2, 4])?;
-    let samples = sample(g, [x, images], at, op)?;
-    g.reduce(op, samples, &[2, 4], false)
+    let images = g.unsqueeze(images, &[3, 4])?;
+    sample(g, [x, images], at, op, &[3, 4])
 }
 
 /// The samples of the bins along one axis, when there is one for each pixel that a bin starts.
@@ -157,7 +171,7 @@ fn adaptive(
             })?;
     }
     let image = body.move_axis(pixels, -1, 1)?;
-    let next = sample(&mut body, [image, images], at, op)?;
+    let next = sample(&mut body, [image, images], at, op, &[])?;
     let next = body.binary(op.combine().binary(), so_far, next)?;
     let is_live = formula(&mut body, is_live, |[down, across]| down & across)?;
     let next = body.unsqueeze(is_live, &[-1]).and_then(|live| body.select(live, next, so_far))?;

@@ -83,7 +83,9 @@ fn resize(g: &mut Graph, node: &Node) -> Result<Value> {
     let (input, filter) = (node.input(0)?, node.choice("mode", &filters)?);
     let (mut stretches, tuning) = (stretches(g, node, input)?, Tuning::of(node)?);
     stretches.retain(|stretch| !stretch.is_identity());
-    // The axes that shrink go first, which leaves less for the others to do.
+    // The axes that shrink go first, which leaves less for the others to do. Of those that
+    // grow alike the outermost goes last, when its rows are longest.
+    stretches.sort_by_key(|it| if it.scale > 1.0 { !it.axis } else { it.axis });
     stretches.sort_by(|a, b| a.scale.total_cmp(&b.scale));
     let rounds = filter != Nearest && !g.dtype(input).is_float();
     let mut x = match filter {

@@ -9,7 +9,7 @@ use crate::error::ensure;
 use crate::import::formula::{Term, formula, widened};
 use crate::import::onnx::node::Node;
 use crate::import::onnx::tensor::sizes;
-use crate::ir::{BinaryOp, DType, Graph, Value};
+use crate::ir::{BinaryOp, DType, Graph, ReduceOp, Value};
 
 pub(super) fn find(name: &str) -> Option<Operator> {
     Some(One(match name {
@@ -38,10 +38,10 @@ pub(super) enum Outside {
 
 /// One of the pixels that a position reads.
 #[derive(Clone, Copy)]
-struct Tap {
+pub(super) struct Tap {
     /// The pixel's `i64` position among all those of the batch.
-    pixel: Value,
-    weight: Value,
+    pub pixel: Value,
+    pub weight: Value,
 }
 
 /// The taps along one axis of `size` pixels.
@@ -100,47 +100,54 @@ fn inside(at: Term, last: f64, outside: Outside) -> Term {
     }
 }
 
-/// The terms whose sum is `x: [batch, channels, spatial..]` at some positions, channels last.
+/// `x: [batch, channels, spatial..]` as rows of channels, and the taps whose sum is its value at
+/// some positions. They lie along a new last axis.
 ///
 /// `image` says which entry of the batch each position is in, and broadcasts with the coordinates.
-pub(super) fn weighted_taps(
+pub(super) fn taps_at(
     g: &mut Graph,
     x: Value,
     image: Value,
     coordinates: &[Value],
     filter: Filter,
     outside: Outside,
-) -> Result<Vec<Value>> {
+) -> Result<(Value, Tap)> {
     let (sizes, channels) = (spatial(g, x)?, size_of(g, x, 1)?);
     ensure!(sizes.len() <= 3, "an image has 1 to 3 dimensions, not {}", sizes.len());
     let pixels = g.move_axis(x, 1, -1)?;
     let pixels = g.reshape(pixels, &[g.shape(x)[0] * sizes.iter().product::<usize>(), channels])?;
-    let mut taps = vec![Tap { pixel: image, weight: g.scalar_like(coordinates[0], 1) }];
+    let mut taps =
+        Tap { pixel: g.unsqueeze(image, &[-1])?, weight: g.scalar_like(coordinates[0], 1) };
+    let mut count = 1;
     for (&at, size) in coordinates.iter().zip(sizes) {
+        // Each tap so far is followed by one for each of this axis.
         let along = axis_taps(g, at, size, filter, outside)?;
-        let pairs = taps.iter().flat_map(|outer| along.iter().map(move |inner| (outer, inner)));
-        let join = |(outer, inner): (&Tap, &Tap)| {
-            let pixel = formula(g, [outer.pixel, inner.pixel], |[outer, inner]| {
-                outer * size as f64 + inner
-            })?;
-            Ok(Tap { pixel, weight: g.mul(outer.weight, inner.weight)? })
+        let mut spread = |outer: Value, inner: fn(&Tap) -> Value| -> Result<[Value; 2]> {
+            let inner = g.stack(&Vec::from_iter(along.iter().map(inner)), -1)?;
+            let outer = if count == 1 { outer } else { g.repeat_each(outer, -1, along.len())? };
+            Ok([outer, g.tile(inner, -1, count)?])
         };
-        taps = pairs.map(join).collect::<Result<_>>()?;
+        let (places, shares) =
+            (spread(taps.pixel, |it| it.pixel)?, spread(taps.weight, |it| it.weight)?);
+        let pixel = formula(g, places, |[outer, inner]| outer * size as f64 + inner)?;
+        (taps, count) = (Tap { pixel, weight: g.mul(shares[0], shares[1])? }, count * along.len());
     }
-    let mut terms = Vec::new();
-    for Tap { pixel, weight } in taps {
-        let values = g.gather(pixels, pixel, 0)?;
-        let operands = [g.cast(values, g.dtype(weight))?, g.unsqueeze(weight, &[-1])?];
-        // An infinity in a pixel that has no weight must not spoil the sum.
-        let term =
-            formula(g, operands, |[value, weight]| (value * weight).when(!weight.eq(0.0), 0.0))?;
-        terms.push(term);
-    }
-    Ok(terms)
+    Ok((pixels, taps))
 }
 
-pub(super) fn merged(g: &mut Graph, op: BinaryOp, terms: &[Value]) -> Result<Value> {
-    terms[1..].iter().try_fold(terms[0], |total, &term| g.binary(op, total, term))
+/// Merges the weighted pixels along some axes of the taps. The channels come last.
+pub(super) fn merged(
+    g: &mut Graph,
+    (pixels, Tap { pixel, weight }): (Value, Tap),
+    op: ReduceOp,
+    axes: &[isize],
+) -> Result<Value> {
+    let pixels = g.cast(pixels, g.dtype(weight))?;
+    let operands = [g.gather(pixels, pixel, 0)?, g.unsqueeze(weight, &[-1])?];
+    // An infinity in a pixel that has no weight must not spoil the sum.
+    let terms =
+        formula(g, operands, |[value, weight]| (value * weight).when(!weight.eq(0.0), 0.0))?;
+    g.reduce(op, terms, axes, false)
 }
 
 fn grid_sample(g: &mut Graph, node: &Node) -> Result<Value> {
@@ -169,7 +176,7 @@ fn grid_sample(g: &mut Graph, node: &Node) -> Result<Value> {
         })?);
     }
     let image = g.iota(&line(rank - 1, 0, g.shape(x)[0]), 0)?;
-    let terms = weighted_taps(
+    let taps = taps_at(
         g,
         x,
         image,
@@ -177,7 +184,7 @@ fn grid_sample(g: &mut Graph, node: &Node) -> Result<Value> {
         node.choice("mode", &filters)?,
         node.choice("padding_mode", &paddings)?,
     )?;
-    let y = merged(g, BinaryOp::Add, &terms)?;
+    let y = merged(g, taps, ReduceOp::Sum, &[-2])?;
     let y = g.move_axis(y, -1, 1)?;
     g.cast(y, g.dtype(x))
 }
@@ -249,8 +256,8 @@ fn deformable_conv(g: &mut Graph, node: &Node) -> Result<Value> {
     }
     let images = g.reshape(x, &[&[batch * sets, channels / sets], &inputs[..]].concat())?;
     let image = g.iota(&[batch * sets, 1, 1], 0)?;
-    let terms = weighted_taps(g, images, image, &coordinates, Filter::Linear, Outside::Zeros)?;
-    let samples = merged(g, BinaryOp::Add, &terms)?;
+    let taps = taps_at(g, images, image, &coordinates, Filter::Linear, Outside::Zeros)?;
+    let samples = merged(g, taps, ReduceOp::Sum, &[-2])?;
     let mut samples = g.cast(samples, g.dtype(x))?;
     if let Some(mask) = node.optional(4)? {
         let mask = g.reshape(mask, &[batch * sets, count, pixels, 1])?;
