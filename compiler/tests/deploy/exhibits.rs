@@ -228,6 +228,13 @@ pub fn codes() -> Vec<Exhibit> {
             case.apply(Op::QuantisedMatMul { zeros: [3, 0] }, &sides);
         }),
         Box::new(|case| {
+            let [x, scale, zero] = [&[3, 19][..], &[], &[]].map(|shape| case.floats(shape, Dense));
+            let units = case.graph.div(x, scale).unwrap();
+            let units = case.graph.unary(UnaryOp::Round, units).unwrap();
+            let codes = case.graph.add(units, zero).unwrap();
+            case.apply(Op::Cast(DType::U8), &[codes]);
+        }),
+        Box::new(|case| {
             // Each width, stride and number of channels suits another depthwise tile.
             for [width, stride, channels] in [[7, 1, 5], [4, 1, 5], [12, 3, 5], [2, 1, 19]] {
                 let x = case.operand(DType::I8, &[1, 2, width, channels], Dense);

@@ -207,6 +207,7 @@ fn convolutions() {
     convolve(&[1, 7, 8, 16], &[[1, 2, 1, 0, 0]; 2], 33, 1, 5);
     convolve(&[1, 8, 9, 12], &[[2, 1, 3, 4, 0], [3, 2, 2, 0, 5]], 15, 3, 3);
     convolve(&[1, 4, 5, 8], &[[1, 1, 1, 0, 0]; 2], 16, 8, 4);
+    convolve(&[1, 5, 6, 24], &[[3, 1, 1, 1, 1]; 2], 18, 6, 1);
     convolve(&[3, 20, 1], &[[5, 3, 1, 7, 6]], 5, 1, 6);
     convolve(&[1, 3, 4, 5, 6], &[[2, 1, 1, 1, 0], [3, 1, 1, 1, 1], [2, 2, 1, 0, 1]], 7, 1, 8);
 }
@@ -270,6 +271,40 @@ fn elementwise_steps() {
         let truncated = case.graph.cast(large, dtype).unwrap();
         case.output(truncated);
         assert!(!case.check().contains("general::map"));
+    }
+}
+
+#[test]
+fn scales_and_zeros_that_only_a_run_knows() {
+    for (kind, [inputs, outputs, groups]) in
+        [[16, 40, 1], [48, 63, 3], [20, 20, 20]].into_iter().enumerate()
+    {
+        let mut case = Case::default();
+        let mut x = case.random(F32, &[1, 3, 5, inputs]).to_f64s();
+        x[..5].copy_from_slice(&[f64::NAN, f64::INFINITY, -3e9, 0.5 / 128.0, 1.5 / 128.0]);
+        let x = case.given(Tensor::from_scalars(F32, &[1, 3, 5, inputs], x));
+        let [step, zero] = [1.0 / 128.0, 101.0f32].map(|it| case.given(Tensor::new(&[], &[it])));
+        let units = case.graph.div(x, step).and_then(|x| case.graph.unary(UnaryOp::Round, x));
+        let codes = case.graph.add(units.unwrap(), zero).unwrap();
+        let codes = case.graph.cast(codes, U8).unwrap();
+        let weights = case.weights(&[outputs, 1, 2, inputs / groups]);
+        let window = vec![window([1, 1, 1, 0, 0]), window([2, 1, 1, 0, 0])];
+        let sums =
+            case.push(Op::QuantisedConv { window, groups, zeros: [0; 2] }, &[codes, weights]);
+        let excess = case.random(I8, &[outputs]).to_f64s();
+        let excess = case.given(Tensor::from_scalars(F32, &[outputs], excess));
+        let y = case.push(Op::Cast(F32), &[sums]);
+        let y = case.graph.sub(y, excess).and_then(|y| case.graph.mul(step, y)).unwrap();
+        let y = case.graph.binary_scalar(BinaryOp::Add, y, 3).unwrap();
+        let y = case.graph.relu(y).unwrap();
+        let y = if kind == 1 { case.snap(y, grid(U8, 2.0, 5)) } else { y };
+        case.output(y);
+        let units = case.graph.div(y, step).and_then(|x| case.graph.unary(UnaryOp::Round, x));
+        let codes = case.graph.add(units.unwrap(), zero).unwrap();
+        let codes = case.graph.cast(codes, U8).and_then(|x| case.graph.cast(x, F32)).unwrap();
+        let centred = case.graph.sub(codes, zero).unwrap();
+        case.output(centred);
+        assert_eq!(case.check().contains("avx2_i8::quantise"), Isa::named("avx2").is_present());
     }
 }
 

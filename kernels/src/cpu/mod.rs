@@ -234,6 +234,7 @@ catalogue! {
         quantised::elementwise::rescale::<V, 4, 4> => avx512vnni, neon_i8;
         |c, p| integer::rescale::rescale_codes(c, p, in_integers) => integer.
     rescale_with_floats: Rescale::check = integer::rescale::rescale_any => integer.
+    quantise: Quantise::check = quantised::elementwise::quantise => avx2_i8, avx512vnni, neon_i8.
     look_up: LookUp::check = integer::rescale::look_up => integer.
     code_softmax: CodeSoftmax::check = integer::softmax::softmax => integer.
     planes: Planes::check = quantised::elementwise::planes => avx2_i8, avx512vnni, neon_i8.

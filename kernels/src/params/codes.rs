@@ -93,6 +93,17 @@ words! {
         rescaling: Rescaling,
     }
 
+    /// `(round(x / scale) + zero) as u8`, for a scale and a zero that only a run knows.
+    struct Quantise {
+        /// `f32 [batch, row, column]`.
+        x: View<3>,
+        scale: View<1>,
+        zero: View<1>,
+        /// Optional: the output is then `f32`, and each code less this.
+        centre: View<1>,
+        output: View<3> = written,
+    }
+
     /// The greatest code of each window.
     struct CodePool {
         /// It has one batch.
@@ -259,6 +270,21 @@ impl Rescale {
         require!(self.x.shape == shape);
         require!(codes_or_floats(&self.x, shape) || is_sums && call.set.is_scalar);
         self.rescaling.check(call)
+    }
+}
+
+impl Quantise {
+    /// Shorter rows are better left to a map.
+    pub const FEWEST_COLUMNS: usize = 16;
+
+    pub fn check(&self, _: &Call<'_>) -> Verdict {
+        let Self { x, scale, zero, centre, output } = self;
+        require!(rows(x), floats(scale), floats(zero), output.shape == x.shape);
+        match centre.is_none() {
+            true => require!(bytes(output, x.shape)),
+            false => require!(floats(centre), rows(output)),
+        }
+        Ok(())
     }
 }
 

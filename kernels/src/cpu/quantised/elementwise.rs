@@ -4,7 +4,7 @@ use super::writer::{self, Writer, each_row};
 use super::{Context, Lanes};
 use crate::DType;
 use crate::cpu::context::{blocks, segments, unravel};
-use crate::params::{CodePool, Planes, Rescale, Windows};
+use crate::params::{CodePool, Planes, Quantise, Rescale, Windows};
 
 /// # Safety
 /// See [`Context`].
@@ -64,6 +64,37 @@ pub unsafe fn rescale<V: Lanes, const ROWS: usize, const VECTORS: usize>(
                     [batch, rows.start, 0],
                     [rows.len(), width],
                 )
+            }
+        }
+    }
+}
+
+/// # Safety
+/// See [`Context`].
+#[inline(always)]
+pub unsafe fn quantise(context: &Context<'_>, parameters: &Quantise) {
+    /// Floats of this size are whole numbers.
+    const ROUNDER: f32 = 12_582_912.0;
+    let Quantise { x, scale, zero, centre, output } = parameters;
+    let [batches, height, width] = x.shape;
+    // SAFETY: `Quantise::check` gives each number a float, and both sides these adjacent columns,
+    // which are this part's share. A code is clamped before it is converted.
+    unsafe {
+        let [scale, zero] = [scale, zero].map(|number| *context.floats(number, []));
+        let centre = (!centre.is_none()).then(|| *context.floats(centre, []));
+        let code = |x: f32| {
+            let code = (x / scale + ROUNDER) - ROUNDER + zero;
+            // A NaN gives 0.
+            let code = if code > 0.0 { code } else { 0.0 };
+            (if code < 255.0 { code } else { 255.0 }).to_int_unchecked::<i32>()
+        };
+        for (row, columns) in segments(context.share(batches * height * width), width) {
+            let corner = [row / height, row % height, columns.start];
+            let (from, to) = (context.floats(x, corner), context.element(output, corner));
+            match centre {
+                None => (0..columns.len()).for_each(|at| *to.add(at) = code(*from.add(at)) as u8),
+                Some(centre) => (0..columns.len())
+                    .for_each(|at| *to.cast::<f32>().add(at) = code(*from.add(at)) as f32 - centre),
             }
         }
     }

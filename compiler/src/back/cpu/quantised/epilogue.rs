@@ -5,6 +5,7 @@ use hardwire_kernels::params::{self, Address, FixedStage, List, Real, Rescaling}
 
 use super::Kernels;
 use super::exact::Exact;
+use super::late::LateTerms;
 use super::stages::{Cut, Limits, Stage, cuts, of_column};
 use super::table::tabulate;
 use crate::back::cpu::encode::{Encoder, Placed};
@@ -64,11 +65,30 @@ pub(super) struct Epilogue {
     zero: i32,
     table: Option<Vec<u8>>,
     reads_floats: bool,
+    /// The first stage's scale and bias, if only a run knows them.
+    late: Option<[View; 2]>,
 }
 
 impl Epilogue {
     /// Takes what it can of a task's epilogue. Returns the map that must do the rest.
     pub fn take(
+        task: &mut Task,
+        seed: &Seed,
+        (kernels, frame): (Kernels, Frame),
+        rewriter: &mut Rewriter<'_>,
+    ) -> (Self, Option<Task>) {
+        // For one row, the maps that work out a stage would be as long as the one that they save.
+        let suits = !kernels.is_scalar && frame.shape[1] > 1;
+        let Some(terms) = suits.then(|| LateTerms::take(task)).flatten() else {
+            return Self::take_known(task, seed, (kernels, frame), rewriter);
+        };
+        let seed = Seed { reach: f64::INFINITY, scale: seed.scale.clone(), ..*seed };
+        let (mut epilogue, after) = Self::take_known(task, &seed, (kernels, frame), rewriter);
+        epilogue.late = Some(terms.join(&epilogue.stages[0], task, rewriter));
+        (epilogue, after)
+    }
+
+    fn take_known(
         task: &mut Task,
         seed: &Seed,
         (kernels, frame): (Kernels, Frame),
@@ -174,6 +194,7 @@ impl Epilogue {
             zero,
             table,
             reads_floats: seed.dtype.is_float(),
+            late: None,
         }
     }
 
@@ -196,7 +217,20 @@ impl Epilogue {
     pub fn encode(&self, output: &View, encoder: &mut Encoder<'_>) -> Rescaling {
         let (fixed, floats) = self.stages.split_at(self.fixed);
         let fixed: Vec<_> = fixed.iter().map(|stage| self.fixed_stage(stage, encoder)).collect();
-        let floats: Vec<_> = floats.iter().map(|stage| self.float_stage(stage, encoder)).collect();
+        let mut floats: Vec<_> =
+            floats.iter().map(|stage| self.float_stage(stage, encoder)).collect();
+        if let Some(rows) = &self.late {
+            let ([batches, _, columns], lanes) = (self.frame.shape, params::FloatStage::LANES);
+            let batch = if self.frame.grouped { columns as isize } else { 0 };
+            [floats[0].scale, floats[0].bias] = rows.each_ref().map(|row| {
+                let layout = Layout {
+                    shape: vec![batches, columns, lanes],
+                    strides: vec![batch, 1, 1],
+                    offset: 0,
+                };
+                Placed { layout, ..encoder.locate(row) }.view()
+            });
+        }
         let output = self.frame.of(&output.clone().into()).expect("the frame is the output's");
         let table = self.table.as_ref().map(|table| stored(table, DType::U8, [256], [1], encoder));
         let exact: Vec<_> =

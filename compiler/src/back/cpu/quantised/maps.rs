@@ -4,9 +4,9 @@ use hardwire_kernels::cpu::family;
 use hardwire_kernels::params::{LookUp, Planes, Rescale};
 use hardwire_kernels::targets::sets;
 
-use super::Kernels;
 use super::epilogue::{Epilogue, Frame, Seed, stored};
 use super::table::tabulate;
+use super::{Kernels, late};
 use crate::Result;
 use crate::back::cpu::fit::{Fitted, Selector};
 use crate::ir::DType;
@@ -32,6 +32,9 @@ pub(in crate::back::cpu) fn fit_map(
                 output: encoder.locate(&output).view(),
             },
         )));
+    }
+    if let Some(fitted) = late::fit_quantise(selector, kernels, task, program)? {
+        return Ok(Some(fitted));
     }
     let has_grid =
         |step: &Instruction| matches!(step.expr, Expr::Quantise(..) | Expr::Dequantise(..));

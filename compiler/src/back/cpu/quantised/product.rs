@@ -4,13 +4,12 @@ use hardwire_kernels::cpu::family;
 use hardwire_kernels::params::{self, BoundedProduct, CodeProduct, List};
 
 use super::blocking::{Blocking, Method, Problem, keep_common_layout};
-use super::bounds;
 use super::epilogue::{Epilogue, Frame, stored};
 use super::packing::Columns;
 use super::pairing::Paired;
 use super::right::Right;
 use super::windows::{Windows, make_readable};
-use super::{Kernels, Taken};
+use super::{Kernels, Taken, bounds, groups};
 use crate::Result;
 use crate::back::choose::choose;
 use crate::back::cpu::encode::Encoder;
@@ -26,6 +25,9 @@ pub(super) fn fit(
     rewriter: &mut Rewriter<'_>,
 ) -> Result<Taken> {
     let original = task.clone();
+    if !kernels.is_scalar {
+        groups::join_narrow(task);
+    }
     let (frame @ Frame { shape, .. }, depth) = arrange(task, rewriter);
     let dtype = if task.zeros.is_some() { kernels.code } else { DType::F32 };
     make_readable(task, dtype, false, rewriter);
