@@ -135,6 +135,8 @@ fn no_run_of_sums_overflows() {
         let code = |at: usize| {
             let (row, along) = (at / depth, at % depth);
             let size = (1.15f32.powi((row / 6 * 4 + along / 64 + 2) as i32) + kind as f32) as i32;
+            // Neighbours whose means are far apart can stray in opposite ways.
+            let centre = if kind == 4 && along % 2 == 0 && row % 3 > 0 { 0 } else { centre };
             let code = (centre + size * sign(along)).clamp(0, 255);
             if kind % 2 == 1 && at % 61 < 3 { (at / 61 % 2 * 255) as i32 } else { code }
         };

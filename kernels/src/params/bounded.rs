@@ -34,18 +34,19 @@ impl BoundedProduct {
         (4 + depth) * Self::COLUMNS + (16 * depth.div_ceil(Self::CHUNK)).next_multiple_of(64)
     }
 
-    /// Where a block has its sums, offsets, two planes, measures and outliers, and where it ends.
-    pub fn room(rows: usize, tile: usize, depth: usize) -> [usize; 7] {
+    /// Where a block has its sums, offsets, levels, two planes, measures and outliers, and where it ends.
+    pub fn room(rows: usize, tile: usize, depth: usize) -> [usize; 8] {
         let (rows, chunks) = (rows.next_multiple_of(tile), depth.div_ceil(Self::CHUNK));
         let sizes = [
             product([rows, 8 * Self::COLUMNS]),
             product([depth + 4, Self::COLUMNS]),
+            product([chunks, Self::CHUNK]),
             product([rows, chunks, Self::CHUNK]),
             product([rows, chunks, Self::CHUNK]),
             product([rows / tile, 1 + chunks, 8]),
             product([rows, chunks, Self::OUTLIERS_IN_CHUNK * Self::OUTLIER]),
         ];
-        let mut starts = [0; 7];
+        let mut starts = [0; 8];
         for (at, size) in sizes.into_iter().enumerate() {
             starts[at + 1] = starts[at] + size.next_multiple_of(64);
         }
@@ -53,7 +54,7 @@ impl BoundedProduct {
     }
 
     pub fn check(&self, call: &Call<'_>) -> Verdict {
-        let Self { product: layer @ CodeProduct { left, depth, gathered, .. }, .. } = self;
+        let Self { product: layer @ CodeProduct { left, depth, gathered, .. }, scratch } = self;
         let ([batches, rows, columns], block) = (layer.rescaling.output.shape, layer.row_block);
         layer.rescaling.check(call)?;
         check_windows(left, [batches, rows], 1)?;
@@ -70,7 +71,9 @@ impl BoundedProduct {
         let panels = [batches, columns.div_ceil(Self::COLUMNS), Self::panel(*depth)];
         require!(bytes(&layer.panels, panels));
         let [.., room] = Self::room(block, call.sizes[0], *depth);
-        require!(bytes(&self.scratch, [call.parts, room]), self.scratch.address.in_arena());
+        // Outliers say where their sums and weights lie, so nothing else may write them.
+        require!(bytes(scratch, [call.parts, room]), dense_from(scratch, 0));
+        require!(is_apart(&layer.rescaling.output, scratch), is_apart(gathered, scratch));
         Ok(())
     }
 }

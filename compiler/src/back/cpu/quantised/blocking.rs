@@ -199,7 +199,7 @@ impl Problem {
             }
             Method::Bounded => {
                 // Each block also takes the centre out of a panel, and each row is measured once.
-                let shared = 2.0 * steps * blocks / tiles + rows * (steps / 2.0 + 4.0) / panels;
+                let shared = 3.0 * steps * blocks / tiles + rows * (0.85 * steps + 4.0) / panels;
                 steps * step(0.0) + 0.5 * finishing + shared
             }
             Method::Matrix => {

@@ -2,7 +2,7 @@
 //!
 //! Sums that wrap are right modulo 2^16, so only the total of a *run* of them has to fit. That is at
 //! most the length of its activations times the length of its weights, and activations lie close to
-//! their mean. So each block of rows is centred and measured once, and its runs then cost one
+//! the mean row. So each block of rows is centred and measured once, and its runs then cost one
 //! multiplication and one addition for 32 terms, where 16-bit codes cost two of each.
 //!
 //! The few pairs of activations that could saturate `vpmaddubsw` are taken out, and added in 32 bits.
@@ -10,9 +10,11 @@
 //!
 //! A panel holds the sum of each column, `[step, column, weight in the step]`, and its limits.
 
+mod corrections;
 mod rows;
 mod runs;
 
+use core::arch::x86_64::__m256i;
 use core::mem::MaybeUninit;
 
 use super::lanes::avx2::Ymm;
@@ -29,6 +31,9 @@ const COLUMNS: usize = BoundedProduct::COLUMNS;
 /// The bytes of a panel for four activations.
 const STEP: usize = 4 * COLUMNS;
 
+/// One vector for each half of a panel.
+type Pair = [__m256i; 2];
+
 /// Four fields of 16 bits, for runs of 2, 4 and 8 steps in a chunk and of 16 from an even one. Each
 /// is at least half of the sum of squares in any lane of any row, or else is `i16::MAX`.
 type Measures = u64;
@@ -43,7 +48,7 @@ struct Outlier {
     sums: u16,
     /// Whether it is the second pair of its step.
     half: u16,
-    /// Both, less the centre.
+    /// Both, less the floor and their levels.
     values: [i16; 2],
 }
 
@@ -52,7 +57,7 @@ const _: () = assert!(size_of::<Outlier>() == BoundedProduct::OUTLIER);
 /// A block of rows in this part's scratch space: see [`BoundedProduct::room`].
 struct Block {
     sums: *mut [Ymm; STRIP],
-    /// For each step of one panel, what `level` adds to a run up to there.
+    /// For each step of one panel, what the levels add to a run up to there.
     offsets: *mut u8,
     /// `[tile, piece, row, byte]`: the rows as they are multiplied, and then any high nibbles.
     planes: [*mut u8; 2],
@@ -62,10 +67,14 @@ struct Block {
     outlier_count: usize,
     count: usize,
     depth: usize,
-    /// The code that lengths are measured from.
-    centre: u8,
-    /// What stands for that code in the planes.
-    level: u8,
+    /// How many it is multiplied by.
+    columns: usize,
+    /// If not, the planes hold the codes themselves, and lengths are measured from 0.
+    is_centred: bool,
+    /// The code that is 0 in the planes.
+    floor: u8,
+    /// The row in the planes that lengths are measured from. None of it is over 127.
+    levels: *mut u8,
 }
 
 /// # Safety
@@ -78,7 +87,7 @@ pub unsafe fn product<const ROWS: usize>(context: &Context<'_>, layer: &BoundedP
     let [share, strips] = context.grid_share(size, product.column_parts);
     let columns = strips.start * 2 * COLUMNS..width.min(strips.end * 2 * COLUMNS);
     let starts = BoundedProduct::room(product.row_block, ROWS, depth);
-    let [sums, offsets, low, high, measures, outliers, _] =
+    let [sums, offsets, levels, low, high, measures, outliers, _] =
         starts.map(|start| context.element(scratch, [context.part]).wrapping_add(start));
     let mut block = Block {
         sums: sums.cast(),
@@ -89,8 +98,10 @@ pub unsafe fn product<const ROWS: usize>(context: &Context<'_>, layer: &BoundedP
         outlier_count: 0,
         count: 0,
         depth,
-        centre: 0,
-        level: 0,
+        columns: columns.len(),
+        is_centred: false,
+        floor: 0,
+        levels,
     };
     let (length, [left_zero, right_zero]) = (product.left.length(), product.zeros);
     let both = (length as i32).wrapping_mul((left_zero * right_zero) as i32);

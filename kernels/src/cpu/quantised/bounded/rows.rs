@@ -1,6 +1,7 @@
 //! Centres a block of rows, takes out their outliers, and measures the rest.
 
 use core::arch::x86_64::*;
+use core::mem::transmute;
 
 use super::super::lanes::read_few;
 use super::{Block, CHUNK, Lanes, Measures, Outlier, PIECE, STEP, STRIP, Ymm};
@@ -55,25 +56,49 @@ impl Source {
         core::array::from_fn(|at| self.start.wrapping_offset(index(at) as isize * self.stride))
     }
 
-    /// The mean code in a few of `count` rows.
+    /// Chooses the block's floor and levels, from the mean of a few rows.
     ///
     /// # Safety
-    /// The rows exist.
+    /// These are the block's rows.
     #[cfg_attr(not(unoptimised), inline(always))]
-    unsafe fn mean(&self, count: usize) -> u8 {
-        const SAMPLES: usize = 4;
-        let rows = self.rows::<SAMPLES>(|at| (2 * at + 1) * count / (2 * SAMPLES));
-        // SAFETY: each of those rows is below `count`, and each chunk starts within it.
+    unsafe fn centre(&self, block: &mut Block) {
+        /// The codes that are kept below the mean. A pair can then be 96 above it.
+        const BELOW: u64 = 80;
+        const SAMPLES: usize = 16;
+        let rows = self.rows::<SAMPLES>(|at| (2 * at + 1) * block.count / (2 * SAMPLES));
+        // SAFETY: each of those rows is the block's, whose levels have whole chunks.
         unsafe {
-            let zero = _mm256_setzero_si256();
-            let mut sums = zero;
-            for at in (0..self.length).step_by(CHUNK) {
-                for chunk in self.chunks(&rows, at, zero) {
-                    sums = _mm256_add_epi64(sums, _mm256_sad_epu8(chunk, zero));
+            let (zero, levels) = (_mm256_setzero_si256(), block.levels.cast::<__m256i>());
+            let (mut sums, mut squares, chunks) = (zero, zero, self.length.div_ceil(CHUNK));
+            for chunk in 0..chunks {
+                let mut means = self.chunks(&rows, chunk * CHUNK, zero);
+                for half in [8, 4, 2, 1] {
+                    for at in 0..half {
+                        means[at] = _mm256_avg_epu8(means[at], means[at + half]);
+                    }
+                }
+                levels.add(chunk).write_unaligned(means[0]);
+                sums = _mm256_add_epi64(sums, _mm256_sad_epu8(means[0], zero));
+                let signed = _mm256_min_epu8(means[0], _mm256_set1_epi8(127));
+                let fours =
+                    _mm256_madd_epi16(_mm256_maddubs_epi16(signed, signed), _mm256_set1_epi16(1));
+                squares = _mm256_add_epi64(squares, _mm256_unpacklo_epi32(fours, zero));
+                squares = _mm256_add_epi64(squares, _mm256_unpackhi_epi32(fours, zero));
+            }
+            let total = |sums| transmute::<__m256i, [u64; 4]>(sums).iter().sum::<u64>();
+            let length = self.length as u64;
+            // Under this mean square, centring costs more than these columns gain by it.
+            let least = 450 + 25_000 / block.columns.max(1) as u64;
+            block.is_centred = total(squares) >= least * length;
+            block.floor = 0;
+            if block.is_centred {
+                block.floor = (total(sums) / length).saturating_sub(BELOW).min(127) as u8;
+                let floor = _mm256_set1_epi8(block.floor as i8);
+                for level in (0..chunks).map(|chunk| levels.add(chunk)) {
+                    let above = _mm256_subs_epu8(level.read_unaligned(), floor);
+                    level.write_unaligned(_mm256_min_epu8(above, _mm256_set1_epi8(127)));
                 }
             }
-            let sums = core::mem::transmute::<__m256i, [u64; 4]>(sums);
-            (sums.iter().sum::<u64>() / (SAMPLES * self.length) as u64) as u8
         }
     }
 }
@@ -84,26 +109,19 @@ impl Source {
 /// The source has the block's rows, in rising order and with as many chunks as the block's depth.
 #[inline(always)]
 pub(super) unsafe fn prepare<const ROWS: usize>(block: &mut Block, source: &Source) {
-    /// Under this mean, centring costs more than it gains.
-    const LEAST_CENTRE: u8 = 24;
-    /// The codes that are kept below the centre. A pair can then be 96 above it.
-    const BELOW: u8 = 80;
     <Ymm>::outline(
         #[inline(always)]
         // SAFETY: the block has room for whole tiles, and the rest is the contract.
         move || unsafe {
-            let mean = source.mean(block.count);
-            block.centre = if mean < LEAST_CENTRE { 0 } else { mean.min(254) };
-            // At most 127, so that even two codes of 0 lie near enough for one step.
-            block.level = block.centre - block.centre.saturating_sub(BELOW).min(127);
+            source.centre(block);
             block.outlier_count = 0;
             let (mut measures, chunks) = (block.measures, block.depth.div_ceil(CHUNK));
             for first in (0..block.count).step_by(ROWS) {
                 let rows = source.rows::<ROWS>(|at| (first + at).min(block.count - 1));
                 let tile = Tile { source, rows, first, measures: measures.add(1) };
-                let is_calm = match block.level {
-                    0 => tile.measure::<false>(block),
-                    _ => tile.measure::<true>(block),
+                let is_calm = match block.is_centred {
+                    false => tile.measure::<false>(block),
+                    true => tile.measure::<true>(block),
                 };
                 measures.write_unaligned((!is_calm).into());
                 if !is_calm {
@@ -126,37 +144,41 @@ impl<const ROWS: usize> Tile<'_, ROWS> {
     /// Writes the tile's rows, outliers and measures, unless the outliers are too many.
     ///
     /// # Safety
-    /// As for [`prepare`]. The block has a level if and only if it is `CENTRED`.
+    /// As for [`prepare`]. `CENTRED` says whether the block is.
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn measure<const CENTRED: bool>(&self, block: &mut Block) -> bool {
-        let (&Block { centre, level, outliers, .. }, length) = (&*block, self.source.length);
+        let (&Block { floor, levels, outliers, .. }, length) = (&*block, self.source.length);
         let mut count = block.outlier_count;
         let most = count + ROWS * length.div_ceil(CHUNK) * BoundedProduct::OUTLIERS_IN_CHUNK;
-        // SAFETY: a row of a plane has whole chunks, and the list room for `most` outliers. A byte
-        // past the end of a row is never read alone.
+        // SAFETY: the levels and a row of a plane have whole chunks, and the list room for `most`
+        // outliers. A byte past the end of a row is never read alone.
         unsafe {
             let (to, zero) = (block.planes[0], _mm256_setzero_si256());
-            let (fill, levels) = (_mm256_set1_epi8(centre as i8), _mm256_set1_epi8(level as i8));
-            let floor = _mm256_sub_epi8(fill, levels);
+            let (floors, ones) = (_mm256_set1_epi8(floor as i8), _mm256_set1_epi8(1));
             let mut before = zero;
             for (chunk, at) in (0..length).step_by(CHUNK).enumerate() {
+                let level = if CENTRED { _mm256_loadu_si256(levels.add(at).cast()) } else { zero };
+                let chunks = self.source.chunks(&self.rows, at, _mm256_add_epi8(floors, level));
                 let (mut squares, mut wild) = ([zero; 6], [0u32; 3]);
-                for (row, raw) in self.source.chunks(&self.rows, at, fill).into_iter().enumerate() {
-                    let codes = if CENTRED { _mm256_subs_epu8(raw, floor) } else { raw };
-                    // 256 times any weight fits 16 bits.
-                    let pairs = _mm256_maddubs_epi16(codes, _mm256_set1_epi8(1));
-                    let mut is_wild = _mm256_cmpgt_epi16(pairs, _mm256_set1_epi16(256));
-                    let (codes, sizes) = if CENTRED {
+                for (row, &raw) in chunks.iter().enumerate() {
+                    let (mut codes, mut sizes, mut larger) = (raw, raw, raw);
+                    if CENTRED {
+                        codes = _mm256_subs_epu8(raw, floors);
+                        let above = _mm256_subs_epu8(codes, level);
+                        sizes = _mm256_or_si256(above, _mm256_subs_epu8(level, codes));
+                        larger = _mm256_max_epu8(codes, sizes);
+                    }
+                    // 255 times any weight fits 16 bits, so a step is safe with or without its levels.
+                    let pairs = _mm256_maddubs_epi16(larger, ones);
+                    let mut is_wild = _mm256_cmpgt_epi16(pairs, _mm256_set1_epi16(255));
+                    if CENTRED {
                         // The floor is at most 127, so that these words are not negative.
-                        let is_under = _mm256_cmpgt_epi16(_mm256_subs_epu8(floor, raw), zero);
+                        let is_under = _mm256_cmpgt_epi16(_mm256_subs_epu8(floors, raw), zero);
                         is_wild = _mm256_or_si256(is_wild, is_under);
-                        let codes = _mm256_blendv_epi8(codes, levels, is_wild);
-                        let above = _mm256_subs_epu8(codes, levels);
-                        (codes, _mm256_or_si256(above, _mm256_subs_epu8(levels, codes)))
-                    } else {
-                        let codes = _mm256_andnot_si256(is_wild, codes);
-                        (codes, codes)
-                    };
+                    }
+                    let sizes = _mm256_andnot_si256(is_wild, sizes);
+                    let codes =
+                        if CENTRED { _mm256_blendv_epi8(codes, level, is_wild) } else { sizes };
                     self.store(to, [row, at], codes);
                     // Minus half of each square, rounded away from 0, since 128 is no signed byte.
                     let halves = _mm256_sub_epi8(zero, _mm256_avg_epu8(sizes, zero));
@@ -174,8 +196,10 @@ impl<const ROWS: usize> Tile<'_, ROWS> {
                     let bit = wild.trailing_zeros() as usize;
                     let (row, at) = (bit / 32 * 2 + bit % 2, at + (bit & 30));
                     let from = *self.rows.get_unchecked(row);
-                    let value =
-                        |at: usize| i16::from(*from.add(at.min(length - 1))) - centre as i16;
+                    let centre = |at: usize| if CENTRED { floor + *levels.add(at) } else { 0 };
+                    let value = |at: usize| {
+                        i16::from(*from.add(at.min(length - 1))) - i16::from(centre(at))
+                    };
                     *outliers.add(count) = Outlier {
                         weights: (at / 4 * STEP) as u32,
                         sums: ((self.first + row) * size_of::<[Ymm; STRIP]>()) as u16,

@@ -4,12 +4,10 @@ use core::arch::asm;
 use core::arch::x86_64::*;
 use core::sync::atomic::{Ordering, compiler_fence};
 
-use super::{Block, CHUNK, Lanes, Measures, Outlier, PIECE, STEP, STRIP, Ymm};
+use super::corrections::{add_outliers, add_up_levels};
+use super::{Block, CHUNK, Lanes, Measures, PIECE, Pair, STEP, STRIP, Ymm};
 use crate::cpu::context::blocks;
 use crate::cpu::quantised::lanes::avx2::pinned;
-
-/// One vector for each half of a panel.
-type Pair = [__m256i; 2];
 
 pub(super) struct Job {
     pub weights: *const u8,
@@ -35,17 +33,18 @@ pub(super) unsafe fn multiply<const ROWS: usize>(block: &Block, job: &Job) {
         move || unsafe {
             let (weights, tiles) = (job.weights.add(STEP), block.count.div_ceil(ROWS));
             let totals = job.weights.cast::<[Ymm; 2]>().read_unaligned();
-            if block.level != 0 {
-                add_up_levels(block, weights);
-            }
+            let nothing = [Ymm::splat(0); 2];
+            let levels = if block.is_centred { add_up_levels(block, weights) } else { nothing };
             let all = block.sums.cast::<Pair>().add(job.half);
             let mut ahead = Ahead { line: job.next, pace: (4 * STEP).div_ceil(tiles) };
             // Each row has what a tile starts from, and then what one in nibbles does.
             let mut starts = [[totals; 2]; ROWS];
-            for (at, centre) in [i32::from(block.centre), 0].into_iter().enumerate() {
-                let (factor, both) = (Ymm::splat(centre - job.zero), Ymm::splat(job.both));
-                let [low, high] = totals;
-                let start = [low.low_product(factor).add(both), high.low_product(factor).add(both)];
+            for (at, floor, levels) in [(0, i32::from(block.floor), levels), (1, 0, nothing)] {
+                let (factor, both) = (Ymm::splat(floor - job.zero), Ymm::splat(job.both));
+                let mut start = levels;
+                for (sum, total) in start.iter_mut().zip(&totals) {
+                    *sum = sum.add(total.low_product(factor)).add(both);
+                }
                 starts.iter_mut().for_each(|row| row[at] = start);
             }
             let limits = weights.add(block.depth / 4 * STEP).cast::<Measures>();
@@ -53,7 +52,7 @@ pub(super) unsafe fn multiply<const ROWS: usize>(block: &Block, job: &Job) {
             for first in (0..tiles).map(|tile| tile * ROWS) {
                 let (sums, in_nibbles) =
                     (all.add(first * STRIP / 2), measures.read_unaligned() != 0);
-                let is_centred = block.level != 0 && !in_nibbles;
+                let is_centred = block.is_centred && !in_nibbles;
                 let mut start = starts.as_mut_ptr().cast::<Pair>().add(in_nibbles.into());
                 if !job.terms.is_null() {
                     let [low, high] = starts[0][usize::from(in_nibbles)];
@@ -107,27 +106,6 @@ struct Tile {
     offsets: *const Pair,
     weights: *const Pair,
     sums: *mut Pair,
-}
-
-/// Writes the block's `offsets` for a panel.
-///
-/// # Safety
-/// The weights have the block's depth.
-#[cfg_attr(not(unoptimised), inline(always))]
-unsafe fn add_up_levels(block: &Block, weights: *const u8) {
-    // SAFETY: the offsets have room for one more step than the weights.
-    unsafe {
-        let (level, offsets) = (_mm256_set1_epi8(block.level as i8), block.offsets.cast::<Pair>());
-        let mut sums = [_mm256_setzero_si256(); 2];
-        offsets.write_unaligned(sums);
-        for step in 0..block.depth / 4 {
-            let weights = weights.cast::<Pair>().add(step).read_unaligned();
-            for (sum, weights) in sums.iter_mut().zip(weights) {
-                *sum = _mm256_add_epi16(*sum, _mm256_maddubs_epi16(level, weights));
-            }
-            offsets.add(step + 1).write_unaligned(sums);
-        }
-    }
 }
 
 impl Tile {
@@ -194,7 +172,7 @@ impl Tile {
         (0..4).rfind(|&field| fits(field)).map_or(1, |field| 2 << field)
     }
 
-    /// What takes the block's level out of a run.
+    /// What takes the block's levels out of a run.
     ///
     /// # Safety
     /// As for [`Self::add_runs`], and the run lies within the depth.
@@ -279,31 +257,4 @@ fn add_products([mut low, mut high]: Pair, codes: __m256i, weights: Pair) -> Pai
         )
     };
     [low, high]
-}
-
-/// # Safety
-/// The weights have the block's depth, and `sums` is a half of its first row of them.
-#[cfg_attr(not(unoptimised), inline(always))]
-unsafe fn add_outliers(block: &Block, weights: *const u8, sums: *mut u8) {
-    /// For each half of a step, the shuffle that makes its two weights the high bytes of a lane.
-    static SPREAD: [[u32; 4]; 2] = [
-        [0x0180_0080, 0x0580_0480, 0x0980_0880, 0x0d80_0c80],
-        [0x0380_0280, 0x0780_0680, 0x0b80_0a80, 0x0f80_0e80],
-    ];
-    // SAFETY: `rows::prepare` wrote these outliers, each for a step and a row of the block.
-    unsafe {
-        for at in 0..block.outlier_count {
-            let outlier: *const Outlier = block.outliers.add(at);
-            let spread = SPREAD.as_ptr().add((*outlier).half.into());
-            let spread = _mm256_broadcastsi128_si256(_mm_loadu_si128(spread.cast()));
-            let values =
-                <Ymm>::splat((&raw const (*outlier).values).cast::<i32>().read_unaligned());
-            let weights = weights.add((*outlier).weights as usize).cast::<Pair>().read_unaligned();
-            let sums = sums.add((*outlier).sums.into()).cast::<Ymm>();
-            for (at, weights) in weights.into_iter().enumerate() {
-                let weights = Ymm(_mm256_srai_epi16::<8>(_mm256_shuffle_epi8(weights, spread)));
-                sums.add(at).write_unaligned(sums.add(at).read_unaligned().dot(values, weights));
-            }
-        }
-    }
 }
