@@ -38,7 +38,7 @@ pub use hardwire_kernels::narrow::{f8e4m3fn, f8e4m3fnuz, f8e5m2, f8e5m2fnuz};
 pub use hardwire_macros::model;
 pub use hardwire_program::self_test::SelfTestError;
 #[cfg(feature = "std")]
-pub use hardwire_runtime::cpu::{Idle, PoolOptions};
+pub use hardwire_runtime::cpu::{Idle, PoolOptions, best_cores};
 pub use hardwire_runtime::{Element, Error, ErrorKind, Observed, Static, Tensor};
 pub use static_assertions::const_assert;
 

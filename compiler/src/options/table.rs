@@ -35,9 +35,10 @@ impl Table {
 
     /// The device whose entries apply under these options.
     pub fn device(options: &Options) -> String {
-        match (&options.target, options.threads) {
-            (Target::Cpu(_), threads @ 2..) => format!("{}-{threads}-threads", options.target),
-            (target, _) => target.to_string(),
+        let Target::Cpu(isa) = options.target else { return options.target.to_string() };
+        match (isa.tuned_as.unwrap_or(isa.name), options.threads) {
+            (name, threads @ 2..) => format!("{name}-{threads}-threads"),
+            (name, _) => name.to_owned(),
         }
     }
 

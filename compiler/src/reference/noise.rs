@@ -76,7 +76,7 @@ pub(super) struct Sources<'a> {
     options: &'a Options,
     /// The type that products take their `f32` factors in.
     half: Option<DType>,
-    /// The values that a GPU may keep in that type.
+    /// The values that a GPU or a matrix unit may keep in that type.
     narrowed: Vec<bool>,
 }
 
@@ -90,7 +90,8 @@ impl<'a> Sources<'a> {
             _ => None,
         };
         let mut sources = Self { graph, options, half, narrowed: Vec::new() };
-        if on_gpu && half.is_some() {
+        let has_tiles = matches!(options.target, Target::Cpu(isa) if isa.tiles.is_some());
+        if on_gpu && half.is_some() || has_tiles && half == Some(DType::BF16) {
             sources.narrowed = sources.beside_products();
         }
         sources

@@ -1,6 +1,6 @@
 //! Tools for a back end to fit a schedule to its kernels.
 
-use super::{BufferId, Elementwise, Expr, Kind, Schedule, Task, View};
+use super::{BufferId, Elementwise, Expr, Kind, Operand, Schedule, Task, View};
 use crate::Result;
 use crate::ir::{DType, TensorType};
 
@@ -20,6 +20,23 @@ impl Schedule {
             replace(task, &mut Rewriter { schedule: self }).map_err(|error| error.at(name))?;
         }
         Ok(())
+    }
+
+    /// Gives some buffers of `f32` a 16-bit type.
+    pub fn store_as_halves(&mut self, half: DType, narrows: impl Fn(BufferId) -> bool) {
+        for task in &mut self.tasks {
+            if narrows(task.output.buffer) {
+                task.output.dtype = half;
+            }
+            for operand in task.operands_mut() {
+                match operand {
+                    Operand::View(view) if narrows(view.buffer) => view.dtype = half,
+                    _ => {}
+                }
+            }
+        }
+        let buffers = self.buffers.iter_mut().enumerate();
+        buffers.filter(|&(at, _)| narrows(BufferId(at))).for_each(|(_, bytes)| *bytes /= 2);
     }
 }
 

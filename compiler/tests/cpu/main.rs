@@ -14,4 +14,5 @@ mod support;
 mod suppress;
 mod threads;
 mod tied;
+mod tiled;
 mod windows;

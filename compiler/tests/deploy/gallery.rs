@@ -71,6 +71,7 @@ pub fn rooms(isa: Isa) -> &'static [Room] {
         show(F32, exhibits::layers(), true);
         show(I8, exhibits::layers(), true);
         show(BF16, exhibits::layers(), false);
+        show(BF16, exhibits::pooled(), false);
         for precision in [I8, I8Weights, I4Weights, I4Dynamic, F16, BF16] {
             show(precision, exhibits::products(DType::F32), false);
         }
@@ -92,7 +93,8 @@ fn variants(case: Case, mut options: Options) -> Vec<(Room, Vec<String>)> {
         chosen.fold(Config::default(), |config, (key, value)| config.with(key, value))
     });
     let strips = (steps.len() > 1).then(|| Config::default().with("strip", 2));
-    let configs = BTreeSet::from_iter(candidates.chain(strips).chain([Config::default()]));
+    let tiles = Config::default().with("algorithm", "tiles");
+    let configs = BTreeSet::from_iter(candidates.chain(strips).chain([tiles, Config::default()]));
     let variant = |config| {
         options.config = config;
         let steps = compile(&graph, &options).ok()?.plans.swap_remove(0).steps;

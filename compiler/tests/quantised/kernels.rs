@@ -100,6 +100,7 @@ fn products_with_constant_weights() {
         used.contains("amx_emulated::code_product_32x4"),
         Isa::named("avx512vnni").is_present()
     );
+    assert_eq!(used.contains("tiles_emulated::tiled_codes"), Isa::named("avx2").is_present());
     let has_i8mm = crate::support::isas().any(|isa| isa == Isa::named("neoni8mm"));
     assert_eq!(used.contains("neoni8mm::code_product_6x4"), has_i8mm);
 }

@@ -119,12 +119,17 @@ impl Case {
 /// These options with each algorithm and tile, and then with each split between three threads.
 pub fn every_way(graph: &Graph, options: Options) -> Vec<Options> {
     let mut ways = vec![options.clone()];
+    // A matrix unit's own kernels are offered only where they are asked for or chosen.
+    let tiled = options.clone().tap(|it| it.config = Config::default().with("algorithm", "tiles"));
+    let has_tiles = matches!(options.target, Target::Cpu(isa) if isa.tiles.is_some());
+    ways.extend(Some(tiled).filter(|tiled| has_tiles && compile(graph, tiled).is_ok()));
     for (threads, keys) in [(1, &["algorithm", "tile"][..]), (3, &["split"])] {
         let options = Options::clone(&options).tap(|options| options.threads = threads);
         let compiled = compile(graph, &options).unwrap();
         let candidates = compiled.plans[0].steps.iter().flat_map(|step| &step.choice.candidates);
         let part = |candidate: &Config| {
-            let settings = candidate.iter().filter(|(key, _)| keys.contains(key));
+            let settings =
+                candidate.iter().filter(|(key, to)| keys.contains(key) || *to == "tiles");
             settings.fold(Config::default(), |part, (key, value)| part.with(key, value))
         };
         let configs: BTreeSet<Config> =
@@ -150,7 +155,7 @@ impl Tap for Options {}
 
 /// Those with kernels of their own for codes, that this processor or an emulator can run.
 pub fn isas() -> impl Iterator<Item = Isa> {
-    let all = Isa::all().chain([Isa::named("amx_emulated")]);
+    let all = Isa::all().chain(["amx_emulated", "tiles_emulated"].map(Isa::named));
     // An emulator is slow, and `neoni8mm` has the kernels of `neondot` too.
     let is_emulated = |isa: Isa| emulator::runs(isa) && isa != Isa::named("neondot");
     all.filter(move |&isa| isa != Isa::named("avx512") && (isa.is_present() || is_emulated(isa)))

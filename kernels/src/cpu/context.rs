@@ -2,6 +2,7 @@
 
 use core::ops::Range;
 
+use super::Claims;
 use crate::params::View;
 use crate::words::{Address, Table};
 
@@ -28,6 +29,8 @@ pub struct Context<'a> {
     pub part: usize,
     /// The number of parts.
     pub parts: usize,
+    /// What lets parts take pieces of each other, if they run at the same time.
+    pub claims: Option<&'a dyn Claims>,
 }
 
 impl Context<'_> {

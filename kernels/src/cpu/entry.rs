@@ -171,6 +171,16 @@ macro_rules! on {
     (amx_bf16 $($rest:tt)*) => {
         entry!(AMX_BF16, x86, isa::avx512::Zmm, isa::tiles::Registers; $($rest)*)
     };
+    (avx512bf16 $($rest:tt)*) => {
+        entry!(AVX512BF16, x86, quantised::lanes::vnni::Zmm, tiled::avx512::Dots; $($rest)*)
+    };
+    (tiles $($rest:tt)*) => {
+        entry!(TILES, x86, quantised::lanes::vnni::Zmm, tiled::amx::Amx; $($rest)*)
+    };
+    (tiles_emulated $($rest:tt)*) => {
+        entry!(TILES_EMULATED, all(x86, feature = "emulated"), quantised::lanes::avx2::Ymm,
+            tiled::emulated::Emulated; $($rest)*)
+    };
     (amx_emulated $($rest:tt)*) => {
         entry!(AMX_EMULATED, all(x86, feature = "emulated"), quantised::lanes::vnni::Zmm,
             quantised::lanes::amx::emulated::Emulated; $($rest)*)

@@ -25,7 +25,10 @@ mod context;
 #[macro_use]
 mod entry;
 mod isa;
+mod pieces;
 mod spans;
+#[cfg(all(feature = "cpu", x86))]
+mod tiled;
 mod walk;
 
 /// Kernels on `f32`, over any vector. All of a kernel is inlined into a function that has the
@@ -47,7 +50,7 @@ mod float {
     mod finish;
     mod halves;
     pub mod map;
-    mod math;
+    pub mod math;
     #[cfg_attr(not(x86), expect(dead_code, reason = "no unit"))]
     pub mod matrix;
     pub mod matrix_vector;
@@ -61,6 +64,8 @@ mod float {
     pub mod sliding;
     pub mod softmax;
     mod tile;
+    #[cfg(x86)]
+    pub mod tiled;
     mod transforms;
     pub mod transpose;
     pub mod winograd;
@@ -120,6 +125,8 @@ mod quantised {
     #[cfg(x86)]
     pub mod ring;
     pub mod tile;
+    #[cfg(x86)]
+    pub mod tiled;
     pub mod weight_only;
     mod writer;
 
@@ -130,6 +137,7 @@ mod quantised {
 
 pub use context::Context;
 pub use entry::{Family, Function, Kernel, Typed};
+pub use pieces::Claims;
 
 use crate::params::*;
 
@@ -139,6 +147,13 @@ catalogue! {
     product: Product::check = float::product::product::<V> => floats;
         float::product::matrix_product::<V, Unit> => amx_bf16, amx_bf16_emulated.
     matrix_vector: Product::check_one_row = float::matrix_vector::matrix_vector::<V> => floats.
+    tiled: TiledProduct::check_halves = float::tiled::product::<Unit, 1> =>
+        avx512bf16, tiles, tiles_emulated.
+    tiled_thirds: TiledProduct::check_thirds = float::tiled::product::<Unit, { Tiling::THIRDS }> =>
+        tiles, tiles_emulated.
+    tiled_codes: TiledCodes::check = quantised::tiled::product::<Unit, V, { MATRIX_SIDE / V::LANES }> =>
+        tiles, tiles_emulated.
+    pool_bf16: CodePool::check_halves = tiled::pool::max_pool::<Unit> => avx512bf16, tiles, tiles_emulated.
     winograd: Winograd::check = float::winograd::winograd::<V> => floats.
     winograd_line: WinogradLine::check = float::winograd_line::winograd_line::<V> => floats.
     chain: Chain::check = float::chain::chain::<V> => floats;

@@ -16,6 +16,7 @@ mod recurrence;
 mod ring;
 mod rows;
 pub(crate) mod rules;
+mod tiled;
 mod view;
 mod window;
 
@@ -35,6 +36,7 @@ pub use ring::*;
 pub use rows::*;
 pub use rules::Call;
 use rules::*;
+pub use tiled::*;
 pub use view::*;
 pub use window::*;
 

@@ -26,6 +26,7 @@ pub struct TileConfiguration(pub [u64; 8]);
 pub(super) const AVX2: u8 = 2;
 pub(super) const AVX512: u8 = 3;
 pub(super) const VNNI: u8 = 4;
+pub(super) const BF16: u8 = 5;
 
 #[cfg(x86)]
 pub(super) use x86::{AMX, has_avx_vnni, level};
@@ -73,10 +74,10 @@ mod x86 {
     use core::arch::x86_64::{__cpuid, __cpuid_count, _xgetbv};
     use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-    use super::{AVX2, AVX512, Probe, TileConfiguration, VNNI};
+    use super::{AVX2, AVX512, BF16, Probe, TileConfiguration, VNNI};
 
     const BASELINE: u8 = 1;
-    const TILES: u8 = 5;
+    const TILES: u8 = 6;
 
     /// On Linux, checking it asks for the use of the tile registers.
     pub const AMX: Probe = Probe { is_present: has_amx, exchange_tiles: Some(exchange) };
@@ -127,13 +128,9 @@ mod x86 {
             () if !all(saved, YMM_STATE) || avx2 == 0 => BASELINE,
             () if !all(saved, ZMM_STATE) || avx512f == 0 => AVX2,
             () if !all(leaf.ebx, AVX512_BW_VL) || vnni == 0 => AVX512,
-            () if all(saved, TILE_STATE)
-                && all(leaf.edx, AMX_BF16_TILE_INT8)
-                && has_vector_bf16() =>
-            {
-                TILES
-            }
-            () => VNNI,
+            () if !has_vector_bf16() => VNNI,
+            () if !all(saved, TILE_STATE) || !all(leaf.edx, AMX_BF16_TILE_INT8) => BF16,
+            () => TILES,
         }
     }
 

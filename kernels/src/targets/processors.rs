@@ -47,6 +47,10 @@ pub struct Processor {
     pub dots: &'static Set,
     /// Their products on a matrix unit, or by instructions on small matrices.
     pub code_matrix: Option<&'static Set>,
+    /// The products that read windows in place: of every type on a matrix unit, or else of `bf16`.
+    pub tiles: Option<&'static Set>,
+    /// The target whose tuning table it shares, since it only adds steps with ids of their own.
+    pub tuned_as: Option<&'static str>,
     /// The bytes of the first-level and second-level caches that one thread can count on.
     pub caches: [usize; 2],
     /// Whether it may be a microcontroller, where code and tables must be small and words have 32 bits.
@@ -68,6 +72,8 @@ const PORTABLE: Processor = Processor {
     codes: &sets::INTEGER,
     dots: &sets::INTEGER,
     code_matrix: None,
+    tiles: None,
+    tuned_as: None,
     caches: [32 << 10, 512 << 10],
     is_small: true,
     core: None,
@@ -149,12 +155,23 @@ const AVX512VNNI: Processor = Processor {
     ..AVX512
 };
 
+const AVX512BF16: Processor = Processor {
+    name: "avx512bf16",
+    // On Intel's cores its dot products are slower than `f32`.
+    default_with: None,
+    probe: Probe::new(|| detect::level() >= detect::BF16),
+    tiles: Some(&sets::AVX512BF16),
+    tuned_as: Some(AVX512VNNI.name),
+    ..AVX512VNNI
+};
+
 const AMX: Processor = Processor {
     name: "amx",
     default_with: None,
     probe: detect::AMX,
     float_matrix: Some(&sets::AMX_BF16),
     code_matrix: Some(&sets::AMX),
+    tiles: Some(&sets::TILES),
     ..AVX512VNNI
 };
 
@@ -163,8 +180,17 @@ const AMX_EMULATED: Processor = Processor {
     probe: AVX512VNNI.probe,
     float_matrix: Some(&sets::AMX_BF16_EMULATED),
     code_matrix: Some(&sets::AMX_EMULATED),
+    tiles: None,
     is_emulated: true,
     ..AMX
+};
+
+const TILES_EMULATED: Processor = Processor {
+    name: "tiles_emulated",
+    default_with: None,
+    tiles: Some(&sets::TILES_EMULATED),
+    is_emulated: true,
+    ..AVX2
 };
 
 const PORTABLE16: Processor = Processor {
@@ -181,10 +207,12 @@ impl Processor {
         NEON,
         NEONDOT,
         NEONI8MM,
+        TILES_EMULATED,
         AVX2,
         AVXVNNI,
         AVX512,
         AVX512VNNI,
+        AVX512BF16,
         AMX_EMULATED,
         AMX,
     ];
@@ -238,7 +266,8 @@ impl Processor {
             .into_iter()
             .chain(own)
             .chain(self.float_matrix)
-            .chain(self.code_matrix);
+            .chain(self.code_matrix)
+            .chain(self.tiles);
         all.any(|own| own.name == set.name)
     }
 }

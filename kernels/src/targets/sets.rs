@@ -54,10 +54,13 @@ pub const AVX2_I8: Set = Set { name: "avx2_i8", group: 2, saturates: true, ..AVX
 pub const AVXVNNI: Set = Set { name: "avxvnni", group: 4, ..AVX2 };
 pub const AVX512: Set = Set { name: "avx512", lanes: 16, tile_rows: IN_32_REGISTERS, ..AVX2 };
 pub const AVX512VNNI: Set = Set { name: "avx512vnni", group: 4, ..AVX512 };
+pub const AVX512BF16: Set = Set { name: "avx512bf16", ..AVX512VNNI };
 pub const AMX: Set = Set { name: "amx", is_matrix: true, ..AVX512VNNI };
 pub const AMX_BF16: Set = Set { name: "amx_bf16", is_matrix: true, ..AVX512 };
+pub const TILES: Set = Set { name: "tiles", ..AMX };
 
 /// For tests: AVX-512's lanes in plain Rust, and AMX's kernels with their tiles in memory.
 pub const PORTABLE16: Set = Set { name: "portable16", ..AVX512 };
+pub const TILES_EMULATED: Set = Set { name: "tiles_emulated", ..TILES };
 pub const AMX_EMULATED: Set = Set { name: "amx_emulated", ..AMX };
 pub const AMX_BF16_EMULATED: Set = Set { name: "amx_bf16_emulated", ..AMX_BF16 };

@@ -107,7 +107,14 @@ fn call(
     unsafe {
         let table = Table::new(&moved);
         watch.share(parts, |part| {
-            function(&Context { arena: null_mut(), weights: null(), table, part, parts });
+            function(&Context {
+                arena: null_mut(),
+                weights: null(),
+                table,
+                part,
+                parts,
+                claims: None,
+            });
         });
         for Island { bytes, start, .. } in islands.iter().filter(|island| island.in_arena) {
             arena[bytes.clone()].copy_from_slice(std::slice::from_raw_parts(*start, bytes.len()));

@@ -113,7 +113,7 @@ impl Machine<'_> {
                     let table = Table::new(program.list(parameters));
                     self.threads.share(
                         functions[kernel],
-                        Context { arena, weights, table, part: 0, parts },
+                        Context { arena, weights, table, part: 0, parts, claims: None },
                     );
                 },
                 Step::Check { check } => {

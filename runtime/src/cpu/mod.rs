@@ -1,5 +1,7 @@
 //! The CPU executor: a fixed list of steps over one arena.
 
+#[cfg(feature = "std")]
+mod claims;
 mod inline;
 mod machine;
 #[cfg(feature = "std")]
@@ -11,6 +13,8 @@ mod pool;
 mod routines;
 mod threads;
 mod tiles;
+#[cfg(feature = "std")]
+mod topology;
 
 #[doc(hidden)]
 pub use inline::{Builds, Inline};
@@ -25,3 +29,5 @@ pub use routines::{FastRam, Routines, Turn};
 pub use threads::Pooled;
 #[doc(hidden)]
 pub use threads::{Alone, Threads};
+#[cfg(feature = "std")]
+pub use topology::best_cores;

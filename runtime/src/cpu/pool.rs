@@ -3,6 +3,7 @@
 //! The calling thread follows the schedule, runs part 0 of a step and offers part `t` to worker
 //! `t`, so that a core keeps the same rows from layer to layer. It takes back any part that has not
 //! been started by the time it is free: a worker that is asleep or has lost its core holds up nothing.
+//! The larger kernels also take pieces of parts that are behind, as one on a slower core is.
 
 use std::boxed::Box;
 use std::cell::UnsafeCell;
@@ -15,7 +16,9 @@ use std::vec::Vec;
 use std::{fmt, hint, io};
 
 use hardwire_kernels::cpu::{Context, Function};
+use hardwire_kernels::words::Table;
 
+use super::claims::Ledger;
 use super::pinning::pin;
 
 /// What workers do between runs.
@@ -40,7 +43,7 @@ pub struct PoolOptions<'a> {
 /// Keeps a value on cache lines of its own.
 #[derive(Default)]
 #[repr(align(128))]
-struct Apart<T>(T);
+pub(super) struct Apart<T>(pub T);
 
 /// The latest step. All the workers watch this one cache line.
 #[derive(Default)]
@@ -48,7 +51,29 @@ struct Notice {
     /// A [`Round`].
     round: AtomicU64,
     /// Its lifetime really ends when all of its parts are done.
-    job: UnsafeCell<Option<(Function, Context<'static>)>>,
+    job: UnsafeCell<Option<Job<'static>>>,
+}
+
+/// A kernel, and what the contexts of its parts have in common.
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    kernel: Function,
+    arena: *mut u8,
+    weights: *const u8,
+    table: Table<'a>,
+    parts: usize,
+}
+
+impl Job<'_> {
+    /// # Safety
+    /// The job is that round's, and the part is the caller's.
+    unsafe fn run(self, part: usize, ledger: &Ledger, round: Round) {
+        let Self { kernel, arena, weights, table, parts } = self;
+        let page = ledger.page(round.count(), parts);
+        let claims = page.as_ref().map(|page| page as _);
+        // SAFETY: `launch` was promised that the kernel can be called on each part.
+        unsafe { kernel(&Context { arena, weights, table, part, parts, claims }) }
+    }
 }
 
 /// A count of the steps so far, and in the low bits the number of workers that the latest has parts for.
@@ -101,6 +126,7 @@ impl Seat {
 struct Shared {
     notice: Apart<Notice>,
     seats: Box<[Seat]>,
+    ledger: Ledger,
     closed: AtomicBool,
 }
 
@@ -119,8 +145,13 @@ pub struct Pool {
 impl Pool {
     /// Starts `threads - 1` workers: the thread that runs the model is the other.
     pub fn with_options(threads: usize, options: PoolOptions<'_>) -> io::Result<Self> {
-        let seats = (1..threads.min(1 << Round::WORKER_BITS)).map(|_| Seat::default()).collect();
-        let shared = Shared { notice: Apart::default(), seats, closed: AtomicBool::new(false) };
+        let threads = threads.min(1 << Round::WORKER_BITS);
+        let shared = Shared {
+            notice: Apart::default(),
+            seats: (1..threads).map(|_| Seat::default()).collect(),
+            ledger: Ledger::new(threads),
+            closed: AtomicBool::new(false),
+        };
         let mut pool = Self { shared: Arc::new(shared), workers: Vec::new() };
         for index in 0..pool.shared.seats.len() {
             let (shared, idle) = (pool.shared.clone(), options.idle);
@@ -142,14 +173,14 @@ impl Pool {
     /// # Safety
     /// The kernel can be called on each part of the context, and no other launch is under way.
     pub(super) unsafe fn launch(&self, kernel: Function, context: Context<'_>) {
-        let Shared { notice: Apart(notice), seats, .. } = &*self.shared;
+        let Shared { notice: Apart(notice), seats, ledger, .. } = &*self.shared;
         let seats = &seats[..seats.len().min(context.parts - 1)];
         let round = Round(notice.round.load(Relaxed)).next(seats.len());
+        let Context { arena, weights, table, parts, .. } = context;
+        let job = Job { kernel, arena, weights, table, parts };
         // SAFETY: the last round is done, and this one is done before `context` ends.
-        unsafe {
-            let context = std::mem::transmute::<Context<'_>, Context<'static>>(context);
-            *notice.job.get() = Some((kernel, context));
-        }
+        unsafe { *notice.job.get() = Some(std::mem::transmute::<Job<'_>, Job<'static>>(job)) };
+        ledger.open(round.count());
         let _join = Join(seats, round);
         notice.round.store(round.0, Release);
         fence(SeqCst);
@@ -160,7 +191,7 @@ impl Pool {
         }
         for part in (0..1).chain(seats.len() + 1..context.parts) {
             // SAFETY: no worker was offered this part.
-            unsafe { kernel(&Context { part, ..context }) }
+            unsafe { job.run(part, ledger, round) }
         }
         for (index, _) in seats.iter().enumerate().filter(|(_, seat)| seat.is_untaken(round)) {
             serve(&self.shared, index, round.0);
@@ -192,8 +223,8 @@ extern "C" fn serve(shared: &Shared, index: usize, round: u64) {
     if seat.take(Round(round)) {
         // SAFETY: the job stays as `launch` set it until this part is done.
         unsafe {
-            if let Some((kernel, context)) = *shared.notice.0.job.get() {
-                kernel(&Context { part: index + 1, ..context });
+            if let Some(job) = *shared.notice.0.job.get() {
+                job.run(index + 1, &shared.ledger, Round(round));
             }
         }
         seat.finish(Round(round));

@@ -146,6 +146,10 @@ impl Problem {
         usable.next().expect("that kernel takes any product")
     }
 
+    pub fn least_cycles(&self, selector: &Selector<'_>) -> f64 {
+        self.cycles(&self.timed(self.methods(), |rows, panels| selector.grids(rows, panels))[0])
+    }
+
     /// The best, then the best with each other value of each setting, then the runners-up.
     fn rank(
         &self,

@@ -10,7 +10,7 @@ use super::encode::Encoder;
 use super::fit::{Fitted, Selector, dimensions, make_adjacent};
 use super::machine::Machine;
 use super::winograd_line::Line;
-use super::{conv, epilogue, sliding, winograd};
+use super::{conv, epilogue, sliding, tiled, winograd};
 use crate::back::choose::choose;
 use crate::ir::{DType, WindowAxis};
 use crate::schedule::{Kind, Operand, Rewriter, Schedule, Task};
@@ -110,7 +110,10 @@ fn work(machine: &Machine, task: &Task) -> f64 {
     let (output, lanes) = (&task.output.layout, machine.lanes);
     let vectors = (output.elements() / output.shape[4] * output.shape[4].div_ceil(lanes)) as f64;
     let each = match is_product(task) {
-        true if task.dtype == DType::BF16 && machine.matrix.is_some() => 0.1,
+        true if task.dtype == DType::BF16 && machine.matrix.is_some() => {
+            // Its windows are gathered as they are narrowed.
+            if down(task).size > 1 { 0.35 } else { 0.1 }
+        }
         true => 0.55,
         false => 1.0,
     };
@@ -133,9 +136,8 @@ fn weight_bytes(task: &Task) -> f64 {
 }
 
 fn alone(selector: &Selector<'_>, task: &Task) -> f64 {
-    let time = |parts: usize| {
-        work(&selector.machine, task) / parts as f64 + handover(selector, task, parts)
-    };
+    let work = tiled::cycles(selector, task).unwrap_or_else(|| work(&selector.machine, task));
+    let time = |parts: usize| work / parts as f64 + handover(selector, task, parts);
     time(1).min(time(selector.options.threads))
 }
 

@@ -24,7 +24,7 @@ pub(super) fn fit(
 ) -> Result<Fitted> {
     let (original, inlet) = (task.clone(), std::mem::take(&mut selector.inlet));
     let geometry = read_in_place(task, rewriter);
-    let (problem, choice, blocking) = choose(selector, task, &geometry)?;
+    let (problem, choice, blocking) = choose(selector, task)?;
     let machine = problem.machine;
     let split = (choice, blocking.parts());
     let packing = Packing::new(&problem, &blocking);
@@ -35,7 +35,7 @@ pub(super) fn fit(
         let encode = line.prepare(task, inlet, blocking, packing, rewriter);
         return Ok(Fitted::new(&original, family::winograd_line.on(machine.set), split, encode));
     }
-    assert!(inlet.mask.is_none() && inlet.slope.is_none(), "an inlet leaves the choice as it was");
+    assert!(inlet.is_empty(), "an inlet leaves the choice as it was");
     if let Method::Winograd(side) = blocking.method {
         let encode = winograd::prepare(task, side, blocking, packing, rewriter);
         return Ok(Fitted::new(&original, family::winograd.on(machine.set), split, encode));
@@ -44,16 +44,17 @@ pub(super) fn fit(
     Ok(Fitted::new(&original, blocking.kernel(&machine), split, encode))
 }
 
-fn choose(
-    selector: &mut Selector<'_>,
-    task: &Task,
-    geometry: &Geometry,
-) -> Result<(Problem, Choice, Blocking)> {
-    let machine = selector.machine.for_columns(task.inputs[1].shape()[0] / geometry.groups);
-    let problem = problem(task, geometry, machine);
-    let (choice, blocking) =
-        selector.choose_blocking(task, id(task, geometry, &problem), &problem)?;
+fn choose(selector: &mut Selector<'_>, task: &Task) -> Result<(Problem, Choice, Blocking)> {
+    let (id, problem) = named_problem(task, selector.machine);
+    let (choice, blocking) = selector.choose_blocking(task, id, &problem)?;
     Ok((problem, choice, blocking))
+}
+
+pub(super) fn named_problem(task: &Task, machine: Machine) -> (String, Problem) {
+    let geometry = Geometry::of(task);
+    let machine = machine.for_columns(task.inputs[1].shape()[0] / geometry.groups);
+    let problem = problem(task, &geometry, machine);
+    (id(task, &geometry, &problem), problem)
 }
 
 /// Whether the task will get a kernel that has an inlet, as long as its input is dense.
@@ -63,7 +64,7 @@ pub(super) fn takes_inlet(selector: &mut Selector<'_>, task: &Task) -> bool {
         && task.inputs[0].as_view().is_some_and(is_dense)
         && task.zeros.is_none()
         && !super::quantised::has_narrow_weights(task)
-        && choose(selector, task, &Geometry::of(task))
+        && choose(selector, task)
             .is_ok_and(|(.., blocking)| matches!(blocking.method, Method::Winograd(_)))
 }
 

@@ -22,12 +22,23 @@ pub(super) struct Stages {
     /// The epilogue's instruction that all this gives, and whether that is its last.
     end: usize,
     pub is_whole: bool,
+    /// Whether the residual may be `bf16`.
+    takes_halves: bool,
 }
 
 impl Stages {
     /// Takes as much as it can from the start of a task's epilogue.
     pub fn of(task: &Task) -> Self {
-        let mut stages = Self { is_whole: true, ..Self::default() };
+        Self::taken(task, false)
+    }
+
+    /// The same for a kernel whose residual may be `bf16`.
+    pub fn with_halves(task: &Task) -> Self {
+        Self::taken(task, true)
+    }
+
+    fn taken(task: &Task, takes_halves: bool) -> Self {
+        let mut stages = Self { is_whole: true, takes_halves, ..Self::default() };
         let Some(mut program) = task.program.clone() else { return stages };
         let computed = program.instructions.iter().position(|step| step.expr == Expr::Computed);
         let mut current = computed.expect("an epilogue reads its task's result");
@@ -59,7 +70,8 @@ impl Stages {
             && self.residual.as_ref().is_none_or(|earlier| earlier.as_view().is_some())
             && operand.is_bias();
         let takes_residual = self.residual.is_none()
-            && operand.dtype() == DType::F32
+            && (operand.dtype() == DType::F32
+                || self.takes_halves && operand.dtype() == DType::BF16)
             && as_rows(&stored(&operand)).is_some();
         match (op, &operand, bound) {
             (BinaryOp::Add, Operand::Constant(bias), _) if unclamped && takes_bias => {
@@ -163,7 +175,10 @@ pub(super) fn as_rows(layout: &Layout) -> Option<Layout> {
 
 /// What a kernel does to the sums of this task, whose output is rows.
 pub(super) fn encode(task: &Task, encoder: &mut Encoder<'_>) -> Finish {
-    let stages = Stages::of(task);
+    encode_stages(Stages::of(task), task, encoder)
+}
+
+pub(super) fn encode_stages(stages: Stages, task: &Task, encoder: &mut Encoder<'_>) -> Finish {
     let rows = |placed: Placed| {
         Placed { layout: as_rows(&placed.layout).expect("it is rows"), ..placed }.view()
     };

@@ -1,5 +1,6 @@
 //! Picks each task's kernel family, and makes its operands what that family takes.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 
 use hardwire_kernels::cpu::{Family, Kernel, Typed};
@@ -11,7 +12,9 @@ use super::encode::Encoder;
 use super::inlet::Inlet;
 use super::machine::Machine;
 use super::rows::Rows;
-use super::{attention, blocks, conv, decode, epilogue, forest, panels, product, sliding, tied};
+use super::{
+    attention, blocks, conv, decode, epilogue, forest, panels, product, sliding, tied, tiled,
+};
 use crate::back::choose::choose;
 use crate::ir::{DType, Layout, ReduceOp, TensorType};
 use crate::schedule::records::{Choice, StepInfo};
@@ -53,6 +56,7 @@ pub(super) struct Selector<'a> {
     pub column_splits: HashMap<BufferId, ([usize; 2], usize)>,
     /// What the next task to be fitted does to its input.
     pub inlet: Inlet,
+    pub tiled: RefCell<tiled::Notes>,
 }
 
 impl<'a> Selector<'a> {
@@ -63,6 +67,7 @@ impl<'a> Selector<'a> {
             rankings: HashMap::new(),
             column_splits: HashMap::new(),
             inlet: Inlet::default(),
+            tiled: RefCell::default(),
         }
     }
 
@@ -72,6 +77,9 @@ impl<'a> Selector<'a> {
             return Ok(vec![fitted]);
         }
         rewriter.widen_quantised(&mut task);
+        if let Some(fitted) = tiled::fit(self, &task, rewriter)? {
+            return Ok(fitted);
+        }
         if matches!(
             task.kind,
             Kind::Map | Kind::Check { .. } | Kind::Control(_) | Kind::Custom { .. }

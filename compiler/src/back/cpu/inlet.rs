@@ -18,6 +18,12 @@ pub(super) struct Inlet {
     pub slope: Option<f32>,
 }
 
+impl Inlet {
+    pub fn is_empty(&self) -> bool {
+        self.mask.is_none() && self.slope.is_none()
+    }
+}
+
 /// Takes the inlets out of the tasks that they were part of. Returns one for each task that is left.
 pub(super) fn absorb(selector: &mut Selector<'_>, schedule: &mut Schedule) -> Vec<Inlet> {
     let mut readers = vec![0; schedule.buffers.len()];

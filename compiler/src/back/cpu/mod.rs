@@ -28,6 +28,7 @@ mod recurrence;
 mod rows;
 mod sliding;
 mod tied;
+mod tiled;
 mod turns;
 mod verify;
 mod windows;
@@ -148,12 +149,17 @@ fn fit_all(selector: &mut Selector<'_>, schedule: &mut Schedule) -> Result<Vec<F
         }
     }
     quotients::keep_exact(schedule);
+    selector.tiled.take();
     if selector.options.optimise {
         inlets = inlet::absorb(selector, schedule);
         chains = chain::find(selector, schedule);
+        tiled::narrow_activations(selector, schedule, &chains);
+        let masks = inlets.iter().filter_map(|inlet| Some(inlet.mask.as_ref()?.buffer));
+        selector.tiled.get_mut().reuse = tiled::Reuse::of(schedule, masks);
     }
     let (mut chains, mut layers, mut index) = (chains.into_iter().peekable(), Vec::new(), 0);
-    schedule.rewrite(|task, rewriter| {
+    schedule.rewrite(|mut task, rewriter| {
+        selector.tiled.get_mut().reuse.follow(&mut task);
         if !chains.peek().is_some_and(|chain| chain.contains(&index)) {
             selector.inlet = inlets.get(index).cloned().unwrap_or_default();
             fitted.extend(selector.fit(task, rewriter)?);

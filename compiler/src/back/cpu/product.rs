@@ -6,6 +6,7 @@ use hardwire_kernels::params::{self, Band, List, MATRIX_SIDE, MatMul, Patches, P
 use super::blocking::{Blocking, Method, Problem};
 use super::encode::Encoder;
 use super::fit::{Fitted, Selector, dimensions, make_adjacent, reshape};
+use super::machine::Machine;
 use super::panels::Packing;
 use super::{epilogue, panels};
 use crate::Result;
@@ -57,7 +58,25 @@ pub(super) fn fit_matmul(
     }
     let transposed = |matrix: &Operand| matrix.viewed(|layout| layout.transposed(&[0, 2, 1]));
     make_adjacent(task, 0, 2, rewriter);
-    let (machine, storage) = (selector.machine.for_columns(columns), panels::storage(task));
+    let (id, problem) = problem(task, selector.machine);
+    let (choice, blocking) = selector.choose_blocking(task, id, &problem)?;
+    prepare(task, transposed(&task.inputs[1]), &problem, &blocking, rewriter);
+    let kernel = blocking.kernel(&problem.machine);
+    Ok(Fitted::new(&original, kernel, (choice, blocking.parts()), move |task, encoder| {
+        let mut a = encoder.place(&task.inputs[0]);
+        a.layout.shape.insert(1, 1);
+        a.layout.strides.insert(1, 0);
+        let left = Left { a: a.view(), band: List::EMPTY, patches: List::EMPTY };
+        encode(task, left, &problem, &blocking, encoder)
+    }))
+}
+
+/// That of a matrix product, with its id.
+pub(super) fn problem(task: &Task, machine: Machine) -> (String, Problem) {
+    let (batch, &[rows, depth]) =
+        task.inputs[0].shape().split_last_chunk().expect("it is a matrix");
+    let (batches, columns) = (batch.iter().product(), task.inputs[1].shape()[batch.len() + 1]);
+    let (machine, storage) = (machine.for_columns(columns), panels::storage(task));
     let problem = Problem {
         machine,
         storage,
@@ -70,18 +89,8 @@ pub(super) fn fit_matmul(
         image: None,
         line: None,
     };
-    let problem = problem.narrowed(&task.inputs[1], task.config.shares_weights);
     let id = format!("matmul {storage} {} n{columns}", dimensions(&[batches, rows, depth]));
-    let (choice, blocking) = selector.choose_blocking(task, id, &problem)?;
-    prepare(task, transposed(&task.inputs[1]), &problem, &blocking, rewriter);
-    let kernel = blocking.kernel(&machine);
-    Ok(Fitted::new(&original, kernel, (choice, blocking.parts()), move |task, encoder| {
-        let mut a = encoder.place(&task.inputs[0]);
-        a.layout.shape.insert(1, 1);
-        a.layout.strides.insert(1, 0);
-        let left = Left { a: a.view(), band: List::EMPTY, patches: List::EMPTY };
-        encode(task, left, &problem, &blocking, encoder)
-    }))
+    (id, problem.narrowed(&task.inputs[1], task.config.shares_weights))
 }
 
 /// The fields of a [`Product`] that give its rows.

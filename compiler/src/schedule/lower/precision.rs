@@ -93,25 +93,12 @@ pub(crate) fn narrow_products(
             None => {}
         }
     }
-    // A processor computes on `f32` in any case, and what passes between its layers is in cache.
+    // On a processor that depends on the kernels, so it is left to the back end.
     if !matches!(options.target, Target::Gpu(_)) {
         return warnings;
     }
     let is_half = halves(schedule, half, &is_product, &is_factor, &fixed);
-    let narrowed = |buffer: usize| is_half[buffer];
-    for task in &mut schedule.tasks {
-        if narrowed(task.output.buffer.0) {
-            task.output.dtype = half;
-        }
-        for operand in task.operands_mut() {
-            match operand {
-                Operand::View(view) if narrowed(view.buffer.0) => view.dtype = half,
-                _ => {}
-            }
-        }
-    }
-    let buffers = schedule.buffers.iter_mut().enumerate();
-    buffers.filter(|&(buffer, _)| narrowed(buffer)).for_each(|(_, bytes)| *bytes /= 2);
+    schedule.store_as_halves(half, |buffer| is_half[buffer.0]);
     warnings
 }
 

@@ -112,7 +112,7 @@ unsafe fn compute<V: Vector>(
     // the lines that `held` has. `window_kernel` picks a kernel by the layer's `row_shape`.
     unsafe {
         for layer in context.table.list(stage.product) {
-            let panels = 0..layer.b.shape[1] * layer.b.shape[2];
+            let panels = (0..layer.b.shape[1] * layer.b.shape[2], 0);
             product::compute::<V>(context, layer, (held, unit), pixels.clone(), panels);
         }
         for layer in context.table.list(stage.sliding) {

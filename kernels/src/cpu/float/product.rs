@@ -38,12 +38,19 @@ pub unsafe fn matrix_product<V: Vector, T: super::matrix::Tiles<V>>(
 unsafe fn share<V: Vector>(context: &Context<'_>, product: &Product, unit: Option<Unit>) {
     let _flush = FlushDenormals::new();
     let size = [product.finish.output.shape[0], product.b.shape[1] * product.b.shape[2]];
-    let [rows, panels] = context.grid_share(size, product.column_parts);
-    // SAFETY: `Product::check` makes the parts a grid, so these rows and panels are this part's.
-    unsafe { compute::<V>(context, product, (Held::NEITHER, unit), rows, panels) }
+    let band = context.table.list(product.band).first();
+    let copies = unit.is_some()
+        || !product.patches.is_empty()
+        || band.is_some_and(|it| !it.scratch.is_none());
+    let grid = (size, product.column_parts);
+    for [rows, panels, share] in context.grid_pieces(grid, product.row_block, !copies) {
+        // SAFETY: `Product::check` makes the parts a grid, and this part has claimed the piece.
+        unsafe { compute::<V>(context, product, (Held::NEITHER, unit), rows, (panels, share.end)) }
+    }
 }
 
-/// Computes some rows of some panels, which are numbered through all the batches and groups.
+/// Computes some rows of some panels, which are numbered through all the batches and groups. Those
+/// up to `end` will follow.
 ///
 /// # Safety
 /// The product passed `Product::check`, and has a unit if it is paired. `held` has what the rule
@@ -54,8 +61,9 @@ pub(super) unsafe fn compute<V: Vector>(
     product: &Product,
     (held, unit): (Held, Option<Unit>),
     rows: Range<usize>,
-    panels: Range<usize>,
+    (panels, end): (Range<usize>, usize),
 ) {
+    let goes_on = panels.end < end;
     let ([_, _, height, depth], [_, _, count, _, width]) = (product.a.shape, product.b.shape);
     let column = |panel: usize| panel / count * product.columns + panel % count * width;
     let columns = column(panels.start)..column(panels.end);
@@ -63,7 +71,8 @@ pub(super) unsafe fn compute<V: Vector>(
     let output = held.output(context, product.finish.output.address);
     for (batch, rows) in segments(rows, height) {
         for rows in blocks(rows, product.row_block) {
-            let block = Block { context, product, unit, output, batch, rows: rows.clone() };
+            let block =
+                Block { context, product, unit, output, batch, rows: rows.clone(), goes_on };
             // SAFETY: `Product::check` sizes the scratch space for `row_block` by `depth_block`,
             // makes a slice whole runs, and matches the output's shape to `a` and `b`.
             unsafe {
@@ -94,6 +103,8 @@ struct Block<'a> {
     output: *mut f32,
     batch: usize,
     rows: Range<usize>,
+    /// Whether the panels after these come next.
+    goes_on: bool,
 }
 
 impl Block<'_> {
@@ -171,6 +182,7 @@ impl Block<'_> {
             panel.bounds = (last && clamps).then_some((low, high));
             panel.next = match index + 1 < panels.end {
                 true => weights(index + 1, slice.start),
+                false if last && self.goes_on && index + 1 < b.shape[2] => weights(index + 1, 0),
                 false if last && b.shape[1] > 1 => {
                     context.element(b, [self.batch, group + 1]).cast()
                 }

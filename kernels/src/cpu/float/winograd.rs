@@ -25,10 +25,13 @@ pub unsafe fn winograd<V: Vector>(context: &Context<'_>, conv: &Winograd) {
     let ([height, width], side) = (conv.outputs, conv.side);
     let grid = [conv.x.shape[0], height.div_ceil(side), width.div_ceil(side)];
     let count = [grid.iter().product(), conv.weights.shape[1]];
-    let [share, panels] = context.grid_share(count, conv.column_parts);
     let (outputs, panel) = (conv.finish.output.shape[1], conv.weights.shape[3]);
-    let columns = panels.start * panel..outputs.min(panels.end * panel);
-    for block in blocks(share, conv.tile_block) {
+    let pieces = context.grid_pieces((count, conv.column_parts), conv.tile_block, false);
+    let each = |[share, panels, _]: [Range<usize>; 3]| {
+        blocks(share, conv.tile_block).map(move |block| (block, panels.clone()))
+    };
+    for (block, panels) in pieces.flat_map(each) {
+        let columns = panels.start * panel..outputs.min(panels.end * panel);
         let tiles = block.clone().enumerate().map(|(row, index)| {
             let [image, y, x] = unravel(index, grid);
             Tile { context, conv, row, image, top: y * side, left: x * side }

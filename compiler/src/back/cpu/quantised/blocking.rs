@@ -107,6 +107,12 @@ pub(super) fn keep_common_layout(ranking: &mut Vec<Blocking>) {
 }
 
 impl Problem {
+    /// The least cycles on one thread.
+    pub fn cycles_alone(&self, selector: &Selector<'_>, kernels: Kernels) -> f64 {
+        let best = self.rank(selector, kernels).into_iter().find(|it| it.parts() == 1);
+        self.cycles(&best.expect("one part is always a choice"), kernels, &selector.machine)
+    }
+
     /// Every candidate, the fastest first.
     pub fn rank(&self, selector: &Selector<'_>, kernels: Kernels) -> Vec<Blocking> {
         let has_codes = self.weight_only.is_none() && !self.packs_at_run_time;

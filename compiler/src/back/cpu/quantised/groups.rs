@@ -3,11 +3,8 @@
 use crate::ir::Tensor;
 use crate::schedule::{Kind, Operand, Task};
 
-/// The columns of the narrowest panel that vectors fill well.
-const WIDEST: usize = 16;
-
-/// Makes one group of several neighbours, with weights of 0 between them.
-pub(super) fn join_narrow(task: &mut Task) {
+/// Makes one group of several neighbours, of up to `widest` columns, with weights of 0 between them.
+pub(super) fn join_narrow(task: &mut Task, widest: usize) {
     let (Kind::Conv { groups, .. }, Some([_, zero]), Operand::Constant(filter)) =
         (&mut task.kind, task.zeros, &task.inputs[1])
     else {
@@ -15,7 +12,7 @@ pub(super) fn join_narrow(task: &mut Task) {
     };
     let mut shape = filter.shape().to_vec();
     let (columns, inputs) = (shape[0] / *groups, shape[4]);
-    let Some(joined) = (2..=WIDEST / columns).rfind(|&count| groups.is_multiple_of(count)) else {
+    let Some(joined) = (2..=widest / columns).rfind(|&count| groups.is_multiple_of(count)) else {
         return;
     };
     let (codes, taps) = (filter.to_i64s(), shape[1..4].iter().product::<usize>());

@@ -15,6 +15,7 @@ mod product;
 mod right;
 mod stages;
 mod table;
+mod tiled;
 mod windows;
 
 pub(super) use maps::fit_map;

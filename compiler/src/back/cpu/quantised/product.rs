@@ -9,7 +9,7 @@ use super::packing::Columns;
 use super::pairing::Paired;
 use super::right::Right;
 use super::windows::{Windows, make_readable};
-use super::{Kernels, Taken, bounds, groups};
+use super::{Kernels, Taken, bounds, groups, tiled};
 use crate::Result;
 use crate::back::choose::choose;
 use crate::back::cpu::encode::Encoder;
@@ -26,7 +26,9 @@ pub(super) fn fit(
 ) -> Result<Taken> {
     let original = task.clone();
     if !kernels.is_scalar {
-        groups::join_narrow(task);
+        // The narrowest panel that is filled well.
+        let has_unit = selector.machine.isa.tiles.is_some_and(|set| set.is_matrix);
+        groups::join_narrow(task, if has_unit { params::MATRIX_SIDE } else { 16 });
     }
     let (frame @ Frame { shape, .. }, depth) = arrange(task, rewriter);
     let dtype = if task.zeros.is_some() { kernels.code } else { DType::F32 };
@@ -97,7 +99,22 @@ impl Ready {
         task: &mut Task,
         rewriter: &mut Rewriter<'_>,
     ) -> Result<Fitted> {
-        let kernels = self.kernels;
+        let (kernels, (id, problem)) = (self.kernels, self.problem(None));
+        let rival = (&id[..], || problem.cycles_alone(selector, kernels));
+        let unarranged = Task {
+            inputs: vec![task.inputs[0].clone(), original.inputs[1].clone()],
+            kind: task.kind.clone(),
+            ..original.clone()
+        };
+        if self.zeros[1] == 0
+            && (self.shape[0] == 1 || task.kind != Kind::MatMul)
+            && matches!(self.right, Right::Codes(_))
+            && let Some(shape) = tiled::shape(selector, &unarranged, problem.finishing, rival)
+            && let Right::Codes(weights) = self.right
+        {
+            let factors = (shape, weights, self.zeros[0]);
+            return tiled::fit(selector, (original, task), factors, self.epilogue, rewriter);
+        }
         let paired = match &self.right {
             Right::Codes(all) if kernels.dots.saturates && !original.config.shares_weights => {
                 Paired::if_better(all, self.zeros, self.shape[1])

@@ -1,0 +1,93 @@
+//! Stores in `bf16` what only passes between a matrix unit's products of that type.
+
+use std::ops::Range;
+
+use hardwire_kernels::cpu::family;
+use hardwire_kernels::params::{CodePool, Windows};
+
+use super::floats::cycles;
+use crate::Result;
+use crate::back::cpu::epilogue::{self, Stages};
+use crate::back::cpu::fit::{Fitted, Selector};
+use crate::back::cpu::sliding::encode_window;
+use crate::ir::{DType, PoolKind};
+use crate::options::precision;
+use crate::schedule::{BufferId, Kind, Operand, Schedule, Task, View};
+
+/// Whether a tiled kernel can do all of the epilogue, and write the output.
+pub(super) fn is_finished(task: &Task) -> bool {
+    matches!(task.output.dtype, DType::F32 | DType::BF16)
+        && epilogue::as_rows(&task.output.layout).is_some()
+        && Stages::with_halves(task).is_whole
+}
+
+/// The input of a plain max pool whose channels are adjacent.
+fn pooled(task: &Task) -> Option<&View> {
+    let is_plain = matches!(task.kind, Kind::Pool { kind: PoolKind::Max, .. })
+        && task.program.is_none()
+        && !precision::is_kept(&task.config)
+        && epilogue::as_rows(&task.output.layout).is_some();
+    task.inputs.first()?.as_view().filter(|x| is_plain && x.layout.strides[4] == 1)
+}
+
+/// Narrows each buffer that only such products, outside these chains, and max pools between them touch.
+pub(in crate::back::cpu) fn narrow_activations(
+    selector: &Selector<'_>,
+    schedule: &mut Schedule,
+    chains: &[Range<usize>],
+) {
+    if selector.machine.isa.tiles.is_none() {
+        return;
+    }
+    let (mut is_wide, mut is_factor) = (vec![false; schedule.buffers.len()], Vec::new());
+    let (mut pools, mut chains) = (Vec::new(), chains.iter().peekable());
+    for (at, task) in schedule.tasks.iter().enumerate() {
+        chains.next_if(|chain| chain.end <= at);
+        let is_free = !chains.peek().is_some_and(|chain| chain.contains(&at));
+        let is_product = is_free
+            && task.dtype == DType::BF16
+            && is_finished(task)
+            && cycles(selector, task).is_some();
+        let pool = pooled(task).filter(|_| is_free);
+        for view in task.operands().filter_map(Operand::as_view).chain(task.writes()) {
+            // A picture's few channels are gathered from `f32`.
+            let suits = view.dtype == DType::F32 && view.layout.strides.last() == Some(&1);
+            let suits = suits && view.layout.shape.last() >= Some(&16);
+            is_wide[view.buffer.0] |=
+                !(suits && (is_product || pool.is_some())) || view.buffer.holds_ports();
+            is_factor.extend(is_product.then_some(view.buffer));
+        }
+        pools.extend(pool.map(|x| [x.buffer.0, task.output.buffer.0]));
+    }
+    while let Some(pool) = pools.iter().position(|&[from, to]| is_wide[from] != is_wide[to]) {
+        pools.swap_remove(pool).into_iter().for_each(|buffer| is_wide[buffer] = true);
+    }
+    let pooled = pools.into_iter().flatten().map(BufferId);
+    let narrowed = &mut selector.tiled.borrow_mut().narrowed;
+    narrowed.extend(is_factor.into_iter().chain(pooled).filter(|buffer| !is_wide[buffer.0]));
+    schedule.store_as_halves(DType::BF16, |buffer| narrowed.contains(&buffer));
+}
+
+/// The kernel of a max pool between two such buffers.
+pub(super) fn fit_pool(selector: &Selector<'_>, task: &Task) -> Result<Option<Fitted>> {
+    let (Kind::Pool { window, .. }, Some(set)) = (&task.kind, selector.machine.isa.tiles) else {
+        return Ok(None);
+    };
+    let Some(x) =
+        pooled(task).filter(|x| selector.tiled.borrow().narrowed.contains(&x.buffer)).cloned()
+    else {
+        return Ok(None);
+    };
+    let (shape, window) = (&task.output.layout.shape, encode_window(window));
+    let (outputs, taps) = ([shape[1], shape[2], shape[3]], window.map(|axis| axis.size));
+    let cycles = (task.output.layout.elements() * taps.iter().product::<usize>()) as f64 / 6.0;
+    let split = selector.split(task, shape[..4].iter().product(), cycles)?;
+    Ok(Some(Fitted::new(task, family::pool_bf16.on(set), split, move |task, encoder| {
+        let mut x = encoder.locate(&x);
+        x.layout.shape.insert(0, 1);
+        x.layout.strides.insert(0, 0);
+        let rows = epilogue::as_rows(&task.output.layout).expect("it is rows");
+        let output = encoder.locate(&task.output.with(rows)).view();
+        CodePool { left: Windows { x: x.view(), window, outputs }, output }
+    })))
+}
