@@ -128,11 +128,14 @@ fn no_sum_saturates() {
 #[test]
 fn no_run_of_sums_overflows() {
     let [rows, depth, columns] = [49, 219, 18];
-    let centres = [0, 0, 30, 100, 128, 128, 210, 255];
-    for (kind, centre) in centres.into_iter().enumerate() {
+    let cases = [0, 0, 30, 100, 128, 128, 210, 255].into_iter().enumerate();
+    for ((kind, centre), is_late) in
+        cases.clone().zip([false; 8]).chain(cases.step_by(2).zip([true; 4]))
+    {
         let mut case = Case::default();
         // Rows that are parallel to columns meet the bound, and their sizes pass every limit.
-        let sign = |at: usize| if centre == 0 || at % 4 == 0 || at % 8 > 4 { 1 } else { -1 };
+        let sign =
+            |at: usize| if centre == 0 || at.is_multiple_of(4) || at % 8 > 4 { 1 } else { -1 };
         let code = |at: usize| {
             let (row, along) = (at / depth, at % depth);
             let size = (1.15f32.powi((row / 6 * 4 + along / 64 + 2) as i32) + kind as f32) as i32;
@@ -147,7 +150,7 @@ fn no_run_of_sums_overflows() {
         };
         let a = case.given(Tensor::from_scalars(U8, &[rows, depth], (0..rows * depth).map(code)));
         let b = Tensor::from_scalars(I8, &[depth, columns], (0..depth * columns).map(weight));
-        let sides = [a, case.graph.constant(b)];
+        let sides = [a, if is_late { case.given(b) } else { case.graph.constant(b) }];
         let sums = case.push(Op::QuantisedMatMul { zeros: [77, kind as i32 % 3] }, &sides);
         case.output(sums);
         assert_eq!(

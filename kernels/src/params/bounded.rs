@@ -19,6 +19,8 @@ impl BoundedProduct {
     pub const CHUNK: usize = 32;
     /// A weight's place in its panel must fit `u32`.
     pub const DEEPEST: usize = 1 << 24;
+    /// The limit that no activations are within.
+    pub const NEVER: u16 = i16::MAX as u16;
     /// The bytes of an outlier, and how many a chunk may have on average.
     pub const OUTLIER: usize = 12;
     pub const OUTLIERS_IN_CHUNK: usize = 2;
@@ -29,9 +31,17 @@ impl BoundedProduct {
     }
 
     /// The bytes of a panel. It ends in its limits, as `u16 [uncentred or centred, chunk, kind of
-    /// run]`. Each is `i16::MAX` more than the least measure that may overflow.
+    /// run]`. Each is a [`Self::limit`], or [`Self::NEVER`].
     pub fn panel(depth: usize) -> usize {
         (4 + depth) * Self::COLUMNS + (16 * depth.div_ceil(Self::CHUNK)).next_multiple_of(64)
+    }
+
+    /// For weights with this sum of squares in a lane, [`Self::NEVER`] more than the least half sum
+    /// of squares of activations that the Cauchy-Schwarz inequality cannot clear.
+    #[inline(always)]
+    pub fn limit(squares: i32) -> u16 {
+        let most = i32::from(i16::MAX);
+        Self::NEVER + (most * most / (2 * squares).max(1) + 1).min(most) as u16
     }
 
     /// Where a block has its sums, offsets, levels, two planes, measures and outliers, and where it ends.
@@ -68,8 +78,14 @@ impl BoundedProduct {
         } else {
             require!(bytes(gathered, [call.parts, block.min(rows), depth + CodeProduct::OVERRUN]));
         }
-        let panels = [batches, columns.div_ceil(Self::COLUMNS), Self::panel(*depth)];
-        require!(bytes(&layer.panels, panels));
+        let (CodeProduct { right, panels, .. }, panel) = (layer, Self::panel(*depth));
+        if right.is_none() {
+            require!(bytes(panels, [batches, columns.div_ceil(Self::COLUMNS), panel]));
+        } else {
+            require!(present(right), holds(right, [batches, columns, 1]));
+            require!(right.dtype.get().size() == 1, panels.address.in_arena());
+            require!(bytes(panels, [call.parts, 1, panel]), is_apart(panels, scratch));
+        }
         let [.., room] = Self::room(block, call.sizes[0], *depth);
         // Outliers say where their sums and weights lie, so nothing else may write them.
         require!(bytes(scratch, [call.parts, room]), dense_from(scratch, 0));

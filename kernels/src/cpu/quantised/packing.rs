@@ -19,27 +19,15 @@ pub(super) unsafe fn pack<V: Lanes>(
     V::outline(
         #[inline(always)]
         move || {
-            let CodeProduct { right, zeros, .. } = product;
-            let ([_, across, down], depth) = (right.strides, right.shape[2]);
-            let (source, panel) =
-                (context.element(right, corner), context.element(&product.panels, [context.part]));
-            let columns = width.min(right.shape[1] - corner[1]);
-            let flip = if right.dtype.get() == DType::U8 { 0x80 } else { 0 };
-            // SAFETY: `columns` and `count` end at the shape of `right`. `CodeProduct::check` gives
-            // this part an aligned panel in the arena, with room for the sums and the padded depth.
+            let (zeros, depth) = (product.zeros, product.right.shape[2]);
+            let panel = context.element(&product.panels, [context.part]);
+            // SAFETY: `CodeProduct::check` gives this part an aligned panel in the arena, with room
+            // for the sums and the padded depth.
             unsafe {
                 let groups = panel.add(4 * width);
-                for first in (0..product.depth).step_by(V::GROUP) {
-                    let (from, to) =
-                        (source.wrapping_offset(first as isize * down), groups.add(first * width));
-                    let count = V::GROUP.min(depth.saturating_sub(first));
-                    match (count == V::GROUP, across, down) {
-                        (true, 1, _) => group::<V>(from, [1, down], [columns, V::GROUP], flip, to),
-                        (true, _, 1) => {
-                            group::<V>(from, [across, 1], [columns, V::GROUP], flip, to)
-                        }
-                        _ => group::<V>(from, [across, down], [columns, count], flip, to),
-                    }
+                match V::GROUP {
+                    4 => pack_groups::<4>(context, product, corner, width, groups),
+                    _ => pack_groups::<2>(context, product, corner, width, groups),
                 }
                 let both = (depth as i32).wrapping_mul((zeros[0] * zeros[1]) as i32);
                 for column in (0..width).step_by(V::LANES) {
@@ -62,12 +50,42 @@ pub(super) unsafe fn pack<V: Lanes>(
     )
 }
 
+/// Writes `[group of the padded depth, column, code in the group]`.
+///
+/// # Safety
+/// `right` has that batch and column, and `groups` has room for `width` columns.
+#[inline(always)]
+pub(super) unsafe fn pack_groups<const GROUP: usize>(
+    context: &Context<'_>,
+    CodeProduct { right, depth, .. }: &CodeProduct,
+    corner: [usize; 2],
+    width: usize,
+    groups: *mut u8,
+) {
+    let (source, [_, across, down]) = (context.element(right, corner), right.strides);
+    let columns = width.min(right.shape[1] - corner[1]);
+    let flip = if right.dtype.get() == DType::U8 { 0x80 } else { 0 };
+    for first in (0..*depth).step_by(GROUP) {
+        let from = source.wrapping_offset(first as isize * down);
+        let count = GROUP.min(right.shape[2].saturating_sub(first));
+        // SAFETY: `columns` and `count` end at the shape of `right`.
+        unsafe {
+            let to = groups.add(first * width);
+            match (count == GROUP, across, down) {
+                (true, 1, _) => group::<GROUP>(from, [1, down], [columns, GROUP], flip, to),
+                (true, _, 1) => group::<GROUP>(from, [across, 1], [columns, GROUP], flip, to),
+                _ => group::<GROUP>(from, [across, down], [columns, count], flip, to),
+            }
+        }
+    }
+}
+
 /// Writes `count` codes of each column side by side, with zeros to fill the group.
 ///
 /// # Safety
 /// `from` has those codes at these strides, and `to` has room for them.
 #[inline(always)]
-unsafe fn group<V: Lanes>(
+unsafe fn group<const GROUP: usize>(
     from: *const u8,
     [across, down]: [isize; 2],
     [columns, count]: [usize; 2],
@@ -83,7 +101,7 @@ unsafe fn group<V: Lanes>(
                 codes |= u32::from(*from.offset(column as isize * across + at as isize * down))
                     << (8 * at);
             }
-            match V::GROUP {
+            match GROUP {
                 4 => to.cast::<u32>().add(column).write_unaligned(codes ^ flips),
                 _ => to.cast::<u16>().add(column).write_unaligned((codes ^ flips) as u16),
             }

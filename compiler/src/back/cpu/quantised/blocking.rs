@@ -115,13 +115,13 @@ impl Problem {
 
     /// Every candidate, the fastest first.
     pub fn rank(&self, selector: &Selector<'_>, kernels: Kernels) -> Vec<Blocking> {
-        let has_codes = self.weight_only.is_none() && !self.packs_at_run_time;
         let methods = [
             self.weight_only.or(Some(Method::Dots)),
             self.paired.map(|_| Method::Paired),
-            (has_codes && self.depth <= BoundedProduct::DEEPEST).then_some(Method::Bounded),
+            (self.weight_only.is_none() && self.depth <= BoundedProduct::DEEPEST)
+                .then_some(Method::Bounded),
             self.weight_only.is_none().then_some(Method::Matrix),
-            has_codes.then_some(Method::Squares),
+            (self.weight_only.is_none() && !self.packs_at_run_time).then_some(Method::Squares),
         ];
         let ways = methods.into_iter().flatten().flat_map(|method| {
             method.tiles(kernels).into_iter().map(move |sizes| (method, Tile::from(sizes)))

@@ -21,20 +21,16 @@ pub(super) fn panels(columns: &Columns, depth: usize) -> Vec<u8> {
         let [of_one_sign, of_both] = &mut greatest;
         panel.for_each(|column| measure(column, of_one_sign, of_both));
         for (chunk, squares) in greatest.iter().flat_map(|all| all.iter().enumerate()) {
-            let mut limits = squares.map(limit);
+            let mut limits = squares.map(BoundedProduct::limit);
             // The longest runs start at even chunks.
-            limits[3] *= u16::from(chunk % 2 == 0);
-            bytes.extend(limits.iter().flat_map(|limit| (limit + i16::MAX as u16).to_le_bytes()));
+            if chunk % 2 == 1 {
+                limits[3] = BoundedProduct::NEVER;
+            }
+            bytes.extend(limits.iter().flat_map(|limit| limit.to_le_bytes()));
         }
         bytes.resize(end, 0);
     }
     bytes
-}
-
-/// The least measure, or half sum of squares, that the Cauchy-Schwarz inequality cannot clear.
-fn limit(squares: i32) -> u16 {
-    let most = i32::from(i16::MAX);
-    (most * most / (2 * squares).max(1) + 1).min(most) as u16
 }
 
 /// Raises the greatest squares to those of a column. Codes that are not centred are never negative,

@@ -161,7 +161,7 @@ impl Ready {
         self,
         original: &Task,
         (blocking, choice): (Blocking, Choice),
-        [gathered, ..]: [Option<View>; 3],
+        [gathered, _, packed]: [Option<View>; 3],
         task: &mut Task,
         rewriter: &mut Rewriter<'_>,
     ) -> Fitted {
@@ -173,9 +173,11 @@ impl Ready {
         Fitted::new(original, kernel, (choice, parts), move |task, encoder| {
             let (width, dots) =
                 (BoundedProduct::COLUMNS, |all: &_| Some(bounds::panels(all, depth)));
+            let [gathered, packed] = [gathered, packed]
+                .map(|view| view.map_or_else(params::View::none, |it| encoder.locate(&it).view()));
             let product = CodeProduct {
-                panels: self.right.panels(width, dots, encoder).expect("they are constant"),
-                gathered: gathered.map_or_else(params::View::none, |it| encoder.locate(&it).view()),
+                panels: self.right.panels(width, dots, encoder).unwrap_or(packed),
+                gathered,
                 depth,
                 row_block: blocking.rows,
                 column_parts: blocking.grid[1],
@@ -220,10 +222,14 @@ impl Ready {
         let pads = widens || blocking.method == Method::Bounded;
         let gathers = self.runs.is_some() || (depth > self.depth && !pads);
         let (size, width) = (task.inputs[0].dtype().size(), blocking.tile.1 * self.kernels.lanes);
+        let panel = match blocking.method {
+            Method::Bounded => BoundedProduct::panel(depth),
+            _ => width * (4 + depth),
+        };
         let needs = [
             gathers.then_some((blocking.rows, size * depth + CodeProduct::OVERRUN)),
             widens.then_some((blocking.rows, 2 * depth)),
-            matches!(self.right, Right::Late(_)).then_some((1, width * (4 + depth))),
+            matches!(self.right, Right::Late(_)).then_some((1, panel)),
         ];
         needs.map(|need| {
             let (rows, bytes) = need?;

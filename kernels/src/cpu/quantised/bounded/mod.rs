@@ -11,12 +11,15 @@
 //! A panel holds the sum of each column, `[step, column, weight in the step]`, and its limits.
 
 mod corrections;
+mod late;
+mod measures;
 mod rows;
 mod runs;
 
 use core::arch::x86_64::__m256i;
 use core::mem::MaybeUninit;
 
+use self::measures::Measures;
 use super::lanes::avx2::Ymm;
 use super::writer::{self, STRIP, Writer};
 use super::{Context, Lanes, patches};
@@ -33,10 +36,6 @@ const STEP: usize = 4 * COLUMNS;
 
 /// One vector for each half of a panel.
 type Pair = [__m256i; 2];
-
-/// Four fields of 16 bits, for runs of 2, 4 and 8 steps in a chunk and of 16 from an even one. Each
-/// is at least half of the sum of squares in any lane of any row, or else is `i16::MAX`.
-type Measures = u64;
 
 /// A pair of activations that was taken out of its row.
 #[derive(Clone, Copy)]
@@ -110,7 +109,7 @@ pub unsafe fn product<const ROWS: usize>(context: &Context<'_>, layer: &BoundedP
     for (batch, rows) in segments(share, height) {
         for rows in blocks(rows, product.row_block) {
             // SAFETY: `BoundedProduct::check` makes the parts a grid over these strips, and gives
-            // each a block's room, and each batch its panels. A gathered row is followed
+            // each a block's room, and each batch its panels or its right side. A gathered row is followed
             // by the overrun, and any other by the rest of the input.
             unsafe {
                 let (start, stride) =
@@ -126,7 +125,10 @@ pub unsafe fn product<const ROWS: usize>(context: &Context<'_>, layer: &BoundedP
                 };
                 for strip in blocks(columns.clone(), 2 * COLUMNS) {
                     for (half, column) in strip.clone().step_by(COLUMNS).enumerate() {
-                        let (weights, next) = (panel(column), panel(column + COLUMNS));
+                        let [weights, next] = match product.right.is_none() {
+                            true => [panel(column), panel(column + COLUMNS)],
+                            false => [late::pack(context, product, [batch, column]); 2],
+                        };
                         let zero = left_zero as i32;
                         let job = runs::Job { weights, next, half, zero, both, terms };
                         runs::multiply::<ROWS>(&block, &job);

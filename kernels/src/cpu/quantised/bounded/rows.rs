@@ -4,6 +4,7 @@ use core::arch::x86_64::*;
 use core::mem::transmute;
 
 use super::super::lanes::read_few;
+use super::measures::{greatest, half_squares};
 use super::{Block, CHUNK, Lanes, Measures, Outlier, PIECE, STEP, STRIP, Ymm};
 use crate::params::BoundedProduct;
 
@@ -180,9 +181,7 @@ impl<const ROWS: usize> Tile<'_, ROWS> {
                     let codes =
                         if CENTRED { _mm256_blendv_epi8(codes, level, is_wild) } else { sizes };
                     self.store(to, [row, at], codes);
-                    // Minus half of each square, rounded away from 0, since 128 is no signed byte.
-                    let halves = _mm256_sub_epi8(zero, _mm256_avg_epu8(sizes, zero));
-                    squares[row] = _mm256_maddubs_epi16(sizes, halves);
+                    squares[row] = half_squares(sizes);
                     wild[row / 2] |=
                         _mm256_movemask_epi8(is_wild) as u32 & 0x5555_5555 << (row % 2);
                 }
@@ -242,11 +241,6 @@ impl<const ROWS: usize> Tile<'_, ROWS> {
                     _mm256_adds_epi16(even, _mm256_castps_si256(_mm256_shuffle_ps::<0xdd>(a, b)))
                 }};
             }
-            macro_rules! least {
-                ($low:ident, $high:ident, $a:expr, $b:expr) => {
-                    _mm256_min_epi16($low($a, $b), $high($a, $b))
-                };
-            }
             let [a, b, c, d, e, f] = squares;
             let twos = [fold!(a, b), fold!(c, d), fold!(e, f)];
             let fours = [fold!(twos[0], twos[1]), fold!(twos[2], twos[2])];
@@ -255,20 +249,12 @@ impl<const ROWS: usize> Tile<'_, ROWS> {
                 _mm256_permute2x128_si256::<0x31>(fours[0], fours[1]),
             );
             let sixteens = _mm256_adds_epi16(eights, *before);
-            *before = if chunk % 2 == 0 { eights } else { _mm256_setzero_si256() };
+            *before = if chunk.is_multiple_of(2) { eights } else { _mm256_setzero_si256() };
             let twos = _mm256_min_epi16(_mm256_min_epi16(twos[0], twos[1]), twos[2]);
             let fours = _mm256_min_epi16(fours[0], fours[1]);
-            // The least of each of the four, side by side.
-            let short = least!(_mm256_unpacklo_epi16, _mm256_unpackhi_epi16, twos, fours);
-            let long = least!(_mm256_unpacklo_epi16, _mm256_unpackhi_epi16, eights, sixteens);
-            let all = least!(_mm256_unpacklo_epi32, _mm256_unpackhi_epi32, short, long);
-            let all =
-                _mm_min_epi16(_mm256_castsi256_si128(all), _mm256_extracti128_si256::<1>(all));
-            let all = _mm_min_epi16(all, _mm_unpackhi_epi64(all, all));
-            let all = _mm_subs_epi16(_mm_setzero_si128(), all);
-            _mm_storel_epi64(self.measures.add(chunk).cast(), all);
-            let pair = self.measures.add(chunk & !1).cast::<u16>().add(3);
-            pair.write_unaligned(_mm_extract_epi16::<3>(all) as u16);
+            let all = greatest([twos, fours, eights, sixteens]);
+            self.measures.add(chunk).write_unaligned(all);
+            self.measures.add(chunk & !1).cast::<u16>().add(3).write_unaligned((all >> 48) as u16);
         }
     }
 

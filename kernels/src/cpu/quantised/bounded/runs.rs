@@ -6,7 +6,6 @@ use core::sync::atomic::{Ordering, compiler_fence};
 
 use super::corrections::{add_outliers, add_up_levels};
 use super::{Block, CHUNK, Lanes, Measures, PIECE, Pair, STEP, STRIP, Ymm};
-use crate::cpu::context::blocks;
 use crate::cpu::quantised::lanes::avx2::pinned;
 
 pub(super) struct Job {
@@ -140,18 +139,24 @@ impl Tile {
                     self.widen(words, &mut from);
                     continue;
                 }
-                for run in blocks(step..self.steps.min(step + 4), length) {
-                    let mut words = [self.start::<CENTRED>(run.start, run.end); ROWS];
-                    add_step(
-                        &mut words,
-                        rows.add(run.start % 4 * 4),
-                        self.weights.add(run.start),
-                        true,
-                    );
-                    for step in run.start + 1..run.end {
-                        add_step(&mut words, rows.add(step % 4 * 4), self.weights.add(step), false);
-                    }
-                    self.widen(words, &mut from);
+                let (mut at, end) = (step, self.steps.min(step + 4));
+                macro_rules! add_short {
+                    ($length:literal) => {
+                        let (rows, weights) = (rows.add(4 * (at - step)), self.weights.add(at));
+                        let mut words = [self.start::<CENTRED>(at, at + $length); ROWS];
+                        add_step(&mut words, rows, weights, true);
+                        if $length == 2 {
+                            add_step(&mut words, rows.add(4), weights.add(1), false);
+                        }
+                        self.widen(words, &mut from);
+                        at += $length;
+                    };
+                }
+                while length > 1 && at + 1 < end {
+                    add_short!(2);
+                }
+                while at < end {
+                    add_short!(1);
                 }
                 (step, rows) = (step + 4, rows.add(ROWS * PIECE));
             }
