@@ -7,6 +7,7 @@ millisecond.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import statistics
@@ -14,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -119,6 +120,16 @@ def hardwire(command: Sequence[str], job: Job, runs: int, plan: Path) -> Round:
     return lambda: float(json.loads(call(*bench))["median_ms"])
 
 
+@contextlib.contextmanager
+def busy(processes: int) -> Iterator[None]:
+    """Shares the cores with so many processes that never sleep."""
+    line = [sys.executable, "-c", "while True: pass"]
+    with contextlib.ExitStack() as stack:
+        for _ in range(processes):
+            stack.callback(stack.enter_context(subprocess.Popen(line)).kill)
+        yield
+
+
 def compare(command: Sequence[str], job: Job, rounds: int, scratch: Path) -> list[float]:
     """The times of Hardwire, ONNX Runtime and OpenVINO."""
     peers, runs = zip(*(peer(load, job) for load in (onnx_runtime, open_vino)), strict=True)
@@ -144,6 +155,7 @@ def main() -> None:
     precision = "Hardwire's and OpenVINO's; ONNX Runtime stays in f32"
     parser.add_argument("--precision", choices=TOLERANCES, default="f32", help=precision)
     parser.add_argument("--hardwire", type=Path, default=built, help="the built command")
+    parser.add_argument("--busy", type=int, default=0, help="processes that spin meanwhile")
     parser.add_argument("--tuning", help="a file from `hardwire tune`")
     arguments = parser.parse_args()
     if not arguments.hardwire.is_file():
@@ -161,10 +173,11 @@ def main() -> None:
     print("|---|---|--:|--:|--:|--:|")
     for threads in arguments.threads:
         setting = f"{arguments.target}, {arguments.precision}, {threads}"
+        setting += f" beside {arguments.busy}" if arguments.busy else ""
         ratios = []
         for folder in arguments.folders:
             job = Job(folder, threads, arguments.seconds, arguments.precision)
-            with tempfile.TemporaryDirectory() as scratch:
+            with tempfile.TemporaryDirectory() as scratch, busy(arguments.busy):
                 times = compare(command, job, arguments.rounds, Path(scratch))
             ratios.append(min(times[1:]) / times[0])
             cells = " | ".join(f"{ms:.4g}" for ms in times)

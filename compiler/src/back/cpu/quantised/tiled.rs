@@ -23,8 +23,9 @@ pub(super) fn shape(
         .tiles
         .filter(|set| set.is_matrix)
         .and_then(|_| Shape::of(task, Factors::Codes, finishing))?;
-    // The others read a matrix of any depth where it lies.
-    let copies_needlessly = shape.is_matrix() && !shape.is_ready();
+    // The others read a matrix of any depth where it lies, and few panels do not repay a copy.
+    let copies_needlessly =
+        shape.is_matrix() && !shape.is_ready() && (shape.columns < 96 || shape.channels() < 32);
     let pays =
         || shape.cycles_alone(selector) < if copies_needlessly { 0.8 } else { 1.15 } * cycles();
     is_asked_for(selector, task, id).unwrap_or_else(pays).then_some(shape)

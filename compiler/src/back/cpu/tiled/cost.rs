@@ -137,6 +137,8 @@ impl Shape {
             + if streaming < arithmetic { exposed } else { 0.0 }
             + staging
             + self.sharing(way, rows, panels)
+            // Others can only help a slow thread with the pieces that it has not begun.
+            + if down * across > 1 { 0.5 * arithmetic / (blocks * panels) } else { 0.0 }
     }
 
     /// The cycles to hand out the parts, and to fetch what other threads wrote or read.

@@ -49,7 +49,7 @@ pub(in crate::back::cpu) fn cycles(selector: &Selector<'_>, task: &Task) -> Opti
     // Thirds take half as much room again, and many threads wait for memory. Halves let the
     // tensors beside them be as narrow.
     let margin = match shape.factors {
-        Factors::Thirds if selector.options.threads > 2 => 0.6,
+        Factors::Thirds if selector.options.threads > 8 => 0.6,
         Factors::Thirds => 0.8,
         _ if has_unit
             && shape.groups == 1

@@ -1,125 +1,10 @@
-//! Rescales a matrix unit's sums of codes.
+//! The usual epilogues of a matrix unit's codes, which keep their constants in registers.
 
-use core::marker::PhantomData;
 use core::ops::Range;
 
-use super::writer::{self, Writer};
-use super::{Context, Lanes};
-use crate::cpu::tiled::{self, Sink, Stripe, Sums, Unit};
-use crate::params::{FloatStage, MATRIX_SIDE as SIDE, Rescaling, TiledCodes};
-
-/// A panel is `VECTORS` wide.
-///
-/// # Safety
-/// See [`Context`].
-#[inline(always)]
-pub unsafe fn product<U: Unit, V: Lanes, const VECTORS: usize>(
-    context: &Context<'_>,
-    TiledCodes { tiling, zero, rescaling }: &TiledCodes,
-) {
-    const { assert!(VECTORS * V::LANES == SIDE) };
-    macro_rules! through {
-        (|$panel:ident| $sink:expr) => {
-            U::outline(
-                #[inline(always)]
-                // SAFETY: `TiledCodes::check` checked the tiling for this output, which the sinks
-                // write. Each arm's sink suits its stages.
-                || unsafe {
-                    tiled::product::<U, _, 1>(
-                        context,
-                        (tiling, rescaling.output.shape[2]),
-                        (*zero as u8, true),
-                        #[inline(always)]
-                        |group, column| {
-                            let $panel = Panel::<U, V, VECTORS> {
-                                context,
-                                rescaling,
-                                group,
-                                row: 0,
-                                column,
-                                kinds: PhantomData,
-                            };
-                            $sink
-                        },
-                    );
-                },
-            )
-        };
-    }
-    let gives_codes = rescaling.output.dtype.get().size() == 1;
-    match context.table.list(rescaling.stages) {
-        [only] if gives_codes && only.residual.is_none() => {
-            through!(|panel| Fused::<_, _, _, false>::new(panel, [only; 2]));
-        }
-        [early, last]
-            if gives_codes
-                && early.residual.is_none()
-                && !last.residual.is_none()
-                && last.residual.dtype.get().size() == 1 =>
-        {
-            through!(|panel| Fused::<_, _, _, true>::new(panel, [early, last]));
-        }
-        _ => through!(|panel| panel),
-    }
-}
-
-/// The columns of one panel, with any epilogue.
-#[derive(Clone, Copy)]
-struct Panel<'a, U, V, const VECTORS: usize> {
-    context: &'a Context<'a>,
-    rescaling: &'a Rescaling,
-    group: usize,
-    row: usize,
-    column: usize,
-    kinds: PhantomData<(U, V)>,
-}
-
-impl<U: Unit, V: Lanes, const VECTORS: usize> Sink for Panel<'_, U, V, VECTORS> {
-    const CODES: bool = true;
-    const GRAIN: usize = GRAIN;
-
-    #[inline(always)]
-    fn stripes(&self) -> [Stripe; 2] {
-        let Self { context, rescaling, group, column, .. } = *self;
-        let residuals = context.table.list(rescaling.stages).iter().map(|stage| &stage.residual);
-        let residual = residuals.rev().find(|view| !view.is_none());
-        let residual =
-            residual.map_or(Stripe::NONE, |view| Stripe::of(context, view, [group, 0, column]));
-        [Stripe::of(context, &rescaling.output, [group, 0, column]), residual]
-    }
-
-    #[inline(always)]
-    fn skip(&mut self, rows: usize) {
-        self.row += rows;
-    }
-
-    #[inline(always)]
-    unsafe fn write(&self, sums: *mut Sums, count: usize) {
-        let Self { context, rescaling, group, row: first, column, .. } = *self;
-        U::outline(
-            #[inline(always)]
-            // SAFETY: no row past `count` is read, and by the contract this part writes those.
-            move || unsafe {
-                let mut tile = [[V::splat(0); VECTORS]; GRAIN];
-                for (row, tile) in tile.iter_mut().enumerate() {
-                    *tile = sums.add(row.min(count - 1)).cast::<[V; VECTORS]>().read();
-                }
-                Writer::new(context, rescaling, [group, 0, column]).write_sums(tile, first, count);
-            },
-        );
-    }
-
-    #[inline(always)]
-    unsafe fn complete(&self, rows: Range<usize>) {
-        let Self { context, rescaling, group, column, .. } = *self;
-        let size = [rows.len(), SIDE.min(rescaling.output.shape[2] - column)];
-        // SAFETY: by the contract this part has just written them.
-        unsafe { writer::look_up::<V>(context, rescaling, [group, rows.start, column], size) }
-    }
-}
-
-/// The rows that any epilogue takes at once.
-const GRAIN: usize = 8;
+use super::{Context, Lanes, Panel};
+use crate::cpu::tiled::{Sink, Stripe, Sums, Unit};
+use crate::params::{FloatStage, MATRIX_SIDE as SIDE};
 
 /// A stage's constants.
 #[derive(Clone, Copy)]
@@ -145,9 +30,9 @@ impl<V: Lanes, const VECTORS: usize> Terms<V, VECTORS> {
     }
 }
 
-/// The usual epilogues, which give codes: one stage, or if it `ADDS` a second with a residual of codes.
+/// To codes: one stage, or if it `ADDS` a second with a residual of codes.
 #[derive(Clone, Copy)]
-struct Fused<'a, U, V, const VECTORS: usize, const ADDS: bool> {
+pub(super) struct Fused<'a, U, V, const VECTORS: usize, const ADDS: bool> {
     panel: Panel<'a, U, V, VECTORS>,
     stripes: [Stripe; 2],
     count: usize,
@@ -163,7 +48,7 @@ impl<'a, U: Unit, V: Lanes, const VECTORS: usize, const ADDS: bool> Fused<'a, U,
     /// # Safety
     /// The stages are the panel's, and of that kind.
     #[inline(always)]
-    unsafe fn new(panel: Panel<'a, U, V, VECTORS>, [early, last]: [&FloatStage; 2]) -> Self {
+    pub unsafe fn new(panel: Panel<'a, U, V, VECTORS>, [early, last]: [&FloatStage; 2]) -> Self {
         let Panel { context, rescaling, group, column, .. } = panel;
         let bounds = [last.low.get(), last.high.get()];
         Self {
@@ -250,5 +135,46 @@ impl<U: Unit, V: Lanes, const VECTORS: usize, const ADDS: bool> Sink
     unsafe fn complete(&self, rows: Range<usize>) {
         // SAFETY: the contract is the same.
         unsafe { self.panel.complete(rows) }
+    }
+}
+
+/// One stage that gives `f32`, with any residual of those, as after a dynamic quantiser.
+#[derive(Clone, Copy)]
+pub(super) struct Floats<'a, U, V, const VECTORS: usize>(pub Fused<'a, U, V, VECTORS, false>);
+
+impl<U: Unit, V: Lanes, const VECTORS: usize> Sink for Floats<'_, U, V, VECTORS> {
+    const CODES: bool = true;
+    const GRAIN: usize = 1;
+
+    #[inline(always)]
+    fn stripes(&self) -> [Stripe; 2] {
+        self.0.stripes
+    }
+
+    #[inline(always)]
+    fn skip(&mut self, rows: usize) {
+        self.0.stripes[0].skip(rows);
+        self.0.stripes[1].skip(rows);
+    }
+
+    #[inline(always)]
+    unsafe fn write(&self, sums: *mut Sums, _: usize) {
+        let Fused { stripes: [output, residual], count, last, factor, .. } = &self.0;
+        for at in 0..VECTORS {
+            let (bytes, lanes) = (at * size_of::<V>(), count.saturating_sub(at * V::LANES));
+            // SAFETY: by the contract the sums and the output have this row. The rule gives a residual
+            // the same shape, and `lanes` ends each access.
+            unsafe {
+                let x = V::load(sums.cast::<u8>().add(bytes)).to_floats();
+                let mut x = x.mul_add(last.scales[at], last.biases[at]);
+                if !residual.first.is_null() {
+                    x = V::load_first(residual.first.wrapping_add(bytes), lanes)
+                        .mul_add(*factor, x);
+                }
+                x.at_least(last.low)
+                    .at_most(last.high)
+                    .store_first(output.first.wrapping_add(bytes), lanes);
+            }
+        }
     }
 }
