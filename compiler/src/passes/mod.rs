@@ -14,10 +14,12 @@ mod regroup;
 mod shuffles;
 mod siblings;
 mod simplify;
+mod strides;
 mod weights;
 
 pub(crate) use bounds::drop_needless_checks;
 pub(crate) use shuffles::gather_shuffles;
+pub(crate) use strides::split_strides;
 
 use crate::Result;
 use crate::graph::{Rebuild, rebuild};

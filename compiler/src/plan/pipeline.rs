@@ -12,10 +12,10 @@ use crate::graph::tied;
 use crate::ir::{Graph, State};
 use crate::limits::MAX_THREADS;
 use crate::options::precision;
-use crate::passes::{gather_shuffles, quantise};
+use crate::passes::{gather_shuffles, quantise, split_strides};
 use crate::plan::{assemble, self_test};
 use crate::schedule::lower;
-use crate::{Compiled, Options, Plan, Result, Target};
+use crate::{Compiled, Options, Plan, Precision, Result, Target};
 
 /// Compiles a graph into a plan and its packed weights.
 pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled> {
@@ -119,11 +119,15 @@ fn compile_with(
 fn prepare(graph: &Graph, options: &Options, warnings: &mut Vec<String>) -> Result<Graph> {
     let graph = precision::mark_kept(graph, options)?;
     let graph = quantise::prepare(&graph, options, warnings)?;
+    let is_free = options.config.get("algorithm").is_none();
     let graph = match options.target {
         _ if !options.optimise => graph,
         // A gather needs a table, and cannot work in place.
         Target::Cpu(isa) if isa.is_small || options.max_ram.or(options.max_flash).is_some() => {
             graph
+        }
+        Target::Cpu(_) if options.precision == Precision::F32 && is_free => {
+            split_strides(gather_shuffles(&graph, false)?)?
         }
         _ => gather_shuffles(&graph, options.target.gpu().is_some())?,
     };

@@ -1,11 +1,11 @@
 //! Convolutions and pools.
 
 use hardwire_compiler::ir::{Op, PoolKind};
-use hardwire_compiler::{Config, DType, Isa, Tensor, Value, compile};
+use hardwire_compiler::{Config, DType, Isa, Tensor, Value, compile, evaluate};
 
 use crate::products::check_every_candidate;
 use crate::support::Source::{Constant, Dense, Sliced, Transposed};
-use crate::support::{Case, SOURCES, Source, options, window, with_elements};
+use crate::support::{Case, SOURCES, Source, kernels, options, window, with_elements};
 
 /// The input's shape, each axis's size, stride, dilation and padding, the outputs and the groups.
 type Conv = (&'static [usize], &'static [[usize; 5]], usize, usize);
@@ -46,6 +46,22 @@ fn finished(shape: Conv, sources: [Source; 2], epilogue: usize) -> Case {
     let y = conv(&mut case, x, shape, sources[1]);
     case.finish(y, epilogue);
     case
+}
+
+#[test]
+fn a_wide_strided_line_takes_a_step_for_each_phase() {
+    for (length, axis) in [(258, [3, 2, 1, 1, 1]), (385, [5, 3, 1, 4, 0]), (259, [4, 2, 1, 0, 3])] {
+        let mut case = Case::default();
+        let x = case.random(DType::F32, &[1, length, 128]);
+        let x = case.input(with_elements(&x, &[(128 * 77, f64::NAN)]));
+        let weights = case.floats(&[128, axis[0], 128], Constant);
+        let y = case.graph.push(Op::Conv { window: vec![window(axis)], groups: 1 }, &[x, weights]);
+        case.finish(y.unwrap(), 3);
+        let is_layer = |name: &&String| name.ends_with("product") || name.ends_with("line");
+        assert_eq!(kernels(&case).iter().filter(is_layer).count(), axis[1]);
+        let expected = evaluate(&case.graph, &case.inputs).unwrap();
+        case.compare(&options(Isa::host(), 1), &expected, None);
+    }
 }
 
 #[test]

@@ -28,7 +28,7 @@ struct Column<'a> {
     /// The rows of taps in a window, and those of each line that are inside the image.
     height: usize,
     rows: &'a [Range<usize>],
-    /// A bit for each column of inputs that is inside the image.
+    /// A bit for each column of inputs that is inside the image, and that the tile reads.
     inside: u32,
     /// The pixels of a tile, and of a whole line.
     pixels: [usize; 2],
@@ -105,8 +105,13 @@ unsafe fn columns<V: Vector>(
         let top = (held.input(context, x.address))
             .wrapping_offset(x.position([image]) + down.corner(h) * x.strides[2]);
         for pixels in blocks(start..end, PIXELS) {
-            // A short tile is slower than a whole one, so the last overlaps the one before.
-            let pixels = pixels.end.saturating_sub(PIXELS).max(start)..pixels.end;
+            // A whole tile is faster than most of one, so the last may overlap the one before.
+            let is_most = V::FAVOURS_SPEED && pixels.len() > PIXELS / 2 + 1;
+            let pixels = match is_most {
+                true => pixels.end.saturating_sub(PIXELS).max(start)..pixels.end,
+                false => pixels,
+            };
+            let last = across.corner(pixels.end - 1) + across.size as isize;
             let left = across.corner(pixels.start);
             let below = |limit: isize| (1u32 << (limit - left).clamp(0, 31)) - 1;
             let column = Column {
@@ -120,7 +125,7 @@ unsafe fn columns<V: Vector>(
                 weight_strides: [weights.strides[2], weights.strides[3]],
                 height: down.size,
                 rows: &rows[..lines],
-                inside: below(x.shape[3] as isize) & !below(0),
+                inside: below(last.min(x.shape[3] as isize)) & !below(0),
                 pixels: [pixels.len(), width],
                 channels: [channels.start, channels.end],
             };
