@@ -119,14 +119,15 @@ fn compile_with(
 fn prepare(graph: &Graph, options: &Options, warnings: &mut Vec<String>) -> Result<Graph> {
     let graph = precision::mark_kept(graph, options)?;
     let graph = quantise::prepare(&graph, options, warnings)?;
-    let is_free = options.config.get("algorithm").is_none();
+    let may_tile = options.precision == Precision::F32 && options.config.get("algorithm").is_none();
     let graph = match options.target {
         _ if !options.optimise => graph,
         // A gather needs a table, and cannot work in place.
         Target::Cpu(isa) if isa.is_small || options.max_ram.or(options.max_flash).is_some() => {
             graph
         }
-        Target::Cpu(_) if options.precision == Precision::F32 && is_free => {
+        // A matrix unit is faster than Winograd's tiles.
+        Target::Cpu(isa) if may_tile && isa.float_matrix.is_none() => {
             split_strides(gather_shuffles(&graph, false)?)?
         }
         _ => gather_shuffles(&graph, options.target.gpu().is_some())?,

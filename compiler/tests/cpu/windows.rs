@@ -5,7 +5,7 @@ use hardwire_compiler::{Config, DType, Isa, Tensor, Value, compile, evaluate};
 
 use crate::products::check_every_candidate;
 use crate::support::Source::{Constant, Dense, Sliced, Transposed};
-use crate::support::{Case, SOURCES, Source, kernels, options, window, with_elements};
+use crate::support::{Case, SOURCES, Source, isas, kernels, options, window, with_elements};
 
 /// The input's shape, each axis's size, stride, dilation and padding, the outputs and the groups.
 type Conv = (&'static [usize], &'static [[usize; 5]], usize, usize);
@@ -60,7 +60,7 @@ fn a_wide_strided_line_takes_a_step_for_each_phase() {
         let is_layer = |name: &&String| name.ends_with("product") || name.ends_with("line");
         assert_eq!(kernels(&case).iter().filter(is_layer).count(), axis[1]);
         let expected = evaluate(&case.graph, &case.inputs).unwrap();
-        case.compare(&options(Isa::host(), 1), &expected, None);
+        case.compare(&options(isas().last().unwrap(), 1), &expected, None);
     }
 }
 

@@ -6,7 +6,7 @@ use super::scores::Scores;
 use super::tile::{self, Left, Panel};
 use super::transpose::transpose;
 use super::{Context, FlushDenormals, Vector, each_vector, load_up_to, store_up_to};
-use crate::cpu::context::{blocks, segments};
+use crate::cpu::context::blocks;
 use crate::params::Attention;
 
 /// The most that one pass of the second product takes of the values: they should stay in cache.
@@ -40,9 +40,9 @@ pub unsafe fn attention<V: Vector>(context: &Context<'_>, attention: &Attention)
     let [_, _, shared_heads, features] = attention.keys.shape;
     let start = context.floats(&attention.scratch, [context.part]);
     let mut held = None;
-    for (index, queries) in segments(context.share(batches * heads * queries), queries) {
+    for (index, queries) in claimed(context, [batches * heads, queries]) {
         let (batch, head) = (index / heads, index % heads);
-        // SAFETY: the queries are this part's share of those that exist.
+        // SAFETY: the queries exist, and this part has claimed them.
         let packed = unsafe { context.spans(attention, batch, queries.clone()) };
         let room = Attention::room(packed.len(), !attention.spans.is_none());
         let sizes = [room, features, attention.values.shape[3]];
@@ -84,6 +84,24 @@ pub unsafe fn attention<V: Vector>(context: &Context<'_>, attention: &Attention)
             }
         }
     }
+}
+
+/// The heads that fall to this part, each with some of its queries: its own share, less what others
+/// take and with what it takes from them.
+#[inline(always)]
+fn claimed<'a>(
+    context: &Context<'a>,
+    [heads, queries]: [usize; 2],
+) -> impl Iterator<Item = (usize, Range<usize>)> + use<'a> {
+    context.owners().flat_map(move |owner| {
+        let share = owner.share(heads * queries);
+        let first = share.start / queries;
+        let count = if share.is_empty() { 0 } else { share.end.div_ceil(queries) - first };
+        owner.pieces(count, 0).map(move |piece| {
+            let start = (first + piece) * queries;
+            (first + piece, share.start.saturating_sub(start)..queries.min(share.end - start))
+        })
+    })
 }
 
 /// Asks for all of the head at once. Other cores wrote it, in rows too short for the processor to

@@ -143,13 +143,20 @@ pub fn erf<V: Vector>(x: V) -> V {
 
 #[cfg_attr(not(unoptimised), inline(always))]
 pub fn gelu<V: Vector, const FAST: bool>(x: V) -> V {
-    // The logarithm of the normal distribution's tail. Both fits fall without end.
+    // The logarithm of the normal distribution's tail. The rough fit falls without end, and the
+    // close one until long after the tail is 0.
+    const CLOSE: [f32; 7] = [
+        1.974_710_2e-5,
+        -6.626_115e-4,
+        0.007_764_071,
+        -0.052_974_477,
+        -0.459_058_3,
+        -1.151_120_9,
+        -1.0,
+    ];
     let log2_of_tail = match FAST {
         true => polynomial(x.abs(), [-0.029_984_236, -0.481_291_62, -1.145_416_7, -1.0]),
-        false => polynomial(
-            x.abs(),
-            [-5.028_713e-4, 0.007_300_683, -0.052_388_072, -0.459_368_17, -1.151_070_1, -1.0],
-        ),
+        false => polynomial(x.abs().at_most(V::splat(16.0)), CLOSE),
     };
     let tail = exp2::<V, FAST>(log2_of_tail);
     x.mul(x.if_less(V::splat(0.0), tail, V::splat(1.0).sub(tail)))
