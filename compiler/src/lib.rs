@@ -57,9 +57,9 @@ pub use options::{ByteSize, Isa, LayerKind, Options, Precision, Target};
 pub use plan::compiled::Compiled;
 #[cfg(feature = "run")]
 pub use plan::instance::Instance;
-#[doc(hidden)]
-pub use plan::pipeline::compile_sized;
 pub use plan::pipeline::{compile, compile_all};
+#[doc(hidden)]
+pub use plan::pipeline::{compile_after, compile_sized};
 #[cfg(feature = "run")]
 #[doc(hidden)]
 pub use plan::saved;

@@ -4,6 +4,7 @@
 mod caches;
 mod custom;
 mod entries;
+mod fellows;
 mod field;
 mod fuzz;
 mod imported;

@@ -6,4 +6,4 @@ pub(crate) mod cpu;
 pub(crate) mod draft;
 pub mod gpu;
 pub(crate) mod micro;
-mod weights;
+pub(crate) mod weights;

@@ -9,14 +9,29 @@ use hardwire_program::ALIGN;
 
 use crate::ir::{Blocks, DType, Layout, Tensor};
 
+/// What lies where in a blob.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Index {
+    /// The offsets of the entries with each length and fingerprint.
+    entries: HashMap<(usize, u64), Vec<usize>>,
+    /// The length of each entry that only an earlier build has, by its offset.
+    foreign: HashMap<usize, usize>,
+}
+
+impl Index {
+    /// The bytes that only earlier builds read.
+    pub fn foreign_bytes(&self) -> usize {
+        self.foreign.values().sum()
+    }
+}
+
 /// The weights of a model, with equal entries stored once.
 pub(crate) struct Weights {
     /// The weights start at `start`, which is aligned.
     memory: Vec<u8>,
     start: usize,
     align: usize,
-    /// The offsets of the entries with each length and fingerprint.
-    entries: HashMap<(usize, u64), Vec<usize>>,
+    pub index: Index,
     /// Each matrix in blocks that a CPU has been given, and where its panels lie.
     pub panels: Vec<(Blocks, params::Blocks)>,
     /// The same for a GPU, with the type of the scales there and the offset.
@@ -26,8 +41,19 @@ pub(crate) struct Weights {
 impl Weights {
     /// An empty blob, whose entries will start at multiples of `align`.
     pub fn new(align: usize) -> Self {
-        let (memory, entries, panels, pieces) = Default::default();
-        Self { memory, start: 0, align, entries, panels, pieces }
+        let (memory, index, panels, pieces) = Default::default();
+        Self { memory, start: 0, align, index, panels, pieces }
+    }
+
+    /// Starts an empty blob with that of another build, so that it holds the weights of both.
+    pub fn follow(&mut self, earlier: &[u8], Index { entries, .. }: &Index) {
+        self.grow(earlier.len());
+        self.memory[self.start..].copy_from_slice(earlier);
+        let all = entries
+            .iter()
+            .flat_map(|(&(length, _), offsets)| offsets.iter().map(move |&at| (at, length)));
+        self.index =
+            Index { entries: entries.clone(), foreign: all.filter(|it| it.1 > 0).collect() };
     }
 
     /// Adds `length` zero bytes for `fill` to write in place, and returns their offset.
@@ -36,9 +62,12 @@ impl Weights {
         self.grow(offset + length);
         let (earlier, entry) = self.memory[self.start..].split_at_mut(offset);
         fill(entry);
-        let twins = self.entries.entry((length, fingerprint(entry))).or_default();
+        let twins = self.index.entries.entry((length, fingerprint(entry))).or_default();
         if let Some(&twin) = twins.iter().find(|&&at| earlier[at..].starts_with(entry)) {
             self.memory.truncate(self.start + end);
+            if length > 0 {
+                self.index.foreign.remove(&twin);
+            }
             return twin;
         }
         *twins.push_mut(offset)

@@ -31,12 +31,16 @@ pub(super) struct Blob {
     pub bytes: TokenStream,
 }
 
-/// A build's weights, which have no items if another build has the same.
+/// A build's weights, which have no items if another build holds them.
 pub(super) fn weights(model: &Model, build: &Compiled) -> syn::Result<Blob> {
     let owner = model.owner_of_weights(build);
     let role = format!("weights_{}", owner.target).replace('-', "_");
-    let blob = embed(model, &role, &owner.weights)?;
-    Ok(if owner.target == build.target { blob } else { Blob { items: quote!(), ..blob } })
+    let Blob { items, bytes } = embed(model, &role, &owner.weights)?;
+    if owner.target == build.target {
+        return Ok(Blob { items, bytes });
+    }
+    let length = if is_editor() { 0 } else { build.weights.len() };
+    Ok(Blob { items: quote!(), bytes: quote!((#bytes).first_chunk::<#length>().unwrap()) })
 }
 
 /// Embeds bytes at an alignment of 64. `role` tells a model's blobs apart, and is an identifier.

@@ -53,7 +53,7 @@ fn build(declaration: &Declaration, root: &Path, folder: &Path) -> Vec<PathBuf> 
     declared.variables.iter().for_each(|name| println!("cargo::rerun-if-env-changed={name}"));
     let mut files = Vec::new();
     for target in targets {
-        let Ok(compiled) = compile_for(&declared, target) else { continue };
+        let Ok(compiled) = compile_for(&declared, target, None) else { continue };
         files.push(compiled.build_objects(folder).unwrap_or_else(|error| {
             let path = folder.join(compiled.objects_name()).with_extension("error");
             write_atomically(&path, error.to_string().as_bytes()).unwrap_or_else(|e| panic!("{e}"));

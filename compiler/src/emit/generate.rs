@@ -27,7 +27,7 @@ pub fn generate(name: &str, graph: &Graph, options: &Options) -> Result<()> {
         return Err(refusal(message, "set `options.target`"));
     }
     let declared = Declared::of_graph(name, graph, options);
-    let compiled = compile_for(&declared, target)?;
+    let compiled = compile_for(&declared, target, None)?;
     let (cpus, gpus) = match compiled.target {
         Target::Cpu(_) => (vec![platform.runnable(compiled)], Vec::new()),
         Target::Gpu(_) => {

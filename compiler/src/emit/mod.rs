@@ -28,7 +28,7 @@ use self::platform::Platform;
 pub use self::platform::facade;
 use self::ports::Ports;
 use crate::declared::{Declaration, Declared, spanned};
-use crate::{Compiled, Error, Isa, Target, compile_sized};
+use crate::{Compiled, Error, Isa, Target, compile_after};
 
 /// Expands the facade's call: its path, the facts of the build, the arguments and the module.
 pub fn expand(input: TokenStream) -> TokenStream {
@@ -82,14 +82,16 @@ impl<'a> Model<'a> {
         declaration: &'a Declaration,
     ) -> syn::Result<Self> {
         let targets = platform.targets(declaration)?;
-        let declared = declaration.run(&platform.crate_root, targets[0].clone())?;
-        let (mut cpus, mut gpus) = (Vec::new(), Vec::new());
+        let mut declared = declaration.run(&platform.crate_root, targets[0].clone())?;
+        declared.options.fellows.retain(|&isa| targets.contains(&Target::Cpu(isa)));
+        let (mut cpus, mut gpus) = (Vec::<Compiled>::new(), Vec::new());
         for target in targets {
             let is_unasked = target.core().is_some() && declaration.settings.targets.is_empty();
-            let mut compiled = compile_for(&declared, target);
+            let earlier = cpus.last().filter(|it| it.target.core().is_none());
+            let mut compiled = compile_for(&declared, target, earlier);
             // A core that nobody named must bring machine code, and must not break a budget.
             if is_unasked && !compiled.as_ref().is_ok_and(|it| it.machine_code().is_some()) {
-                let portable = compile_for(&declared, Target::Cpu(Isa::named("portable")));
+                let portable = compile_for(&declared, Target::Cpu(Isa::named("portable")), None);
                 compiled = portable.or(compiled);
             }
             let compiled = compiled.map_err(|error| declaration.locate(&error))?;
@@ -110,11 +112,15 @@ impl<'a> Model<'a> {
         self.builds().next().expect("a model has a target")
     }
 
-    /// The first build that packs its weights as this one does, and so holds them for both.
+    /// The build whose weights start with this one's, and so hold them for both.
     fn owner_of_weights<'b>(&'b self, build: &'b Compiled) -> &'b Compiled {
-        let is_same =
-            |other: &&Compiled| other.target == build.target || other.weights == build.weights;
-        self.builds().find(is_same).unwrap_or(build)
+        let holds = |other: &&Compiled| match (build.target.gpu(), other.target.gpu()) {
+            _ if other.target == build.target => true,
+            (None, None) => other.weights.starts_with(&build.weights),
+            _ => other.weights == build.weights,
+        };
+        let holders = self.builds().filter(holds);
+        holders.min_by_key(|other| std::cmp::Reverse(other.weights.len())).unwrap_or(build)
     }
 
     fn error(&self, error: &Error) -> syn::Error {
@@ -179,11 +185,15 @@ impl<'a> Model<'a> {
 }
 
 /// The macro and the build script must plan alike.
-fn compile_for(declared: &Declared, target: Target) -> crate::Result<Compiled> {
+fn compile_for(
+    declared: &Declared,
+    target: Target,
+    earlier: Option<&Compiled>,
+) -> crate::Result<Compiled> {
     let mut options = declared.options.clone();
     if let Target::Gpu(_) = target {
         options.threads = 1;
     }
     options.target = target;
-    compile_sized(&declared.graphs, &declared.entries, &options)
+    compile_after(earlier, &declared.graphs, &declared.entries, &options)
 }

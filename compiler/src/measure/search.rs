@@ -148,11 +148,9 @@ impl Tuner {
         mut progress: impl FnMut(Progress),
     ) -> Result<Report> {
         let (graph, inputs) = graph.around_custom_operators(inputs)?;
-        let options = if self.retune {
-            Options { tuning: Table::new(), ..options.clone() }
-        } else {
-            options.clone()
-        };
+        let tuning = if self.retune { Table::new() } else { options.tuning.clone() };
+        // A table must serve its device whatever other targets a binary has.
+        let options = Options { tuning, fellows: Vec::new(), ..options.clone() };
         let bench = Bench::new(&graph, &options, &inputs)?;
         let kernels = self.open_kernels(&bench, &options)?;
         if kernels.is_empty() {

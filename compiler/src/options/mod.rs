@@ -22,6 +22,9 @@ use crate::Config;
 pub struct Options {
     /// The hardware. By default, what a crate that is built here would take.
     pub target: Target,
+    /// All the processors that the same binary is built for. They pack weights alike where they can.
+    #[doc(hidden)]
+    pub fellows: Vec<Isa>,
     /// The threads that a CPU model divides its work between.
     pub threads: usize,
     /// The precision of products.
@@ -56,6 +59,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             target: Target::Cpu(Isa::default()),
+            fellows: Vec::new(),
             threads: 1,
             precision: Precision::default(),
             only: Vec::new(),

@@ -8,6 +8,7 @@ use hardwire_program::{Image, Program, Shared, Step};
 use crate::back::draft::Code;
 use crate::back::gpu;
 use crate::back::micro::{self, MachineCode};
+use crate::back::weights::Index;
 use crate::schedule::records::Plan;
 use crate::{Error, Result, Target};
 
@@ -26,6 +27,7 @@ pub struct Compiled {
     pub warnings: Vec<String>,
     pub(crate) program: Shared,
     pub(crate) code: Code,
+    pub(crate) index: Index,
     /// A saved plan has no sources, but the bundles of its GPU kernels and of the support kernels.
     #[cfg_attr(not(feature = "run"), expect(dead_code, reason = "only the loader reads plans"))]
     pub(crate) bundles: Option<[Bytes; 2]>,
@@ -94,7 +96,7 @@ impl Compiled {
     pub fn flash_bytes(&self) -> usize {
         let Image { words, text, weights } = self.program().image();
         let word = if matches!(self.target, Target::Cpu(isa) if isa.is_small) { 4 } else { 8 };
-        weights.len()
+        weights.len() - self.index.foreign_bytes()
             + text.len()
             + words.len() * word
             + self.machine_code().map_or(0, |it| it.bytes().len())

@@ -30,26 +30,43 @@ pub fn compile_all(graphs: &[Graph], options: &Options) -> Result<Compiled> {
 /// [`compile_all`] for a program that takes the sizes between those of its graphs too, and whose
 /// entries divide the graphs. Several must have been through [`crate::entries::share`].
 pub fn compile_sized(graphs: &[Graph], entries: &[Entry], options: &Options) -> Result<Compiled> {
+    compile_after(None, graphs, entries, options)
+}
+
+/// [`compile_sized`] for one more target of a binary. Its weights start with those of the `earlier`
+/// build, and go on with what that lacks. A microcontroller's stand alone.
+pub fn compile_after(
+    earlier: Option<&Compiled>,
+    graphs: &[Graph],
+    entries: &[Entry],
+    options: &Options,
+) -> Result<Compiled> {
     let Some(core) = options.target.core() else {
-        return within_budgets(compile_with(graphs, entries, options, None)?, options);
+        return within_budgets(compile_with(graphs, entries, options, None, earlier)?, options);
     };
     ensure!(options.threads == 1, "{} has one thread, not {}", options.target, options.threads);
     let for_core = |compact| {
-        compile_with(graphs, entries, options, Some(MachineCode::new(core.instructions, compact)))
+        compile_with(
+            graphs,
+            entries,
+            options,
+            Some(MachineCode::new(core.instructions, compact)),
+            None,
+        )
     };
     let mut compiled = for_core(false)?;
     if options.max_flash.is_some_and(|most| compiled.flash_bytes() > most.0) {
         compiled = for_core(true)?;
     }
     if compiled.machine_code().is_some() {
-        compiled.twin = Some(Box::new(compile_with(graphs, entries, options, None)?));
+        compiled.twin = Some(Box::new(compile_with(graphs, entries, options, None, None)?));
     }
     within_budgets(compiled, options)
 }
 
 fn within_budgets(compiled: Compiled, options: &Options) -> Result<Compiled> {
     let sizes = budget::Sizes {
-        weights: compiled.weights.len(),
+        weights: compiled.weights.len() - compiled.index.foreign_bytes(),
         flash: compiled.flash_bytes(),
         stack: compiled.stack_bytes().unwrap_or(0),
     };
@@ -62,6 +79,7 @@ fn compile_with(
     entries: &[Entry],
     options: &Options,
     machine: Option<MachineCode>,
+    earlier: Option<&Compiled>,
 ) -> Result<Compiled> {
     /// What wide loads and bulk copies on a GPU ask for.
     const GPU_ALIGN: usize = 256;
@@ -83,6 +101,9 @@ fn compile_with(
     let align = if machine.is_some() { align_of::<i64>() } else { ALIGN };
     let mut draft = Draft::new(options.target.gpu().map_or(align, |_| GPU_ALIGN));
     draft.code.machine = machine;
+    if let Some(earlier) = earlier {
+        draft.weights.follow(&earlier.weights, &earlier.index);
+    }
     let mut warnings = Vec::from_iter(options.tuning.mismatch(options));
     let graphs = &tied::mark(graphs)?[..];
     let (mut plans, mut steps) = (Vec::new(), Vec::new());
@@ -106,6 +127,7 @@ fn compile_with(
     let first = entries.iter().map(|it| (&graphs[it.graphs.start], &plans[it.graphs.start]));
     let self_test = self_test::prepare(first.filter(|_| options.self_test), options, &mut draft)?;
     let parts = assemble::Parts { plans: &plans, steps, entries, initial_state, self_test };
+    let index = std::mem::take(&mut draft.weights.index);
     let (program, code) = parts.assemble(draft, options)?;
     for Entry { graphs, interface, .. } in entries {
         for Plan { inputs, .. } in &mut plans[graphs.clone()] {
@@ -113,7 +135,17 @@ fn compile_with(
         }
     }
     let (target, weights) = (options.target.clone(), program.weights());
-    Ok(Compiled { target, weights, plans, warnings, program, code, bundles: None, twin: None })
+    Ok(Compiled {
+        target,
+        weights,
+        plans,
+        warnings,
+        program,
+        code,
+        index,
+        bundles: None,
+        twin: None,
+    })
 }
 
 fn prepare(graph: &Graph, options: &Options, warnings: &mut Vec<String>) -> Result<Graph> {

@@ -6,6 +6,7 @@ mod caches;
 mod chains;
 mod elementwise;
 mod emulator;
+mod fellows;
 mod halves;
 mod products;
 mod recurrent;

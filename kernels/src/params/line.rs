@@ -54,7 +54,12 @@ impl WinogradLine {
             absent(mask)
                 || mask.dtype.get() == DType::Bool && present(mask) && mask.shape == x.shape[..2]
         );
-        require!(floats(weights), dense_from(weights, 2), call.is_panel(width), points == needed);
+        require!(
+            floats(weights),
+            dense_from(weights, 2),
+            call.reads_panel(width),
+            points == needed
+        );
         require!(segments <= Self::MOST_SEGMENTS, depth == product([segments, x.shape[2]]));
         require!(panels == columns.div_ceil(width), call.is_grid(self.column_parts, panels));
         let own = panels.div_ceil(if call.parts == 1 { 1 } else { self.column_parts });

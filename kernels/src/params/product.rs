@@ -59,7 +59,7 @@ words! {
         band: List<Band>,
         patches: List<Patches>,
         /// `[batch, group, panel, depth, column in the panel]`. The rows of a group's last panel
-        /// are only as many vectors long as its columns need.
+        /// are only as many vectors or strips long as its columns need.
         b: View<5>,
         /// The columns of a group.
         columns: usize,
@@ -82,7 +82,7 @@ impl Product {
     pub fn check(&self, call: &Call<'_>) -> Verdict {
         self.check_shapes(call)?;
         let block = self.a.shape[2].min(self.row_block);
-        require!(call.is_panel(self.b.shape[4]), u32::try_from(block).is_ok());
+        require!(call.reads_panel(self.b.shape[4]), u32::try_from(block).is_ok());
         check_conversion(self, call)
     }
 

@@ -7,6 +7,7 @@
 use super::View;
 use crate::DType;
 use crate::targets::Set;
+use crate::targets::sets::{STRIP, WIDEST_PANEL};
 use crate::words::{LIMIT, Table};
 
 /// What a rule knows about a step besides its parameters.
@@ -28,6 +29,13 @@ impl Call<'_> {
     pub(crate) fn is_panel(&self, width: usize) -> bool {
         let Set { lanes, tile_rows, .. } = *self.set;
         width.is_multiple_of(lanes) && (1..=tile_rows.len()).contains(&(width / lanes))
+    }
+
+    /// The same, or it is one that the set reads in strips.
+    pub(crate) fn reads_panel(&self, width: usize) -> bool {
+        let is_strips =
+            (1..=WIDEST_PANEL).contains(&width) && width.is_multiple_of(STRIP * self.set.lanes);
+        self.is_panel(width) || self.set.reads_strips && is_strips
     }
 
     /// Whether the parts can form a grid with this many columns, to share these items.

@@ -174,7 +174,7 @@ impl Winograd {
     pub fn check(&self, call: &Call<'_>) -> Verdict {
         let Self { x, weights, outputs, finish, side, tile_block, scratch, row_stride, .. } = self;
         let ([points, panels, depth, width], columns) = (weights.shape, finish.output.shape[1]);
-        require!(rows(x), matches!(side, 2 | 4), call.is_panel(width));
+        require!(rows(x), matches!(side, 2 | 4), call.reads_panel(width));
         require!(floats(weights), dense_from(weights, 2), points == (side + 2) * (side + 2));
         require!(depth == x.shape[3], panels == columns.div_ceil(width));
         require!(call.is_grid(self.column_parts, panels), sized(&[*tile_block]));

@@ -57,6 +57,18 @@ pub(super) enum Method {
     Matrix,
 }
 
+impl Method {
+    /// As the setting `algorithm`.
+    pub fn name(self) -> String {
+        match self {
+            Method::Direct => "direct".to_owned(),
+            Method::Gathered => "gathered".to_owned(),
+            Method::Matrix => "matrix".to_owned(),
+            Method::Winograd(side) => format!("winograd{side}"),
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Blocking {
     pub method: Method,
@@ -84,14 +96,8 @@ impl Blocking {
     }
 
     fn config(&self, machine: &Machine) -> Config {
-        let algorithm = match self.method {
-            Method::Direct => "direct".to_owned(),
-            Method::Gathered => "gathered".to_owned(),
-            Method::Matrix => "matrix".to_owned(),
-            Method::Winograd(side) => format!("winograd{side}"),
-        };
         Config::default()
-            .with("algorithm", algorithm)
+            .with("algorithm", self.method.name())
             .with("tile", format!("{}x{}", self.tile.0, self.tile.1 * machine.lanes))
             .with("rows", self.rows)
             .with("depth", self.depth)
@@ -107,14 +113,21 @@ impl Selector<'_> {
         problem: &Problem,
     ) -> Result<(Choice, Blocking)> {
         let (id, methods) = match task.config.shares_weights {
-            true => (id + " shared", problem.common_methods()),
+            true => (id + " shared", self.common_methods(problem, task.dtype)),
             false => (id, problem.methods()),
         };
         if !self.rankings.contains_key(&id) {
             let ranking = problem.rank(methods, |rows, panels| self.grids(rows, panels));
             self.rankings.insert(id.clone(), ranking);
         }
-        let ranking = &self.rankings[&id];
+        let agreed = if task.config.shares_weights {
+            Vec::new()
+        } else {
+            self.agreed_methods(task, problem)
+        };
+        let mut ranking = problem.rank(agreed, |rows, panels| self.grids(rows, panels));
+        let others = self.rankings[&id].iter().filter(|other| !ranking.contains(other));
+        ranking.extend(Vec::from_iter(others.cloned()));
         let candidates = ranking.iter().map(|(_, config)| config.clone()).collect();
         let choice = choose(self.options, task, id, candidates)?;
         let blocking = ranking[choice.chosen].0;
@@ -122,7 +135,7 @@ impl Selector<'_> {
     }
 
     /// The ways to lay threads over rows and panels.
-    fn grids(&self, rows: usize, panels: usize) -> Vec<[usize; 2]> {
+    pub fn grids(&self, rows: usize, panels: usize) -> Vec<[usize; 2]> {
         let mut grids = Vec::new();
         for parts in self.part_counts(rows * panels) {
             for across in (1..=parts).filter(|across| parts.is_multiple_of(*across)) {
@@ -137,13 +150,10 @@ impl Selector<'_> {
 }
 
 impl Problem {
-    /// The best way for one thread that the `product` kernel has.
-    pub fn best_alone(&self) -> Blocking {
-        let candidates = self.timed(self.methods(), |_, _| vec![[1, 1]]).into_iter();
-        let mut usable = candidates.filter(|blocking| {
-            blocking.tile.0 > 1 && !matches!(blocking.method, Method::Winograd(_))
-        });
-        usable.next().expect("that kernel takes any product")
+    /// The best of these ways for one thread, if the `product` kernel has any.
+    pub fn best_alone(&self, methods: Vec<(Method, Tile)>) -> Option<Blocking> {
+        let mut candidates = self.timed(methods, |_, _| vec![[1, 1]]).into_iter();
+        candidates.find(|it| it.tile.0 > 1 && !matches!(it.method, Method::Winograd(_)))
     }
 
     pub fn least_cycles(&self, selector: &Selector<'_>) -> f64 {
@@ -174,7 +184,7 @@ impl Problem {
     }
 
     /// Every candidate, the fastest first.
-    fn timed(
+    pub fn timed(
         &self,
         methods: Vec<(Method, Tile)>,
         grids: impl Fn(usize, usize) -> Vec<[usize; 2]>,
@@ -196,7 +206,7 @@ impl Problem {
         all.into_iter().map(|(_, blocking)| blocking).collect()
     }
 
-    fn methods(&self) -> Vec<(Method, Tile)> {
+    pub fn methods(&self) -> Vec<(Method, Tile)> {
         let mut methods = vec![Method::Direct];
         methods.extend(self.windows.as_ref().map(|_| Method::Gathered));
         methods.extend(self.image.iter().flat_map(|_| [2, 4].map(Method::Winograd)));

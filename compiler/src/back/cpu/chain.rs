@@ -259,7 +259,8 @@ fn prepare(
     let problem = conv::problem(layer, &geometry, machine);
     let strip =
         super::blocking::Problem { rows: held * layer.output.layout.shape[3], ..problem.clone() };
-    let blocking = super::blocking::Blocking { grid: [parts, 1], ..strip.best_alone() };
+    let blocking =
+        super::blocking::Blocking { grid: [parts, 1], ..selector.chained(layer, &problem, &strip) };
     let encode = conv::prepare(layer, geometry, problem, blocking, rewriter);
     Box::new(move |layer, encoder, stage| {
         let product = encode(layer, encoder);

@@ -1,6 +1,7 @@
 //! A model of the cycles that each way to compute a product takes.
 
 use hardwire_kernels::params::MATRIX_SIDE;
+use hardwire_kernels::targets::sets::STRIP;
 
 use super::blocking::{Blocking, Method, Problem};
 use super::machine::Machine;
@@ -93,6 +94,10 @@ impl Problem {
             (Method::Direct, Some(run)) => share.depth / run as f64,
             _ => 0.0,
         };
+        let is_wide = blocking.tile.0 > 1 && self.machine.is_wide(blocking.tile.1);
+        // Rows that lie an even number of cache lines apart reach only some of the cache's sets.
+        let stride = 4 * blocking.tile.1 * self.machine.lanes;
+        let l1 = if is_wide { l1 / (1 << stride.div_ceil(64).trailing_zeros()) as f64 } else { l1 };
         let tile = |vectors: f64| {
             // Two multiply-adds and two loads start in each cycle, and a multiply-add takes four.
             let loads = (height + vectors) / 2.0 * 1.3;
@@ -105,11 +110,12 @@ impl Problem {
             step += 0.2 * 4.0 * height / SHARED * ramp(block_bytes, 0.4 * l2, l2);
             share.depth * step + 2.0 * runs + share.slices * (20.0 + 1.5 * height * vectors)
         };
-        let whole = blocking.tile.1 as f64;
+        let whole = if is_wide { STRIP } else { blocking.tile.1 } as f64;
         let (full, rest) = ((share.vectors / whole).floor(), share.vectors % whole);
         let panels = full * tile(whole) + if rest > 0.0 { tile(rest) } else { 0.0 };
         let calls =
             if blocking.tile.0 == 1 { 0.0 } else { share.panels * share.blocks * share.slices };
+        let calls = calls * blocking.tile.1 as f64 / whole;
         let lone = if blocking.tile.0 == 1 { 0.5 } else { 1.0 };
         let widens = self.storage.size() < 4 && blocking.tile.0 > 1;
         let widening = if widens { 1.5 * share.blocks * share.depth * share.vectors } else { 0.0 };

@@ -13,7 +13,8 @@ use super::inlet::Inlet;
 use super::machine::Machine;
 use super::rows::Rows;
 use super::{
-    attention, blocks, conv, decode, epilogue, forest, panels, product, sliding, tied, tiled,
+    agreement, attention, blocks, conv, decode, epilogue, forest, panels, product, sliding, tied,
+    tiled,
 };
 use crate::back::choose::choose;
 use crate::ir::{DType, Layout, ReduceOp, TensorType};
@@ -50,6 +51,10 @@ impl Fitted {
 pub(super) struct Selector<'a> {
     pub options: &'a Options,
     pub machine: Machine,
+    /// See [`agreement::fellows`].
+    pub fellows: Vec<Isa>,
+    /// See [`Self::pool_slowdowns`].
+    pub conv_slowdown: f64,
     /// The candidates of each product so far, by its id.
     pub rankings: HashMap<String, Ranking>,
     /// For each convolution's output, its grid of parts and the columns of its panels.
@@ -64,6 +69,8 @@ impl<'a> Selector<'a> {
         Self {
             options,
             machine: Machine::of(isa),
+            fellows: agreement::fellows(isa, options),
+            conv_slowdown: agreement::MOST_SLOWDOWN,
             rankings: HashMap::new(),
             column_splits: HashMap::new(),
             inlet: Inlet::default(),

@@ -1,6 +1,7 @@
 //! What the cost model assumes about a processor, beyond its record.
 
 use hardwire_kernels::targets::Set;
+use hardwire_kernels::targets::sets::{STRIP, WIDEST_PANEL};
 
 use crate::Isa;
 
@@ -42,6 +43,20 @@ impl Machine {
     pub fn tiles(&self, columns: usize) -> impl DoubleEndedIterator<Item = Tile> + Clone + use<> {
         let rows = self.set.tile_rows.iter().take(columns.div_ceil(self.lanes));
         rows.enumerate().map(|(index, &rows)| (rows, index + 1))
+    }
+
+    /// The same for the panels of wider sets, which it reads in strips.
+    pub fn wide_tiles(&self, columns: usize) -> impl Iterator<Item = Tile> + use<> {
+        let (this, needed) = (*self, columns.min(WIDEST_PANEL).div_ceil(STRIP * self.lanes));
+        let widths = (1..=needed).map(|strips| strips * STRIP);
+        widths
+            .filter(move |&vectors| this.is_wide(vectors))
+            .map(move |vectors| (this.set.tile_rows[STRIP - 1], vectors))
+    }
+
+    /// Whether a product of several rows reads a panel of so many vectors in strips.
+    pub fn is_wide(&self, vectors: usize) -> bool {
+        self.set.reads_strips && vectors > self.set.tile_rows.len()
     }
 
     /// The tile with the most sums, for products that are not worth a model of their own.

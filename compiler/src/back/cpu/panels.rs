@@ -1,7 +1,7 @@
 //! Packs the right side of a product into panels: `[batch, panel, depth, column in the panel]`.
 
 use hardwire_kernels::params::MATRIX_SIDE;
-use hardwire_kernels::targets::sets::PORTABLE;
+use hardwire_kernels::targets::sets::{PORTABLE, STRIP};
 
 use super::blocking::{Blocking, Method, Problem};
 use super::encode::{Encoder, Placed};
@@ -38,7 +38,7 @@ impl Problem {
 }
 
 /// How panels are stored.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Packing {
     /// The columns of a whole panel, and of the last one if that is not whole.
     pub whole: usize,
@@ -57,6 +57,7 @@ impl Packing {
         let last = match (problem.columns % (vectors * lanes)).div_ceil(lanes) {
             _ if paired => vectors,
             needed if rows == 1 => needed.next_power_of_two(),
+            needed if problem.machine.is_wide(vectors) => needed.next_multiple_of(STRIP),
             needed => needed,
         };
         Self { whole: vectors * lanes, last: last * lanes, dtype: problem.storage, paired }

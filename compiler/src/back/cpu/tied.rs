@@ -38,7 +38,7 @@ pub(super) fn fit(selector: &Selector<'_>, task: &Task) -> Result<Fitted> {
     };
     let product = product.narrowed(table, true);
     let storage = product.storage;
-    let packing = Packing::of_method(&product, product.common_methods()[0]);
+    let packing = Packing::of_method(&product, selector.common_methods(&product, table.dtype())[0]);
     let split = selector.split(task, count, 8.0 * (count * depth) as f64)?;
     let kernel = family::panel_gather.on(selector.set(false));
     Ok(Fitted::new(task, kernel, split, move |task, encoder| {

@@ -52,7 +52,11 @@ pub fn restore(saved: &hardwire_loader::Plan) -> Result<(Compiled, Options)> {
     };
     let (plans, weights) = (notes::read(program.get(), &notes)?, program.weights());
     let (warnings, code, bundles) = (Vec::new(), Default::default(), Some(document.code.clone()));
-    Ok((Compiled { target, weights, plans, warnings, program, code, bundles, twin: None }, options))
+    let (index, twin) = Default::default();
+    Ok((
+        Compiled { target, weights, plans, warnings, program, code, index, bundles, twin },
+        options,
+    ))
 }
 
 /// Another crate's error as the compiler's.

@@ -145,9 +145,10 @@ impl Block<'_> {
         let (low, high) = (finish.low.get(), finish.high.get());
         let clamps = low != f32::NEG_INFINITY || high != f32::INFINITY;
         let used = |panel: usize| width.min(columns - panel * width);
+        let stored = |panel: usize| tile::row_length::<V>(used(panel), width);
         let size = b.dtype.get().size();
         let weights = |panel: usize, depth: usize| -> *const f32 {
-            let elements = depth * used(panel).next_multiple_of(V::LANES);
+            let elements = depth * stored(panel);
             context
                 .element(b, [self.batch, group, panel])
                 .wrapping_add(elements * size)
@@ -170,6 +171,7 @@ impl Block<'_> {
             );
             let mut panel =
                 Panel::plain(left, weights(index, slice.start), c, [self.rows.len(), used(index)]);
+            panel.b_stride = stored(index);
             if first && !finish.bias.is_none() {
                 panel.bias = context.floats(&finish.bias, [corner[1]]);
             }
@@ -200,7 +202,7 @@ impl Block<'_> {
                     continue;
                 }
                 if b.dtype.get() != DType::F32 {
-                    let count = slice.len() * used(index).next_multiple_of(V::LANES);
+                    let count = slice.len() * stored(index);
                     halves::widen::<V>(b.dtype.get(), panel.b.cast(), scratch.cast(), count);
                     panel.b = scratch.cast();
                 }

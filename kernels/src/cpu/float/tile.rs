@@ -3,6 +3,8 @@
 use core::ptr::null;
 
 use super::{Vector, load_up_to, store_up_to};
+use crate::cpu::context::blocks;
+use crate::targets::sets::STRIP;
 
 const LINE_BYTES: usize = 64;
 /// How far a tile that reads each weight only once fetches ahead of itself.
@@ -56,6 +58,8 @@ impl Left<'_> {
 pub(super) struct Panel<'a> {
     pub a: Left<'a>,
     pub b: *const f32,
+    /// From one row of `b` to the next, if they have gaps or [`row_length`] makes them longer. Or 0.
+    pub b_stride: usize,
     pub c: (*mut f32, isize),
     pub rows: usize,
     pub columns: usize,
@@ -77,23 +81,60 @@ impl<'a> Panel<'a> {
         c: (*mut f32, isize),
         [rows, columns]: [usize; 2],
     ) -> Self {
-        Self { a, b, c, rows, columns, bias: null(), addend: (null(), 0), bounds: None, next: b }
+        let (bias, addend) = (null(), (null(), 0));
+        Self { a, b, b_stride: 0, c, rows, columns, bias, addend, bounds: None, next: b }
+    }
+}
+
+/// The stored length of the rows that hold `columns`, among panels of this width.
+#[inline(always)]
+pub(super) fn row_length<V: Vector>(columns: usize, width: usize) -> usize {
+    match V::READS_STRIPS && width > V::TILES.len() * V::LANES {
+        true => columns.next_multiple_of(STRIP * V::LANES),
+        false => columns.next_multiple_of(V::LANES),
+    }
+}
+
+/// # Safety
+/// The panel's pointers hold what it describes, and this part writes `c`. Unless the set reads
+/// strips, it is no wider than [`Vector::TILES`] allows and its rows have no gaps.
+#[inline(never)]
+pub(super) unsafe fn multiply<V: Vector>(panel: &mut Panel<'_>) {
+    panel.b_stride = panel.b_stride.max(panel.columns.next_multiple_of(V::LANES));
+    if !V::READS_STRIPS || panel.columns <= V::TILES.len() * V::LANES {
+        // SAFETY: the contract is the same.
+        return unsafe { multiply_strip::<V>(panel) };
+    }
+    for columns in blocks(0..panel.columns, STRIP * V::LANES) {
+        let from = |matrix: *const f32| {
+            matrix.wrapping_add(if matrix.is_null() { 0 } else { columns.start })
+        };
+        let mut strip = Panel {
+            b: from(panel.b),
+            c: (panel.c.0.wrapping_add(columns.start), panel.c.1),
+            columns: columns.len(),
+            bias: from(panel.bias),
+            addend: (from(panel.addend.0), panel.addend.1),
+            ..*panel
+        };
+        // SAFETY: these are some columns of all that the contract gives.
+        unsafe { multiply_strip::<V>(&mut strip) };
+        panel.next = strip.next;
     }
 }
 
 /// Divides the rows into tiles whose heights differ by at most one, so that none is wastefully short.
 ///
 /// # Safety
-/// The panel's pointers hold what it describes, it is no wider than [`Vector::TILES`] allows, and
-/// this part writes `c`.
+/// As for [`multiply`], and the panel is no wider than [`Vector::TILES`] allows.
 #[inline(never)]
-pub(super) unsafe fn multiply<V: Vector>(panel: &mut Panel<'_>) {
+unsafe fn multiply_strip<V: Vector>(panel: &mut Panel<'_>) {
     let vectors = panel.columns.div_ceil(V::LANES);
     // Narrow division is several times as fast on older processors.
     let (rows, most) = (panel.rows as u32, V::TILES[vectors - 1] as u32);
     let count = rows.div_ceil(most);
     let fetch = ((V::UNROLL * vectors * size_of::<V>()) as u32).div_ceil(count) as usize;
-    if count == 1 {
+    if count == 1 && panel.b_stride == vectors * V::LANES {
         panel.next = panel.b.wrapping_byte_add(STREAM_BYTES);
     }
     let (height, tall) = (rows / count, rows % count);
@@ -151,7 +192,8 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
     panel: &mut Panel<'_>,
     fetch: usize,
 ) -> [[V; VECTORS]; ROWS] {
-    let (width, row_bytes) = (VECTORS * V::LANES, VECTORS * size_of::<V>());
+    let row_bytes = VECTORS * size_of::<V>();
+    let width = if V::READS_STRIPS { panel.b_stride } else { VECTORS * V::LANES };
     let (rows, mut b, mut next) = (panel.a.take::<ROWS>(), panel.b, panel.next);
     let (mut c, mut addend) = (panel.c.0, panel.addend.0);
     for _ in 0..ROWS {
@@ -182,13 +224,13 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
                 for line in 0..lines {
                     V::prefetch(next.wrapping_byte_add(line * LINE_BYTES));
                 }
-                V::add_products(&mut sums, (&rows, at), b, V::UNROLL);
-                (at, b) = (V::opaque(at + V::UNROLL as isize), b.add(V::UNROLL * width));
+                V::add_products(&mut sums, (&rows, at), (b, width), V::UNROLL);
+                (at, b) = (V::opaque(at + V::UNROLL as isize), b.wrapping_add(V::UNROLL * width));
                 next = next.wrapping_byte_add(fetch);
             }
             while V::UNROLL > 1 && at < end {
-                V::add_products(&mut sums, (&rows, at), b, 1);
-                (at, b) = (V::opaque(at + 1), b.add(width));
+                V::add_products(&mut sums, (&rows, at), (b, width), 1);
+                (at, b) = (V::opaque(at + 1), b.wrapping_add(width));
             }
         }
         panel.next = next;

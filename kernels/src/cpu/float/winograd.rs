@@ -71,7 +71,7 @@ unsafe fn multiply<V: Vector>(
 ) {
     let Winograd { weights, scratch, row_stride, .. } = conv;
     let ([points, _, depth, width], stride) = (weights.shape, *row_stride as isize);
-    let columns = conv.finish.output.shape[1].next_multiple_of(V::LANES);
+    let columns = tile::row_length::<V>(conv.finish.output.shape[1], width);
     for point in 0..points {
         let a = Left::matrix(context.floats(scratch, [context.part, point + 1]), stride, depth);
         for index in panels.clone() {
@@ -235,7 +235,7 @@ impl Tile<'_> {
             move || {
                 let (weights, zero) = (&self.conv.weights, V::splat(0.0));
                 let [_, _, depth, width] = weights.shape;
-                let columns = self.conv.finish.output.shape[1].next_multiple_of(V::LANES);
+                let columns = tile::row_length::<V>(self.conv.finish.output.shape[1], width);
                 let used = width.min(columns - channel / width * width);
                 // Each tap along one axis is a weighted sum of two points.
                 let (first, middle) = if N == 4 { (1.0, 1.0) } else { (4.0, -3.0) };

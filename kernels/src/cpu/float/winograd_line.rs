@@ -209,7 +209,8 @@ impl Block<'_> {
         let each = unfetched.len().div_ceil(points * panels.len().max(1) * pieces);
         for point in 0..points {
             for index in panels.clone() {
-                let used = width.min(self.columns.end - index * width).next_multiple_of(V::LANES);
+                let used =
+                    tile::row_length::<V>(width.min(self.columns.end - index * width), width);
                 let b = self.context.floats(weights, [point, index]);
                 let next = match index + 1 < panels.end {
                     true => self.context.floats(weights, [point, index + 1]),
@@ -303,8 +304,10 @@ impl Block<'_> {
             move || {
                 let WinogradLine { x, window, weights, .. } = self.conv;
                 let (width, channels, zero) = (weights.shape[3], x.shape[2], V::splat(0.0));
-                let used =
-                    width.min(self.columns.end - column / width * width).next_multiple_of(V::LANES);
+                let used = tile::row_length::<V>(
+                    width.min(self.columns.end - column / width * width),
+                    width,
+                );
                 let mut sums = [zero; TILE];
                 for tap in 0..window.size {
                     // A tap is what the first output makes of an impulse, without the last point.

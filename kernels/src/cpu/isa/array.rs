@@ -21,6 +21,7 @@ macro_rules! lanewise {
 impl<const LANES: usize> Vector for Array<LANES> {
     const LANES: usize = LANES;
     const TILES: &[usize] = if LANES == 16 { PORTABLE16.tile_rows } else { PORTABLE.tile_rows };
+    const READS_STRIPS: bool = if LANES == 16 { PORTABLE16 } else { PORTABLE }.reads_strips;
     const UNROLL: usize = 1;
     const FAVOURS_SPEED: bool = LANES == 16;
 

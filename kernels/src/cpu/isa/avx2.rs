@@ -21,6 +21,7 @@ unsafe fn first(count: usize) -> __m256i {
 impl Vector for Ymm {
     const LANES: usize = 8;
     const TILES: &[usize] = crate::targets::sets::AVX2.tile_rows;
+    const READS_STRIPS: bool = crate::targets::sets::AVX2.reads_strips;
     const UNROLL: usize = 4;
 
     outline!("avx2,fma,f16c");

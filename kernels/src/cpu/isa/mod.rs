@@ -44,6 +44,8 @@ pub trait Vector: Copy {
     const LANES: usize;
     /// The most rows of a product's tile, for each number of vectors from 1.
     const TILES: &[usize];
+    /// See [`Set::reads_strips`](crate::targets::Set::reads_strips).
+    const READS_STRIPS: bool = false;
     /// Elements of the depth in one pass of a product's inner loop.
     const UNROLL: usize = 2;
     /// Whether speed is worth more code: loops on a [`bundle::Bundle`], and copies for common cases.
@@ -120,19 +122,20 @@ pub trait Vector: Copy {
     fn fold(self, merge: impl Fn(Self, Self) -> Self) -> f32;
 
     /// Adds to a tile the outer products of `turns` elements of each row, from `at`, and as many rows
-    /// of `b`.
+    /// of `b`, which are `stride` apart.
     ///
     /// # Safety
-    /// Each row has those elements, and `b` has `VECTORS` vectors for each.
+    /// Each row has those elements, and `b` has `VECTORS` vectors for each. They have no gaps, but
+    /// with [`Self::READS_STRIPS`].
     #[inline(always)]
     unsafe fn add_products<const ROWS: usize, const VECTORS: usize>(
         sums: &mut [[Self; VECTORS]; ROWS],
         (rows, at): (&[*const f32; ROWS], isize),
-        b: *const f32,
+        (b, stride): (*const f32, usize),
         turns: usize,
     ) {
         // SAFETY: the contract is the same.
-        unsafe { add_broadcast_products(sums, (rows, at), b, turns) }
+        unsafe { add_broadcast_products(sums, (rows, at), (b, stride), turns) }
     }
 
     /// The same number, which the optimiser then knows nothing about. Left to itself, it unrolls
@@ -165,14 +168,14 @@ pub trait Vector: Copy {
 unsafe fn add_broadcast_products<V: Vector, const ROWS: usize, const VECTORS: usize>(
     sums: &mut [[V; VECTORS]; ROWS],
     (rows, at): (&[*const f32; ROWS], isize),
-    b: *const f32,
+    (b, stride): (*const f32, usize),
     turns: usize,
 ) {
     for turn in 0..turns {
         let mut weights = [V::splat(0.0); VECTORS];
         for (vector, weights) in weights.iter_mut().enumerate() {
             // SAFETY: `b` has `VECTORS` for this turn by the contract.
-            *weights = unsafe { V::load(b.add((turn * VECTORS + vector) * V::LANES)) };
+            *weights = unsafe { V::load(b.add(turn * stride + vector * V::LANES)) };
         }
         for (row, sums) in rows.iter().zip(&mut *sums) {
             // SAFETY: each row has this element by the contract.

@@ -102,13 +102,13 @@ impl Vector for Quad {
     unsafe fn add_products<const ROWS: usize, const VECTORS: usize>(
         sums: &mut [[Self; VECTORS]; ROWS],
         (rows, at): (&[*const f32; ROWS], isize),
-        b: *const f32,
+        (b, stride): (*const f32, usize),
         turns: usize,
     ) {
         // SAFETY: by the contract each row has `turns` elements from `at`, and `b` their weights.
         unsafe {
             if turns != Self::LANES {
-                return add_broadcast_products(sums, (rows, at), b, turns);
+                return add_broadcast_products(sums, (rows, at), (b, stride), turns);
             }
             by_lane!(
                 "fmla {:v}.4s, {:v}.4s, {:v}.s[{}]",

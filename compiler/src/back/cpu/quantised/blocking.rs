@@ -174,7 +174,7 @@ impl Problem {
     }
 
     /// The time of the slowest part.
-    fn cycles(&self, blocking: &Blocking, kernels: Kernels, machine: &Machine) -> f64 {
+    pub fn cycles(&self, blocking: &Blocking, kernels: Kernels, machine: &Machine) -> f64 {
         /// Bytes that one core moves in a cycle, from the shared cache and from memory.
         const BANDWIDTHS: [f64; 2] = [10.0, 5.0];
         let Blocking { method, tile: (tile_rows, vectors), grid, .. } = *blocking;

@@ -1,5 +1,6 @@
 //! Picks and prepares the kernels on 8-bit codes.
 
+mod agreement;
 mod blocking;
 mod bounds;
 mod depthwise;

@@ -126,6 +126,8 @@ impl Ready {
         if original.config.shares_weights {
             id += " shared";
             keep_common_layout(&mut ranking);
+        } else {
+            problem.prefer_agreed(selector, &mut ranking);
         }
         let candidates = ranking.iter().map(|blocking| blocking.config(kernels)).collect();
         let choice = choose(selector.options, original, id, candidates)?;

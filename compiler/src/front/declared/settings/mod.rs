@@ -17,7 +17,7 @@ use crate::import::{FRONT_ENDS, FrontEnd, PortFormats};
 use crate::limits::MAX_THREADS;
 use crate::options::Ranges;
 use crate::options::Table;
-use crate::{ByteSize, Config, Error, Options, Target};
+use crate::{ByteSize, Config, Error, Isa, Options, Target};
 
 const NAMES: &[&str] = &[
     "weights",
@@ -207,6 +207,8 @@ impl Settings {
     pub(super) fn options(&self, target: Target, sources: &mut Sources) -> syn::Result<Options> {
         let mut options = self.options.clone();
         options.target = self.targets.first().map_or(target, |(chosen, _)| chosen.clone());
+        let is_listed = |&isa: &Isa| self.targets.iter().any(|(it, _)| *it == Target::Cpu(isa));
+        options.fellows = Isa::all().filter(is_listed).collect();
         if let Some(file) = &self.ranges {
             let ranges = sources.read(&file.value(), |path| Ranges::load(path));
             options.ranges = Some(ranges.unwrap_or_else(Ranges::faulty));
