@@ -31,7 +31,9 @@ EVERYTHING = "max,sve=off,sme=off"
 TARGETS = {
     "neon": ("cortex-a72", ["cortex-a53", "cortex-a72"]),
     "neondot": ("cortex-a76", ["cortex-a55", "neoverse-n1"]),
+    "neonfp16": (EVERYTHING, ["neoverse-n2", "neoverse-v2"]),
     "neoni8mm": (EVERYTHING, ["neoverse-n2", "neoverse-v2"]),
+    "neonbf16": (EVERYTHING, ["neoverse-n2", "neoverse-v2"]),
 }
 """What QEMU emulates for each target, and the cores that are modelled. LLVM has no model of the
 Cortex-A76 but an old core's, so the Neoverse N1, which has the same pipeline, stands for it."""
@@ -147,7 +149,7 @@ def main() -> None:
     built = HERE.parent / "target"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path, help="of export_zoo.py or quantise_zoo.py")
-    parser.add_argument("--targets", nargs="+", choices=TARGETS, default=list(TARGETS))
+    parser.add_argument("--targets", nargs="+", choices=TARGETS, default=["neondot"])
     parser.add_argument("--precision", default="f32", help="Hardwire's; the peer keeps the file's")
     parser.add_argument("--loops", type=int, help="prints this many of Hardwire's hottest blocks")
     parser.add_argument("--hardwire", type=Path, default=built / "release/hardwire")

@@ -90,8 +90,8 @@ impl<'a> Sources<'a> {
             _ => None,
         };
         let mut sources = Self { graph, options, half, narrowed: Vec::new() };
-        let has_tiles = matches!(options.target, Target::Cpu(isa) if isa.tiles.is_some());
-        if on_gpu && half.is_some() || has_tiles && half == Some(DType::BF16) {
+        let has_tiles = matches!(options.target, Target::Cpu(isa) if isa.tiles.is_some_and(|set| Some(set.half) == half));
+        if on_gpu && half.is_some() || has_tiles {
             sources.narrowed = sources.beside_products();
         }
         sources

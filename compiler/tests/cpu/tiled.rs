@@ -1,16 +1,21 @@
 //! Products on a matrix unit that reads windows where they lie. It is emulated unless it is there.
 
 use hardwire_compiler::ir::{Op, PoolKind, ReduceOp};
-use hardwire_compiler::{Config, DType, Isa, Options, Precision, Tensor, Value, compile, evaluate};
+use hardwire_compiler::{
+    Config, DType, Isa, Options, Precision, Target, Tensor, Value, compile, evaluate,
+};
 
+use crate::emulator;
 use crate::support::{Case, Source, options, window, with_elements};
 
 fn units(precision: Precision) -> impl Iterator<Item = Options> {
-    let present = ["tiles_emulated", "amx", "avx512bf16"]
-        .map(Isa::named)
-        .into_iter()
-        .take(if precision == Precision::BF16 { 3 } else { 2 })
-        .filter(|it| it.is_present());
+    let names: &[&str] = match precision {
+        Precision::BF16 => &["tiles_emulated", "amx", "avx512bf16", "neonbf16"],
+        Precision::F16 => &["neonfp16"],
+        _ => &["tiles_emulated", "amx"],
+    };
+    let present = names.iter().map(|name| Isa::named(name));
+    let present = present.filter(|&isa| isa.is_present() || emulator::runs(isa));
     present.map(move |isa| {
         let mut options = options(isa, 1);
         options.precision = precision;
@@ -26,6 +31,10 @@ fn check(case: &Case, precision: Precision, tolerance: f64) {
     let bytes = |outputs: Vec<Tensor>| Vec::from_iter(outputs.iter().map(Tensor::to_bytes));
     for mut options in units(precision) {
         case.compare(&options, &expected, Some(tolerance));
+        // Threads are slow to start in an emulator, and divide work alike everywhere.
+        if matches!(options.target, Target::Cpu(isa) if emulator::runs(isa)) {
+            continue;
+        }
         let usual = bytes(case.run(&options));
         options.threads = 3;
         let steps = compile(&case.graph, &options).unwrap().plans.remove(0).steps;
@@ -38,11 +47,14 @@ fn check(case: &Case, precision: Precision, tolerance: f64) {
     }
 }
 
-/// In `f32`, within a few roundings of the exact sum. In `bf16`, its factors lose nothing.
+/// In `f32`, within a few roundings of the exact sum. In 16 bits, its factors lose nothing.
 #[track_caller]
 fn check_both(build: impl Fn(&mut Case, fn(Tensor) -> Tensor)) {
     let narrow: fn(Tensor) -> Tensor = |tensor| tensor.cast(DType::BF16).cast(DType::F32);
-    for (precision, round) in [(Precision::BF16, narrow), (Precision::F32, |tensor| tensor)] {
+    let short = |tensor: Tensor| tensor.cast(DType::F16).cast(DType::F32);
+    for (precision, round) in
+        [(Precision::BF16, narrow), (Precision::F16, short), (Precision::F32, |tensor| tensor)]
+    {
         let mut case = Case::default();
         build(&mut case, round);
         check(&case, precision, 1e-5);
@@ -207,10 +219,14 @@ fn only_what_passes_between_such_products_is_narrowed() {
     let x = conv(&mut case, x, 1);
     let x = case.graph.add(x, skipped).unwrap();
     case.apply(Op::Pool { kind: PoolKind::Sum, window: vec![window([2, 1, 1, 0, 0]); 2] }, &[x]);
-    check(&case, Precision::BF16, 2e-2);
-    for options in units(Precision::BF16) {
-        let steps = compile(&case.graph, &options).unwrap().plans.remove(0).steps;
-        let types = Vec::from_iter(steps.iter().take(4).map(|step| step.output.dtype));
-        assert_eq!(types, [DType::BF16, DType::BF16, DType::BF16, DType::F32]);
+    for (precision, half, tolerance) in
+        [(Precision::BF16, DType::BF16, 2e-2), (Precision::F16, DType::F16, 4e-3)]
+    {
+        check(&case, precision, tolerance);
+        for options in units(precision) {
+            let steps = compile(&case.graph, &options).unwrap().plans.remove(0).steps;
+            let types = Vec::from_iter(steps.iter().take(4).map(|step| step.output.dtype));
+            assert_eq!(types, [half, half, half, DType::F32]);
+        }
     }
 }

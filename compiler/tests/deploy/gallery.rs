@@ -71,7 +71,7 @@ pub fn rooms(isa: Isa) -> &'static [Room] {
         show(F32, exhibits::layers(), true);
         show(I8, exhibits::layers(), true);
         show(BF16, exhibits::layers(), false);
-        show(BF16, exhibits::pooled(), false);
+        [BF16, F16].into_iter().for_each(|it| show(it, exhibits::pooled(), false));
         for precision in [I8, I8Weights, I4Weights, I4Dynamic, F16, BF16] {
             show(precision, exhibits::products(DType::F32), false);
         }

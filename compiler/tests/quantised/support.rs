@@ -156,8 +156,8 @@ impl Tap for Options {}
 /// Those with kernels of their own for codes, that this processor or an emulator can run.
 pub fn isas() -> impl Iterator<Item = Isa> {
     let all = Isa::all().chain(["amx_emulated", "tiles_emulated"].map(Isa::named));
-    // An emulator is slow, and `neoni8mm` has the kernels of `neondot` too.
-    let is_emulated = |isa: Isa| emulator::runs(isa) && isa != Isa::named("neondot");
+    // An emulator is slow, and these two have the kernels of the other NEON targets too.
+    let is_emulated = |isa: Isa| emulator::runs(isa) && ["neon", "neoni8mm"].contains(&isa.name);
     all.filter(move |&isa| isa != Isa::named("avx512") && (isa.is_present() || is_emulated(isa)))
 }
 

@@ -160,6 +160,12 @@ macro_rules! on {
     (neon_i8 $($rest:tt)*) => { entry!(NEON_I8, arm, quantised::lanes::neon::Quad<false>; $($rest)*) };
     (neondot $($rest:tt)*) => { entry!(NEONDOT, arm, quantised::lanes::neon::Quad<true>; $($rest)*) };
     (neoni8mm $($rest:tt)*) => { entry!(NEONI8MM, arm, quantised::lanes::neon::Quad<true>; $($rest)*) };
+    (neonfp16 $($rest:tt)*) => {
+        entry!(NEONFP16, arm, isa::neon::Quad, tiled::neon::Halves<false>; $($rest)*)
+    };
+    (neonbf16 $($rest:tt)*) => {
+        entry!(NEONBF16, arm, isa::neon::Quad, tiled::neon::Halves<true>; $($rest)*)
+    };
     (avx2 $($rest:tt)*) => { entry!(AVX2, x86, isa::avx2::Ymm; $($rest)*) };
     (avx2_i8 $($rest:tt)*) => { entry!(AVX2_I8, x86, quantised::lanes::avx2::Ymm; $($rest)*) };
     (avxvnni $($rest:tt)*) => { entry!(AVXVNNI, x86, quantised::lanes::avx2::Ymm<true>; $($rest)*) };

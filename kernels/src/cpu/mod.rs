@@ -27,7 +27,8 @@ mod entry;
 mod isa;
 mod pieces;
 mod spans;
-#[cfg(all(feature = "cpu", x86))]
+#[cfg(all(feature = "cpu", any(x86, arm)))]
+#[cfg_attr(arm, expect(dead_code, reason = "only AMX reads every field"))]
 mod tiled;
 mod walk;
 
@@ -64,7 +65,7 @@ mod float {
     pub mod sliding;
     pub mod softmax;
     mod tile;
-    #[cfg(x86)]
+    #[cfg(any(x86, arm))]
     pub mod tiled;
     mod transforms;
     pub mod transpose;
@@ -148,12 +149,13 @@ catalogue! {
         float::product::matrix_product::<V, Unit> => amx_bf16, amx_bf16_emulated.
     matrix_vector: Product::check_one_row = float::matrix_vector::matrix_vector::<V> => floats.
     tiled: TiledProduct::check_halves = float::tiled::product::<Unit, 1> =>
-        avx512bf16, tiles, tiles_emulated.
+        neonfp16, neonbf16, avx512bf16, tiles, tiles_emulated.
     tiled_thirds: TiledProduct::check_thirds = float::tiled::product::<Unit, { Tiling::THIRDS }> =>
         tiles, tiles_emulated.
     tiled_codes: TiledCodes::check = quantised::tiled::product::<Unit, V, { MATRIX_SIDE / V::LANES }> =>
         tiles, tiles_emulated.
-    pool_bf16: CodePool::check_halves = tiled::pool::max_pool::<Unit> => avx512bf16, tiles, tiles_emulated.
+    pool_halves: CodePool::check_halves = tiled::pool::max_pool::<Unit> =>
+        neonfp16, neonbf16, avx512bf16, tiles, tiles_emulated.
     winograd: Winograd::check = float::winograd::winograd::<V> => floats.
     winograd_line: WinogradLine::check = float::winograd_line::winograd_line::<V> => floats.
     chain: Chain::check = float::chain::chain::<V> => floats;

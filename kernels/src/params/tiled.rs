@@ -43,10 +43,10 @@ words! {
         fetches_outputs: Tag<bool>,
     }
 
-    /// A product of `bf16`, or of `f32` as three such terms.
+    /// A product of the set's 16-bit type, or of `f32` as three terms of `bf16`.
     struct TiledProduct {
         tiling: Tiling,
-        /// Its output and its residual may be `bf16`. The groups lie side by side.
+        /// Its output and its residual may have that type. The groups lie side by side.
         finish: Finish,
         /// Whether the weights are known to be finite.
         finite: Tag<bool>,
@@ -104,7 +104,7 @@ impl Tiling {
         require!(sized(&[window[0].stride, outputs[0] + self.halo]));
         match self.folds.get() {
             true => {
-                require!(self.channels() <= Self::MOST_FOLDED, x.dtype.get() != DType::BF16);
+                require!(self.channels() <= Self::MOST_FOLDED, x.dtype.get() != call.set.half);
                 require!(steps_by(x, 3, 1) || dense_from(x, 3));
             }
             false => require!(adjacent(x)),
@@ -131,13 +131,13 @@ impl Tiling {
     }
 }
 
-fn is_float_rows(view: &View<2>) -> bool {
-    present(view) && adjacent(view) && matches!(view.dtype.get(), DType::F32 | DType::BF16)
+fn is_float_rows(view: &View<2>, call: &Call<'_>) -> bool {
+    present(view) && adjacent(view) && [DType::F32, call.set.half].contains(&view.dtype.get())
 }
 
 impl TiledProduct {
     pub fn check_halves(&self, call: &Call<'_>) -> Verdict {
-        require!(matches!(self.tiling.x.dtype.get(), DType::F32 | DType::BF16));
+        require!([DType::F32, call.set.half].contains(&self.tiling.x.dtype.get()));
         self.check(call, 1)
     }
 
@@ -148,9 +148,11 @@ impl TiledProduct {
 
     fn check(&self, call: &Call<'_>, terms: usize) -> Verdict {
         let Finish { output, bias, residual, .. } = &self.finish;
-        require!(is_float_rows(output));
+        require!(is_float_rows(output, call));
         require!(bias.is_none() || rows(bias) && bias.shape[0] >= output.shape[1]);
-        require!(absent(residual) || is_float_rows(residual) && residual.shape == output.shape);
+        require!(
+            absent(residual) || is_float_rows(residual, call) && residual.shape == output.shape
+        );
         for Activation { slopes, .. } in call.table.list(self.finish.activation) {
             require!(absent(slopes) || rows(slopes) && slopes.shape == [output.shape[1]]);
         }
@@ -177,10 +179,10 @@ impl TiledCodes {
 }
 
 impl CodePool {
-    /// The same for `bf16`.
-    pub fn check_halves(&self, _: &Call<'_>) -> Verdict {
+    /// The same for the set's 16-bit type.
+    pub fn check_halves(&self, call: &Call<'_>) -> Verdict {
         let Self { left, output } = self;
-        require!(present(output), output.dtype.get() == DType::BF16, adjacent(output));
+        require!(present(output), output.dtype.get() == call.set.half, adjacent(output));
         require!(output.shape[1] == left.x.shape[5]);
         check_windows(left, [1, output.shape[0]], 2)
     }

@@ -44,14 +44,23 @@ pub(super) fn has_avx_vnni() -> bool {
     false
 }
 
+const HARDWARE_CAPABILITIES: u64 = 16;
+const MORE_HARDWARE_CAPABILITIES: u64 = 26;
+
 pub(super) fn has_dot() -> bool {
-    const HARDWARE_CAPABILITIES: u64 = 16;
     linux_reports(HARDWARE_CAPABILITIES, 20).unwrap_or(cfg!(all(arm, target_feature = "dotprod")))
 }
 
+pub(super) fn has_fhm() -> bool {
+    linux_reports(HARDWARE_CAPABILITIES, 23).unwrap_or(cfg!(all(arm, target_feature = "fhm")))
+}
+
 pub(super) fn has_i8mm() -> bool {
-    const MORE_HARDWARE_CAPABILITIES: u64 = 26;
     linux_reports(MORE_HARDWARE_CAPABILITIES, 13).unwrap_or(cfg!(all(arm, target_feature = "i8mm")))
+}
+
+pub(super) fn has_bf16() -> bool {
+    linux_reports(MORE_HARDWARE_CAPABILITIES, 14).unwrap_or(cfg!(all(arm, target_feature = "bf16")))
 }
 
 /// One bit of what Linux tells a process about an AArch64 processor.

@@ -47,7 +47,7 @@ pub struct Processor {
     pub dots: &'static Set,
     /// Their products on a matrix unit, or by instructions on small matrices.
     pub code_matrix: Option<&'static Set>,
-    /// The products that read windows in place: of every type on a matrix unit, or else of `bf16`.
+    /// The products that read windows in place: of every type on a matrix unit, or else of 16 bits.
     pub tiles: Option<&'static Set>,
     /// The target whose tuning table it shares, since it only adds steps with ids of their own.
     pub tuned_as: Option<&'static str>,
@@ -119,6 +119,25 @@ const NEONI8MM: Processor = Processor {
     probe: Probe::new(|| detect::has_dot() && detect::has_i8mm()),
     code_matrix: Some(&sets::NEONI8MM),
     ..NEONDOT
+};
+
+const NEONFP16: Processor = Processor {
+    name: "neonfp16",
+    // It saves memory, and no arithmetic.
+    default_with: None,
+    probe: Probe::new(|| detect::has_dot() && detect::has_fhm()),
+    tiles: Some(&sets::NEONFP16),
+    tuned_as: Some(NEONDOT.name),
+    ..NEONDOT
+};
+
+const NEONBF16: Processor = Processor {
+    name: "neonbf16",
+    default_with: Some("bf16"),
+    probe: Probe::new(|| detect::has_dot() && detect::has_i8mm() && detect::has_bf16()),
+    tiles: Some(&sets::NEONBF16),
+    tuned_as: Some(NEONI8MM.name),
+    ..NEONI8MM
 };
 
 /// Plain x86-64 promises only SSE2, but nearly every such processor has AVX2.
@@ -206,7 +225,9 @@ impl Processor {
         PORTABLE,
         NEON,
         NEONDOT,
+        NEONFP16,
         NEONI8MM,
+        NEONBF16,
         TILES_EMULATED,
         AVX2,
         AVXVNNI,

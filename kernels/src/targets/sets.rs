@@ -17,7 +17,9 @@ pub struct Set {
     pub reads_strips: bool,
     /// The type of a quantised activation.
     pub code: DType,
-    /// The codes that a dot product takes from each lane.
+    /// The 16-bit type that it multiplies, if it does.
+    pub half: DType,
+    /// The codes that a dot product takes from each lane, or else the bytes of such halves.
     pub group: usize,
     /// Whether its products of bytes saturate, so that it needs wider codes or paired weights.
     pub saturates: bool,
@@ -39,6 +41,7 @@ pub const GENERAL: Set = Set {
     tile_rows: &[],
     reads_strips: false,
     code: DType::I8,
+    half: DType::BF16,
     group: 1,
     saturates: false,
     is_matrix: false,
@@ -64,6 +67,8 @@ pub const NEON: Set =
 pub const NEON_I8: Set = Set { name: "neon_i8", group: 4, ..NEON };
 pub const NEONDOT: Set = Set { name: "neondot", ..NEON_I8 };
 pub const NEONI8MM: Set = Set { name: "neoni8mm", group: 8, ..NEON_I8 };
+pub const NEONFP16: Set = Set { name: "neonfp16", half: DType::F16, group: 2, ..NEON };
+pub const NEONBF16: Set = Set { name: "neonbf16", group: 8, ..NEON };
 
 pub const AVX2: Set = Set { name: "avx2", lanes: 8, code: DType::U8, ..PORTABLE };
 pub const AVX2_I8: Set = Set { name: "avx2_i8", group: 2, saturates: true, ..AVX2 };

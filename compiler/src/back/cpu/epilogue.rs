@@ -22,23 +22,23 @@ pub(super) struct Stages {
     /// The epilogue's instruction that all this gives, and whether that is its last.
     end: usize,
     pub is_whole: bool,
-    /// Whether the residual may be `bf16`.
-    takes_halves: bool,
+    /// The 16-bit type that the residual may have.
+    half: Option<DType>,
 }
 
 impl Stages {
     /// Takes as much as it can from the start of a task's epilogue.
     pub fn of(task: &Task) -> Self {
-        Self::taken(task, false)
+        Self::taken(task, None)
     }
 
-    /// The same for a kernel whose residual may be `bf16`.
+    /// The same for a kernel whose residual may have 16 bits.
     pub fn with_halves(task: &Task) -> Self {
-        Self::taken(task, true)
+        Self::taken(task, Some(half_of(task)))
     }
 
-    fn taken(task: &Task, takes_halves: bool) -> Self {
-        let mut stages = Self { is_whole: true, takes_halves, ..Self::default() };
+    fn taken(task: &Task, half: Option<DType>) -> Self {
+        let mut stages = Self { is_whole: true, half, ..Self::default() };
         let Some(mut program) = task.program.clone() else { return stages };
         let computed = program.instructions.iter().position(|step| step.expr == Expr::Computed);
         let mut current = computed.expect("an epilogue reads its task's result");
@@ -70,8 +70,7 @@ impl Stages {
             && self.residual.as_ref().is_none_or(|earlier| earlier.as_view().is_some())
             && operand.is_bias();
         let takes_residual = self.residual.is_none()
-            && (operand.dtype() == DType::F32
-                || self.takes_halves && operand.dtype() == DType::BF16)
+            && (operand.dtype() == DType::F32 || self.half == Some(operand.dtype()))
             && as_rows(&stored(&operand)).is_some();
         match (op, &operand, bound) {
             (BinaryOp::Add, Operand::Constant(bias), _) if unclamped && takes_bias => {
@@ -171,6 +170,11 @@ pub(super) fn as_rows(layout: &Layout) -> Option<Layout> {
         rows.strides[1] = 1;
     }
     (rows.strides[1] == 1).then_some(rows)
+}
+
+/// The 16-bit type of the tiled kernels that could take a task.
+pub(super) fn half_of(task: &Task) -> DType {
+    if task.dtype == DType::F16 { DType::F16 } else { DType::BF16 }
 }
 
 /// What a kernel does to the sums of this task, whose output is rows.

@@ -85,6 +85,10 @@ impl<V: Vector> Vector for Bundle<V> {
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn load_first(from: *const f32, count: usize) -> Self {
+        if count >= Self::LANES {
+            // SAFETY: `from` has all the vectors.
+            return unsafe { Self::load(from) };
+        }
         let start = |at: usize| from.wrapping_add(count.min(at * V::LANES));
         // SAFETY: the shares add up to `count`, which `from` has by the contract.
         each!(at => unsafe { V::load_first(start(at), Self::share(at, count)) })
@@ -92,7 +96,11 @@ impl<V: Vector> Vector for Bundle<V> {
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn store_first(self, to: *mut f32, count: usize) {
-        for at in 0..count.div_ceil(V::LANES) {
+        if count >= Self::LANES {
+            // SAFETY: `to` has all the vectors.
+            return unsafe { self.store(to) };
+        }
+        for at in (0..COUNT).filter(|at| at * V::LANES < count) {
             // SAFETY: the shares add up to `count`, which `to` has by the contract.
             unsafe { self.0[at].store_first(to.add(at * V::LANES), Self::share(at, count)) }
         }
@@ -153,5 +161,10 @@ impl<V: Vector> Vector for Bundle<V> {
     #[inline(always)]
     fn opaque(number: isize) -> isize {
         V::opaque(number)
+    }
+
+    #[inline(always)]
+    fn prefetch(line: *const f32) {
+        V::prefetch(line);
     }
 }

@@ -3,11 +3,15 @@
 //! The vector unit finishes each such square while the matrix unit works on the next. They overlap only
 //! if their instructions alternate finely, so a few rows follow each one. The next panel is fetched meanwhile.
 
+#[cfg(x86)]
 pub mod amx;
+#[cfg(x86)]
 pub mod avx512;
-#[cfg(feature = "emulated")]
+#[cfg(all(x86, feature = "emulated"))]
 pub mod emulated;
 mod fetch;
+#[cfg(arm)]
+pub mod neon;
 pub mod pool;
 mod stage;
 mod unit;

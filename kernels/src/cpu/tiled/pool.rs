@@ -1,4 +1,4 @@
-//! A max pool on `bf16`, so that the products on both sides of it can keep to that type.
+//! A max pool on 16 bits, so that the products on both sides of it can keep to that type.
 
 use super::{Context, Lines, Vector};
 use crate::cpu::context::{segments, unravel};
@@ -42,7 +42,7 @@ pub unsafe fn max_pool<U: Lines>(context: &Context<'_>, pool: &CodePool) {
                             }
                         }
                         // SAFETY: the rule gives the output these channels of this part's pixel.
-                        unsafe { U::store_bytes(U::high_halves(best), to.add(at), bytes) };
+                        unsafe { U::store_bytes(U::narrow(best), to.add(at), bytes) };
                     }
                 }
             }

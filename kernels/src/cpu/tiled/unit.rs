@@ -17,7 +17,7 @@ pub trait Lines: Copy {
     /// # Safety
     /// `to` has `count` bytes, or 64 if that is fewer.
     unsafe fn store_bytes(line: Self::V, to: *mut u8, count: usize);
-    /// Rounds 32 numbers to `bf16`.
+    /// Rounds 32 numbers to the set's 16-bit type.
     fn narrow(numbers: [Self::V; 2]) -> Self::V;
     fn widen(line: Self::V) -> [Self::V; 2];
     /// The high 16 bits of each of 32 numbers.
@@ -59,7 +59,7 @@ pub trait Unit: Lines {
     /// # Safety
     /// `first` has the 32 sums that each row starts from, if they are not 0.
     unsafe fn start(&mut self, first: Option<*const u8>);
-    /// Adds products of `u8` and `i8`, or else of `bf16`. It calls `between` whenever the unit has work
+    /// Adds products of `u8` and `i8`, or else of halves. It calls `between` whenever the unit has work
     /// in hand, up to four times.
     ///
     /// # Safety

@@ -90,12 +90,14 @@ impl Shape {
         let squares = (rows / way.rows as f64 * way.rows.div_ceil(MATRIX_SIDE) as f64).ceil();
         let (blocks, height) = (blocks as f64, rows / squares / 2.0);
 
+        let set = machine.isa.tiles.expect("it has a shape");
+        let registers = (Tiling::HEIGHT / set.lanes) as f64;
         // A tile takes a cycle for each row and a few more, and two stream in from the second-level cache.
         let each = 3.3 * height + 15.0;
         let stride = self.x.layout.strides[2].unsigned_abs() * self.x.dtype.size();
         let step = match (self.factors, self.near(way)) {
-            // In vectors, at twice the rate of `f32`.
-            _ if !machine.isa.tiles.is_some_and(|set| set.is_matrix) => 36.0 * height.max(3.0),
+            // In vectors, each lane multiplies a group at a time.
+            _ if !set.is_matrix => registers * (128.0 / set.group as f64 + 4.0) * height.max(3.0),
             (Factors::Thirds, _) => 6.0 * each.max(45.0),
             // Such rows fall into a few sets of the caches.
             (_, [false, _]) if !way.stages && stride.is_multiple_of(512) => 1.55 * each,
@@ -104,7 +106,7 @@ impl Shape {
         };
         let unit = panels * squares * (self.steps() as f64 * step + 150.0);
         let outputs = rows * panels * 2.0 * self.outputs[1] as f64 / self.pitch() as f64;
-        let vector = outputs * self.finishing as f64 / 2.0;
+        let vector = registers * outputs * self.finishing as f64 / 2.0;
         // The two units share the core's decoders, and hardly overlap.
         let arithmetic = unit + 0.8 * vector + 400.0 * blocks * panels;
 
@@ -130,8 +132,11 @@ impl Shape {
             true => 4.0,
             false => 0.0,
         };
-        let staging =
-            if way.stages { pixels * (converting + folding) + 300.0 * blocks } else { 0.0 };
+        let staging = if way.stages {
+            pixels * (registers * converting + folding) + 300.0 * blocks
+        } else {
+            0.0
+        };
         arithmetic.max(streaming)
             + 0.25 * arithmetic.min(streaming)
             + if streaming < arithmetic { exposed } else { 0.0 }

@@ -17,7 +17,9 @@ use crate::schedule::{Kind, Operand, Rewriter, Task, View};
 
 fn shape(task: &Task) -> Option<Shape> {
     let factors = match (task.dtype, task.inputs.first()?.dtype()) {
-        (DType::BF16, DType::F32 | DType::BF16) => Factors::Halves,
+        (DType::BF16, DType::F32 | DType::BF16) | (DType::F16, DType::F32 | DType::F16) => {
+            Factors::Halves
+        }
         (DType::F32, DType::F32) => Factors::Thirds,
         _ => return None,
     };
@@ -28,7 +30,8 @@ fn shape(task: &Task) -> Option<Shape> {
 
 /// The task's cycles on one thread, if a matrix unit is to take it.
 pub(in crate::back::cpu) fn cycles(selector: &Selector<'_>, task: &Task) -> Option<f64> {
-    let has_unit = selector.machine.isa.tiles?.is_matrix;
+    let set = selector.machine.isa.tiles.filter(|set| set.half == epilogue::half_of(task))?;
+    let has_unit = set.is_matrix;
     let shape = shape(task).filter(|shape| has_unit || shape.factors == Factors::Halves)?;
     let (id, rival) = match task.kind {
         Kind::MatMul => product::problem(task, selector.machine),
@@ -57,6 +60,7 @@ pub(in crate::back::cpu) fn cycles(selector: &Selector<'_>, task: &Task) -> Opti
         {
             2.0
         }
+        _ if set.half == DType::F16 => 1.1,
         _ => 1.0,
     };
     (is_asked_for.is_some() || ratio < margin).then_some(alone)
@@ -139,7 +143,7 @@ fn encode(task: &Task, tiled: &Tiled, is_last: bool, encoder: &mut Encoder<'_>) 
             let (terms, finite) = packing::thirds(&bytes(DType::F32));
             (terms.map(Into::into).to_vec(), finite)
         }
-        _ => (vec![bytes(DType::BF16)], true),
+        _ => (vec![bytes(task.dtype)], true),
     };
     let terms = Vec::from_iter(terms.iter().map(|term| &term[..]));
     let tiling = tiled.encode(&terms, &[], encoder);

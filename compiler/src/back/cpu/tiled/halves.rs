@@ -1,4 +1,4 @@
-//! Stores in `bf16` what only passes between a matrix unit's products of that type.
+//! Stores in 16 bits what only passes between a matrix unit's products of that type.
 
 use std::ops::Range;
 
@@ -16,7 +16,7 @@ use crate::schedule::{BufferId, Kind, Operand, Schedule, Task, View};
 
 /// Whether a tiled kernel can do all of the epilogue, and write the output.
 pub(super) fn is_finished(task: &Task) -> bool {
-    matches!(task.output.dtype, DType::F32 | DType::BF16)
+    [DType::F32, epilogue::half_of(task)].contains(&task.output.dtype)
         && epilogue::as_rows(&task.output.layout).is_some()
         && Stages::with_halves(task).is_whole
 }
@@ -36,16 +36,14 @@ pub(in crate::back::cpu) fn narrow_activations(
     schedule: &mut Schedule,
     chains: &[Range<usize>],
 ) {
-    if selector.machine.isa.tiles.is_none() {
-        return;
-    }
+    let Some(set) = selector.machine.isa.tiles else { return };
     let (mut is_wide, mut is_factor) = (vec![false; schedule.buffers.len()], Vec::new());
     let (mut pools, mut chains) = (Vec::new(), chains.iter().peekable());
     for (at, task) in schedule.tasks.iter().enumerate() {
         chains.next_if(|chain| chain.end <= at);
         let is_free = !chains.peek().is_some_and(|chain| chain.contains(&at));
         let is_product = is_free
-            && task.dtype == DType::BF16
+            && task.dtype == set.half
             && is_finished(task)
             && cycles(selector, task).is_some();
         let pool = pooled(task).filter(|_| is_free);
@@ -65,7 +63,7 @@ pub(in crate::back::cpu) fn narrow_activations(
     let pooled = pools.into_iter().flatten().map(BufferId);
     let narrowed = &mut selector.tiled.borrow_mut().narrowed;
     narrowed.extend(is_factor.into_iter().chain(pooled).filter(|buffer| !is_wide[buffer.0]));
-    schedule.store_as_halves(DType::BF16, |buffer| narrowed.contains(&buffer));
+    schedule.store_as_halves(set.half, |buffer| narrowed.contains(&buffer));
 }
 
 /// The kernel of a max pool between two such buffers.
@@ -82,7 +80,7 @@ pub(super) fn fit_pool(selector: &Selector<'_>, task: &Task) -> Result<Option<Fi
     let (outputs, taps) = ([shape[1], shape[2], shape[3]], window.map(|axis| axis.size));
     let cycles = (task.output.layout.elements() * taps.iter().product::<usize>()) as f64 / 6.0;
     let split = selector.split(task, shape[..4].iter().product(), cycles)?;
-    Ok(Some(Fitted::new(task, family::pool_bf16.on(set), split, move |task, encoder| {
+    Ok(Some(Fitted::new(task, family::pool_halves.on(set), split, move |task, encoder| {
         let mut x = encoder.locate(&x);
         x.layout.shape.insert(0, 1);
         x.layout.strides.insert(0, 0);

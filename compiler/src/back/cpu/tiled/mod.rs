@@ -56,6 +56,8 @@ pub(super) fn is_asked_for(selector: &Selector<'_>, task: &Task, id: &str) -> Op
 pub(super) struct Tiled {
     shape: Shape,
     way: Way,
+    /// See [`packing::pack`].
+    group: usize,
     keeps_weights: bool,
     fetches_outputs: bool,
     staged: Option<(BufferId, [usize; 5])>,
@@ -91,7 +93,8 @@ impl Tiled {
             let size = [parts, shape.slices(), shape.factors.terms(), pixels, Tiling::SLICE];
             (rewriter.scratch(task, size.iter().product()), size)
         });
-        Ok((Self { shape, way, keeps_weights, fetches_outputs, staged }, (choice, parts)))
+        let group = selector.machine.isa.tiles.expect("it has a shape").group;
+        Ok((Self { shape, way, group, keeps_weights, fetches_outputs, staged }, (choice, parts)))
     }
 
     /// Stores the weights, which are `[column, tap down, tap across, channel]` for each term. Codes have
@@ -99,8 +102,9 @@ impl Tiled {
     pub fn encode(&self, terms: &[&[u8]], firsts: &[i32], encoder: &mut Encoder<'_>) -> Tiling {
         let Self { shape, way, .. } = self;
         let size = [shape.groups, shape.columns.div_ceil(MATRIX_SIDE), shape.panel_bytes()];
-        let offset = (encoder.weights)
-            .add_with(size.iter().product(), |panels| packing::pack(shape, terms, firsts, panels));
+        let offset = (encoder.weights).add_with(size.iter().product(), |panels| {
+            packing::pack((shape, self.group), terms, firsts, panels)
+        });
         let mut x = encoder.locate(&shape.x);
         x.layout.shape.insert(0, shape.groups);
         x.layout.strides.insert(0, shape.group_stride);

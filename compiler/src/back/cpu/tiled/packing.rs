@@ -6,15 +6,18 @@ use hardwire_kernels::params::{MATRIX_SIDE, Tiling};
 
 use super::Shape;
 
-/// The bytes of a column that lie together in a tile.
-const GROUP: usize = 4;
-
 #[derive(Clone, Copy)]
 #[repr(C, packed)]
 struct Unaligned<T>(T);
 
-/// Each term is `[column, tap down, tap across, channel]`, and the panels start as zeros.
-pub(super) fn pack(shape: &Shape, terms: &[&[u8]], firsts: &[i32], panels: &mut [u8]) {
+/// Each term is `[column, tap down, tap across, channel]`, and the panels start as zeros. `group` is
+/// the bytes of a column that lie together in a tile.
+pub(super) fn pack(
+    (shape, group): (&Shape, usize),
+    terms: &[&[u8]],
+    firsts: &[i32],
+    panels: &mut [u8],
+) {
     let ([down, across], size) = (shape.tap_counts(), shape.factors.size());
     let (taps, pixel, length) = (down * across, shape.channels() * size, shape.panel_bytes());
     let head = length - shape.steps() * terms.len() * Tiling::STEP;
@@ -24,7 +27,7 @@ pub(super) fn pack(shape: &Shape, terms: &[&[u8]], firsts: &[i32], panels: &mut 
         (group * shape.columns.div_ceil(MATRIX_SIDE) + column / MATRIX_SIDE, column % MATRIX_SIDE)
     };
     for ((panel, within), first) in (0..).map(place).zip(firsts) {
-        panels[panel * length + GROUP * within..][..GROUP].copy_from_slice(&first.to_le_bytes());
+        panels[panel * length + 4 * within..][..4].copy_from_slice(&first.to_le_bytes());
     }
     let (mut planar, slice_stride) = (vec![0; pixel], taps * terms.len() * Tiling::STEP);
     for (term, weights) in terms.iter().enumerate() {
@@ -42,25 +45,30 @@ pub(super) fn pack(shape: &Shape, terms: &[&[u8]], firsts: &[i32], panels: &mut 
             let step = head + (tap * terms.len() + term) * Tiling::STEP;
             let tile = within / Tiling::HEIGHT * Tiling::STEP / 2;
             let to = &mut panels[panel * length..]
-                [step + tile + within % Tiling::HEIGHT * GROUP..length];
-            spread(weights, to, slice_stride);
+                [step + tile + within % Tiling::HEIGHT * group..length];
+            match group {
+                2 => spread::<u16>(weights, to, slice_stride),
+                4 => spread::<u32>(weights, to, slice_stride),
+                _ => spread::<u64>(weights, to, slice_stride),
+            }
         }
     }
 }
 
 /// Puts each group in a row of a tile, and each slice in a tile of its own.
-fn spread(column: &[u8], to: &mut [u8], slice_stride: usize) {
+fn spread<Group: Copy>(column: &[u8], to: &mut [u8], slice_stride: usize) {
     const SLICE: usize = Tiling::SLICE;
-    let place = |at: usize| at / SLICE * slice_stride + at % SLICE / GROUP * SLICE + at % GROUP;
-    let whole = column.len() / GROUP * GROUP;
+    let (group, row) = (size_of::<Group>(), Tiling::HEIGHT * size_of::<Group>());
+    let place = |at: usize| at / SLICE * slice_stride + at % SLICE / group * row + at % group;
+    let whole = column.len() / group * group;
     assert!(place(column.len() - 1) < to.len());
     (whole..column.len()).for_each(|at| to[place(at)] = column[at]);
     let (from, mut to, mut at) = (column.as_ptr() as usize, to.as_mut_ptr() as usize, 0);
     while at < whole {
         // SAFETY: `at` starts a whole group, `to` is its place, and the last place was asserted.
-        unsafe { *(to as *mut Unaligned<u32>) = *((from + at) as *const Unaligned<u32>) };
-        at += GROUP;
-        to += if at % SLICE == 0 { slice_stride + SLICE - SLICE * SLICE / GROUP } else { SLICE };
+        unsafe { *(to as *mut Unaligned<Group>) = *((from + at) as *const Unaligned<Group>) };
+        at += group;
+        to += if at % SLICE == 0 { slice_stride + row - Tiling::HEIGHT * SLICE } else { row };
     }
 }
 

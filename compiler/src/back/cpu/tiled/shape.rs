@@ -2,6 +2,7 @@
 
 use hardwire_kernels::params::{Phase, TiledCodes, Tiling};
 
+use crate::back::cpu::epilogue::half_of;
 use crate::back::cpu::fit::dimensions;
 use crate::back::cpu::sliding::is_depthwise;
 use crate::ir::{DType, Layout, WindowAxis};
@@ -29,6 +30,8 @@ impl Factors {
 #[derive(Clone)]
 pub(in crate::back::cpu) struct Shape {
     pub factors: Factors,
+    /// The type of [`Factors::Halves`].
+    pub half: DType,
     /// `[n, h, w, c]`, for the first group. A matrix is one line.
     pub x: View,
     pub groups: usize,
@@ -82,13 +85,14 @@ impl Shape {
         let (wide, strides) = (window[1], &layout.strides);
         let is_adjacent = strides[3] == 1 || channels == 1;
         let slices = |elements: usize| (elements * factors.size()).div_ceil(Tiling::SLICE);
-        let folds = (wide.dilation == 1 && layout.shape[2] > 1 && x.dtype != DType::BF16)
+        let folds = (wide.dilation == 1 && layout.shape[2] > 1 && x.dtype.size() != 2)
             && (strides[2] == 1 || is_adjacent && strides[2] == channels as isize)
             && wide.size * channels <= Tiling::MOST_FOLDED
             && slices(wide.size * channels) < wide.size * slices(channels);
         let x = x.with(layout);
         (folds || is_adjacent).then_some(Self {
             factors,
+            half: half_of(task),
             x,
             groups,
             group_stride,
@@ -189,7 +193,7 @@ impl Shape {
 
     /// Such as `tiles bf16 from f32 1x56x56x64 k3x3 s1x1 to 56x56 by 57 o64 g1`.
     pub fn id(&self) -> String {
-        let factors = ["i8", "bf16", "f32"][self.factors as usize];
+        let factors = [DType::I8, self.half, DType::F32][self.factors as usize];
         let [sizes, strides] = [self.window.map(|axis| axis.size), self.window.map(|it| it.stride)];
         let [x, sizes, strides, outputs] =
             [&self.x.layout.shape[..], &sizes, &strides, &self.outputs].map(dimensions);
