@@ -203,6 +203,42 @@ fn a_residual_is_overwritten_only_once_nothing_else_needs_it() {
 }
 
 #[test]
+fn depthwise_layers_read_what_a_product_has_narrowed() {
+    for (epilogue, (channels, axes)) in [
+        (40, [[3, 1, 1, 1, 1]; 2]),
+        (64, [[3, 2, 1, 0, 1]; 2]),
+        (17, [[5, 1, 1, 2, 2]; 2]),
+        (33, [[2, 1, 2, 3, 0], [5, 2, 1, 4, 3]]),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let mut case = Case::default();
+        // Small whole numbers, whose products `bf16` holds exactly.
+        let whole = |x: Tensor| {
+            Tensor::from_scalars(
+                DType::F32,
+                x.shape(),
+                x.to_f64s().into_iter().map(|x| (4.0 * x).round()),
+            )
+        };
+        let operands = factors(&mut case, whole, [&[2, 9, 17, 8], &[channels, 1, 1, 8]]);
+        let point = Op::Conv { window: vec![window([1, 1, 1, 0, 0]); 2], groups: 1 };
+        let x = case.graph.push(point, &operands).unwrap();
+        let weights = case.floats(&[channels, axes[0][0], axes[1][0], 1], Source::Constant);
+        let conv = Op::Conv { window: axes.map(window).into(), groups: channels };
+        let y = case.graph.push(conv, &[x, weights]).unwrap();
+        let y = if epilogue == 2 { case.graph.silu(y).unwrap() } else { y };
+        case.finish(y, [3, 1, 0, 1][epilogue]);
+        check(&case, Precision::BF16, 1e-5);
+        for options in units(Precision::BF16).filter(|it| it.target.to_string() != "avx512bf16") {
+            let steps = compile(&case.graph, &options).unwrap().plans.remove(0).steps;
+            assert!(steps[1].kernel.ends_with("::depthwise_halves"), "{}", steps[1].kernel);
+        }
+    }
+}
+
+#[test]
 fn only_what_passes_between_such_products_is_narrowed() {
     let mut case = Case::default();
     let conv = |case: &mut Case, x, size| {

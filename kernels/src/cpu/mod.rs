@@ -156,6 +156,7 @@ catalogue! {
         tiles, tiles_emulated.
     pool_halves: CodePool::check_halves = tiled::pool::max_pool::<Unit> =>
         neonfp16, neonbf16, avx512bf16, tiles, tiles_emulated.
+    depthwise_halves: HalfDepthwise::check = float::tiled::depthwise::<Unit> => tiles, tiles_emulated.
     winograd: Winograd::check = float::winograd::winograd::<V> => floats.
     winograd_line: WinogradLine::check = float::winograd_line::winograd_line::<V> => floats.
     chain: Chain::check = float::chain::chain::<V> => floats;

@@ -52,6 +52,20 @@ words! {
         finite: Tag<bool>,
     }
 
+    /// A depthwise convolution of `bf16`, whose windows are 3 or 5 pixels wide and move by 1 or 2.
+    struct HalfDepthwise {
+        /// `[n, h, w, c]`.
+        x: View<4>,
+        window: [Window; 2],
+        outputs: [usize; 2],
+        /// `f32 [tap down, tap across, channel]`, with whole slices of channels. Each has its even ones first.
+        weights: View<3>,
+        /// As in a [`TiledProduct`].
+        finish: Finish,
+        /// The parts form a grid with this many columns, which share out lines and slices.
+        column_parts: usize,
+    }
+
     struct TiledCodes {
         tiling: Tiling,
         /// The code of the padding.
@@ -135,6 +149,31 @@ fn is_float_rows(view: &View<2>, call: &Call<'_>) -> bool {
     present(view) && adjacent(view) && [DType::F32, call.set.half].contains(&view.dtype.get())
 }
 
+fn finishes_halves(finish: &Finish, call: &Call<'_>) -> Verdict {
+    let Finish { output, bias, residual, .. } = finish;
+    require!(is_float_rows(output, call));
+    require!(bias.is_none() || rows(bias) && bias.shape[0] >= output.shape[1]);
+    require!(absent(residual) || is_float_rows(residual, call) && residual.shape == output.shape);
+    for Activation { slopes, .. } in call.table.list(finish.activation) {
+        require!(absent(slopes) || rows(slopes) && slopes.shape == [output.shape[1]]);
+    }
+    Ok(())
+}
+
+impl HalfDepthwise {
+    pub fn check(&self, call: &Call<'_>) -> Verdict {
+        let Self { x, window: [down, across], outputs, weights, finish, column_parts } = self;
+        let slices = x.shape[3].div_ceil(MATRIX_SIDE);
+        require!(present(x), adjacent(x), x.dtype.get() == DType::BF16, sized(outputs));
+        require!(is_window(down, outputs[0]), is_window(across, outputs[1]));
+        require!(matches!((across.size, across.stride, across.dilation), (3 | 5, 1 | 2, 1)));
+        require!(rows(weights), holds(weights, [down.size, across.size, slices * MATRIX_SIDE]));
+        require!(finish.output.shape == [product([x.shape[0], product(*outputs)]), x.shape[3]]);
+        require!(call.is_grid(*column_parts, slices));
+        finishes_halves(finish, call)
+    }
+}
+
 impl TiledProduct {
     pub fn check_halves(&self, call: &Call<'_>) -> Verdict {
         require!([DType::F32, call.set.half].contains(&self.tiling.x.dtype.get()));
@@ -147,16 +186,8 @@ impl TiledProduct {
     }
 
     fn check(&self, call: &Call<'_>, terms: usize) -> Verdict {
-        let Finish { output, bias, residual, .. } = &self.finish;
-        require!(is_float_rows(output, call));
-        require!(bias.is_none() || rows(bias) && bias.shape[0] >= output.shape[1]);
-        require!(
-            absent(residual) || is_float_rows(residual, call) && residual.shape == output.shape
-        );
-        for Activation { slopes, .. } in call.table.list(self.finish.activation) {
-            require!(absent(slopes) || rows(slopes) && slopes.shape == [output.shape[1]]);
-        }
-        let ([rows, columns], groups) = (output.shape, self.tiling.x.shape[0]);
+        finishes_halves(&self.finish, call)?;
+        let ([rows, columns], groups) = (self.finish.output.shape, self.tiling.x.shape[0]);
         require!(groups > 0, columns.is_multiple_of(groups));
         self.tiling.check(call, [2, terms, 0], [rows, columns / groups])
     }

@@ -27,9 +27,14 @@ pub(super) fn find(selector: &Selector<'_>, schedule: &Schedule) -> Vec<Range<us
     schedule.tasks.iter().flat_map(Task::buffers).for_each(|buffer| uses[buffer.0] += 1);
     let tasks = &schedule.tasks;
     let linked = |[first, second]: [&Task; 2]| {
+        // Between two such products, narrow activations gain more.
+        let is_tiled =
+            |task: &Task| task.dtype == DType::BF16 && tiled::cycles(selector, task).is_some();
         let (made, read) = (&first.output, second.inputs.first().and_then(Operand::as_view));
-        is_layer(first)
-            && is_layer(second)
+        [first, second]
+            .iter()
+            .all(|task| is_layer(task) && tiled::depthwise::input(selector, task).is_none())
+            && !(is_tiled(first) && is_tiled(second))
             && read.is_some_and(|read| read.is_same(made) && read.layout.is_dense())
             && uses[made.buffer.0] == 2
             && !made.buffer.holds_ports()

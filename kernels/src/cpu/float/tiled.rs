@@ -39,6 +39,37 @@ pub unsafe fn product<U: Unit, const TERMS: usize>(context: &Context<'_>, produc
     if finish.activation.is_empty() { through!(false) } else { through!(true) }
 }
 
+/// # Safety
+/// See [`Context`].
+#[cfg(x86)]
+#[inline(always)]
+pub unsafe fn depthwise<U: tiled::depthwise::Unzip>(
+    context: &Context<'_>,
+    layer: &crate::params::HalfDepthwise,
+) {
+    let (_flush, finish) = (FlushDenormals::new(), &layer.finish);
+    macro_rules! through {
+        ($activates:literal) => {
+            U::outline(
+                #[inline(always)]
+                // SAFETY: the rule matched the output to the layer, and each sink has its channels.
+                || unsafe {
+                    tiled::depthwise::depthwise::<U, _>(
+                        context,
+                        layer,
+                        #[inline(always)]
+                        |column| {
+                            let count = SIDE.min(finish.output.shape[1] - column);
+                            Columns::<U, $activates>::new(context, finish, column, count)
+                        },
+                    );
+                },
+            )
+        };
+    }
+    if finish.activation.is_empty() { through!(false) } else { through!(true) }
+}
+
 /// The columns of one panel.
 #[derive(Clone, Copy)]
 struct Columns<'a, U: Lines, const ACTIVATES: bool> {

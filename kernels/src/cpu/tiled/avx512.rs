@@ -3,6 +3,7 @@
 use core::arch::x86_64::*;
 use core::mem::transmute;
 
+use super::depthwise::Unzip;
 use super::{Lines, Operands, Sums, Unit, Vector};
 use crate::cpu::isa::avx512::Zmm;
 use crate::params::Tiling;
@@ -50,14 +51,14 @@ impl<T: OnAvx512> Lines for T {
         }
 
         fn widen(line: Zmm) -> [Zmm; 2] {
-            const ODD: u32 = 0xaaaa_aaaa;
-            let line = _mm512_castps_si512(line.0);
-            let low = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
-            let low = _mm512_slli_epi32::<16>(low);
-            let high = _mm512_add_epi32(low, _mm512_set1_epi32(16 << 16));
+            // Unpacking works within 128 bits.
+            let order = _mm512_setr_epi64(0, 4, 1, 5, 2, 6, 3, 7);
+            let line = _mm512_permutexvar_epi64(order, _mm512_castps_si512(line.0));
+            // Were it known to be 0, the optimiser would merge each pair into one slower shuffle.
+            let zero = _mm512_set1_epi32(Zmm::opaque(0) as i32);
             [
-                Zmm(_mm512_castsi512_ps(_mm512_maskz_permutexvar_epi16(ODD, low, line))),
-                Zmm(_mm512_castsi512_ps(_mm512_maskz_permutexvar_epi16(ODD, high, line))),
+                Zmm(_mm512_castsi512_ps(_mm512_unpacklo_epi16(zero, line))),
+                Zmm(_mm512_castsi512_ps(_mm512_unpackhi_epi16(zero, line))),
             ]
         }
 
@@ -78,6 +79,15 @@ impl<T: OnAvx512> Lines for T {
         fn truncate(x: Zmm) -> Zmm {
             let bits = _mm512_and_si512(_mm512_castps_si512(x.0), _mm512_set1_epi32(-1 << 16));
             Zmm(_mm512_castsi512_ps(bits))
+        }
+    }
+}
+
+impl<T: OnAvx512> Unzip for T {
+    lines! {
+        fn unzip(line: Zmm) -> [Zmm; 2] {
+            let even = _mm512_slli_epi32::<16>(_mm512_castps_si512(line.0));
+            [Zmm(_mm512_castsi512_ps(even)), Self::truncate(line)]
         }
     }
 }

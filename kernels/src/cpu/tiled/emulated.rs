@@ -5,6 +5,7 @@ use core::mem::transmute;
 
 use half::bf16;
 
+use super::depthwise::Unzip;
 use super::{Lines, Operands, Sums, Unit};
 use crate::cpu::isa::array::Array;
 
@@ -67,6 +68,12 @@ impl Lines for Emulated {
 
     fn truncate(numbers: V) -> V {
         Self::widen(Self::high_halves([numbers; 2]))[0]
+    }
+}
+
+impl Unzip for Emulated {
+    fn unzip(line: V) -> [V; 2] {
+        [Array(line.0.map(|pair| number(pair.to_bits() as u16))), Self::truncate(line)]
     }
 }
 

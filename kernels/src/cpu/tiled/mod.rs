@@ -7,6 +7,8 @@
 pub mod amx;
 #[cfg(x86)]
 pub mod avx512;
+#[cfg(x86)]
+pub mod depthwise;
 #[cfg(all(x86, feature = "emulated"))]
 pub mod emulated;
 mod fetch;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use hardwire_kernels::cpu::family;
 use hardwire_kernels::params::{self, Finish, List, Real, TiledProduct, Tiling};
 
-use super::{Factors, Shape, Tiled, halves, is_asked_for, packing};
+use super::{Factors, Shape, Tiled, depthwise, halves, is_asked_for, packing};
 use crate::Result;
 use crate::back::cpu::encode::{Encoder, Placed};
 use crate::back::cpu::epilogue::{self, Stages};
@@ -87,7 +87,7 @@ pub(in crate::back::cpu) fn fit(
     rewriter: &mut Rewriter<'_>,
 ) -> Result<Option<Vec<Fitted>>> {
     let Some(set) = selector.machine.isa.tiles else { return Ok(None) };
-    if let Some(fitted) = halves::fit_pool(selector, task)? {
+    if let Some(fitted) = halves::fit_pool(selector, task)?.or(depthwise::fit(selector, task)?) {
         rewriter.push(task.clone());
         return Ok(Some(vec![fitted]));
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use hardwire_kernels::cpu::family;
 use hardwire_kernels::params::{CodePool, Windows};
 
+use super::depthwise;
 use super::floats::cycles;
 use crate::Result;
 use crate::back::cpu::epilogue::{self, Stages};
@@ -12,7 +13,7 @@ use crate::back::cpu::fit::{Fitted, Selector};
 use crate::back::cpu::sliding::encode_window;
 use crate::ir::{DType, PoolKind};
 use crate::options::precision;
-use crate::schedule::{BufferId, Kind, Operand, Schedule, Task, View};
+use crate::schedule::{Kind, Operand, Schedule, Task, View};
 
 /// Whether a tiled kernel can do all of the epilogue, and write the output.
 pub(super) fn is_finished(task: &Task) -> bool {
@@ -30,15 +31,16 @@ fn pooled(task: &Task) -> Option<&View> {
     task.inputs.first()?.as_view().filter(|x| is_plain && x.layout.strides[4] == 1)
 }
 
-/// Narrows each buffer that only such products, outside these chains, and max pools between them touch.
+/// Narrows each buffer that only such products, outside these chains, and the windows between them touch.
 pub(in crate::back::cpu) fn narrow_activations(
     selector: &Selector<'_>,
     schedule: &mut Schedule,
     chains: &[Range<usize>],
 ) {
     let Some(set) = selector.machine.isa.tiles else { return };
-    let (mut is_wide, mut is_factor) = (vec![false; schedule.buffers.len()], Vec::new());
-    let (mut pools, mut chains) = (Vec::new(), chains.iter().peekable());
+    let (mut is_wide, mut touched) = (vec![false; schedule.buffers.len()], Vec::new());
+    // Pairs of buffers, of which the second is wide if the first is.
+    let (mut follows, mut chains) = (Vec::new(), chains.iter().peekable());
     for (at, task) in schedule.tasks.iter().enumerate() {
         chains.next_if(|chain| chain.end <= at);
         let is_free = !chains.peek().is_some_and(|chain| chain.contains(&at));
@@ -47,22 +49,25 @@ pub(in crate::back::cpu) fn narrow_activations(
             && is_finished(task)
             && cycles(selector, task).is_some();
         let pool = pooled(task).filter(|_| is_free);
+        let window = depthwise::input(selector, task).filter(|_| is_free);
         for view in task.operands().filter_map(Operand::as_view).chain(task.writes()) {
             // A picture's few channels are gathered from `f32`.
             let suits = view.dtype == DType::F32 && view.layout.strides.last() == Some(&1);
             let suits = suits && view.layout.shape.last() >= Some(&16);
             is_wide[view.buffer.0] |=
-                !(suits && (is_product || pool.is_some())) || view.buffer.holds_ports();
-            is_factor.extend(is_product.then_some(view.buffer));
+                !(suits && (is_product || pool.or(window).is_some())) || view.buffer.holds_ports();
+            touched.push(view.buffer);
+            // Its kernel for `f32` takes no other type.
+            follows.extend(pool.or(window).map(|x| [x.buffer.0, view.buffer.0]));
         }
-        pools.extend(pool.map(|x| [x.buffer.0, task.output.buffer.0]));
+        follows.extend(pool.map(|x| [task.output.buffer.0, x.buffer.0]));
     }
-    while let Some(pool) = pools.iter().position(|&[from, to]| is_wide[from] != is_wide[to]) {
-        pools.swap_remove(pool).into_iter().for_each(|buffer| is_wide[buffer] = true);
+    while let Some(at) = follows.iter().position(|&[first, then]| is_wide[first] && !is_wide[then])
+    {
+        is_wide[follows.swap_remove(at)[1]] = true;
     }
-    let pooled = pools.into_iter().flatten().map(BufferId);
     let narrowed = &mut selector.tiled.borrow_mut().narrowed;
-    narrowed.extend(is_factor.into_iter().chain(pooled).filter(|buffer| !is_wide[buffer.0]));
+    narrowed.extend(touched.into_iter().filter(|buffer| !is_wide[buffer.0]));
     schedule.store_as_halves(set.half, |buffer| narrowed.contains(&buffer));
 }
 

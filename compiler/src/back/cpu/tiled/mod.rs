@@ -1,6 +1,7 @@
 //! Products with stored weights on a matrix unit: `bf16`, `f32` in three terms, and codes.
 
 mod cost;
+pub(super) mod depthwise;
 mod floats;
 mod halves;
 mod packing;
