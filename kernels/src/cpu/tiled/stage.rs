@@ -131,6 +131,7 @@ impl<'a, U: Lines, const TERMS: usize> Copier<'a, U, TERMS> {
     /// As for [`Self::line`], with at most [`FOLDED`] columns.
     #[inline(always)]
     unsafe fn fold(&mut self, line: *const u8, columns: Range<usize>, to: *mut u8) {
+        const SHORT: usize = 32;
         const ROOM: usize = 4 * Tiling::MOST_FOLDED;
         #[repr(align(64))]
         struct Gathered(core::mem::MaybeUninit<[[u8; ROOM]; FOLDED]>);
@@ -170,9 +171,18 @@ impl<'a, U: Lines, const TERMS: usize> Copier<'a, U, TERMS> {
                     copy::<U>((from, 0), (to, 0), [1, taps.len() * tap]);
                 }
             }
+            // A short run is copied with what follows it in the line, which the next run replaces.
+            let is_short = length <= SHORT && (runs - 1) * length + SHORT <= stride;
+            let short = Window { size: SHORT.div_ceil(tap), ..window }.interior(x.shape[3]);
+            let end =
+                if is_short { short.end.clamp(inside.start, inside.end) } else { inside.start };
             for run in 0..runs {
-                let from = (source(run, inside.start), window.stride * tap);
-                copy::<U>(from, (target(run, inside.start), stride), [inside.len(), length]);
+                let (mut from, mut to) = (source(run, inside.start), target(run, inside.start));
+                for _ in inside.start..end {
+                    *to.cast::<[u8; SHORT]>() = *from.cast();
+                    (from, to) = (from.wrapping_add(window.stride * tap), to.wrapping_add(stride));
+                }
+                copy::<U>((from, window.stride * tap), (to, stride), [inside.end - end, length]);
             }
             if size > 1 {
                 self.pixels((room, ROOM as isize), to, columns.len());
