@@ -156,6 +156,8 @@ impl<const ROWS: usize> Tile<'_, ROWS> {
         unsafe {
             let (to, zero) = (block.planes[0], _mm256_setzero_si256());
             let (floors, ones) = (_mm256_set1_epi8(floor as i8), _mm256_set1_epi8(1));
+            // A lone large code shortens its tile's runs, which costs many columns more than an outlier.
+            let largest = _mm256_set1_epi16(if CENTRED || block.columns < 64 { 255 } else { 176 });
             let mut before = zero;
             for (chunk, at) in (0..length).step_by(CHUNK).enumerate() {
                 let level = if CENTRED { _mm256_loadu_si256(levels.add(at).cast()) } else { zero };
@@ -171,7 +173,7 @@ impl<const ROWS: usize> Tile<'_, ROWS> {
                     }
                     // 255 times any weight fits 16 bits, so a step is safe with or without its levels.
                     let pairs = _mm256_maddubs_epi16(larger, ones);
-                    let mut is_wild = _mm256_cmpgt_epi16(pairs, _mm256_set1_epi16(255));
+                    let mut is_wild = _mm256_cmpgt_epi16(pairs, largest);
                     if CENTRED {
                         // The floor is at most 127, so that these words are not negative.
                         let is_under = _mm256_cmpgt_epi16(_mm256_subs_epu8(floors, raw), zero);

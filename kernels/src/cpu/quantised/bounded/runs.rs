@@ -35,7 +35,11 @@ pub(super) unsafe fn multiply<const ROWS: usize>(block: &Block, job: &Job) {
             let nothing = [Ymm::splat(0); 2];
             let levels = if block.is_centred { add_up_levels(block, weights) } else { nothing };
             let all = block.sums.cast::<Pair>().add(job.half);
-            let mut ahead = Ahead { line: job.next, pace: (4 * STEP).div_ceil(tiles) };
+            // Each tile fetches its share of the next panel: a few lines first, and the rest in long runs.
+            let lines = (block.depth / 4 + 1).div_ceil(tiles);
+            let burst = lines.min(12);
+            let pace = (lines - burst) * STEP * 21 / block.depth;
+            let mut ahead = Ahead { line: job.next, pace };
             // Each row has what a tile starts from, and then what one in nibbles does.
             let mut starts = [[totals; 2]; ROWS];
             for (at, floor, levels) in [(0, i32::from(block.floor), levels), (1, 0, nothing)] {
@@ -51,6 +55,9 @@ pub(super) unsafe fn multiply<const ROWS: usize>(block: &Block, job: &Job) {
             for first in (0..tiles).map(|tile| tile * ROWS) {
                 let (sums, in_nibbles) =
                     (all.add(first * STRIP / 2), measures.read_unaligned() != 0);
+                for _ in 0..burst {
+                    ahead.fetch(STEP);
+                }
                 let is_centred = block.is_centred && !in_nibbles;
                 let mut start = starts.as_mut_ptr().cast::<Pair>().add(in_nibbles.into());
                 if !job.terms.is_null() {
@@ -87,10 +94,18 @@ pub(super) unsafe fn multiply<const ROWS: usize>(block: &Block, job: &Job) {
     )
 }
 
-/// How far the next panel has been fetched, and the bytes to fetch for every four steps.
+/// How far the next panel has been fetched, and the bytes to fetch for four steps of a long run.
 struct Ahead {
     line: *const u8,
     pace: usize,
+}
+
+impl Ahead {
+    #[inline(always)]
+    fn fetch(&mut self, bytes: usize) {
+        <Ymm>::prefetch(self.line);
+        self.line = self.line.wrapping_add(bytes);
+    }
 }
 
 struct Tile {
@@ -117,23 +132,32 @@ impl Tile {
         unsafe {
             macro_rules! add_four {
                 ($words:ident, $starts:literal) => {
-                    <Ymm>::prefetch(ahead.line);
                     let weights = self.weights.add(step);
                     add_step::<ROWS>(&mut $words, rows, weights, $starts);
                     add_step::<ROWS>(&mut $words, rows.add(4), weights.add(1), false);
                     add_step::<ROWS>(&mut $words, rows.add(8), weights.add(2), false);
                     add_step::<ROWS>(&mut $words, rows.add(12), weights.add(3), false);
-                    ahead.line = ahead.line.wrapping_add(ahead.pace);
                     (step, rows) = (step + 4, rows.add(ROWS * PIECE));
                 };
             }
             while step < self.steps {
                 let length = self.longest_run(step / (CHUNK / 4)).min(self.steps - step);
-                if length >= 4 {
+                if length == 4 {
+                    // The other half of the chunk has the same limit.
+                    let end = (step / 8 * 8 + 8).min(self.steps / 4 * 4);
+                    while step != end {
+                        let mut words = [self.start::<CENTRED>(step, step + 4); ROWS];
+                        add_four!(words, true);
+                        self.widen(words, &mut from);
+                    }
+                    continue;
+                }
+                if length > 4 {
                     let end = step + length / 4 * 4;
                     let mut words = [self.start::<CENTRED>(step, end); ROWS];
                     add_four!(words, true);
                     while step != end {
+                        ahead.fetch(ahead.pace);
                         add_four!(words, false);
                     }
                     self.widen(words, &mut from);
