@@ -60,10 +60,11 @@ pub(in crate::back::cpu) fn cycles(selector: &Selector<'_>, task: &Task) -> Opti
         {
             2.0
         }
-        _ if set.half == DType::F16 => 1.1,
         _ => 1.0,
     };
-    (is_asked_for.is_some() || ratio < margin).then_some(alone)
+    // These only tie with `f32` in arithmetic, and the target is chosen for its narrow activations.
+    let favour = if set.half == DType::F16 { 0.7 } else { 1.0 };
+    (is_asked_for.is_some() || favour * ratio < margin).then_some(favour * alone)
 }
 
 fn channels(x: &View, range: &Range<usize>) -> View {
