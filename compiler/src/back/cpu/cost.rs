@@ -5,10 +5,12 @@ use hardwire_kernels::targets::sets::STRIP;
 
 use super::blocking::{Blocking, Method, Problem};
 use super::machine::Machine;
+use crate::ir::DType;
 
 const NEAR: f64 = Machine::BANDWIDTHS[0];
 const SHARED: f64 = Machine::BANDWIDTHS[1];
 const MEMORY: f64 = Machine::BANDWIDTHS[2];
+const LONGEST_SUM: usize = 256;
 
 /// The work of the slowest part.
 struct Share {
@@ -53,6 +55,10 @@ impl Problem {
             + revisits * ramp(outputs, 0.25 * l2, l2)
             + preparing
             + self.sharing(blocking);
+        // A longer chain of sums rounds more than ONNX Runtime's, and saves only a few percent.
+        let is_long = blocking.depth > LONGEST_SUM
+            && matches!(blocking.method, Method::Direct | Method::Gathered);
+        let cycles = if is_long && self.storage == DType::F32 { 1.1 * cycles } else { cycles };
         match self.machine.isa.is_small {
             // Small processors have little memory, and Winograd's weights are up to four times as large.
             true => cycles * share.points + scratch,
