@@ -71,13 +71,16 @@ impl<V: Lanes> Block<'_, V> {
 pub unsafe fn product<V: Lanes, M: Method<V>>(context: &Context<'_>, product: &CodeProduct) {
     let [batches, height, width] = product.rescaling.output.shape;
     let size = [batches * height, width.div_ceil(M::COLUMNS)];
-    let [share, panels] = context.grid_share(size, product.column_parts);
-    let columns = panels.start * M::COLUMNS..width.min(panels.end * M::COLUMNS);
-    for (batch, rows) in segments(share, height) {
-        for rows in blocks(rows, product.row_block.min(CodeProduct::MOST_ROWS)) {
+    let row_block = product.row_block.min(CodeProduct::MOST_ROWS);
+    let copies = !product.gathered.is_none() || !product.widened.is_none() || product.zeros[1] != 0;
+    for [share, panels, _] in context.grid_pieces((size, product.column_parts), row_block, !copies)
+    {
+        let columns = panels.start * M::COLUMNS..width.min(panels.end * M::COLUMNS);
+        let cut = |(batch, rows)| blocks(rows, row_block).map(move |rows| (batch, rows));
+        for (batch, rows) in segments(share, height).flat_map(cut) {
             let (corner, size) = ([batch, rows.start, columns.start], [rows.len(), columns.len()]);
             // SAFETY: `CodeProduct::check_for` makes the parts a grid over panels of `M::COLUMNS`,
-            // so these rows and panels are this part's. `block` writes them first.
+            // and this part has claimed the piece. `block` writes them first.
             unsafe {
                 block::<V, M>(context, product, batch, rows, panels.clone());
                 writer::look_up::<V>(context, &product.rescaling, corner, size);

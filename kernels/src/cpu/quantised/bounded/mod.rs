@@ -83,8 +83,6 @@ pub unsafe fn product<const ROWS: usize>(context: &Context<'_>, layer: &BoundedP
     let BoundedProduct { product, scratch } = layer;
     let ([batches, height, width], depth) = (product.rescaling.output.shape, product.depth);
     let size = [batches * height, width.div_ceil(2 * COLUMNS)];
-    let [share, strips] = context.grid_share(size, product.column_parts);
-    let columns = strips.start * 2 * COLUMNS..width.min(strips.end * 2 * COLUMNS);
     let starts = BoundedProduct::room(product.row_block, ROWS, depth);
     let [sums, offsets, levels, low, high, measures, outliers, _] =
         starts.map(|start| context.element(scratch, [context.part]).wrapping_add(start));
@@ -97,7 +95,7 @@ pub unsafe fn product<const ROWS: usize>(context: &Context<'_>, layer: &BoundedP
         outlier_count: 0,
         count: 0,
         depth,
-        columns: columns.len(),
+        columns: 0,
         is_centred: false,
         floor: 0,
         levels,
@@ -106,8 +104,14 @@ pub unsafe fn product<const ROWS: usize>(context: &Context<'_>, layer: &BoundedP
     let both = (length as i32).wrapping_mul((left_zero * right_zero) as i32);
     let end = context.element(&product.left.x, product.left.x.shape.map(|size| size - 1));
     let mut terms = [MaybeUninit::<i32>::uninit(); CodeProduct::MOST_ROWS];
-    for (batch, rows) in segments(share, height) {
-        for rows in blocks(rows, product.row_block) {
+    // A piece of the columns would measure its rows again.
+    for [share, strips, _] in
+        context.grid_pieces((size, product.column_parts), product.row_block, false)
+    {
+        let columns = strips.start * 2 * COLUMNS..width.min(strips.end * 2 * COLUMNS);
+        block.columns = columns.len();
+        let cut = |(batch, rows)| blocks(rows, product.row_block).map(move |rows| (batch, rows));
+        for (batch, rows) in segments(share, height).flat_map(cut) {
             // SAFETY: `BoundedProduct::check` makes the parts a grid over these strips, and gives
             // each a block's room, and each batch its panels or its right side. A gathered row is followed
             // by the overrun, and any other by the rest of the input.
