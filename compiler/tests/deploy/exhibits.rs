@@ -84,16 +84,21 @@ pub fn products(dtype: DType) -> Vec<Exhibit> {
     all
 }
 
-/// A max pool and a depthwise layer between two products.
+/// A max pool, or a depthwise layer, between two products.
 pub fn pooled() -> Vec<Exhibit> {
-    vec![Box::new(|case| {
-        let x = case.floats(&[2, 3, 4, 5], Dense);
-        let (x, window) = (conv(case, x, same(1, 1), 18, 1), vec![window(same(3, 2)); 2]);
-        let x = case.graph.push(Op::Pool { kind: PoolKind::Max, window }, &[x]).unwrap();
-        let x = conv(case, x, same(3, 1), 18, 18);
-        let y = conv(case, x, same(1, 1), 3, 1);
-        case.output(y);
-    })]
+    let between = |pools: bool| -> Exhibit {
+        Box::new(move |case| {
+            let x = case.floats(&[2, 3, 4, 5], Dense);
+            let (x, window) = (conv(case, x, same(1, 1), 18, 1), vec![window(same(3, 2)); 2]);
+            let x = match pools {
+                true => case.graph.push(Op::Pool { kind: PoolKind::Max, window }, &[x]).unwrap(),
+                false => conv(case, x, same(3, 1), 18, 18),
+            };
+            let y = conv(case, x, same(1, 1), 3, 1);
+            case.output(y);
+        })
+    };
+    vec![between(true), between(false)]
 }
 
 /// A table, and a product with the same matrix.
