@@ -61,15 +61,27 @@ fn layers_of_each_kind_are_stored_once() {
         .into_iter()
         .fold(x, |x, (side, outputs)| conv(&mut block, x, &[side; 2], outputs));
     block.output(y);
-    // Alone, the two give this one different tiles.
-    let x = block.floats(&[1, 14, 14, 256], Dense);
-    let y = conv(&mut block, x, &[3, 3], 256);
-    block.output(y);
     for case in [block, linear(96, 200, 321), linear(1, 256, 1000)] {
         let graphs = [case.graph];
         assert_stored_once(&graphs, &X86, 1);
         assert_stored_once(&graphs, &["avx512vnni", "avx512", "avxvnni", "avx2"], 2);
     }
+}
+
+#[test]
+fn a_layer_keeps_its_own_algorithm_where_agreeing_would_slow_it() {
+    let mut case = Case::default();
+    let x = case.floats(&[1, 14, 14, 256], Dense);
+    let y = conv(&mut case, x, &[3, 3], 256);
+    case.output(y);
+    let algorithm = |build: Compiled| {
+        build.plans[0].steps[0].choice.config().get("algorithm").map(str::to_owned)
+    };
+    let (graphs, targets) = ([case.graph], ["avx512", "avx2"]);
+    let alone =
+        targets.map(|name| algorithm(compile_all(&graphs, &options(Isa::named(name), 1)).unwrap()));
+    assert_ne!(alone[0], alone[1]);
+    assert_eq!(Vec::from_iter(builds(&graphs, &targets, 1).into_iter().map(algorithm)), alone);
 }
 
 #[test]

@@ -10,16 +10,12 @@ use super::blocking::{Blocking, Method, Problem};
 use super::fit::Selector;
 use super::machine::{Machine, Tile};
 use super::panels::Packing;
-use super::windows::Geometry;
-use super::{conv, quantised, sliding};
 use crate::ir::DType;
-use crate::schedule::{Kind, Schedule, Task};
+use crate::schedule::Task;
 use crate::{Isa, Options};
 
 /// The most time that a target may take for this, beside its fastest way.
-pub(super) const MOST_SLOWDOWN: f64 = 1.03;
-/// What one convolution may take, the most first, while all of them together stay within that.
-const LAYER_SLOWDOWNS: [f64; 4] = [1.5, 1.25, 1.12, 1.06];
+const MOST_SLOWDOWN: f64 = 1.03;
 /// Fewer bytes of weights are worth no time at all.
 pub(super) const FEWEST_BYTES: usize = 32 << 10;
 
@@ -42,13 +38,12 @@ fn least<L>(ways: &[(L, f64)]) -> f64 {
 }
 
 impl<L: Copy + PartialEq> Offers<L> {
-    /// The layout that `own` takes along with others, and how much slower that makes it. One that
-    /// most targets can afford comes first, and then one for the rest.
-    pub fn agree(&self, own: Isa, most_slowdown: f64) -> Option<(L, f64)> {
+    /// The layout that `own` takes along with others. One that most targets can afford comes first, and then one for the rest.
+    pub fn agree(&self, own: Isa) -> Option<L> {
         let slowdown = |ways: &[(L, f64)], layout: L| {
             let cycles =
                 ways.iter().filter(|way| way.0 == layout).map(|way| way.1).reduce(f64::min);
-            Some(cycles? / least(ways)).filter(|&slowdown| slowdown <= most_slowdown)
+            Some(cycles? / least(ways)).filter(|&slowdown| slowdown <= MOST_SLOWDOWN)
         };
         let mut layouts = Vec::new();
         for &(layout, _) in self.0.iter().flat_map(|(_, ways)| ways) {
@@ -63,8 +58,8 @@ impl<L: Copy + PartialEq> Offers<L> {
             };
             let shared = layouts.iter().map(support).filter(|&(takers, ..)| takers > 1);
             let (.., layout) = shared.min_by(|a, b| b.0.cmp(&a.0).then(a.1.total_cmp(&b.1)))?;
-            if let Some(slowdown) = slowdown(&left.iter().find(|it| it.0 == own)?.1, layout) {
-                return Some((layout, slowdown));
+            if slowdown(&left.iter().find(|it| it.0 == own)?.1, layout).is_some() {
+                return Some(layout);
             }
             left.retain(|(_, ways)| slowdown(ways, layout).is_none());
         }
@@ -75,39 +70,10 @@ impl<L: Copy + PartialEq> Offers<L> {
 type Layout = (Method, Packing);
 
 impl Selector<'_> {
-    /// Lets some convolutions lose more than [`MOST_SLOWDOWN`], as far as the others lose less. Targets
-    /// differ most over Winograd's tiles, whose weights are the largest.
-    pub fn pool_slowdowns(&mut self, schedule: &Schedule) {
-        let is_product = |task: &&Task| {
-            matches!(task.kind, Kind::Conv { .. })
-                && task.dtype == DType::F32
-                && task.zeros.is_none()
-                && !task.config.shares_weights
-                && !sliding::is_depthwise(task)
-                && !quantised::has_narrow_weights(task)
-        };
-        let offers =
-            |task| self.offers(task, &conv::problem(task, &Geometry::of(task), self.machine));
-        let layers = Vec::from_iter(schedule.tasks.iter().filter(is_product).filter_map(offers));
-        let is_affordable = |&most: &f64| {
-            self.fellows.iter().enumerate().all(|(at, &isa)| {
-                let spare = |offers: &Offers<Layout>| {
-                    let slowdown = offers.agree(isa, most).map_or(1.0, |(_, slowdown)| slowdown);
-                    least(&offers.0[at].1) * (MOST_SLOWDOWN - slowdown)
-                };
-                layers.iter().map(spare).sum::<f64>() > 0.0
-            })
-        };
-        self.conv_slowdown =
-            LAYER_SLOWDOWNS.into_iter().find(is_affordable).unwrap_or(MOST_SLOWDOWN);
-    }
-
     /// The ways to compute a product on panels that other targets have too.
     pub fn agreed_methods(&self, task: &Task, problem: &Problem) -> Vec<(Method, Tile)> {
-        let is_pooled = task.kind != Kind::MatMul && task.dtype == DType::F32;
-        let most = if is_pooled { self.conv_slowdown } else { MOST_SLOWDOWN };
-        let agreed = self.offers(task, problem).and_then(|it| it.agree(self.machine.isa, most));
-        let Some((layout, _)) = agreed else { return Vec::new() };
+        let agreed = self.offers(task, problem).and_then(|it| it.agree(self.machine.isa));
+        let Some(layout) = agreed else { return Vec::new() };
         let methods = self.methods_to_offer(task, problem).into_iter();
         methods.filter(|&method| problem.layout(method) == layout).collect()
     }

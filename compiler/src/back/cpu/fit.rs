@@ -53,8 +53,6 @@ pub(super) struct Selector<'a> {
     pub machine: Machine,
     /// See [`agreement::fellows`].
     pub fellows: Vec<Isa>,
-    /// See [`Self::pool_slowdowns`].
-    pub conv_slowdown: f64,
     /// The candidates of each product so far, by its id.
     pub rankings: HashMap<String, Ranking>,
     /// For each convolution's output, its grid of parts and the columns of its panels.
@@ -70,7 +68,6 @@ impl<'a> Selector<'a> {
             options,
             machine: Machine::of(isa),
             fellows: agreement::fellows(isa, options),
-            conv_slowdown: agreement::MOST_SLOWDOWN,
             rankings: HashMap::new(),
             column_splits: HashMap::new(),
             inlet: Inlet::default(),

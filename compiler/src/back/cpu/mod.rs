@@ -139,9 +139,6 @@ impl<'a> Fitter<'a> {
 /// Fits each task but the maps to a kernel, in order.
 fn fit_all(selector: &mut Selector<'_>, schedule: &mut Schedule) -> Result<Vec<Fitted>> {
     let mut fitted = Vec::new();
-    if !selector.fellows.is_empty() {
-        selector.pool_slowdowns(schedule);
-    }
     let (mut chains, mut inlets) = (Vec::new(), Vec::new());
     if selector.options.optimise {
         lower::fuse_into(schedule, writes_rows);

@@ -3,7 +3,7 @@
 use super::Kernels;
 use super::blocking::{Blocking, Method, Problem};
 use crate::Isa;
-use crate::back::cpu::agreement::{FEWEST_BYTES, MOST_SLOWDOWN, Offers};
+use crate::back::cpu::agreement::{FEWEST_BYTES, Offers};
 use crate::back::cpu::fit::Selector;
 use crate::back::cpu::machine::Machine;
 
@@ -26,7 +26,7 @@ impl Problem {
             (isa, self.rank(selector, kernels).into_iter().map(way).collect())
         };
         let offers = Offers(selector.fellows.iter().filter(is_alike).map(ways).collect());
-        if let Some((layout, _)) = offers.agree(own, MOST_SLOWDOWN) {
+        if let Some(layout) = offers.agree(own) {
             ranking.sort_by_key(|it| self.layout(it, Kernels::of(own)) != layout);
         }
     }

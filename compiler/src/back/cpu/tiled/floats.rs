@@ -53,7 +53,8 @@ pub(in crate::back::cpu) fn cycles(selector: &Selector<'_>, task: &Task) -> Opti
     // tensors beside them be as narrow.
     let margin = match shape.factors {
         Factors::Thirds if selector.options.threads > 8 => 0.6,
-        Factors::Thirds => 0.8,
+        Factors::Thirds if selector.options.threads > 2 => 0.8,
+        Factors::Thirds => 0.7,
         _ if has_unit
             && shape.groups == 1
             && shape.x.layout.shape[0] * shape.rows() >= Tiling::HEIGHT =>
