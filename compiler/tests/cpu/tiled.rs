@@ -231,7 +231,8 @@ fn depthwise_layers_read_what_a_product_has_narrowed() {
         let y = if epilogue == 2 { case.graph.silu(y).unwrap() } else { y };
         case.finish(y, [3, 1, 0, 1][epilogue]);
         check(&case, Precision::BF16, 1e-5);
-        for options in units(Precision::BF16).filter(|it| it.target.to_string() != "avx512bf16") {
+        let has_tiles = |it: &Options| matches!(&*it.target.to_string(), "amx" | "tiles_emulated");
+        for options in units(Precision::BF16).filter(has_tiles) {
             let steps = compile(&case.graph, &options).unwrap().plans.remove(0).steps;
             assert!(steps[1].kernel.ends_with("::depthwise_halves"), "{}", steps[1].kernel);
         }
