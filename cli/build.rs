@@ -9,6 +9,8 @@ fn main() {
     // A package from a registry has no workspace around it.
     let is_workspace = |root: &&Path| root.join("loader/Cargo.toml").is_file();
     let Some(root) = Path::new(&own).parent().filter(is_workspace) else { return };
+    // Cargo keeps this path whole, so it runs the script again once the checkout has moved.
+    println!("cargo::rerun-if-changed={}", root.join("loader/Cargo.toml").display());
     match git_origin(root) {
         Some((url, commit)) => {
             println!("cargo::rustc-env=HARDWIRE_ORIGIN_GIT={url}");
