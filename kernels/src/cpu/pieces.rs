@@ -28,7 +28,7 @@ impl core::fmt::Debug for dyn Claims + '_ {
 /// A part whose pieces may be taken. It reads as that part's context, to work out its share.
 pub(super) struct Owner<'a> {
     context: Context<'a>,
-    is_foreign: bool,
+    pub is_foreign: bool,
 }
 
 impl<'a> Context<'a> {
@@ -93,11 +93,6 @@ impl<'a> Context<'a> {
 }
 
 impl<'a> Owner<'a> {
-    #[inline(always)]
-    pub fn is_foreign(&self) -> bool {
-        self.is_foreign
-    }
-
     /// Those of its `count` pieces that fall to the caller, who leaves it about `spare` of them.
     #[inline(always)]
     pub fn pieces(&self, count: usize, spare: usize) -> impl Iterator<Item = usize> + use<'a> {

@@ -96,7 +96,7 @@ pub(super) unsafe fn product<U: Unit, S: Sink, const TERMS: usize>(
             let [later, later_group, later_panel] = locate(piece + 1);
             let is_cached =
                 tiling.keeps_weights.get() && later > blocks.start.max(later_group * per_group);
-            let next = match piece + 1 == count || owner.is_foreign() || is_cached {
+            let next = match piece + 1 == count || owner.is_foreign || is_cached {
                 true => Stream::EMPTY,
                 false => Stream::new(weights(later_group, later_panel), tiling.panels.shape[2]),
             };
