@@ -1,7 +1,7 @@
 //! Matrix products and attention.
 
 use hardwire_compiler::ir::{Op, Scoring, ZeroRows};
-use hardwire_compiler::{DType, compile, evaluate};
+use hardwire_compiler::{Config, DType, compile, evaluate};
 
 use crate::support::Source::{Constant, Dense, Sliced, Transposed};
 use crate::support::{Case, SOURCES, isas, options, with_elements};
@@ -53,6 +53,17 @@ fn either_factor_may_be_constant_or_strided() {
 fn every_blocking_of_a_product_is_right() {
     check_every_candidate(&matmul(&[29, 300], &[300, 70], [Dense, Constant], 1), 1);
     check_every_candidate(&matmul(&[2, 15, 140], &[2, 140, 33], [Dense, Dense], 2), 4);
+}
+
+#[test]
+fn a_wide_output_is_summed_a_stretch_of_columns_at_a_time() {
+    let case = matmul(&[64, 18], &[18, 4130], [Dense, Constant], 1);
+    let expected = evaluate(&case.graph, &case.inputs).unwrap();
+    for isa in isas() {
+        let mut options = options(isa, 1);
+        options.config = Config::default().with("rows", 64).with("depth", 16);
+        case.compare(&options, &expected, None);
+    }
 }
 
 #[test]

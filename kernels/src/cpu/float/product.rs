@@ -12,6 +12,9 @@ use crate::DType;
 use crate::cpu::context::{blocks, segments};
 use crate::params::Product;
 
+/// The most unfinished sums that wait for the next slice of the depth, so that they stay in cache.
+const CACHED_SUMS: usize = 1 << 18;
+
 /// # Safety
 /// See [`Context`].
 #[inline(always)]
@@ -69,6 +72,12 @@ pub(super) unsafe fn compute<V: Vector>(
     let columns = column(panels.start)..column(panels.end);
     let unit = unit.filter(|_| product.paired.get());
     let output = held.output(context, product.finish.output.address);
+    // Rows that are copied for each slice would be copied again for each stretch.
+    let stretch = match depth > product.depth_block && unit.is_none() && product.patches.is_empty()
+    {
+        true => (CACHED_SUMS / product.row_block / width).max(1),
+        false => count,
+    };
     for (batch, rows) in segments(rows, height) {
         for rows in blocks(rows, product.row_block) {
             let block =
@@ -80,12 +89,14 @@ pub(super) unsafe fn compute<V: Vector>(
                 let band =
                     band.map(|band| (band, band::load::<V>(context, band, held, batch, &rows)));
                 for (group, panels) in segments(panels.clone(), count) {
-                    for slice in blocks(0..depth, product.depth_block) {
-                        let left = match band {
-                            Some((band, whole)) => band::narrow(band, whole, group, &slice),
-                            None => block.matrix::<V>(held, group, &slice),
-                        };
-                        block.multiply::<V>(left, group, slice, panels.clone());
+                    for panels in blocks(panels, stretch) {
+                        for slice in blocks(0..depth, product.depth_block) {
+                            let left = match band {
+                                Some((band, whole)) => band::narrow(band, whole, group, &slice),
+                                None => block.matrix::<V>(held, group, &slice),
+                            };
+                            block.multiply::<V>(left, group, slice, panels.clone());
+                        }
                     }
                 }
                 let rows = batch * height + rows.start..batch * height + rows.end;
