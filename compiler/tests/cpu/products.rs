@@ -57,11 +57,11 @@ fn every_blocking_of_a_product_is_right() {
 
 #[test]
 fn a_wide_output_is_summed_a_stretch_of_columns_at_a_time() {
-    let case = matmul(&[64, 18], &[18, 4130], [Dense, Constant], 1);
+    let case = matmul(&[64, 130], &[130, 4130], [Dense, Constant], 1);
     let expected = evaluate(&case.graph, &case.inputs).unwrap();
     for isa in isas() {
         let mut options = options(isa, 1);
-        options.config = Config::default().with("rows", 64).with("depth", 16);
+        options.config = Config::default().with("rows", 64).with("depth", 80);
         case.compare(&options, &expected, None);
     }
 }
